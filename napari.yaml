@@ -1,0 +1,2 @@
+name: napari-focus-fusion
+display_name: Focus Fusion

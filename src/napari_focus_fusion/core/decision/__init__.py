@@ -1,0 +1,1 @@
+"""From focus scores to an index map, a height and a confidence."""

@@ -1,0 +1,1 @@
+"""The fusion methods: each says how to measure focus and how to decide."""

@@ -1,0 +1,82 @@
+"""What a fusion method must provide."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+from ..arrays import Array
+from ..planes import Planes
+from ..run import Run
+from ..window import Window
+
+
+@dataclass(frozen=True)
+class Decision:
+    """The maps of one window, all of its shape.
+
+    Attributes
+    ----------
+    index
+        The chosen plane, uint16.
+    height
+        The plane of best focus, float32 and finer than one plane.
+    confidence
+        Float32, from 0 (no plane stands out) to 1.
+    stages
+        The plane that each earlier step had chosen, by the step's name, in order.
+    guide
+        Grey values of the chosen planes, for a method that refines along their edges.
+    """
+
+    index: Array
+    height: Array
+    confidence: Array
+    stages: Mapping[str, Array] = field(default_factory=dict)
+    guide: Array | None = None
+
+
+class Method(ABC):
+    """How to measure focus and how to decide. Subclasses are frozen dataclasses of settings.
+
+    The pipeline calls `survey` once per stack, then `scan` once per tile. A pixel's outcome
+    must not depend on the window that it was asked for in, bit for bit: a method widens the
+    window by the context that it needs, and crops what it returns. Memory must not grow with
+    the number of planes.
+    """
+
+    plane_stages: ClassVar[Mapping[str, str]]
+    """The name and dtype of each map that `measure` returns. One is ``"focus"``."""
+
+    @property
+    @abstractmethod
+    def name(self) -> str:
+        """The name by which users choose the method."""
+
+    @property
+    @abstractmethod
+    def stages(self) -> tuple[str, ...]:
+        """The keys of `Decision.stages`, which lazy results must know in advance."""
+
+    @property
+    def compares_all_planes(self) -> bool:
+        """Whether one decision is made among all planes, which `prefer` needs."""
+        return True
+
+    @abstractmethod
+    def survey(self, planes: Planes, run: Run) -> Any:
+        """Find what is global to the stack. The outcome is picklable, and not changed later."""
+
+    @abstractmethod
+    def measure(
+        self, planes: Planes, survey: Any, z: int, window: Window, run: Run
+    ) -> dict[str, Array]:
+        """Make the maps of `plane_stages` for one plane.
+
+        ``"focus"`` is float32, at least 0, larger where sharper, and −1 where the plane has
+        no data.
+        """
+
+    @abstractmethod
+    def scan(self, planes: Planes, survey: Any, window: Window, prefer: str, run: Run) -> Decision:
+        """Decide every pixel of a window. `prefer` is "none", "near" or "far"."""

@@ -1,0 +1,56 @@
+"""What a fusion returns."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from .calibration import Calibration
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class FusionResult:
+    """The fused image, and maps of where its pixels came from.
+
+    The arrays are NumPy arrays, or dask arrays if the input was one.
+
+    Attributes
+    ----------
+    image
+        The input's dtype and axes, without Z.
+    index_map
+        The zero-based plane that each pixel came from: uint8 for up to 256 planes, otherwise
+        uint16. It has no S axis, and a C axis only for ``focus_channel="each"``.
+    height
+        The plane of best focus as float32, finer than one plane.
+    confidence
+        Float32, from 0 (no plane is sharp here) to 1.
+    stages
+        The map after each step, by name. Those with a map per plane are dask arrays, with a Z
+        axis just before Y.
+    transforms
+        ``(..., Z, 3, 3)``, from each plane to the output in ``(y, x, 1)``. The leading axes
+        are those that are fused independently, such as time.
+    provenance
+        The version and every setting, ready for JSON.
+    axes, map_axes
+        The axis letters of `image`, and of the maps.
+    calibration
+        The source's calibration.
+    """
+
+    image: Any
+    index_map: Any
+    height: Any
+    confidence: Any
+    stages: Mapping[str, Any]
+    transforms: Any
+    provenance: dict[str, Any]
+    axes: str
+    map_axes: str
+    calibration: Calibration = field(default_factory=Calibration)
+
+    def __repr__(self) -> str:
+        return (
+            f"<FusionResult of {self.provenance.get('method')}: "
+            f"{self.axes} {self.image.shape} {self.image.dtype}>"
+        )

@@ -1,0 +1,1 @@
+"""Patches, dictionary learning (CNDL) and the CNNSR solver."""

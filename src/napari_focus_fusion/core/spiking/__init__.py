@@ -1,0 +1,1 @@
+"""The coupled neural P system of ND-CNPFuse."""
