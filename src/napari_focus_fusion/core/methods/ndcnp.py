@@ -1,0 +1,87 @@
+"""ND-CNPFuse: the sharper plane is the one whose neurons fire more."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from ..arrays import Array
+from ..errors import check_choice, check_flag, check_number
+from ..planes import Planes
+from ..run import Run
+from ..window import Window
+from .base import Decision, Method
+
+NEURONS = ("cnp", "lif")
+MAX_RADIUS = 128
+MAX_ITERATIONS = 500
+
+
+@dataclass(frozen=True, kw_only=True)
+class NDCNP(Method):
+    """Settings of ND-CNPFuse, which measures focus with a lattice of spiking neurons.
+
+    Parameters
+    ----------
+    radius
+        The coupling radius: spikes are summed over this many pixels around each pixel.
+    iterations
+        The number of time steps for which the neurons run.
+    laplacian
+        Feed the neurons the modified Laplacian of each plane, and not its grey values.
+    neuron
+        "cnp" for coupled neural P neurons, or "lif" for uncoupled leaky integrators.
+    pairwise
+        Fuse the planes pair by pair, in order, and not all at once.
+    """
+
+    radius: int = 16
+    iterations: int = 110
+    laplacian: bool = True
+    neuron: str = "cnp"
+    pairwise: bool = False
+
+    plane_stages: ClassVar[Mapping[str, str]] = {"focus": "float32", "spike_counts": "uint16"}
+
+    def __post_init__(self) -> None:
+        check_number("radius", self.radius, 0, MAX_RADIUS, whole=True)
+        check_number("iterations", self.iterations, 1, MAX_ITERATIONS, whole=True)
+        check_flag("laplacian", self.laplacian)
+        check_choice("neuron", self.neuron, NEURONS)
+        check_flag("pairwise", self.pairwise)
+        # NumPy scalars pass the checks, but JSON refuses them.
+        for name, plain in [
+            ("radius", int),
+            ("iterations", int),
+            ("laplacian", bool),
+            ("pairwise", bool),
+        ]:
+            object.__setattr__(self, name, plain(getattr(self, name)))
+
+    @property
+    def name(self) -> str:
+        """The name by which users choose the method."""
+        return "ndcnp"
+
+    @property
+    def stages(self) -> tuple[str, ...]:
+        """There is one decision, with no steps before it."""
+        return ()
+
+    @property
+    def compares_all_planes(self) -> bool:
+        """Whether one decision is made among all planes."""
+        return not self.pairwise
+
+    def survey(self, planes: Planes, run: Run) -> Any:
+        """Set the neurons from all planes."""
+        raise NotImplementedError
+
+    def measure(
+        self, planes: Planes, survey: Any, z: int, window: Window, run: Run
+    ) -> dict[str, Array]:
+        """Count the spikes of one plane."""
+        raise NotImplementedError
+
+    def scan(self, planes: Planes, survey: Any, window: Window, prefer: str, run: Run) -> Decision:
+        """Give each pixel to the plane with the most spikes around it."""
+        raise NotImplementedError
