@@ -1,0 +1,153 @@
+"""Score a fused image, as numbers or as a map."""
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from ..arrays import Array
+from ..errors import FusionError, check_choice
+from ..run import Progress, Run
+from .catalogue import METRICS
+from .inputs import Inputs
+from .levels import Levels
+
+
+def evaluate(
+    sources: Any,
+    fused: Any,
+    reference: Any = None,
+    metrics: str | Iterable[str] | None = None,
+    *,
+    axes: str | None = None,
+    workers: int | None = None,
+    progress: Progress | None = None,
+) -> dict[str, float]:
+    """Score a fused image against its sources, and against the true image if it is known.
+
+    Parameters
+    ----------
+    sources
+        The stack that was fused, as an array of any kind or a sequence of planes.
+    fused
+        The fused image, with the stack's axes but for Z.
+    reference
+        The true all-in-focus image, of the fused image's shape.
+    metrics
+        Names from `METRICS`. By default, every metric that applies to these inputs.
+    axes
+        The stack's axis letters, as for `fuse`.
+    workers
+        The number of threads. By default, one per core.
+    progress
+        Called with ``(done, total)``. An exception from it cancels the run.
+
+    Returns
+    -------
+    dict
+        The score of each metric, in the order asked for.
+
+    Notes
+    -----
+    Channels and time points are scored one by one and averaged. Sources are read one at a
+    time, so memory does not grow with their number. ``q_p`` is NaN if no source has any
+    feature, and a PSNR is infinite for equal images.
+
+    Examples
+    --------
+    >>> sharp = np.random.default_rng(0).integers(0, 256, (32, 32), dtype=np.uint8)
+    >>> evaluate([sharp, sharp], sharp, sharp, ["q_mi", "mse"])
+    {'q_mi': 2.0, 'mse': 0.0}
+    """
+    inputs = Inputs(sources, fused, reference, axes)
+    names = _choose(metrics, inputs)
+    of_levels = {name: score for name in names if (score := METRICS[name].of_levels)}
+    of_inputs = {name: score for name in names if (score := METRICS[name].of_inputs)}
+
+    scores: dict[str, list[float]] = {name: [] for name in names}
+    with Run(workers, progress) as run:
+        idle, *parts = run.split(
+            0, *[1] * (len(of_levels) * len(inputs.positions) + len(of_inputs))
+        )
+        shares = iter(parts)
+        for position in inputs.positions:
+            levels = Levels(inputs, position, idle)
+            for name, score_levels in of_levels.items():
+                scores[name].append(score_levels(levels, next(shares)).score)
+        for name, score_inputs in of_inputs.items():
+            scores[name].append(score_inputs(inputs, next(shares)).score)
+    return {name: _mean_of_defined(values) for name, values in scores.items()}
+
+
+def quality_map(
+    sources: Any,
+    fused: Any,
+    metric: str,
+    reference: Any = None,
+    *,
+    axes: str | None = None,
+    workers: int | None = None,
+    progress: Progress | None = None,
+) -> Array:
+    """Show where a fusion succeeded, as the local scores that a metric pools.
+
+    The parameters are those of `evaluate`, with one `metric` whose ``has_map`` is true.
+
+    Returns
+    -------
+    ndarray
+        Float32, of the fused image's shape without S. The maps of the metrics that need a
+        reference are NaN at the pixels that those leave out.
+    """
+    check_choice("The metric of a map", metric, [name for name in METRICS if METRICS[name].has_map])
+    inputs = Inputs(sources, fused, reference, axes)
+    _choose(metric, inputs)
+    of_levels, of_inputs = METRICS[metric].of_levels, METRICS[metric].of_inputs
+    maps = np.empty(inputs.map_shape, np.float32)
+    with Run(workers, progress) as run:
+        idle, *parts = run.split(0, *[1] * len(inputs.positions))
+        for position, part in zip(inputs.positions, parts, strict=True):
+            if of_levels:
+                local = of_levels(Levels(inputs, position, idle), part).local
+            elif of_inputs:
+                local = of_inputs(inputs.only(position), part).local
+            assert local is not None
+            inputs.store(maps, position, local)
+    return maps
+
+
+def _choose(metrics: str | Iterable[str] | None, inputs: Inputs) -> list[str]:
+    if metrics is None:
+        # If nothing applies, the first metric's objection says why.
+        metrics = [name for name in METRICS if not _objection(name, inputs)] or METRICS
+    if not isinstance(metrics, Iterable):
+        raise FusionError(f"metrics must be a list of names; got {metrics!r}.")
+    names = [metrics] if isinstance(metrics, str) else list(metrics)
+    if not names:
+        raise FusionError(f"No metric was chosen. Choose from {', '.join(METRICS)}.")
+    for name in names:
+        check_choice("A metric", name, METRICS)
+        if objection := _objection(name, inputs):
+            raise FusionError(f"{name} {objection}")
+    return list(dict.fromkeys(names))
+
+
+def _objection(name: str, inputs: Inputs) -> str | None:
+    """Why a metric does not apply to these inputs, if it does not."""
+    metric = METRICS[name]
+    size = "the planes are {} × {}".format(*inputs.shape)
+    if metric.needs_reference and not inputs.has_reference:
+        return "compares with the true image. Pass a reference, or leave this metric out."
+    if not metric.many_sources and inputs.count > 2:
+        return f"is defined for two sources only, and there are {inputs.count}. Leave it out."
+    if min(inputs.shape) < metric.min_side:
+        return f"needs {metric.min_side} pixels on each side, and {size}. Leave it out."
+    if math.prod(inputs.shape) > metric.max_pixels:
+        return f"takes at most {metric.max_pixels:,} pixels, and {size}. Score a crop."
+    return None
+
+
+def _mean_of_defined(scores: list[float]) -> float:
+    defined = [score for score in scores if not math.isnan(score)]
+    return sum(defined) / len(defined) if defined else math.nan
