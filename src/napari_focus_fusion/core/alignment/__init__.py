@@ -1,0 +1,1 @@
+"""Finding the motion between planes, and undoing it."""

@@ -1,0 +1,158 @@
+"""Evening out flicker and bleaching.
+
+Plane `z` is taken to be ``dark + e_z · light``, with one dark level for the stack and one
+exposure `e_z` for each plane. Defocus moves light about but keeps its sum, so `e_z` follows from
+the plane's mean once the dark level is known. The dark level follows from how the contrast of
+coarse structure changes along with the mean.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from .arrays import Array
+from .run import Run
+
+_COARSE_SIDE = 32
+_EVEN = 0.02
+"""A channel whose gains all lie this close to 1 is left alone."""
+_LARGEST_GAIN = 10.0
+_RELATED = 0.3
+"""The correlation from which two planes are taken to show the same thing."""
+
+
+class Exposure(NamedTuple):
+    """``corrected = raw * gain + offset``. Both are ``(Z, K)``: by plane and channel."""
+
+    gain: Array
+    offset: Array
+
+
+class _Step(NamedTuple):
+    """How a plane differs from the last one before it that shows anything."""
+
+    rise: float
+    """Of the mean."""
+    contrast: float = 0.0
+    """The logarithm of the ratio of contrasts."""
+    weight: float = 0.0
+    """The inverse variance of `contrast`."""
+
+
+class _Channel:
+    """The few numbers that are kept of each plane of one channel."""
+
+    def __init__(self) -> None:
+        self.planes: list[int] = []
+        self.steps: list[_Step] = []
+        self.depths: list[float] = []
+        self._first_mean = 0.0
+        self._last: Array | None = None
+
+    def add(self, z: int, thumbnail: Array) -> None:
+        values = thumbnail[np.isfinite(thumbnail)]
+        if values.size == 0 or values.min() == values.max():
+            return
+        if self._last is None:
+            self._first_mean = float(values.mean())
+            self.steps.append(_Step(0.0))
+        else:
+            self.steps.append(_compare(self._last, thumbnail))
+        self.planes.append(z)
+        self.depths.append(float(values.mean() - values.min()))
+        self._last = thumbnail
+
+    def correction(self) -> tuple[Array, Array]:
+        """The gain and offset of each of `planes`."""
+        rises, contrasts, weights = np.array(self.steps).T
+        means = self._first_mean + np.cumsum(rises)
+        target = np.median(means)
+        excess = means - target
+        # The dark level is no brighter than the darkest spot of a typical plane.
+        steepest = 1 / np.median(self.depths)
+        sensitivity = _sensitivity(excess, contrasts[1:], weights[1:], steepest)
+        exposure = 1 + sensitivity * excess
+        if np.abs(excess).max() * max(sensitivity, steepest / 2) < _EVEN:
+            return np.ones_like(means), np.zeros_like(means)
+        # Far too little light is left of a black plane to bring it back.
+        lit = exposure > 1 / _LARGEST_GAIN
+        gain = 1 / np.where(lit, exposure, 1)
+        return gain, np.where(lit, target - gain * means, 0)
+
+
+def estimate_exposure(read: Callable[[int], Array], depth: int, run: Run) -> Exposure:
+    """Find the gains and offsets that bring all planes to the stack's median exposure.
+
+    Parameters
+    ----------
+    read : callable
+        Gives plane `z` as an ``(h, w, K)`` thumbnail of block means, aligned, with NaN where
+        there is no data. It is called once for each plane.
+    depth : int
+        The number of planes.
+    run : Run
+        Reads the planes.
+
+    Returns
+    -------
+    Exposure
+        Exactly 1 and 0 for black planes, and for channels that are evenly exposed.
+
+    Notes
+    -----
+    A confocal microscope rejects defocused light, so its planes differ in brightness for good
+    reason. That cannot be told from exposure, and is evened out too.
+    """
+    channels: list[_Channel] = []
+    for z, thumbnail in enumerate(run.map(read, range(depth))):
+        channels = channels or [_Channel() for _ in range(thumbnail.shape[2])]
+        for k, channel in enumerate(channels):
+            channel.add(z, thumbnail[..., k].astype(np.float64))
+    gain, offset = np.ones((depth, len(channels))), np.zeros((depth, len(channels)))
+    for k, channel in enumerate(channels):
+        if len(channel.planes) > 1:
+            gain[channel.planes, k], offset[channel.planes, k] = channel.correction()
+    return Exposure(gain, offset)
+
+
+def _compare(before: Array, after: Array) -> _Step:
+    """Regress the difference of two planes on their mean, with its Laplacian for the defocus."""
+    shared = np.isfinite(before) & np.isfinite(after)
+    if not shared.any():
+        return _Step(0.0)
+    rise = float((after[shared] - before[shared]).mean())
+    a, b = (_coarse(np.where(shared, plane, np.nan)) for plane in (before, after))
+    mean = (a + b) / 2
+    laplacian = np.diff(mean, 2, axis=0)[:, 1:-1] + np.diff(mean, 2, axis=1)[1:-1]
+    known = np.isfinite(laplacian)
+    if known.sum() < 12:
+        return _Step(rise)
+    terms = np.array([mean[1:-1, 1:-1][known], (b - a)[1:-1, 1:-1][known], laplacian[known]])
+    moments = np.cov(terms)
+    if moments[2, 2] > 0:
+        moments -= np.outer(moments[2], moments[2]) / moments[2, 2]
+    (power, cross), (_, change) = moments[:2, :2]
+    if power <= 0 or abs(cross) >= 1.9 * power:
+        return _Step(rise)
+    slope = cross / power
+    misfit = max(change / power - slope**2, 0) + 1e-4
+    return _Step(rise, float(np.log((2 + slope) / (2 - slope))), 1 / misfit)
+
+
+def _coarse(plane: Array) -> Array:
+    """Halve with a binomial filter until little is left that defocus could change."""
+    while min(plane.shape) >= _COARSE_SIDE:
+        for _ in range(2):
+            plane = (plane[:-3:2] + 3 * (plane[1:-2:2] + plane[2:-1:2]) + plane[3::2]).T / 8
+    return plane
+
+
+def _sensitivity(excess: Array, contrasts: Array, weights: Array, steepest: float) -> float:
+    """``1 / (median mean − dark level)``; zero if light is added instead of multiplied."""
+    candidates = steepest * np.linspace(1, 0, 1001)
+    costs = []
+    for candidate in candidates:
+        expected = np.diff(np.log(np.maximum(1 + candidate * excess, 1 / _LARGEST_GAIN**2)))
+        costs.append(np.log1p(weights * (expected - contrasts) ** 2).sum())
+    return float(candidates[np.argmin(costs)])
