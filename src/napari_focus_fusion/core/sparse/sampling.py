@@ -1,0 +1,132 @@
+"""Choose the patches that a dictionary is trained on."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from ..arrays import Array, ArrayLike, to_numpy
+from ..errors import FusionError
+from ..run import Run
+from ..window import PATCH
+from .patches import PIXELS
+
+# The paper keeps about 20,000 patches of a million.
+_CANDIDATES_PER_PATCH = 50
+_TILE = 1024
+_MAX_TILES = 64
+_BATCH = 50_000
+
+
+def sample_patches(
+    images: ArrayLike | Sequence[Any],
+    count: int,
+    *,
+    min_variance: float,
+    rng: np.random.Generator,
+    run: Run,
+) -> Array:
+    """Draw patches at random, and keep at most `count` of the highest variance.
+
+    Returns a float32 (N, 64) array in [0, 1]. Each patch has lost its minimum, as in fusion.
+    Each image is scaled by the contrast of its own best patches, so dim and bright ones count
+    alike.
+    """
+    sources = list(images) if isinstance(images, Sequence) else [images]
+    if not sources or isinstance(images, str):
+        raise FusionError("Training needs an image, a stack, or a list of them, as arrays.")
+    for number, source in enumerate(sources):
+        _check_image(source, number)
+    candidates = -(-count * _CANDIDATES_PER_PATCH // len(sources))
+    best = np.empty((0, PIXELS), np.float32)
+    for source, part in zip(sources, run.split(*[1] * len(sources)), strict=True):
+        patches = _sample_image(source, -(-2 * count // len(sources)), candidates, rng, part)
+        best = _most_varied(np.concatenate([best, patches]), count)
+    if not len(best):
+        raise FusionError("The training images are flat. Choose images with sharp detail.")
+    best = best[best.var(axis=1) >= min_variance]
+    if not len(best):
+        raise FusionError(f"No patch has a variance of {min_variance:g}. Lower min_variance.")
+    return best[rng.permutation(len(best))]
+
+
+def _has_samples(image: ArrayLike) -> bool:
+    """Whether the last axis holds colours."""
+    axes = getattr(image, "axes", None)
+    if isinstance(axes, str):
+        return axes.endswith("S")
+    return len(image.shape) > 2 and image.shape[-1] <= 4
+
+
+def _planar_shape(image: ArrayLike) -> tuple[int, ...]:
+    return tuple(image.shape[:-1] if _has_samples(image) else image.shape)
+
+
+def _check_image(image: Any, number: int) -> None:
+    if not (hasattr(image, "shape") and hasattr(image, "dtype")):
+        raise FusionError(
+            f"Training image {number} is a {type(image).__name__}. Pass arrays; "
+            "read_stack makes one from files."
+        )
+    if np.dtype(image.dtype).kind not in "fiub":
+        raise FusionError(f"Training image {number} holds {image.dtype}. Pass real numbers.")
+    shape = _planar_shape(image)
+    if len(shape) < 2 or min(shape[-2:]) < PATCH or 0 in image.shape:
+        raise FusionError(
+            f"Training image {number} has the shape {tuple(image.shape)}. It must end in rows "
+            f"and columns, at least {PATCH} of each, with any colours after them."
+        )
+
+
+def _sample_image(
+    image: ArrayLike, count: int, candidates: int, rng: np.random.Generator, run: Run
+) -> Array:
+    """The best `count` of `candidates` patches of one image or stack, scaled to [0, 1]."""
+    keys = _choose_tiles(_planar_shape(image), rng)
+    best = np.empty((0, PIXELS))
+    for done, grey in enumerate(run.map(lambda key: _read_grey(image, key), keys)):
+        windows = sliding_window_view(grey, (PATCH, PATCH))
+        places = windows.shape[0] * windows.shape[1]
+        drawn = rng.choice(places, min(-(-candidates // len(keys)), places), replace=False)
+        for start in range(0, len(drawn), _BATCH):
+            rows, columns = np.divmod(drawn[start : start + _BATCH], windows.shape[1])
+            patches = windows[rows, columns].reshape(-1, PIXELS)
+            patches -= patches.min(axis=1, keepdims=True)
+            patches = patches[patches.max(axis=1) > 0]  # neither flat nor NaN
+            best = _most_varied(np.concatenate([best, patches]), count)
+            run.report(done / len(keys))
+    if not len(best):
+        return best.astype(np.float32)
+    # A quantile, because a few hot pixels must not set the scale.
+    contrast = best.max(axis=1, keepdims=True)
+    return (best / np.maximum(contrast, np.quantile(contrast, 0.9))).astype(np.float32)
+
+
+def _choose_tiles(shape: tuple[int, ...], rng: np.random.Generator) -> list[tuple[Any, ...]]:
+    """Indexes of a bounded number of tiles, so that a huge lazy stack is never read whole."""
+    height, width = shape[-2:]
+    down, across = -(-height // _TILE), -(-width // _TILE)
+    grid = (*shape[:-2], down, across)
+    total = math.prod(grid)
+    keys = []
+    for number in np.sort(rng.choice(total, min(total, _MAX_TILES), replace=False)):
+        *plane, row, column = map(int, np.unravel_index(number, grid))
+        rows = slice(row * height // down, (row + 1) * height // down)
+        columns = slice(column * width // across, (column + 1) * width // across)
+        keys.append((*plane, rows, columns))
+    return keys
+
+
+def _read_grey(image: ArrayLike, key: tuple[Any, ...]) -> Array:
+    """One tile as float64: the mean of its colours without alpha, and NaN where not finite."""
+    tile = to_numpy(image[key]).astype(np.float64)
+    tile[~np.isfinite(tile)] = np.nan
+    if _has_samples(image):
+        return tile[..., : 3 if tile.shape[-1] >= 3 else 1].mean(axis=-1)
+    return tile
+
+
+def _most_varied(patches: Array, count: int) -> Array:
+    return patches[np.argsort(-patches.var(axis=1), kind="stable")[:count]]
