@@ -2,7 +2,9 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
+
+import numpy as np
 
 from ..arrays import Array
 from ..errors import check_choice, check_flag, check_number
@@ -11,9 +13,17 @@ from ..run import Run
 from ..window import Window
 from .base import Decision, Method
 
+if TYPE_CHECKING:
+    from ..spiking.network import Network
+
 NEURONS = ("cnp", "lif")
 MAX_RADIUS = 128
 MAX_ITERATIONS = 500
+
+
+class _Survey(NamedTuple):
+    network: "Network"
+    pairwise_index: Array | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,7 +33,7 @@ class NDCNP(Method):
     Parameters
     ----------
     radius
-        The coupling radius: spikes are summed over this many pixels around each pixel.
+        The coupling radius: spikes are averaged over this many pixels around each pixel.
     iterations
         The number of time steps for which the neurons run.
     laplacian
@@ -72,16 +82,46 @@ class NDCNP(Method):
         """Whether one decision is made among all planes."""
         return not self.pairwise
 
-    def survey(self, planes: Planes, run: Run) -> Any:
-        """Set the neurons from all planes."""
-        raise NotImplementedError
+    def survey(self, planes: Planes, run: Run) -> _Survey:
+        """Set the neurons from all planes, and fuse pair by pair if that was asked for."""
+        from ..spiking.pairs import fold_pairs
+
+        if not self.pairwise:
+            return _Survey(self._configure(planes, run))
+        setting, folding = run.split(1, 16)
+        return _Survey(
+            self._configure(planes, setting), fold_pairs(planes, self._configure, folding)
+        )
 
     def measure(
-        self, planes: Planes, survey: Any, z: int, window: Window, run: Run
+        self, planes: Planes, survey: _Survey, z: int, window: Window, run: Run
     ) -> dict[str, Array]:
-        """Count the spikes of one plane."""
-        raise NotImplementedError
+        """Count the spikes of one plane. Their local mean is its focus."""
+        counts, focus = survey.network.measure(planes, z, window, run)
+        return {"focus": focus, "spike_counts": counts}
 
-    def scan(self, planes: Planes, survey: Any, window: Window, prefer: str, run: Run) -> Decision:
+    def scan(
+        self, planes: Planes, survey: _Survey, window: Window, prefer: str, run: Run
+    ) -> Decision:
         """Give each pixel to the plane with the most spikes around it."""
-        raise NotImplementedError
+        from ..decision.peaks import strongest_planes
+
+        strongest = strongest_planes(self, planes, survey, window, prefer, run)
+        if survey.pairwise_index is None:
+            return Decision(strongest.index, strongest.height, strongest.confidence)
+        # Pairs yield no focus curve, so the one of all planes serves where it agrees with them.
+        index = survey.pairwise_index[window.slices].copy()
+        height = np.where(index == strongest.index, strongest.height, index)
+        return Decision(index, height, strongest.confidence)
+
+    def _configure(self, planes: Planes, run: Run) -> "Network":
+        from ..spiking.network import Network
+
+        return Network.for_planes(
+            planes,
+            run,
+            neuron=self.neuron,
+            laplacian=self.laplacian,
+            iterations=self.iterations,
+            radius=self.radius,
+        )

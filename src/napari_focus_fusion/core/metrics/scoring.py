@@ -63,7 +63,7 @@ def evaluate(
     inputs = Inputs(sources, fused, reference, axes)
     names = _choose(metrics, inputs)
     of_levels = {name: score for name in names if (score := METRICS[name].of_levels)}
-    of_inputs = {name: score for name in names if (score := METRICS[name].of_inputs)}
+    of_inputs = {name: whole for name in names if (whole := METRICS[name].of_inputs)}
 
     scores: dict[str, list[float]] = {name: [] for name in names}
     with Run(workers, progress) as run:

@@ -1,0 +1,65 @@
+"""From grey planes to spikes, and from spikes to a measure of focus."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from ..arrays import Array
+from ..planes import Planes
+from ..run import Run
+from ..window import Window
+from .kernels import count_coupled, count_leaky
+from .neurons import CoupledNeurons, LeakyNeurons
+from .pooling import pool_spikes
+from .stimulus import pooled_statistics, read_stimulus
+
+MEAN_INPUT = 4.0
+"""The stimulus is scaled to this mean. Left in [0, 1], it is drowned by the coupling."""
+
+
+@dataclass(frozen=True)
+class Network:
+    """The neurons that all planes of a stack share, and how they are fed and read out."""
+
+    neurons: CoupledNeurons | LeakyNeurons
+    gain: float
+    laplacian: bool
+    iterations: int
+    radius: int
+
+    @classmethod
+    def for_planes(
+        cls, planes: Planes, run: Run, *, neuron: str, laplacian: bool, iterations: int, radius: int
+    ) -> Self:
+        """Set the neurons from all planes together, so that their counts compare."""
+        mean, deviation, peak, otsu = pooled_statistics(planes, run, laplacian=laplacian)
+        gain = MEAN_INPUT / mean
+        neurons = (
+            CoupledNeurons.for_image(deviation=deviation, peak=peak, otsu=otsu, gain=gain)
+            if neuron == "cnp"
+            else LeakyNeurons()
+        )
+        return cls(neurons, gain, laplacian, iterations, radius)
+
+    def measure(self, planes: Planes, z: int, window: Window, run: Run) -> tuple[Array, Array]:
+        """The spike counts of a window, and their local mean, which is −1 where invalid."""
+        pooled = window.grown(self.radius, planes.shape)
+        reach = self.iterations - 1 if isinstance(self.neurons, CoupledNeurons) else 0
+        fed = pooled.grown(reach, planes.shape)
+        values, valid = read_stimulus(planes, z, fed, laplacian=self.laplacian)
+        stimulus = values * np.float32(self.gain)
+
+        rows, columns = pooled.within(fed)
+        if isinstance(self.neurons, CoupledNeurons):
+            wanted = Window(rows.start, columns.start, rows.stop, columns.stop)
+            counts = count_coupled(self.neurons, stimulus, self.iterations, wanted, run)
+        else:
+            counts = count_leaky(self.neurons, stimulus, self.iterations, run)
+        if valid is not None:
+            valid = valid[rows, columns]
+            counts *= valid
+
+        inner = window.within(pooled)
+        focus = pool_spikes(counts, valid, self.radius)
+        return np.ascontiguousarray(counts[inner]), np.ascontiguousarray(focus[inner])
