@@ -84,13 +84,13 @@ class NDCNP(Method):
 
     def survey(self, planes: Planes, run: Run) -> _Survey:
         """Set the neurons from all planes, and fuse pair by pair if that was asked for."""
-        from ..spiking.pairs import fold_pairs
+        from ..spiking.pairs import fuse_pairs
 
         if not self.pairwise:
             return _Survey(self._configure(planes, run))
         setting, folding = run.split(1, 16)
         return _Survey(
-            self._configure(planes, setting), fold_pairs(planes, self._configure, folding)
+            self._configure(planes, setting), fuse_pairs(planes, self._configure, folding)
         )
 
     def measure(

@@ -6,8 +6,9 @@ from functools import cached_property
 import numpy as np
 
 from ..arrays import Array
+from ..axes import Position
 from ..run import Run
-from .inputs import Inputs, Position
+from .inputs import Inputs
 from .tiling import strips
 
 # The weights of MATLAB's rgb2gray, with which the published scores were computed.
@@ -56,12 +57,9 @@ class Levels:
             yield self.source(z), part
 
     def _read(self, z: int | None) -> Array:
-        def read() -> Array:
-            if z is None:
-                return self._inputs.fused(self._position)
-            return self._inputs.source(z, self._position)
-
-        return self._run.call(read)[..., : self._colours]
+        if z is None:
+            return self._inputs.fused(self._position, self._run)[..., : self._colours]
+        return self._inputs.source(z, self._position, self._run)[..., : self._colours]
 
     @cached_property
     def _range(self) -> tuple[float, float]:

@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from ..arrays import Array
+from ..axes import Position
 from ..run import Run
-from .inputs import Inputs, Position
+from .inputs import Inputs
 from .levels import Levels, finite_range
 from .tiling import Quality, map_tiles, strips
 
@@ -21,7 +22,7 @@ def psnr(inputs: Inputs, run: Run) -> Quality:
     """The mean over the sources of their PSNR with the fused image, in dB, in colour."""
     squares, samples = np.zeros(inputs.count), 0
     for position, part in _positions(inputs, run):
-        levels = Levels(inputs, position, part.split(0, 1)[0])
+        levels = Levels(inputs, position, part)
         samples += levels.fused_colour.size
         for z in range(inputs.count):
             source = levels.source_colour(z)
@@ -84,7 +85,7 @@ def _data_range(inputs: Inputs, run: Run) -> float:
     """255 for an 8-bit reference, and otherwise its own range, or 1 if it is constant."""
     if inputs.reference_dtype == np.uint8:
         return 255.0
-    low, high = finite_range(map(inputs.reference, inputs.positions), run)
+    low, high = finite_range((inputs.reference(at, run) for at in inputs.positions), run)
     return high - low or 1.0
 
 
@@ -99,7 +100,7 @@ def _pool(terms: Terms, inputs: Inputs, run: Run, margin: int = 0) -> Quality:
     total = count = 0.0
     local = np.empty(inputs.shape, np.float32)
     for position, part in _positions(inputs, run):
-        pictures = [inputs.fused(position), inputs.reference(position)]
+        pictures = [inputs.fused(position, part), inputs.reference(position, part)]
         for key, (summed, counted) in map_tiles(sums, pictures, margin, part):
             total, count = total + summed.sum(), count + counted.sum()
             with np.errstate(invalid="ignore", over="ignore"):

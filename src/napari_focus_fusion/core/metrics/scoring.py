@@ -1,13 +1,14 @@
 """Score a fused image, as numbers or as a map."""
 
 import math
+import warnings
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from ..arrays import Array
-from ..errors import FusionError, check_choice
+from ..errors import FusionError, FusionWarning, check_choice
 from ..run import Progress, Run
 from .catalogue import METRICS
 from .inputs import Inputs
@@ -67,12 +68,10 @@ def evaluate(
 
     scores: dict[str, list[float]] = {name: [] for name in names}
     with Run(workers, progress) as run:
-        idle, *parts = run.split(
-            0, *[1] * (len(of_levels) * len(inputs.positions) + len(of_inputs))
-        )
-        shares = iter(parts)
+        shares = iter(run.split(*[1] * (len(of_levels) * len(inputs.positions) + len(of_inputs))))
         for position in inputs.positions:
-            levels = Levels(inputs, position, idle)
+            _warn_of_holes(inputs.fused(position, run))
+            levels = Levels(inputs, position, run)
             for name, score_levels in of_levels.items():
                 scores[name].append(score_levels(levels, next(shares)).score)
         for name, score_inputs in of_inputs.items():
@@ -106,10 +105,10 @@ def quality_map(
     of_levels, of_inputs = METRICS[metric].of_levels, METRICS[metric].of_inputs
     maps = np.empty(inputs.map_shape, np.float32)
     with Run(workers, progress) as run:
-        idle, *parts = run.split(0, *[1] * len(inputs.positions))
+        parts = run.split(*[1] * len(inputs.positions))
         for position, part in zip(inputs.positions, parts, strict=True):
             if of_levels:
-                local = of_levels(Levels(inputs, position, idle), part).local
+                local = of_levels(Levels(inputs, position, run), part).local
             elif of_inputs:
                 local = of_inputs(inputs.only(position), part).local
             assert local is not None
@@ -137,7 +136,7 @@ def _objection(name: str, inputs: Inputs) -> str | None:
     """Why a metric does not apply to these inputs, if it does not."""
     metric = METRICS[name]
     size = "the planes are {} × {}".format(*inputs.shape)
-    if metric.needs_reference and not inputs.has_reference:
+    if metric.needs_reference and inputs.reference_dtype is None:
         return "compares with the true image. Pass a reference, or leave this metric out."
     if not metric.many_sources and inputs.count > 2:
         return f"is defined for two sources only, and there are {inputs.count}. Leave it out."
@@ -146,6 +145,16 @@ def _objection(name: str, inputs: Inputs) -> str | None:
     if math.prod(inputs.shape) > metric.max_pixels:
         return f"takes at most {metric.max_pixels:,} pixels, and {size}. Score a crop."
     return None
+
+
+def _warn_of_holes(fused: Array) -> None:
+    if fused.dtype.kind == "f" and not np.isfinite(fused).all():
+        warnings.warn(
+            "The fused image has NaN or infinite pixels. They count as black against the sources "
+            "and are left out against the reference; crop them off for a fair score.",
+            FusionWarning,
+            stacklevel=3,
+        )
 
 
 def _mean_of_defined(scores: list[float]) -> float:

@@ -20,6 +20,11 @@ class Quality(NamedTuple):
     local: Array | None = None
 
 
+def silent(run: Run) -> Run:
+    """The same run, for a step that can be cancelled but does not move the progress bar."""
+    return run.split(0, 1)[0]
+
+
 def strips(shape: tuple[int, ...], run: Run) -> Iterator[slice]:
     """Cut the first axis into runs of rows, and check the run before each."""
     step = max(_STRIP_PIXELS // shape[1], 1)

@@ -9,7 +9,7 @@ from ..arrays import Array
 from ..jit import kernel
 from ..run import Run
 from .levels import Levels
-from .tiling import Quality, map_tiles, strips
+from .tiling import Quality, map_tiles, silent, strips
 
 _TAPS = 102
 
@@ -57,7 +57,7 @@ def _split_columns(image: Array, run: Run) -> Array:
         block = np.ascontiguousarray(image[mirrored, columns], np.float64)
         bands[:, columns] = _filter_and_halve(block, meyer_filters(), length)
 
-    for _ in run.split(0, 1)[0].map(split, list(strips(image.T.shape, run))):
+    for _ in silent(run).map(split, list(strips(image.T.shape, run))):
         pass
     return bands
 

@@ -39,7 +39,7 @@ class _Pair:
         self.valid[tile.slices] |= wins[tile.slices] & (True if valid is None else valid)
 
 
-def fold_pairs(planes: Planes, configure: Callable[[Planes, Run], Network], run: Run) -> Array:
+def fuse_pairs(planes: Planes, configure: Callable[[Planes, Run], Network], run: Run) -> Array:
     """Fuse each plane in turn with the fusion of those before it, and return the index map.
 
     `configure` sets the neurons anew for each pair. A tie keeps the earlier plane.
