@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from .arrays import Array
-from .window import Window
+from .window import PATCH, Window
 
 
 class GreyPlane(NamedTuple):
@@ -46,3 +46,24 @@ class GreyStack:
     def read(self, z: int, window: Window) -> GreyPlane:
         """Read part of plane `z`."""
         return GreyPlane(np.ascontiguousarray(self._planes[z][window.slices], np.float32))
+
+
+def sample_planes(depth: int) -> list[int]:
+    """Up to five evenly spread planes, from which constants of the whole stack are estimated."""
+    return sorted({round(step * (depth - 1) / 4) for step in range(5)})
+
+
+def sample_windows(shape: tuple[int, int]) -> list[Window]:
+    """The whole of a small plane, or up to 16 windows that are spread over a large one."""
+    if shape[0] * shape[1] <= 2**21:
+        return [Window.whole(shape)]
+    side = 384
+    tops, lefts = (
+        sorted({max(size - side, 0) * step // 3 // PATCH * PATCH for step in range(4)})
+        for size in shape
+    )
+    return [
+        Window(top, left, min(top + side, shape[0]), min(left + side, shape[1]))
+        for top in tops
+        for left in lefts
+    ]

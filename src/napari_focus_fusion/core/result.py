@@ -1,10 +1,35 @@
 """What a fusion returns."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from .calibration import Calibration
+
+
+class Stages(Mapping[str, Any]):
+    """The maps of each step. Those with a map per plane are only laid out when asked for."""
+
+    def __init__(
+        self, steps: Mapping[str, Any], per_plane: tuple[str, ...], make: Callable[[str], Any]
+    ) -> None:
+        self._names = (*per_plane, *steps)
+        self._maps = dict(steps)
+        self._make = make
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in self._maps and name in self._names:
+            self._maps[name] = self._make(name)
+        return self._maps[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+    def __repr__(self) -> str:
+        return f"<Stages: {', '.join(self)}>"
 
 
 @dataclass(frozen=True, eq=False, repr=False)

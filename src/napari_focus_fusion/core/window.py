@@ -40,6 +40,17 @@ class Window(NamedTuple):
             slice(self.left - outer.left, self.right - outer.left),
         )
 
+    def shifted(self, down: int, right: int) -> "Window":
+        """The same rectangle, moved."""
+        return Window(self.top + down, self.left + right, self.bottom + down, self.right + right)
+
+    @property
+    def patches(self) -> "Window":
+        """The patches that this window touches, as a window of the patch grid."""
+        return Window(
+            self.top // PATCH, self.left // PATCH, -(-self.bottom // PATCH), -(-self.right // PATCH)
+        )
+
     def grown(self, margin: int, shape: tuple[int, ...], *, snap: int = 1) -> "Window":
         """Widen by `margin`, then out to multiples of `snap`, but not beyond a plane of `shape`."""
         return Window(

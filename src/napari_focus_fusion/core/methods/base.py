@@ -2,13 +2,16 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
 from ..arrays import Array
 from ..planes import Planes
 from ..run import Run
 from ..window import Window
+
+SETTLE_REACH = 16
+"""How many pixels to each side `Method.settle` may look."""
 
 
 @dataclass(frozen=True)
@@ -39,7 +42,8 @@ class Decision:
 class Method(ABC):
     """How to measure focus and how to decide. Subclasses are frozen dataclasses of settings.
 
-    The pipeline calls `survey` once per stack, then `scan` once per tile. A pixel's outcome
+    The pipeline calls `survey` once per stack, then `scan` and `settle` once per tile.
+    A pixel's outcome
     must not depend on the window that it was asked for in, bit for bit: a method widens the
     window by the context that it needs, and crops what it returns. Memory must not grow with
     the number of planes.
@@ -80,3 +84,7 @@ class Method(ABC):
     @abstractmethod
     def scan(self, planes: Planes, survey: Any, window: Window, prefer: str, run: Run) -> Decision:
         """Decide every pixel of a window. `prefer` is "none", "near" or "far"."""
+
+    def settle(self, decision: Decision, height: Array, run: Run) -> Decision:
+        """Finish a decision, given its height with the textureless places filled in."""
+        return replace(decision, height=height)

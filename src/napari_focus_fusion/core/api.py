@@ -1,0 +1,180 @@
+"""`fuse` and `compose`: the core's entry points."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from .arrays import is_dask
+from .axes import rearranged
+from .errors import FusionError
+from .job import FusionJob
+from .methods.base import Method
+from .result import FusionResult
+from .run import Progress
+from .settings import FusionSettings
+
+_DEFAULT = FusionSettings()
+
+
+def fuse(
+    images: Any,
+    *,
+    axes: str | None = None,
+    method: str | Method = _DEFAULT.method.name,
+    focus_channel: int | str | None = _DEFAULT.focus_channel,
+    align: str = _DEFAULT.align,
+    match_exposure: bool = _DEFAULT.match_exposure,
+    blend: str = _DEFAULT.blend,
+    prefer: str = _DEFAULT.prefer,
+    exclude: Iterable[int] = _DEFAULT.exclude,
+    workers: int | None = None,
+    progress: Progress | None = None,
+) -> FusionResult:
+    """Fuse a focal stack into one sharp image.
+
+    Parameters
+    ----------
+    images : array or sequence of planes
+        NumPy, dask or zarr, or what `read_stack` returns, of any integer or float dtype.
+    axes
+        One letter per dimension. Z is the focus axis, C holds channels, S holds RGB(A) samples,
+        and any other letter is fused independently. Three dimensions are ``"ZYX"`` by default,
+        and four that end in 3 or 4 are ``"ZYXS"``.
+    method
+        ``"cnnsr"``, ``"cnnsr-paper"``, ``"ndcnp"``, or a `CNNSR` or `NDCNP` of your own.
+    focus_channel
+        None for one decision from all channels, a channel's number to apply its decision to
+        all, or ``"each"`` to let every channel decide alone.
+    align
+        ``"none"``, ``"translation"``, ``"similarity"`` (which follows focus breathing) or
+        ``"affine"``.
+    match_exposure
+        Even out flicker and bleaching first.
+    blend
+        ``"select"`` copies each pixel from one plane. ``"smooth"`` feathers seams, and averages
+        planes that differ only by noise.
+    prefer
+        Where two surfaces overlap, keep the ``"near"`` one (in the lower plane), the ``"far"``
+        one, or with ``"none"`` the one that has more contrast.
+    exclude
+        Planes to leave out. The others keep their numbers.
+    workers
+        The number of threads; by default one per core. It does not change the result.
+    progress
+        Called on this thread with ``(done, total)`` many times a second. Raising from it
+        cancels the run.
+
+    Returns
+    -------
+    FusionResult
+        With dask arrays, not yet computed, if `images` is a dask array.
+
+    Raises
+    ------
+    FusionError
+        For bad input or settings.
+
+    Warns
+    -----
+    FusionWarning
+        If planes drift or cannot be aligned, or the focus seems to lie beyond the stack.
+
+    Notes
+    -----
+    With ``blend="select"`` and neither alignment nor exposure matching, every output pixel is
+    the input pixel that ``index_map`` names, bit for bit.
+
+    Planes stream through, so time is linear in the pixels of the stack and memory does not
+    grow with its depth.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> stack = np.full((3, 64, 64), 100, np.uint8)
+    >>> stack[1] = np.random.default_rng(0).integers(50, 150, (64, 64))
+    >>> np.unique(fuse(stack).index_map)
+    array([1], dtype=uint8)
+    """
+    settings = FusionSettings(method, focus_channel, align, match_exposure, blend, prefer, exclude)
+    return FusionJob(images, axes, settings).run(workers, progress)
+
+
+def compose(
+    images: Any,
+    index_map: Any,
+    *,
+    axes: str | None = None,
+    focus_channel: int | str | None = _DEFAULT.focus_channel,
+    align: str = _DEFAULT.align,
+    transforms: Any = None,
+    match_exposure: bool = _DEFAULT.match_exposure,
+    blend: str = _DEFAULT.blend,
+    exclude: Iterable[int] = _DEFAULT.exclude,
+    workers: int | None = None,
+    progress: Progress | None = None,
+) -> Any:
+    """Make the image for an index map that was edited, or that comes from another stack.
+
+    Parameters
+    ----------
+    images
+        As for `fuse`.
+    index_map : array of plane numbers
+        With the axes of a result's map, with or without C; or one 2-D map for everything.
+    transforms
+        A result's `transforms`, to align as it did. They take the place of `align`.
+    axes, focus_channel, align, match_exposure, blend, exclude, workers, progress
+        As for `fuse`. The map may name a plane that is excluded.
+
+    Returns
+    -------
+    array
+        The input's dtype and axes, without Z; a dask array if `images` is one.
+
+    Notes
+    -----
+    Where the map names a place outside an aligned plane, the nearest plane that covers the
+    place stands in.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> stack = np.stack([np.full((1, 2), 10), np.full((1, 2), 20)])
+    >>> compose(stack, [[1, 0]])
+    array([[20, 10]])
+    """
+
+    def job_for(channel: int | str | None) -> FusionJob:
+        settings = FusionSettings(
+            focus_channel=channel,
+            align=align,
+            match_exposure=match_exposure,
+            blend=blend,
+            exclude=exclude,
+        )
+        return FusionJob(images, axes, settings, transforms=transforms)
+
+    if not is_dask(index_map):
+        index_map = np.asarray(index_map)
+    if index_map.dtype.kind not in "iufb":
+        raise FusionError(f"The index map is {index_map.dtype}. Pass an array of plane numbers.")
+    job = job_for(focus_channel)
+    if "C" in job.layout.axes and index_map.ndim == len(job.layout.map_axes) + 1:
+        job = job_for("each")
+    map_axes = job.layout.map_axes
+    shape = job.layout.shape_of(map_axes)
+    for given in (map_axes, map_axes.replace("C", ""), "".join(a for a in map_axes if a in "YX")):
+        if index_map.shape == job.layout.shape_of(given):
+            index_map = np.broadcast_to(rearranged(index_map, given, map_axes), shape)
+            break
+    else:
+        raise FusionError(
+            f"The index map has shape {index_map.shape}, but these images need {shape} "
+            f"({map_axes}). Use a map that was made from a stack of this size."
+        )
+    if is_dask(job.array):
+        from .graph import composing_graph
+
+        return composing_graph(job, index_map)
+    return job.compose(index_map, workers, progress)

@@ -1,0 +1,162 @@
+"""The peak of each pixel's focus curve, found as the planes stream past."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from ..arrays import Array
+from ..jit import kernel
+from ..methods.base import Decision, Method
+from ..planes import Planes
+from ..run import Run
+from ..window import Window
+
+# With a preference, a peak counts as a surface once the curve has fallen to this part of it...
+_VALLEY = 0.4
+# ...and then yields only to one that is this many times higher.
+_OVERWHELMING = 60.0
+
+
+class PeakTracker:
+    """Follows the best plane at every pixel, in memory that does not grow with depth.
+
+    Add the planes in the order of `plane_order`. Ties go to the earlier one.
+    """
+
+    def __init__(self, shape: tuple[int, int], prefer: str = "none") -> None:
+        self.index = np.zeros(shape, np.uint16)
+        self.best = np.full(shape, -1, np.float32)
+        self.guide = np.zeros(shape, np.float32)
+        self._prefer = prefer
+        self._count = 0
+        self._previous = np.full(shape, -1, np.float32)
+        self._before, self._after = self._previous.copy(), self._previous.copy()
+        self._total = np.zeros(shape, np.float32)
+        self._seen = np.zeros(shape, np.float32)
+        self._bar = self.best if prefer == "none" else self.best.copy()
+
+    def add(self, z: int, focus: Array, grey: Array | None = None) -> None:
+        """Take a plane's focus, which is negative where it has no data, and its grey values."""
+        focus = np.require(focus, np.float32, "CW")
+        grey = focus if grey is None else np.require(grey, np.float32, "CW")
+        previous_z = z + (1 if self._prefer == "far" else -1) if self._count else -1
+        maps = (self.index, self.best, self._before, self._after, self.guide)
+        _accumulate(focus.ravel(), self._total.ravel(), self._seen.ravel())
+        _follow(
+            focus.ravel(),
+            self._previous.ravel(),
+            grey.ravel(),
+            self._bar.ravel(),
+            z,
+            previous_z,
+            *(values.ravel() for values in maps),
+        )
+        if self._prefer != "none":
+            valley = (focus >= 0) & (focus < _VALLEY * self.best)
+            np.copyto(self._bar, self.best, where=self.index == z)
+            np.copyto(self._bar, _OVERWHELMING * self.best, where=valley)
+        self._previous = focus
+        self._count += 1
+
+    def decision(self) -> Decision:
+        """The best plane, the top of a Gaussian through it and its neighbours, and its lead.
+
+        Confidence is one minus the ratio of the other planes' mean focus to the best.
+        """
+        height, confidence = np.empty_like(self.best), np.empty_like(self.best)
+        before, after = self._before, self._after
+        if self._prefer == "far":
+            before, after = after, before
+        maps = (self.index, self.best, before, after, self._total, self._seen, height, confidence)
+        _describe(*(values.ravel() for values in maps))
+        return Decision(self.index, height, confidence, guide=self.guide)
+
+
+@kernel
+def _accumulate(focus: Array, total: Array, seen: Array) -> None:
+    for i in range(focus.size):
+        total[i] += max(focus[i], np.float32(0))
+        seen[i] += np.float32(focus[i] >= 0)
+
+
+@kernel
+def _follow(
+    focus: Array,
+    previous: Array,
+    grey: Array,
+    bar: Array,
+    z: int,
+    previous_z: int,
+    index: Array,
+    best: Array,
+    before: Array,
+    after: Array,
+    guide: Array,
+) -> None:
+    # Short loops over a piece that stays in cache vectorise; one long loop does not.
+    wins = np.empty(2048, np.bool_)
+    for start in range(0, focus.size, wins.size):
+        piece = slice(start, start + wins.size)
+        now, held, chosen, later = focus[piece], bar[piece], index[piece], after[piece]
+        for i in range(now.size):
+            wins[i] = now[i] > held[i]
+        for i in range(now.size):
+            score, old = now[i], later[i]
+            kept = score if np.int32(chosen[i]) == np.int32(previous_z) else old
+            later[i] = np.float32(-1) if wins[i] else kept
+        for i in range(now.size):
+            plane = chosen[i]
+            chosen[i] = np.uint16(z) if wins[i] else plane
+        _copy_where(wins, now, best[piece])
+        _copy_where(wins, previous[piece], before[piece])
+        _copy_where(wins, grey[piece], guide[piece])
+
+
+@kernel
+def _copy_where(mask: Array, source: Array, target: Array) -> None:
+    for i in range(source.size):
+        new, old = source[i], target[i]
+        target[i] = new if mask[i] else old
+
+
+@kernel
+def _describe(
+    index: Array,
+    best: Array,
+    before: Array,
+    after: Array,
+    total: Array,
+    seen: Array,
+    height: Array,
+    confidence: Array,
+) -> None:
+    for i in range(index.size):
+        height[i], confidence[i] = index[i], 0
+        if best[i] <= 0 or seen[i] < 2:
+            continue
+        others = (total[i] - best[i]) / (seen[i] - 1)
+        confidence[i] = min(max(1 - others / best[i], 0), 1)
+        if before[i] > 0 and after[i] > 0:
+            rise, fall = np.log(best[i] / before[i]), np.log(best[i] / after[i])
+            if rise + fall > 0:
+                height[i] += min(max((rise - fall) / (2 * (rise + fall)), -0.5), 0.5)
+
+
+def plane_order(depth: int, prefer: str) -> range:
+    """The planes from the preferred side to the other."""
+    return range(depth)[:: -1 if prefer == "far" else 1]
+
+
+def strongest_planes(
+    method: Method, planes: Planes, survey: Any, window: Window, prefer: str, run: Run
+) -> Decision:
+    """Give each pixel of a window to the plane in which `method` measures most focus."""
+    order = plane_order(planes.depth, prefer)
+    measured: Iterable[dict[str, Array]] = run.map(
+        lambda z: method.measure(planes, survey, z, window, run), order
+    )
+    tracker = PeakTracker(window.shape, prefer)
+    for z, maps in zip(order, measured, strict=True):
+        tracker.add(z, maps["focus"])
+    return tracker.decision()

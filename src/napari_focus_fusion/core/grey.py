@@ -1,0 +1,172 @@
+"""From stored pixels of any dtype and channel count to the grey planes that methods see."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from .arrays import Array
+from .jit import kernel
+from .planes import GreyPlane, sample_planes, sample_windows
+from .run import Run
+from .stack import Corrections, StoredStack, working_dtype
+from .window import Window
+
+# Planes that did not set the scale may pass it. The bound keeps their squares finite.
+_GREY_LIMIT = 1e4
+
+
+@dataclass(frozen=True)
+class ChannelRange:
+    """The lowest and highest value of a channel, and the standard deviation of its noise."""
+
+    low: float
+    high: float
+    noise: float
+
+    @property
+    def span(self) -> float:
+        """The width of the range, or 0 for a channel that is constant or has no finite pixel."""
+        return max(self.high - self.low, 0.0)
+
+
+def colour_samples(pixels: Array) -> Array:
+    """Drop alpha from the last axis."""
+    return pixels[..., : 3 if pixels.shape[-1] >= 3 else 1]
+
+
+def find_ranges(stored: StoredStack, planes: Sequence[int], run: Run) -> list[ChannelRange]:
+    """Find the range of each channel from a few planes, or from all if those are blank."""
+    sample = [planes[number] for number in sample_planes(len(planes))]
+
+    def held_extremes(z: int) -> Array:
+        stored.hold(z)
+        return _extremes(stored, z, run)
+
+    extremes = np.array(list(run.map(held_extremes, sample)))
+    if not (extremes[:, 1] > extremes[:, 0]).any(axis=0).all() and len(planes) > len(sample):
+        extremes = np.array(list(run.map(lambda z: _extremes(stored, z, run), planes)))
+    low, high = extremes[:, 0].min(axis=0), extremes[:, 1].max(axis=0)
+    noise = np.zeros(len(low))
+    if len(low) > 1:
+        noise = np.median(list(run.map(partial(_pixel_noise, stored), sample)), axis=0)
+    return [ChannelRange(*map(float, values)) for values in zip(low, high, noise, strict=True)]
+
+
+def _extremes(stored: StoredStack, z: int, run: Run) -> Array:
+    """The (2, C) lowest and highest finite values of a plane."""
+    extremes = np.full((2, stored.layout.size("C")), [[np.inf], [-np.inf]])
+    for tile in stored.whole.tiles(6144):
+        run.check()
+        pixels = colour_samples(stored.read(z, tile))
+        for channel, (low, high) in enumerate(extremes.T):
+            values = pixels[:, :, channel]
+            if values.dtype.kind == "f" and not np.isfinite(values).all():
+                values = values[np.isfinite(values)]
+            if values.size:
+                extremes[:, channel] = min(low, float(values.min())), max(high, float(values.max()))
+    return extremes
+
+
+def _pixel_noise(stored: StoredStack, z: int) -> Array:
+    """The noise of each channel, from the mean step between pixels in a middle window."""
+    windows = sample_windows(stored.layout.plane_shape)
+    pixels = colour_samples(stored.read(z, windows[len(windows) * 5 // 8])).astype(np.float64)
+    with np.errstate(invalid="ignore", over="ignore"):
+        steps = np.abs(np.diff(pixels, n=2, axis=1))
+    finite = np.isfinite(steps)
+    total = np.where(finite, steps, 0).sum(axis=(0, 1, 3))
+    return total / np.maximum(finite.sum(axis=(0, 1, 3)), 1) * np.sqrt(np.pi / 12)
+
+
+class FocusPlanes:
+    """The `Planes` of a stack: its focus channels as one grey value, aligned.
+
+    Colour is the mean of red, green and blue. Channels are weighted to have equal noise, so
+    that one which holds nothing else does not drown the others.
+    """
+
+    def __init__(
+        self,
+        stored: StoredStack,
+        ranges: Sequence[ChannelRange],
+        channels: Sequence[int],
+        planes: Sequence[int],
+        corrections: Corrections,
+    ) -> None:
+        self.depth = len(planes)
+        self.shape = stored.layout.plane_shape
+        self._stored = stored
+        self._planes = planes
+        self._corrections = corrections
+        self._ranges = {channel: ranges[channel] for channel in channels if ranges[channel].span}
+        strengths = {
+            channel: 1 / max(limits.noise / limits.span, 1 / 256)
+            for channel, limits in self._ranges.items()
+        }
+        total = sum(strengths.values())
+        self._weights = {channel: strength / total for channel, strength in strengths.items()}
+
+    def read(self, z: int, window: Window) -> GreyPlane:
+        """Read part of plane `z`."""
+        z = self._planes[z]
+        valid = None
+        if self._corrections.moves(z):
+            from .alignment.warp import warp_window
+
+            transform = self._corrections.transforms[z]
+            grey, valid = warp_window(partial(self._grey, z), transform, window, self.shape)
+        else:
+            grey = self._grey(z, window)
+        if self._stored.dtype.kind == "f" and not (finite := np.isfinite(grey)).all():
+            valid = finite if valid is None else valid & finite
+            grey[~finite] = 0
+        if self._stored.dtype.kind == "f" or self._stored.dtype.itemsize > 2:
+            np.clip(grey, -_GREY_LIMIT, _GREY_LIMIT, out=grey)
+        return GreyPlane(np.ascontiguousarray(grey), valid)
+
+    def _grey(self, z: int, window: Window) -> Array:
+        pixels = self._stored.read(z, window)
+        pixels = colour_samples(self._corrections.exposed(pixels, z, range(pixels.shape[2])))
+        parts = (
+            _scaled(pixels[:, :, channel], limits, self._weights[channel])
+            for channel, limits in self._ranges.items()
+        )
+        grey = next(parts, None)
+        if grey is None:
+            return np.zeros(window.shape, np.float32)
+        with np.errstate(invalid="ignore"):
+            for part in parts:
+                grey += part
+        return grey
+
+
+def _scaled(pixels: Array, limits: ChannelRange, weight: float) -> Array:
+    """Map the mean of (Y, X, S) pixels from `limits` to [0, weight].
+
+    Sums of integers are exact and are divided once, so every integer scale and offset of a
+    stack gives the same bits.
+    """
+    count = pixels.shape[2]
+    low, span = limits.low * count, limits.span * count / weight
+    if count == 3 and pixels.dtype == np.uint8 and pixels.flags.c_contiguous:
+        grey = np.empty(pixels.shape[:2], np.float32)
+        flat = pixels.reshape(-1).view()
+        flat.flags.writeable = False  # One compiled signature serves all callers.
+        _scale_rgb(flat, np.float32(low), np.float32(span), grey.reshape(-1))
+        return grey
+    with np.errstate(invalid="ignore", over="ignore"):
+        total = pixels[:, :, 0].astype(working_dtype(pixels.dtype), order="C")
+        for sample in range(1, count):
+            total += pixels[:, :, sample]
+        total -= low
+        total /= span
+        return total.astype(np.float32, copy=False)
+
+
+@kernel
+def _scale_rgb(rgb: Array, low: np.float32, span: np.float32, grey: Array) -> None:
+    for i in range(grey.size):
+        total = np.float32(rgb[3 * i]) + np.float32(rgb[3 * i + 1]) + np.float32(rgb[3 * i + 2])
+        grey[i] = (total - low) / span

@@ -1,0 +1,152 @@
+"""The steps that fuse one position of the input, tile by tile.
+
+    prepare -> survey -> scan each tile -> fill -> finish each tile
+
+`prepare`, `survey` and `fill` see a whole plane. They come between the tile steps so that no
+pixel depends on how the plane was cut. The job runs the steps at once, or lays them out as a
+dask graph.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .arrays import Array
+from .blending import BLEND_REACH, blend
+from .decision.fill import end_shares, fill_heights, filled_height, pool_evidence
+from .filters import interpolate_blocks
+from .methods.base import SETTLE_REACH, Decision
+from .preparation import Preparation, drift_doubts
+from .run import Run
+from .selection import select
+from .settings import FusionSettings
+from .stack import CorrectedStack, StoredStack
+from .window import Window
+
+# The planes that threads work on at once are kept to about this many pixels together.
+_PIXELS_IN_HAND = 64 * 2**20
+_FEWEST_PLANES_FOR_RANGE_WARNING = 5
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What the method found in the whole stack, and the warnings so far."""
+
+    findings: Any
+    doubts: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Relief:
+    """A height for every patch of the plane, and the warnings that it gives rise to."""
+
+    heights: Array
+    doubts: tuple[str, ...]
+
+
+class Pipeline:
+    """The steps for the `channels` of one stack that share a decision."""
+
+    def __init__(
+        self, stored: StoredStack, channels: range, prepared: Preparation, settings: FusionSettings
+    ) -> None:
+        self.planes = prepared.focus_planes(stored, channels)
+        self._pixels = CorrectedStack(stored, prepared.corrections, channels)
+        self._prepared = prepared
+        self._settings = settings
+        self._method = settings.method
+
+    def survey(self, run: Run) -> Survey:
+        """Let the method see the whole stack."""
+        run = _bounded(run, Window.whole(self.planes.shape))
+        doubts = self._prepared.doubts
+        if self._settings.align == "none":
+            doubts += drift_doubts(self.planes, run.split(0, 1)[0])
+        return Survey(self._method.survey(self.planes, run), doubts)
+
+    def scan(self, survey: Survey, tile: Window, run: Run) -> Decision:
+        """Decide a tile, and the margin around it that `finish` needs."""
+        window, prefer = self._with_margin(tile), self._settings.prefer
+        return self._method.scan(self.planes, survey.findings, window, prefer, _bounded(run, tile))
+
+    def pool(self, decision: Decision, tile: Window) -> Array:
+        """Reduce a tile's decision to what `fill` needs."""
+        return pool_evidence(decision, tile.within(self._with_margin(tile)), self.planes.depth)
+
+    def fill(self, tiles: Sequence[Window], pooled: Sequence[Array]) -> Relief:
+        """Join the tiles' evidence, and carry heights into the places that have none."""
+        grid = np.empty((len(pooled[0]), *Window.whole(self.planes.shape).patches.shape), "f4")
+        for tile, evidence in zip(tiles, pooled, strict=True):
+            grid[:, *tile.patches.slices] = evidence
+        depth = self.planes.depth
+        doubts = tuple(
+            f"Much of the specimen is sharpest in the {end} plane, so its focus may lie beyond "
+            "the stack, and heights there are cut off. Record more planes at that end."
+            for end, share in zip(("first", "last"), end_shares(grid), strict=True)
+            if depth >= _FEWEST_PLANES_FOR_RANGE_WARNING and share > max(0.25, 2 / depth)
+        )
+        return Relief(fill_heights(grid), doubts)
+
+    def finish(
+        self, decision: Decision, relief: Relief, tile: Window, run: Run
+    ) -> dict[str, Array]:
+        """Settle and compose a tile. Returns its image and its maps by name."""
+        window, planes = self._with_margin(tile), np.array(self._prepared.planes, np.uint16)
+        settling, composing = run.split(1, 3)
+        height = filled_height(decision, interpolate_blocks(relief.heights, window))
+        decision = self._method.settle(decision, height, settling)
+        composed = tile.grown(self.reach, self.planes.shape)
+        index = planes[decision.index[composed.within(window)]]
+        image, index = self.compose(index, composed, composing, want_finite=True)
+        part = tile.within(window)
+        height = np.clip(decision.height[part], 0, len(planes) - 1)
+        if self._settings.exclude:
+            height = np.interp(height, np.arange(len(planes)), planes).astype(np.float32)
+        return {
+            "image": image[tile.within(composed)],
+            "index_map": index[tile.within(composed)],
+            "height": height,
+            "confidence": decision.confidence[part],
+            **{name: planes[stage[part]] for name, stage in decision.stages.items()},
+        }
+
+    @property
+    def reach(self) -> int:
+        """How many pixels to each side a composed pixel depends on the index map."""
+        return compose_reach(self._settings)
+
+    def compose(
+        self, index: Array, window: Window, run: Run, *, want_finite: bool = False
+    ) -> tuple[Array, Array]:
+        """The (Y, X, C, S) image of a window's index map, and the planes really used."""
+        pixels, planes = self._pixels, self._prepared.planes
+        smooth = self._settings.blend == "smooth"
+        selecting, blending = _bounded(run, window).split(1, 4 * smooth)
+        image, index = select(pixels, index, window, planes, selecting, want_finite=want_finite)
+        if smooth:
+            noise = [self._prepared.noise[channel] for channel in pixels.channels]
+            image = blend(pixels, image, index, window, planes, noise, blending)
+        return image, index
+
+    def measure(self, survey: Survey, z: int, window: Window, run: Run) -> dict[str, Array]:
+        """The method's maps of one plane. They are zero for a plane that was left out."""
+        planes = self._prepared.planes
+        if z not in planes:
+            stages = self._method.plane_stages
+            return {name: np.zeros(window.shape, dtype) for name, dtype in stages.items()}
+        maps = self._method.measure(self.planes, survey.findings, planes.index(z), window, run)
+        return {**maps, "focus": np.maximum(maps["focus"], 0)}
+
+    def _with_margin(self, tile: Window) -> Window:
+        return tile.grown(SETTLE_REACH + self.reach, self.planes.shape)
+
+
+def compose_reach(settings: FusionSettings) -> int:
+    """How many pixels beyond an edit of the index map the image can change."""
+    return BLEND_REACH if settings.blend == "smooth" else 0
+
+
+def _bounded(run: Run, window: Window) -> Run:
+    return run.limited(max(_PIXELS_IN_HAND // (window.shape[0] * window.shape[1]), 2))

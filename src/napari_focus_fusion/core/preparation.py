@@ -1,0 +1,144 @@
+"""What must be known about a whole stack before any tile of it is fused."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from .arrays import Array
+from .blending import channel_noise
+from .filters import block_means
+from .grey import ChannelRange, FocusPlanes, find_ranges
+from .noise import NoiseModel
+from .planes import Planes, sample_planes
+from .run import Run
+from .settings import FusionSettings
+from .stack import CorrectedStack, Corrections, StoredStack
+from .window import Window
+
+_THUMBNAIL_SIDE = 128
+_DRIFT_SIDE = 2048
+
+
+@dataclass(frozen=True)
+class Preparation:
+    """The constants of one stack.
+
+    Attributes
+    ----------
+    planes
+        The planes that take part.
+    noise
+        A model per channel for the smooth blend; empty for selection.
+    doubts
+        The text of each warning.
+    """
+
+    planes: tuple[int, ...]
+    ranges: Sequence[ChannelRange]
+    corrections: Corrections
+    noise: Sequence[NoiseModel] = ()
+    doubts: tuple[str, ...] = ()
+
+    def focus_planes(self, stored: StoredStack, channels: range) -> FocusPlanes:
+        """The grey planes on which focus is measured for these channels."""
+        focus = stored.layout.focus_channel
+        chosen = [channels[focus]] if isinstance(focus, int) else channels
+        return FocusPlanes(stored, self.ranges, chosen, self.planes, self.corrections)
+
+
+def prepare(
+    stored: StoredStack, settings: FusionSettings, run: Run, transforms: Array | None = None
+) -> Preparation:
+    """Find a stack's intensity scale, alignment, exposure and noise.
+
+    All its channels share one alignment, so that they stay registered. Known `transforms`
+    are used as they are.
+    """
+    depth = stored.layout.depth
+    planes = tuple(sorted(set(range(depth)) - set(settings.exclude)))
+    aligning = settings.align != "none" and transforms is None
+    ranging, moving, exposing = run.split(1, 10 * aligning, 4 * settings.match_exposure)
+    known = Corrections.none(depth) if transforms is None else Corrections(transforms)
+    found = Preparation(planes, find_ranges(stored, planes, ranging), known)
+    if aligning:
+        found = _aligned(stored, found, settings.align, moving)
+    if settings.match_exposure:
+        found = _evenly_exposed(stored, found, exposing)
+    if settings.blend == "smooth":
+        found = replace(found, noise=channel_noise(stored, planes, ranging))
+    return found
+
+
+def _for_every_plane(values: Array, planes: Sequence[int], depth: int) -> Array:
+    """Give a plane that was left out the values of the next one that was not."""
+    return values[np.minimum(np.searchsorted(planes, range(depth)), len(planes) - 1)]
+
+
+def _aligned(stored: StoredStack, found: Preparation, model: str, run: Run) -> Preparation:
+    from .alignment.estimate import estimate_transforms
+
+    grey = found.focus_planes(stored, range(stored.layout.size("C")))
+    alignment = estimate_transforms(grey, model, run)
+    transforms = _for_every_plane(alignment.transforms, found.planes, stored.layout.depth)
+    doubts: tuple[str, ...] = ()
+    if alignment.failed:
+        numbers = ", ".join(str(found.planes[number]) for number in alignment.failed)
+        subject = f"Planes {numbers}" if len(alignment.failed) > 1 else f"Plane {numbers}"
+        doubts = (
+            f"{subject} could not be aligned, for lack of detail in common with the others, and "
+            "took the motion of the planes around. Check the result, or exclude what is blank.",
+        )
+    return replace(found, corrections=Corrections(transforms), doubts=doubts)
+
+
+def _evenly_exposed(stored: StoredStack, found: Preparation, run: Run) -> Preparation:
+    from .exposure import estimate_exposure
+
+    layout = stored.layout
+    aligned = CorrectedStack(stored, found.corrections, range(layout.size("C")))
+    side = -(-max(layout.plane_shape) // _THUMBNAIL_SIDE)
+
+    def thumbnail(number: int) -> Array:
+        small = np.empty(
+            (*(-(-size // side) for size in layout.plane_shape), np.prod(aligned.sample_shape)),
+            np.float32,
+        )
+        for tile in stored.whole.tiles(6144 // side * side):
+            pixels, inside = aligned.read(found.planes[number], tile)
+            for k, values in enumerate(np.moveaxis(pixels.reshape(*tile.shape, -1), 2, 0)):
+                means = block_means(
+                    values if inside is None else np.where(inside, values, np.nan), side
+                )
+                cells = Window.whole(means.shape).shifted(tile.top // side, tile.left // side)
+                small[(*cells.slices, k)] = np.where(np.isfinite(means), means, np.nan)
+        return small
+
+    exposure = estimate_exposure(thumbnail, len(found.planes), run)
+    gain, offset = (
+        _for_every_plane(values, found.planes, layout.depth).reshape(-1, *aligned.sample_shape)
+        for values in (exposure.gain, exposure.offset)
+    )
+    if layout.size("S") in (2, 4):
+        gain[..., -1], offset[..., -1] = 1, 0  # Alpha is not light.
+    return replace(found, corrections=replace(found.corrections, gain=gain, offset=offset))
+
+
+def drift_doubts(planes: Planes, run: Run) -> tuple[str, ...]:
+    """A warning if planes that were not aligned plainly move."""
+    from .alignment.drift import detect_drift
+
+    top, left = (max(size - _DRIFT_SIDE, 0) // 2 for size in planes.shape)
+    middle = Window(top, left, planes.shape[0] - top, planes.shape[1] - left)
+
+    def read(z: int) -> Array:
+        values, valid = planes.read(z, middle)
+        return values if valid is None else np.where(valid, values, np.float32("nan"))
+
+    drift = detect_drift(list(run.map(read, sample_planes(planes.depth))))
+    if not drift:
+        return ()
+    return (
+        f"The planes drift by about {drift:.0f} pixels, so edges may be doubled. Set align to "
+        "'translation', or to 'similarity' if the magnification changes too.",
+    )
