@@ -1,0 +1,1 @@
+"""What the names of files say about their place in a stack."""

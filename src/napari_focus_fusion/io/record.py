@@ -1,0 +1,125 @@
+"""The JSON record in every image written here, for what the format has no field of its own."""
+
+import json
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any
+
+from ..core.calibration import Calibration
+from ..core.errors import FusionError
+
+KEY = "napari-focus-fusion"
+VERSION = 1
+_OPENING = f'{{"format": "{KEY}"'
+
+
+@dataclass(frozen=True)
+class Record:
+    """What an image is, and how it was made.
+
+    Attributes
+    ----------
+    axes, shape
+        Of the array that was written, before the format reordered its axes.
+    content
+        ``"image"``, ``"index map"``, ``"height map"`` or ``"confidence map"``.
+    value_unit
+        The unit of the pixel values of a height map.
+    """
+
+    axes: str
+    shape: tuple[int, ...]
+    calibration: Calibration = field(default_factory=Calibration)
+    provenance: Mapping[str, Any] | None = None
+    content: str = "image"
+    value_unit: str | None = None
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        """The length of each axis, by its letter."""
+        return dict(zip(self.axes, self.shape, strict=True))
+
+    @property
+    def stored_axes(self) -> str:
+        """The axes in the order that all formats want: any others, then T, Z, C, Y, X, S."""
+        return "".join(sorted(self.axes, key="TZCYXS".find))
+
+    @property
+    def stored_lead(self) -> list[tuple[str, int]]:
+        """The stored axes before Y, with their lengths."""
+        return [(axis, self.sizes[axis]) for axis in self.stored_axes if axis not in "YXS"]
+
+    def size(self, axes: str) -> int:
+        """The product of the lengths of some axes. One that is absent counts as 1."""
+        return math.prod(self.sizes.get(axis, 1) for axis in axes)
+
+    @property
+    def positions(self) -> int:
+        """The number of steps on the axes that few formats know, such as P."""
+        return math.prod(self.shape) // self.size("TZCYXS")
+
+    @property
+    def channels(self) -> tuple[tuple[str, ...], tuple[str, ...]]:
+        """The names and the colours of the channels, each empty unless it fits the image."""
+        names, colors = self.calibration.channel_names, self.calibration.channel_colors
+        count = self.size("C") if self.content == "image" or "C" in self.axes else 0
+        usable = self.size("S") == 1 and all(re.fullmatch("#[0-9a-fA-F]{6}", c) for c in colors)
+        return names if len(names) == count else (), colors if usable and len(
+            colors
+        ) == count else ()
+
+    def to_json(self) -> str:
+        """One line of ASCII, which every container can hold."""
+        entries = {"format": KEY, "version": VERSION, **vars(self)}
+        return json.dumps(entries | {"calibration": vars(self.calibration)}, default=_plain)
+
+
+def _plain(value: Any) -> Any:
+    """Mappings, NumPy values and pint units as JSON knows them."""
+    if isinstance(value, Mapping):
+        return dict(value)
+    return value.tolist() if hasattr(value, "tolist") else str(value)
+
+
+def find_record(text: object, path: Path) -> Record | None:
+    """Find the record in a comment or description. Editors may have added text around it."""
+    if not isinstance(text, str) or _OPENING not in text:
+        return None
+    try:
+        entries, _ = json.JSONDecoder().raw_decode(text, text.index(_OPENING))
+    except ValueError:
+        return None
+    return parse_record(entries, path)
+
+
+def parse_record(entries: Any, path: Path) -> Record | None:
+    """Make a record from its JSON entries. A damaged one is as good as none."""
+    try:
+        if entries["version"] <= VERSION:
+            stored = entries["calibration"]
+            parts = {part.name: stored[part.name] for part in fields(Calibration)}
+            calibration = Calibration(
+                **{k: tuple(v) if isinstance(v, list) else v for k, v in parts.items()}
+            )
+            sizes = dict(zip(entries["axes"], map(int, entries["shape"]), strict=True))
+            described = (entries["provenance"], entries["content"], entries["value_unit"])
+            return Record("".join(sizes), tuple(sizes.values()), calibration, *described)
+    except (KeyError, TypeError, ValueError):
+        return None
+    raise FusionError(
+        f"{path} was written in version {entries['version']} of the format, and this program "
+        f"reads up to version {VERSION}. Update napari-focus-fusion."
+    )
+
+
+def still_describes(record: Record, shape: tuple[int, ...], found: Calibration) -> bool:
+    """Whether an image was neither cropped nor calibrated anew since its record was written."""
+    recorded = record.calibration
+    return math.prod(shape) == math.prod(record.shape) and all(
+        math.isclose(found.scale[axis], recorded.scale.get(axis, 1.0), rel_tol=1e-5)
+        for axis in "YX"
+        if axis in found.scale
+    )

@@ -1,0 +1,1 @@
+"""One writer per family of formats, each giving a `Sink`."""

@@ -1,0 +1,130 @@
+"""Uncompressed ImageJ TIFF and OME-TIFF, laid out first and then filled in."""
+
+import math
+import re
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tifffile
+
+from ...core.arrays import Array
+from ..record import Record
+from ..units import LENGTHS, TIMES, unit_symbol
+from .base import Sink
+
+OME_DTYPES = ("uint8", "uint16", "uint32", "int8", "int16", "int32", "float32", "float64")
+# Classic TIFF ends at 4 GiB, less room for the headers.
+_LARGEST_CLASSIC = 2**32 - 2**26
+
+
+class TiffSink(Sink):
+    """OME-TIFF if the name asks for it or ImageJ's dialect cannot hold the image."""
+
+    def __init__(self, path: Path, record: Record, dtype: np.dtype[Any]) -> None:
+        super().__init__(path, record, dtype)
+        samples = record.size("S")
+        axes = "TZCYXS" if samples > 1 else "TZCYX"
+        big = math.prod(self.shape) * dtype.itemsize > _LARGEST_CLASSIC
+        imagej = not (big or is_ome_name(path) or record.positions > 1) and (
+            dtype.name,
+            samples,
+        ) in {("uint8", 3), ("uint8", 1), ("uint16", 1), ("float32", 1)}
+        ome = not imagej and dtype.name in OME_DTYPES
+        shape = tuple(map(record.size, axes))
+        options = _imagej(record) if imagej else _ome(record) if ome else {"metadata": {}}
+        options["metadata"]["axes"] = axes
+        if not (imagej or ome):
+            options["metadata"]["record"] = record.to_json()
+        self._offsets: list[int] = []
+        with tifffile.TiffWriter(path, bigtiff=big, imagej=imagej, ome=ome) as tiff:
+            for _ in range(record.positions):
+                place = tiff.write(
+                    shape=shape,
+                    dtype=dtype,
+                    photometric="rgb" if samples > 2 else "minisblack",
+                    planarconfig="contig" if samples > 1 else None,
+                    returnoffset=True,
+                    **options,
+                )
+                assert place is not None
+                self._offsets.append(place[0])
+
+    def write(self, region: tuple[slice, ...], block: Array) -> None:
+        """Write a block's rows where they belong."""
+        size = self.record.size
+        count = len(self.record.stored_lead)
+        top, left = region[count].start, region[count + 1].start
+        whole_rows = block.shape[count + 1] == size("X")
+        with self.path.open("r+b") as file:
+            for place in product(*map(range, block.shape[:count])):
+                number = 0
+                for index, span, length in zip(place, region, self.shape, strict=False):
+                    number = number * length + span.start + index
+                position, plane = divmod(number, size("TZC"))
+                pixels = np.ascontiguousarray(block[place], self.dtype)
+                for row, line in enumerate([pixels] if whole_rows else pixels, top):
+                    first_pixel = (plane * size("Y") + row) * size("X") + left
+                    file.seek(self._offsets[position] + first_pixel * size("S") * pixels.itemsize)
+                    file.write(line.data)
+
+
+def is_ome_name(path: Path) -> bool:
+    """Whether a name ends like ``.ome.tif``."""
+    return path.stem.lower().endswith(".ome")
+
+
+def _imagej(record: Record) -> dict[str, Any]:
+    found = record.calibration
+    entries: dict[str, Any] = {"Info": record.to_json()}
+    for axis, key in (("X", "unit"), ("Y", "yunit"), ("Z", "zunit"), ("T", "tunit")):
+        unit = unit_symbol(found.units.get(axis))
+        if unit and (axis == "X" or unit != unit_symbol(found.units.get("X"))):
+            entries[key] = {"µm": "micron", "µs": "us", "Å": "\\u00C5"}.get(unit, unit)
+    for axis, key in (("Z", "spacing"), ("T", "finterval")):
+        if axis in found.scale:
+            entries[key] = float(found.scale[axis])
+    steps = {axis: abs(found.scale.get(axis, 1.0)) or 1.0 for axis in "XY"}
+    for axis, step in steps.items():
+        if found.translate.get(axis):
+            entries[f"{axis.lower()}origin"] = -float(found.translate[axis]) / step
+    names, colors = record.channels
+    if names:
+        entries["Labels"] = [*names] * record.size("TZ")
+    if colors:
+        ramp = np.arange(256) / 255
+        tables = [np.outer(list(bytes.fromhex(color[1:])), ramp) for color in colors]
+        entries |= {
+            "LUTs": [table.round().astype(np.uint8) for table in tables],
+            "mode": "composite",
+        }
+    # A TIFF ratio has 32 bits on either side.
+    fits = all(1e-9 < step < 1e9 for step in steps.values())
+    return {"metadata": entries, "resolution": (1 / steps["X"], 1 / steps["Y"]) if fits else None}
+
+
+def _ome(record: Record) -> dict[str, Any]:
+    found = record.calibration
+    entries: dict[str, Any] = {"Description": record.to_json()}
+    planes: dict[str, Any] = {}
+    for axis in "ZYXT":
+        unit = unit_symbol(found.units.get(axis))
+        if unit not in (TIMES if axis == "T" else LENGTHS):
+            continue
+        key = "TimeIncrement" if axis == "T" else f"PhysicalSize{axis}"
+        unit = "in" if unit == "inch" else unit
+        entries |= {key: abs(float(found.scale.get(axis, 1.0))), f"{key}Unit": unit}
+        if axis in "YX" and found.translate.get(axis):
+            planes[f"Position{axis}"] = [float(found.translate[axis])] * record.size("TZC")
+            planes[f"Position{axis}Unit"] = [unit] * record.size("TZC")
+    names, colors = record.channels
+    channels: dict[str, Any] = {}
+    if names:  # XML has no way to write most control characters
+        channels["Name"] = [re.sub(r"[\x00-\x1f\ud800-\udfff\ufffe\uffff]", " ", n) for n in names]
+    if colors:
+        channels["Color"] = [
+            int.from_bytes(bytes.fromhex(f"{c[1:]}ff"), signed=True) for c in colors
+        ]
+    parts = {"Channel": channels, "Plane": planes}
+    return {"metadata": entries | {name: part for name, part in parts.items() if part}}

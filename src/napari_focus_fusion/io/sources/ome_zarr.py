@@ -1,0 +1,114 @@
+"""OME-Zarr images at full resolution, and plain Zarr arrays."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import zarr
+
+from ...core.calibration import Calibration
+from ...core.errors import FusionError
+from ..limits import check_piece, check_size
+from ..record import KEY, parse_record, still_describes
+from ..units import calibrate
+from .base import UNNAMED, Source
+from .chunked import wrap_array
+
+_LETTER_OF_TYPE = {"time": "T", "channel": "C"}
+
+
+def open_zarr(path: Path) -> Source:
+    """Read the metadata of a Zarr folder."""
+    node: Any = zarr.open(path.absolute(), mode="r")
+    if isinstance(node, zarr.Array):
+        array, axes, calibration = node, _plain_axes(node), Calibration()
+    else:
+        if "multiscales" not in _ome(node):
+            return open_zarr(_only_image(path))
+        multiscale = _ome(node)["multiscales"][0]
+        array = node[multiscale["datasets"][0]["path"]]
+        axes, calibration = _describe(multiscale, _ome(node).get("omero") or {})
+    if array.ndim < 2 or array.ndim != len(axes) or array.dtype.kind not in "buif":
+        raise FusionError(f"{path} is not an image: it holds {array.shape} {array.dtype}.")
+    record = parse_record(node.attrs.get(KEY), path)
+    if record and still_describes(record, array.shape, calibration):
+        calibration = record.calibration
+        if record.size("S") > 1:
+            axes = axes.replace("C", "S")
+    source = wrap_array(
+        array, axes, array.chunks, path=path, calibration=calibration, record=record
+    )
+    check_size(path, source.plane_shape[0], source.plane_shape[1], math.prod(source.lead_shape))
+    check_piece(path, *array.chunks)
+    return source
+
+
+def images_inside(path: Path) -> list[Path]:
+    """The images of a plate or other group of several; none for a Zarr that is one image."""
+    node: Any = zarr.open(path.absolute(), mode="r")
+    if isinstance(node, zarr.Array) or "multiscales" in _ome(node):
+        return []
+    members = [path / name for name in sorted(node.keys()) if name not in ("OME", "labels")]
+    found = []
+    for member in members:
+        child = node[member.name]
+        is_image = isinstance(child, zarr.Array) or "multiscales" in _ome(child)
+        found += [member] if is_image else images_inside(member)
+    return found
+
+
+def _only_image(path: Path) -> Path:
+    images = images_inside(path)
+    if not images:
+        raise FusionError(f"{path} is a Zarr group with no image in it.")
+    if len(images) > 1:
+        raise FusionError(
+            f"{path} holds {len(images)} images. Name one, such as {images[0]}, or fuse them "
+            "all as a batch."
+        )
+    return images[0]
+
+
+def _ome(group: Any) -> Any:
+    """Version 0.5 keeps under "ome" what earlier ones keep at the top."""
+    return group.attrs.get("ome", group.attrs)
+
+
+def _plain_axes(array: Any) -> str:
+    names = getattr(array.metadata, "dimension_names", None) or array.attrs.get("_ARRAY_DIMENSIONS")
+    letters = [str(name).upper() for name in names or ()]
+    if {"Y", "X"} <= set(letters):
+        return "".join(letter if len(letter) == 1 else UNNAMED for letter in letters)
+    plane = "YXS" if array.ndim > 2 and array.shape[-1] in (3, 4) else "YX"
+    return plane.rjust(array.ndim, UNNAMED)
+
+
+def _describe(multiscale: dict[str, Any], omero: dict[str, Any]) -> tuple[str, Calibration]:
+    entries = [
+        {"name": entry} if isinstance(entry, str) else entry
+        for entry in multiscale.get("axes", "tczyx")
+    ]
+    space = list("ZYX"[-sum(entry.get("type") == "space" for entry in entries) :])
+    named = {"y", "x"} <= {entry["name"].lower() for entry in entries}
+    axes = ""
+    for entry in entries:
+        name, kind = entry["name"].upper(), entry.get("type")
+        if kind == "space" and not (named and name in space):
+            axes += "Z" if named else space.pop(0)
+        else:
+            axes += _LETTER_OF_TYPE.get(kind, name if name in set("TCZYXP") else UNNAMED)
+    scale, shift = np.ones(len(axes)), np.zeros(len(axes))
+    for owner in (multiscale["datasets"][0], multiscale):
+        for step in owner.get("coordinateTransformations") or ():
+            factor = step.get("scale", 1.0)
+            scale, shift = scale * factor, shift * factor + step.get("translation", 0.0)
+    channels = omero.get("channels") or ()
+    names = tuple(str(channel.get("label") or "") for channel in channels)
+    colors = tuple(str(channel.get("color") or "").lstrip("#").lower() for channel in channels)
+    return axes, calibrate(
+        {a: (step, entry.get("unit")) for a, step, entry in zip(axes, scale, entries, strict=True)},
+        translate={axis: float(start) for axis, start in zip(axes, shift, strict=True) if start},
+        channel_names=names if all(names) else (),
+        channel_colors=tuple(f"#{c}" for c in colors) if all(len(c) == 6 for c in colors) else (),
+    )
