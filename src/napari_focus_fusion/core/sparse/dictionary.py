@@ -61,6 +61,7 @@ class Dictionary:
         try:
             self._parameters = json.dumps(dict(parameters or {}), allow_nan=False)
             self._history = tuple(Round(float(error), int(left)) for error, left in history)
+            json.dumps(self._history, allow_nan=False)
         except (TypeError, ValueError, OverflowError) as error:
             raise FusionError(
                 "A dictionary's parameters must be plain JSON values by name, and its history "

@@ -4,6 +4,8 @@ numba vectorises simple loops, but cannot keep a tile of sums in registers, whic
 product needs. This type is LLVM's ``<16 x float>``: one AVX-512 register, two of AVX2 or four
 of NEON. It has ``+``, ``-`` and ``*`` and the functions below, inside kernels only. Every lane
 is rounded alike, so a value does not depend on its place.
+
+numba's cache watches only the file of a kernel: after editing this one, delete ``__pycache__``.
 """
 
 import operator
@@ -11,9 +13,12 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import models, overload, register_model
+
+# Its type hints keep the first parameter, which is numba's own and which callers do not pass.
+intrinsic: Callable[[Any], Any] = extending.intrinsic
 
 LANES = 16
 _VECTOR = ir.VectorType(ir.FloatType(), LANES)

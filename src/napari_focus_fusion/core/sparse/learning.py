@@ -57,7 +57,8 @@ def train_dictionary(
     ----------
     images
         An image or a stack, or a list of them: NumPy or lazy, of any real dtype and brightness.
-        Each ends in rows and columns, or in colours (RGB or RGBA) after those.
+        Each ends in rows and columns, or in colours (RGB or RGBA) after those, unless an
+        attribute ``axes`` names its axes.
     atoms
         The number of random atoms to start from. Fewer are left at the end.
     patches
@@ -104,7 +105,7 @@ def train_dictionary(
     check_number("min_variance", min_variance, 0, 0.25)
     rng = np.random.default_rng(seed)
     history: list[Round] = []
-    with Run(workers, progress) as run, single_threaded_blas():
+    with single_threaded_blas(), Run(workers, progress) as run:
         sampling, *steps = run.split(2, *[1] * rounds)
         data = sample_patches(images, patches, min_variance=min_variance, rng=rng, run=sampling)
         energy = float(np.square(data).sum(dtype=np.float64))

@@ -2,13 +2,17 @@
 
 import math
 from collections.abc import Sequence
+from itertools import pairwise
+from operator import getitem
 from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from ..arrays import Array, ArrayLike, to_numpy
+from ..axes import rearranged
 from ..errors import FusionError
+from ..grey import colour_samples
 from ..run import Run
 from ..window import PATCH
 from .patches import PIXELS
@@ -52,16 +56,12 @@ def sample_patches(
     return best[rng.permutation(len(best))]
 
 
-def _has_samples(image: ArrayLike) -> bool:
-    """Whether the last axis holds colours."""
-    axes = getattr(image, "axes", None)
-    if isinstance(axes, str):
-        return axes.endswith("S")
-    return len(image.shape) > 2 and image.shape[-1] <= 4
-
-
-def _planar_shape(image: ArrayLike) -> tuple[int, ...]:
-    return tuple(image.shape[:-1] if _has_samples(image) else image.shape)
+def _axes_of(image: ArrayLike) -> str:
+    """The image's own axis letters, or else rows and columns last but for any colours."""
+    axes, shape = getattr(image, "axes", None), image.shape
+    if isinstance(axes, str) and len(axes) == len(shape) and {"Y", "X"} <= set(axes):
+        return axes
+    return ("YXS" if len(shape) > 2 and shape[-1] <= 4 else "YX").rjust(len(shape), "Z")
 
 
 def _check_image(image: Any, number: int) -> None:
@@ -72,8 +72,8 @@ def _check_image(image: Any, number: int) -> None:
         )
     if np.dtype(image.dtype).kind not in "fiub":
         raise FusionError(f"Training image {number} holds {image.dtype}. Pass real numbers.")
-    shape = _planar_shape(image)
-    if len(shape) < 2 or min(shape[-2:]) < PATCH or 0 in image.shape:
+    sizes = dict(zip(_axes_of(image), image.shape, strict=False))
+    if len(image.shape) < 2 or min(sizes["Y"], sizes["X"]) < PATCH or 0 in image.shape:
         raise FusionError(
             f"Training image {number} has the shape {tuple(image.shape)}. It must end in rows "
             f"and columns, at least {PATCH} of each, with any colours after them."
@@ -84,7 +84,7 @@ def _sample_image(
     image: ArrayLike, count: int, candidates: int, rng: np.random.Generator, run: Run
 ) -> Array:
     """The best `count` of `candidates` patches of one image or stack, scaled to [0, 1]."""
-    keys = _choose_tiles(_planar_shape(image), rng)
+    keys = _choose_tiles(image, rng)
     best = np.empty((0, PIXELS))
     for done, grey in enumerate(run.map(lambda key: _read_grey(image, key), keys)):
         windows = sliding_window_view(grey, (PATCH, PATCH))
@@ -104,28 +104,28 @@ def _sample_image(
     return (best / np.maximum(contrast, np.quantile(contrast, 0.9))).astype(np.float32)
 
 
-def _choose_tiles(shape: tuple[int, ...], rng: np.random.Generator) -> list[tuple[Any, ...]]:
+def _choose_tiles(image: ArrayLike, rng: np.random.Generator) -> list[tuple[Any, ...]]:
     """Indexes of a bounded number of tiles, so that a huge lazy stack is never read whole."""
-    height, width = shape[-2:]
-    down, across = -(-height // _TILE), -(-width // _TILE)
-    grid = (*shape[:-2], down, across)
+    choices: list[Sequence[Any]] = []
+    for letter, length in zip(_axes_of(image), image.shape, strict=True):
+        if letter in "YX":
+            parts = -(-length // _TILE)
+            ends = [part * length // parts for part in range(parts + 1)]
+            choices.append([slice(start, stop) for start, stop in pairwise(ends)])
+        else:
+            choices.append([slice(None)] if letter == "S" else range(length))
+    grid = [len(options) for options in choices]
     total = math.prod(grid)
-    keys = []
-    for number in np.sort(rng.choice(total, min(total, _MAX_TILES), replace=False)):
-        *plane, row, column = map(int, np.unravel_index(number, grid))
-        rows = slice(row * height // down, (row + 1) * height // down)
-        columns = slice(column * width // across, (column + 1) * width // across)
-        keys.append((*plane, rows, columns))
-    return keys
+    numbers = np.sort(rng.choice(total, min(total, _MAX_TILES), replace=False))
+    return [tuple(map(getitem, choices, np.unravel_index(number, grid))) for number in numbers]
 
 
 def _read_grey(image: ArrayLike, key: tuple[Any, ...]) -> Array:
     """One tile as float64: the mean of its colours without alpha, and NaN where not finite."""
-    tile = to_numpy(image[key]).astype(np.float64)
+    axes = [letter for letter in _axes_of(image) if letter in "YXS"]
+    tile = colour_samples(rearranged(to_numpy(image[key]), axes, "YXS")).astype(np.float64)
     tile[~np.isfinite(tile)] = np.nan
-    if _has_samples(image):
-        return tile[..., : 3 if tile.shape[-1] >= 3 else 1].mean(axis=-1)
-    return tile
+    return tile.mean(axis=-1)
 
 
 def _most_varied(patches: Array, count: int) -> Array:
