@@ -6,8 +6,7 @@ import pytest
 from PIL import Image
 from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
-from napari_focus_fusion.core.metrics import METRICS, evaluate
-from napari_focus_fusion.core.metrics.wavelet import meyer_filters
+from napari_focus_fusion.core.metrics import METRICS, evaluate, wavelet
 
 AGAINST_SOURCES = [name for name, metric in METRICS.items() if not metric.needs_reference]
 
@@ -83,6 +82,28 @@ def test_reference_scores_are_those_of_scikit_image(shape, dtype):
 
 
 def test_the_meyer_filter_has_matlab_s_taps():
-    low, high = meyer_filters()
+    low, high = wavelet.meyer_filters()
     assert low[51:54] == pytest.approx([0.74375100, 0.44409503, -0.03504829], abs=1e-8)
     assert low @ high == pytest.approx(0, abs=1e-12)
+
+
+def test_fmi_w_scores_each_window_as_the_full_joint_distribution_does():
+    def entropy(shares):
+        return -np.sum(shares * np.log2(np.abs(shares) + (shares == 0)))
+
+    def by_definition(*windows):
+        p, q = ((w.T.ravel() - w.min()) / np.sum(w - w.min()) for w in windows)
+        correlation, rank = np.corrcoef(p, q)[0, 1], np.arange(1, 10)
+        below_p, below_q = np.cumsum([0, *p])[:, None], np.cumsum([0, *q])
+        if correlation >= 0:
+            bound = np.minimum(below_p, below_q)
+        else:
+            bound = np.maximum(below_p + below_q - 1, 0)
+        spreads = np.sqrt([rank**2 @ shares - (rank @ shares) ** 2 for shares in (p, q)])
+        phi = correlation * spreads.prod() / np.sum(bound - below_p * below_q)
+        joint = phi * np.diff(np.diff(bound), axis=0) + (1 - phi) * np.outer(p, q)
+        return 2 - 2 * entropy(joint) / (entropy(p) + entropy(q))
+
+    source, fused = np.random.default_rng(0).random((2, 3, 60))
+    expected = [by_definition(source[:, x : x + 3], fused[:, x : x + 3]) for x in range(58)]
+    assert wavelet._local_information(source, fused)[1, 1:-1] == pytest.approx(expected)

@@ -96,7 +96,7 @@ class NDCNP(Method):
     def measure(
         self, planes: Planes, survey: _Survey, z: int, window: Window, run: Run
     ) -> dict[str, Array]:
-        """Count the spikes of one plane. Their local mean is its focus."""
+        """Count the spikes of one plane. Its focus rises with their local mean."""
         counts, focus = survey.network.measure(planes, z, window, run)
         return {"focus": focus, "spike_counts": counts}
 

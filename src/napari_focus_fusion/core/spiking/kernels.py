@@ -30,7 +30,7 @@ def count_coupled(
     feeding, threshold = np.zeros((2, height, width), np.float32)
     # 1 + V is kept in place of V, which would decay into slow subnormal numbers.
     linking = np.ones((height, width), np.float32)
-    spikes = np.zeros((2, height + 2, width + 2), np.uint8)
+    spikes = np.zeros((2, height, width + 2), np.uint8)
     counts = np.zeros((height, width), np.uint16)
     constants = np.array([neurons.alpha, neurons.beta, neurons.gamma, neurons.weight], np.float32)
     active = np.array([wanted.grown(left, stimulus.shape) for left in reversed(range(iterations))])
@@ -71,14 +71,14 @@ def _sweep(
             old, new = step % 2, 1 - step % 2
 
             # Twice W is whole, so the neighbours are summed in bytes.
-            above, level = spikes[old, y, left:], spikes[old, y + 1, left:]
-            below = spikes[old, y + 2, left:]
+            above, level = spikes[old, max(y - 1, 0), left:], spikes[old, y, left:]
+            below = spikes[old, min(y + 1, len(stimulus) - 1), left:]
             for x in range(right - left):
                 sides = above[x + 1] + below[x + 1] + level[x] + level[x + 2]
                 doubled[x] = 2 * sides + above[x] + above[x + 2] + below[x] + below[x + 2]
 
             i, u, v = stimulus[y, left:], feeding[y, left:], linking[y, left:]
-            t, fired = threshold[y, left:], spikes[new, y + 1, left + 1 :]
+            t, fired = threshold[y, left:], spikes[new, y, left + 1 :]
             for x in range(right - left):
                 received = half * np.float32(doubled[x])
                 fed = alpha * u[x] + i[x] + received
@@ -86,6 +86,7 @@ def _sweep(
                 limit = gamma * t[x] + weight * np.float32(level[x + 1])
                 u[x], v[x], t[x] = fed, linked, limit
                 fired[x] = fed * linked > limit
+            spikes[new, y, 0], spikes[new, y, -1] = spikes[new, y, 1], spikes[new, y, -2]
 
             total = counts[y, left:]
             for x in range(right - left):

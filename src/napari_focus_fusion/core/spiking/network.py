@@ -17,6 +17,9 @@ from .stimulus import pooled_statistics, read_stimulus
 MEAN_INPUT = 4.0
 """The stimulus is scaled to this mean. Left in [0, 1], it is drowned by the coupling."""
 
+_FAINT = np.full((1, 1), 1e-6, np.float32)
+_SOFTNESS = np.float32(0.25)
+
 
 @dataclass(frozen=True)
 class Network:
@@ -36,14 +39,16 @@ class Network:
         mean, deviation, peak, otsu = pooled_statistics(planes, run, laplacian=laplacian)
         gain = MEAN_INPUT / mean
         neurons = (
-            CoupledNeurons.for_image(deviation=deviation, peak=peak, otsu=otsu, gain=gain)
+            CoupledNeurons.for_image(
+                deviation=deviation, peak=peak, otsu=otsu, gain=gain, iterations=iterations
+            )
             if neuron == "cnp"
             else LeakyNeurons()
         )
         return cls(neurons, gain, laplacian, iterations, radius)
 
     def measure(self, planes: Planes, z: int, window: Window, run: Run) -> tuple[Array, Array]:
-        """The spike counts of a window, and their local mean, which is −1 where invalid."""
+        """The spike counts of a window, and its focus, which is −1 where invalid."""
         pooled = window.grown(self.radius, planes.shape)
         reach = self.iterations - 1 if isinstance(self.neurons, CoupledNeurons) else 0
         fed = pooled.grown(reach, planes.shape)
@@ -61,5 +66,17 @@ class Network:
             counts *= valid
 
         inner = window.within(pooled)
-        focus = pool_spikes(counts, valid, self.radius)
-        return np.ascontiguousarray(counts[inner]), np.ascontiguousarray(focus[inner])
+        mean_count = pool_spikes(counts, valid, self.radius)[inner]
+        return np.ascontiguousarray(counts[inner]), self._above_rest(mean_count, run)
+
+    def _above_rest(self, mean_count: Array, run: Run) -> Array:
+        """Take off the spikes that coupled neurons keep up among themselves, with no input.
+
+        They would hide a sharp plane's lead from the confidence and the height. A soft floor at
+        0 keeps the planes' order.
+        """
+        if not isinstance(self.neurons, CoupledNeurons):
+            return np.ascontiguousarray(mean_count)
+        rest = count_coupled(self.neurons, _FAINT, self.iterations, Window(0, 0, 1, 1), run)
+        excess = mean_count - rest
+        return np.where(mean_count < 0, -1, (excess + np.sqrt(excess**2 + _SOFTNESS**2)) / 2)

@@ -17,6 +17,8 @@ SYNAPSES = np.array([[0.5, 1.0, 0.5], [1.0, 0.0, 1.0], [0.5, 1.0, 0.5]])
 """The weight W of each neighbour's spike: one over its squared distance."""
 
 _TOTAL_WEIGHT = float(SYNAPSES.sum())
+# The least and the greatest share of a run in which a neuron may fire by coupling alone.
+_RESTING_SHARES = (0.05, 0.25)
 
 
 class CoupledState(NamedTuple):
@@ -32,7 +34,7 @@ class CoupledState(NamedTuple):
 class CoupledNeurons:
     """A coupled neural P system, with one neuron per pixel.
 
-    From zero, with the input I and no neurons beyond the border, each step is::
+    From zero, with the input I and the spikes repeated beyond the border, each step is::
 
         K = W ∗ P
         U ← αU + I + K
@@ -54,15 +56,25 @@ class CoupledNeurons:
     weight: float
 
     @classmethod
-    def for_image(cls, *, deviation: float, peak: float, otsu: float, gain: float) -> Self:
+    def for_image(
+        cls, *, deviation: float, peak: float, otsu: float, gain: float, iterations: int
+    ) -> Self:
         """Set the neurons from an image's statistics, by Eqs. 13 to 17 of the appendix.
 
         They are to be fed the image times `gain`. γ is the least for which the largest such
         input stays within `firing_bound`.
+
+        λ is Eq. 16's, within limits that ordinary photographs seldom reach. A few very bright
+        pixels can make Eq. 16 so small that coupling alone fires every neuron throughout the
+        `iterations`, or so large that none fires twice.
         """
         # Eq. 13 presumes an image in [0, 1], whose deviation is at most a half.
         consumed = math.exp(-math.log10(1 / min(deviation, 0.5)))
-        alpha, beta, weight = 1 - consumed, consumed, consumed + peak / otsu
+        alpha, beta = 1 - consumed, consumed
+        # Neighbours alone drive U (1 + V) to this, and T gets there after `drive / λ` spikes.
+        drive = _TOTAL_WEIGHT / (1 - alpha) * (1 + _TOTAL_WEIGHT / (1 - beta))
+        greatest, least = (drive / (share * iterations) for share in _RESTING_SHARES)
+        weight = min(max(consumed + peak / otsu, least), greatest)
         steady = (gain * peak + _TOTAL_WEIGHT) * (1 - beta + _TOTAL_WEIGHT)
         gamma = 1 - weight * (1 - alpha) * (1 - beta) / steady
         return cls(alpha, beta, max(gamma, 0.0), weight)
@@ -79,7 +91,7 @@ class CoupledNeurons:
 
         feeding = linking = threshold = spikes = np.zeros(stimulus.shape)
         while True:
-            received = correlate(spikes, SYNAPSES, mode="constant")
+            received = correlate(spikes, SYNAPSES, mode="nearest")
             feeding = self.alpha * feeding + stimulus + received
             linking = self.beta * linking + received
             threshold = self.gamma * threshold + self.weight * spikes
