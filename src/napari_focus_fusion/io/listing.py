@@ -64,6 +64,17 @@ def list_files(paths: list[Path], pattern: str | None) -> Listing:
     return _list_folder(folder, rest, infer=True)
 
 
+def list_images(paths: list[Path]) -> list[Path]:
+    """Every image that the paths name or hold, whatever the names say about stacks."""
+    files = []
+    for path in paths:
+        if os.path.isdir(path) and not is_zarr(path):  # noqa: PTH112 (never raises)
+            files += _list_folder(path, None, infer=False).files
+        elif len(paths) == 1 or not (os.path.exists(path) and _is_stray(path)):  # noqa: PTH110
+            files += list_files([path], None).files
+    return files
+
+
 def is_hidden(name: str) -> bool:
     """Whether a name is one that systems and instruments leave beside the images."""
     return (

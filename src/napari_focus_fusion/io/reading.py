@@ -11,7 +11,7 @@ import numpy as np
 
 from ..core.calibration import Calibration
 from ..core.errors import FusionError, FusionWarning
-from .listing import Listing, PathLike, as_path, as_paths, list_files
+from .listing import Listing, PathLike, as_path, as_paths, list_files, list_images
 from .sources.base import UNNAMED, Source
 from .sources.detect import open_source
 from .stack import Stack
@@ -68,6 +68,11 @@ def read_stack(
         listing, sources, dict(zip(axes, lead_shape + plane_shape, strict=True))
     )
     return Stack(sources, lead_shape, plane_shape, axes, calibration, request)
+
+
+def read_images(paths: PathLike | Iterable[PathLike], *, axes: str | None = None) -> list[Stack]:
+    """Open each file, and each image in each folder, on its own. Their sizes may differ."""
+    return [read_stack(file, axes=axes) for file in list_images(as_paths(paths))]
 
 
 def read_metadata(path: PathLike, shape: tuple[int, ...]) -> tuple[str, Calibration] | None:

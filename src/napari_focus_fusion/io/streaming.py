@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..core.arrays import Array, is_dask
-from ..core.run import Progress, default_workers
+from ..core.run import Progress, Run, default_workers
 from ..core.window import Window
 from .sinks.base import Sink
 
@@ -28,29 +28,40 @@ def stream(
 
     Dask arrays run on the current `distributed` client if there is one, and on threads otherwise.
     """
-    lock = threading.Lock()
+    lock, closed = threading.Lock(), threading.Event()
 
     def put(sink: Sink, region: Region, block: Array) -> None:
         order = [sink.record.axes.index(axis) for axis in sink.record.stored_axes]
         with lock:
-            sink.write(tuple(region[place] for place in order), np.transpose(block, order))
+            if not closed.is_set():
+                sink.write(tuple(region[place] for place in order), np.transpose(block, order))
 
     lazy = []
     for array, sink in zip(arrays, sinks, strict=True):
         if is_dask(array):
             whole = {sink.record.axes.index("S"): -1} if "S" in sink.record.axes else {}
             lazy.append((array.rechunk(whole), partial(put, sink)))
-        else:
-            for region in _regions(sink.record.axes, array.shape):
-                put(sink, region, np.asarray(array[region]))
-    if lazy:
-        import dask.base
-
-        client = getattr(dask.base.get_scheduler(), "__self__", None)
-        if hasattr(client, "scheduler_info"):
+            continue
+        regions = _regions(sink.record.axes, array.shape)
+        for done, region in enumerate(regions, 1):
+            put(sink, region, np.asarray(array[region]))
+            if progress is not None:
+                progress(done, len(regions))
+    try:
+        if lazy and (client := _current_client()):
             _on_cluster(lazy, client, progress)
-        else:
+        elif lazy:
             _on_threads(lazy, workers or default_workers(), progress)
+    finally:
+        with lock:  # tasks that outlive a failure must not write after the clean-up
+            closed.set()
+
+
+def _current_client() -> Any:
+    from dask.base import get_scheduler
+
+    owner = getattr(get_scheduler(), "__self__", None)
+    return owner if hasattr(owner, "scheduler_info") else None
 
 
 def _regions(axes: str, shape: tuple[int, ...]) -> list[Region]:
@@ -94,14 +105,20 @@ def _on_threads(lazy: list[tuple[Any, Put]], workers: int, progress: Progress | 
         ("store", n): (partial(_store, calls), key) for n, (key, calls) in enumerate(stores.items())
     }
 
-    def report(_key: Any, _result: Any, _graph: Any, state: dict[str, Any], _worker: Any) -> None:
-        if progress is not None:
-            left = sum(len(state[name]) for name in ("ready", "waiting", "running"))
-            progress(len(state["finished"]), len(state["finished"]) + left)
+    counts = [0, len(tasks)]
+    pool = ThreadPoolExecutor(workers, thread_name_prefix="focus-fusion")
 
-    # Leaving the pool waits for running tasks, so none writes after a failure's clean-up.
-    with ThreadPoolExecutor(workers, thread_name_prefix="focus-fusion") as pool:
-        get(graph | tasks, list(tasks), pool=pool, callbacks=[(None, None, None, report, None)])
+    def count(_key: Any, _result: Any, _graph: Any, state: dict[str, Any], _worker: Any) -> None:
+        left = sum(len(state[name]) for name in ("ready", "waiting", "running"))
+        counts[:] = len(state["finished"]), len(state["finished"]) + left
+
+    compute = partial(get, graph | tasks, list(tasks), pool=pool)
+    try:
+        # One task can take minutes, so this thread stays free to report and to be cancelled.
+        with Run(1, progress and (lambda *_: progress(*counts))) as run:
+            run.call(lambda: compute(callbacks=[(None, None, None, count, None)]))
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
 
 
 def _on_cluster(lazy: list[tuple[Any, Put]], client: Any, progress: Progress | None) -> None:

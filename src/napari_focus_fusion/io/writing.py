@@ -24,6 +24,7 @@ from .targets import Target, check_targets, open_sink
 
 __all__ = [
     "check_outputs",
+    "height_unit",
     "read_index_map",
     "read_provenance",
     "write_image",
@@ -68,14 +69,17 @@ def write_result(
     """
     provenance = dict(result.provenance)
     if source is not None:
-        provenance["input"] = source.request
+        provenance["input"] = {**source.request, **provenance.get("input", {})}
     image = Record(result.axes, result.image.shape, result.calibration, provenance)
     maps = replace(image, axes=result.map_axes, shape=result.index_map.shape)
     outputs = [] if path is None else [(result.image, path, image)]
     if index_map is not None:
         outputs.append((result.index_map, index_map, replace(maps, content="index map")))
     if height_map is not None:
-        heights, unit = _in_z_units(result.height, result.calibration)
+        heights, unit = (
+            _in_z_units(result.height, result.calibration),
+            height_unit(result.calibration),
+        )
         outputs.append((heights, height_map, replace(maps, content="height map", value_unit=unit)))
     if confidence_map is not None:
         outputs.append((result.confidence, confidence_map, replace(maps, content="confidence map")))
@@ -166,11 +170,16 @@ def _plane_numbers(values: Array, subject: str) -> Array:
     return values if values.dtype in (np.uint8, np.uint16) else values.astype(np.uint16)
 
 
-def _in_z_units(height: Any, calibration: Calibration) -> tuple[Any, str]:
+def height_unit(calibration: Calibration) -> str:
+    """The unit of the values in a height map's file."""
+    return calibration.units.get("Z", "Z unit") if "Z" in calibration.scale else "plane"
+
+
+def _in_z_units(height: Any, calibration: Calibration) -> Any:
     if "Z" not in calibration.scale:
-        return height, "plane"
+        return height
     step, start = calibration.scale["Z"], calibration.translate.get("Z", 0.0)
-    return height * np.float32(step) + np.float32(start), calibration.units.get("Z", "pixel")
+    return height * np.float32(step) + np.float32(start)
 
 
 def _write(

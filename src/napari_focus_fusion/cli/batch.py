@@ -1,0 +1,88 @@
+"""`focus-fusion batch`."""
+
+from collections import Counter
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+from ..io.batch import SUFFIXES, SUMMARY, BatchItem, run_batch
+from . import options
+from .cluster import connected
+from .messages import say, working
+
+_FORMATS = [suffix.removeprefix(".") for suffix in SUFFIXES]
+
+
+def batch(
+    folder: Annotated[Path, Argument(metavar="FOLDER", help="Stack files, or folders of planes.")],
+    output: Annotated[
+        Path, Option("--output", "-o", metavar="FOLDER", help="For the results and their summary.")
+    ],
+    file_format: Annotated[
+        str, Option("--format", metavar="|".join(_FORMATS), help="The format of the results.")
+    ] = _FORMATS[0],
+    index_map: Annotated[bool, Option("--index-map", help="Also write index maps.")] = False,
+    height_map: Annotated[bool, Option("--height-map", help="Also write height maps.")] = False,
+    confidence_map: Annotated[
+        bool, Option("--confidence-map", help="Also write confidence maps.")
+    ] = False,
+    overwrite: Annotated[
+        bool, Option("--overwrite", help="Replace results of other settings or changed inputs.")
+    ] = False,
+    pattern: options.Pattern = None,
+    axes: options.Axes = None,
+    method: options.MethodName = None,
+    parameters: options.Parameters = None,
+    dictionary: options.DictionaryFile = None,
+    focus_channel: options.FocusChannel = None,
+    align: options.Align = None,
+    match_exposure: options.MatchExposure = None,
+    blend: options.Blend = None,
+    prefer: options.Prefer = None,
+    exclude: options.Exclude = None,
+    settings_file: options.SettingsFile = None,
+    workers: options.Workers = None,
+    scheduler: options.Scheduler = None,
+) -> None:
+    """Fuse every stack in a folder. Run it again to do only what is missing."""
+    settings, recorded = options.gather_settings(
+        settings_file,
+        method=method,
+        parameters=parameters,
+        dictionary=dictionary,
+        focus_channel=focus_channel,
+        align=align,
+        match_exposure=match_exposure,
+        blend=blend,
+        prefer=prefer,
+        exclude=exclude,
+    )
+    with connected(scheduler), working("Fusing") as progress:
+        items = run_batch(
+            folder,
+            output,
+            settings,
+            pattern=recorded.pattern if pattern is None else pattern,
+            axes=recorded.axes if axes is None else axes,
+            suffix="." + file_format.lower().removeprefix("."),
+            index_map=index_map,
+            height_map=height_map,
+            confidence_map=confidence_map,
+            overwrite=overwrite,
+            lazy=scheduler is not None,
+            workers=workers,
+            progress=progress,
+            on_item=_show,
+        )
+    counts = Counter(item.status for item in items)
+    tally = ", ".join(f"{counts[status]} {status}" for status in ("done", "skipped", "failed"))
+    print(f"{tally}. The summary is {output / SUMMARY}")
+    if counts["failed"]:
+        raise Exit(1)
+
+
+def _show(item: BatchItem) -> None:
+    print(f"{item.status:<8}{item.seconds:7.1f} s  {item.name}")
+    if item.message:
+        say(f"{'Error' if item.status == 'failed' else 'Warning'}: {item.name}: {item.message}")

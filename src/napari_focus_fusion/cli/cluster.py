@@ -1,0 +1,38 @@
+"""The connection to a dask cluster."""
+
+from collections.abc import Iterator
+from concurrent.futures import CancelledError
+from contextlib import contextmanager
+
+from ..core.errors import FusionError
+from .messages import say
+
+
+@contextmanager
+def connected(address: str | None) -> Iterator[None]:
+    """Make the scheduler at `address` the one that computes lazy results. None changes nothing."""
+    if address is None:
+        yield
+        return
+    try:
+        from distributed import Client, KilledWorker
+    except ImportError as error:
+        raise FusionError(
+            '--scheduler needs an extra: pip install "napari-focus-fusion[distributed]"'
+        ) from error
+    try:
+        client = Client(address)
+    except (OSError, ValueError) as error:
+        raise FusionError(
+            f"Cannot reach a dask scheduler at {address!r}: {error}. Check that it is running, "
+            "and give an address such as tcp://HOST:8786."
+        ) from error
+    with client:
+        if not client.nthreads():
+            say(f"Waiting for a worker to join {address}.")
+        try:
+            yield
+        except (KilledWorker, CancelledError) as error:
+            raise FusionError(
+                f"The cluster gave up: {error} Check its logs and the workers' memory."
+            ) from error

@@ -1,0 +1,61 @@
+"""`focus-fusion evaluate`."""
+
+import json
+import math
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+from typer import Argument, Option
+
+from ..core.axes import rearranged
+from ..io.reading import read_stack
+from ..io.stack import Stack
+from . import options
+from .messages import working
+
+
+def evaluate(
+    sources: Annotated[
+        list[str], Argument(metavar="SOURCE...", help="The stack or the planes that were fused.")
+    ],
+    fused: Annotated[Path, Option(metavar="FILE", help="The fused image.")],
+    reference: Annotated[
+        Path | None, Option(metavar="FILE", help="The true all-in-focus image, if it is known.")
+    ] = None,
+    metrics: Annotated[
+        list[str] | None,
+        Option("--metric", metavar="NAMES", help="Such as q_g,ssim.  [default: all that apply]"),
+    ] = None,
+    as_json: Annotated[bool, Option("--json", help="Print the scores as JSON.")] = False,
+    pattern: options.Pattern = None,
+    axes: options.Axes = None,
+    workers: options.Workers = None,
+) -> None:
+    """Score a fused image against its sources, and against a reference."""
+    from ..core import metrics as scoring
+
+    stack = read_stack(sources, pattern=pattern, axes=axes)
+    image = _like_a_plane(fused, stack)
+    truth = None if reference is None else _like_a_plane(reference, stack)
+    names = ",".join(metrics).replace(",", " ").split() if metrics else None
+    with working("Scoring") as progress:
+        scores = scoring.evaluate(stack, image, truth, names, workers=workers, progress=progress)
+    if as_json:  # JSON has no NaN and no infinity
+        print(json.dumps({k: v if math.isfinite(v) else None for k, v in scores.items()}, indent=2))
+        return
+    for name, score in scores.items():
+        metric = scoring.METRICS[name]
+        better = "higher" if metric.higher_is_better else "lower"
+        print(f"{name:<15}{score:>12.6g}  {better + ' is better':<18}{metric.title}")
+
+
+def _like_a_plane(path: Path, stack: Stack) -> Any:
+    """Open an image with its axes in the stack's order, which formats do not keep."""
+    image = read_stack(path)
+    wanted = {a: n for a, n in zip(stack.axes, stack.shape, strict=True) if a != "Z"}
+    found = dict(zip(image.axes, image.shape, strict=True))
+    fits = all(found.get(axis, 1) == wanted.get(axis, 1) for axis in found | wanted)
+    if fits and list(found) != list(wanted):
+        return rearranged(np.asarray(image), image.axes, "".join(wanted))
+    return image

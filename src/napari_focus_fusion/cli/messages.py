@@ -1,0 +1,101 @@
+"""What the command says on standard error: notes, warnings and progress."""
+
+import logging
+import re
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from ..core.errors import FusionWarning
+from ..core.run import Progress
+
+# The core's advice names Python's keywords.
+_KEYWORD = re.compile(r"\b(axes|align|blend|method|prefer|focus_channel)=(?:'([\w-]+)'|(-?\d+))")
+_ADVICE = {
+    "ask to overwrite it": "add --overwrite",
+    "Set align to": "Set --align to",
+    "ive the axes, such as": "ive the axes, such as --axes",
+    "with a pattern such as": "with a pattern such as --pattern",
+    "give the pattern": "give --pattern",
+    "focus_channel ": "--focus-channel ",
+    "match_exposure": "--match-exposure",
+}
+
+
+def say(text: str) -> None:
+    """Print a line on standard error, with advice in the command line's own terms."""
+    text = _KEYWORD.sub(lambda m: f"--{m[1].replace('_', '-')} {m[2] or m[3]}", text)
+    for general, specific in _ADVICE.items():
+        text = re.sub(rf"(?<![/\\]){general}", specific, text)
+    print(text, file=sys.stderr)
+
+
+@contextmanager
+def plain_warnings() -> Iterator[None]:
+    """Show each warning once, as a plain line."""
+    shown = set()
+
+    def show(message: Any, *_: Any, **__: Any) -> None:
+        if str(message) not in shown:
+            shown.add(str(message))
+            say(f"Warning: {message}")
+
+    # These log the oddities of files. What matters among them, we report in our own words.
+    loggers = [logging.getLogger(name) for name in ("tifffile", "imagecodecs")]
+    silence = logging.NullHandler()
+    with warnings.catch_warnings(action="always", category=FusionWarning):
+        warnings.showwarning = show
+        for logger in loggers:
+            logger.addHandler(silence)
+        try:
+            yield
+        finally:
+            for logger in loggers:
+                logger.removeHandler(silence)
+
+
+@contextmanager
+def working(label: str) -> Iterator[Progress | None]:
+    """Long work: a progress bar if there is a terminal, and a note if kernels must compile."""
+    with _compile_notice():
+        if not sys.stderr.isatty():
+            yield None
+            return
+        from rich import progress
+        from rich.console import Console
+
+        columns = (
+            progress.TextColumn(label, markup=False),
+            progress.BarColumn(),
+            progress.TaskProgressColumn(),
+            progress.TimeRemainingColumn(),
+        )
+        console = Console(stderr=True, soft_wrap=True)
+        with progress.Progress(
+            *columns, console=console, transient=True, redirect_stdout=sys.stdout.isatty()
+        ) as bar:
+            task = bar.add_task(label, total=None)
+            yield lambda done, total: bar.update(task, completed=done, total=total)
+
+
+@contextmanager
+def _compile_notice() -> Iterator[None]:
+    from numba.core import event
+
+    class Notice(event.Listener):
+        """numba sends this event only for kernels that are not in its cache on disk."""
+
+        given = False
+
+        def on_start(self, _: Any) -> None:
+            if not self.given:
+                self.given = True
+                say("Compiling for this computer. This happens once; later runs start faster.")
+
+        def on_end(self, _: Any) -> None:
+            pass
+
+    with event.install_listener("numba:compile", Notice()):
+        yield

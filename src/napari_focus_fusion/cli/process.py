@@ -1,0 +1,58 @@
+"""One run of the command, from start-up to its exit status."""
+
+import gc
+import io
+import os
+import signal
+import sys
+from collections.abc import Sequence
+
+from ..core.errors import FusionError
+from .messages import plain_warnings, say
+
+FAILED = 1
+INTERRUPTED = 130
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run the command and return its exit status.
+
+    Without `arguments` it takes the process's own, and sets the process up for this one job.
+    """
+    if arguments is not None:
+        return _run(arguments)
+    # Work is shared out by our own threads. BLAS would only start idle ones beside them.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Importing numba makes many objects and no garbage, and collecting over them is slow.
+    gc.set_threshold(200_000, 5, 5)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace", line_buffering=True)
+    status = _run(sys.argv[1:])
+    if status == INTERRUPTED:
+        os._exit(status)  # partial files are gone, and Python would wait for busy threads
+    gc.freeze()  # spares the collection at exit
+    return status
+
+
+def _run(arguments: Sequence[str]) -> int:
+    status = 0
+    try:
+        from .app import app
+
+        with plain_warnings():
+            app(list(arguments), prog_name="focus-fusion")
+    except SystemExit as end:
+        status = int(end.code or 0)
+    except KeyboardInterrupt:
+        status = INTERRUPTED
+    except (FusionError, OSError) as error:
+        say(f"Error: {error}")
+        return FAILED
+    except MemoryError:
+        say("Error: Out of memory. Try --workers 1, or save the stack as tiled TIFF or OME-Zarr.")
+        return FAILED
+    if status == INTERRUPTED:
+        say("Stopped. No unfinished file was left.")
+    return status

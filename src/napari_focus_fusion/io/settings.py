@@ -1,0 +1,113 @@
+"""Settings files: the same JSON as a result's provenance, so that either repeats a run."""
+
+import json
+import warnings
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ..core.atomic import whole_file
+from ..core.errors import FusionError, FusionWarning
+from ..core.settings import FusionSettings
+from .listing import PathLike, as_path
+from .reading import read_provenance
+from .sources.base import reading
+from .sources.detect import kind_of
+
+MAX_SETTINGS_BYTES = 32 * 2**20
+
+
+class RecordedInput(NamedTuple):
+    """How a stack was opened: the arguments of `read_stack`. Only a result records `paths`."""
+
+    paths: tuple[str, ...] = ()
+    pattern: str | None = None
+    axes: str | None = None
+
+
+def save_settings(
+    settings: FusionSettings,
+    path: PathLike,
+    *,
+    overwrite: bool = False,
+    axes: str | None = None,
+    pattern: str | None = None,
+) -> None:
+    """Write settings as JSON, with the `axes` and `pattern` for `read_stack` if it needs any."""
+    record = settings.to_dict()
+    if axes or pattern:
+        record["input"] = {"axes": axes or None, "pattern": pattern or None}
+    with whole_file(as_path(path), overwrite=overwrite) as written:
+        written.write_text(json.dumps(record, indent=2) + "\n", encoding="utf-8")
+
+
+def load_settings(path: PathLike) -> FusionSettings:
+    """Read a settings file, or the settings with which a result was made."""
+    file = as_path(path)
+    record = _load(file)
+    try:
+        settings = FusionSettings.from_dict(record)
+    except FusionError as error:
+        raise FusionError(f"{file}: {error}") from error
+    current = settings.to_dict().get("dictionary_hash")
+    doubts = {
+        "was made with another dictionary than this release has": current
+        and record.get("dictionary_hash", current) != current,
+        "was retouched after these settings were applied": record.get("retouched"),
+    }
+    for doubt in filter(doubts.get, doubts):
+        warnings.warn(f"{file} {doubt}, so results will differ.", FusionWarning, stacklevel=2)
+    return settings
+
+
+def load_input(path: PathLike) -> RecordedInput:
+    """Read what a settings file or a result says about opening its stack."""
+    file = as_path(path)
+    record = _load(file)
+    given = record.get("input") or {}
+    if isinstance(given, dict):
+        # Axes that the files themselves named are not imposed on other files.
+        axes = given.get("axes", record.get("axes"))
+        paths, pattern = given.get("paths", []), given.get("pattern")
+        texts = [*paths, axes or "", pattern or ""] if isinstance(paths, list) else [None]
+        if all(isinstance(text, str) for text in texts):
+            return RecordedInput(tuple(paths), pattern, axes)
+    raise FusionError(
+        f'{file}: "input" must look like {{"axes": "ZCYX", "pattern": "z{{z}}_c{{c}}.tif"}}.'
+    )
+
+
+def _load(path: Path) -> dict[str, Any]:
+    if path.is_dir() or kind_of(path):
+        return read_provenance(path)
+    with reading(path), path.open("rb") as file:
+        data = file.read(MAX_SETTINGS_BYTES + 1)
+    if len(data) > MAX_SETTINGS_BYTES:
+        raise FusionError(f"{path} is not a settings file: the limit is 32 MB.")
+
+    def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        entries: dict[str, Any] = {}
+        for name, value in pairs:
+            if entries.setdefault(name, value) is not value and entries[name] != value:
+                raise FusionError(f"{path} gives {name!r} two values. Remove one.")
+        return entries
+
+    try:
+        record = json.loads(_decode(data), object_pairs_hook=without_repeats)
+    except json.JSONDecodeError as error:
+        raise FusionError(
+            f"{path} is not valid JSON: {error.msg}, at line {error.lineno}, column "
+            f"{error.colno}. Correct it there, or save the settings again."
+        ) from error
+    except RecursionError:
+        record = None
+    if not isinstance(record, dict):
+        raise FusionError(f"{path} is not a settings file. Name saved settings, or a result.")
+    return record
+
+
+def _decode(data: bytes) -> str:
+    """Notepad and PowerShell save with byte-order marks, as UTF-16 or in Windows' code page."""
+    try:
+        return data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError:
+        return data.decode("cp1252", errors="replace")
