@@ -6,17 +6,23 @@ In each cell the difference `D` of the planes is explained by their mean `M`:
 
 `u` is the shift. The other terms take up a change of blur, of gain and of offset, which would
 otherwise pass for motion.
+
+One false motion remains. Each point spreads its light by its own blur, so the exact term is
+``∇²(s M) = s ∇²M + 2 ∇s·∇M + …``: on a slope, defocus moves the picture by ``−2 ∇s``, and a
+dome seems to be magnified. That illusion is measured from how `s` varies between cells.
 """
 
 from typing import NamedTuple
 
-import cv2
 import numpy as np
 
 from ..arrays import Array
 from ..jit import kernel
+from .spline import sample, sample_in_place
 
 CELL = 16
+CHANCE = 0.3
+"""The likeness that cells of noise often reach."""
 
 _MARGIN = 3
 """Smoothing has mixed mirrored pixels into this many rows at each edge."""
@@ -27,11 +33,22 @@ _PIXELS_PER_SAMPLE = 12.0
 _BEST_PRECISION = 0.02
 """No cell is trusted to better than this many pixels, so that none can outvote the rest."""
 
-_SPLINE_AT_REST = np.array([1, 4, 1], np.float32) / 6
 
 # The terms of the regression, and the gradient of the difference.
 _ONE, _MEAN, _LAPLACIAN, _MEAN_Y, _MEAN_X, _DIFFERENCE, _DIFFERENCE_Y, _DIFFERENCE_X = range(8)
 _TERMS = 8
+
+# Where each quantity starts in a cell's row of the table.
+_CENTRE, _SHIFT, _INFORMATION, _LIKENESS, _CONTRAST, _BLUR, _UPHILL, _ROW = (
+    0,
+    2,
+    4,
+    8,
+    9,
+    10,
+    11,
+    13,
+)
 
 
 class Cells(NamedTuple):
@@ -45,7 +62,17 @@ class Cells(NamedTuple):
     """``(n, 2, 2)``: the inverse covariance of each shift. An edge informs in one direction."""
     likeness: Array
     """``(n,)``: the correlation of the two planes' gradients."""
-    blur: Array
+    contrast: Array
+    """``(n,)``: the mean square of the gradient."""
+    uphill: Array
+    """``(n, 2)``: the mean gradient over its root mean square. Of length 1 on a plain slope."""
+    illusions: Array
+    """``(n, 2)``: the part of each shift that uneven defocus would account for."""
+
+
+def trust(likeness: Array) -> Array:
+    """A weight from 0, for what noise reaches by chance, to 1."""
+    return np.clip((likeness - CHANCE) / (0.9 - CHANCE), 0, 1) ** 2
 
 
 def measure_cells(fixed: Array, moving: Array, transform: Array) -> Cells:
@@ -54,59 +81,44 @@ def measure_cells(fixed: Array, moving: Array, transform: Array) -> Cells:
         np.linspace(_MARGIN, side - _MARGIN, max(round(side / CELL), 1) + 1).astype(np.int64)
         for side in fixed.shape
     )
-    fixed = cv2.sepFilter2D(fixed, -1, _SPLINE_AT_REST, _SPLINE_AT_REST)
-    table = _fit_cells(fixed, _sample(moving, transform), rows, columns)
-    table = table[np.isfinite(table).all(axis=1)]
+    table = _fit_cells(sample_in_place(fixed), sample(moving, transform), rows, columns)
+    known = np.isfinite(table).all(axis=2)
+    likeness, blur = (np.where(known, table[..., field], 0) for field in (_LIKENESS, _BLUR))
+    illusions = -2 / CELL * _slopes(blur, trust(likeness))
+    table = table[known]
     return Cells(
-        table[:, :2], table[:, 2:4], table[:, 4:8].reshape(-1, 2, 2), table[:, 8], table[:, 9]
+        centres=table[:, _CENTRE:_SHIFT],
+        shifts=table[:, _SHIFT:_INFORMATION],
+        information=table[:, _INFORMATION:_LIKENESS].reshape(-1, 2, 2),
+        likeness=table[:, _LIKENESS],
+        contrast=table[:, _CONTRAST],
+        uphill=table[:, _UPHILL:],
+        illusions=illusions[known],
     )
 
 
 @kernel
-def _spline_weights(t: float) -> tuple[float, float, float, float]:
-    s = 1 - t
-    return s * s * s / 6, 2 / 3 - t * t * (1 - t / 2), 2 / 3 - s * s * (1 - s / 2), t * t * t / 6
-
-
-@kernel
-def _sample(image: Array, transform: Array) -> Array:
-    """Sample with a cubic B-spline, NaN outside.
-
-    It blurs alike at every fraction of a pixel and has almost no phase error. The kernels of
-    OpenCV misjudge small shifts by several percent, which adds up along a stack.
-    """
-    height, width = image.shape
-    out = np.full(image.shape, np.nan, np.float32)
-    for row in range(height):
-        for column in range(width):
-            y = transform[0, 0] * row + transform[0, 1] * column + transform[0, 2]
-            x = transform[1, 0] * row + transform[1, 1] * column + transform[1, 2]
-            if not (2 <= y <= height - 3 and 2 <= x <= width - 3):
-                continue
-            top, left = int(y), int(x)
-            down = _spline_weights(y - top)
-            a, b, c, d = _spline_weights(x - left)
-            # Unsigned indexes spare the test for negative ones.
-            x0, x1, x2, x3 = (
-                np.uint32(left - 1),
-                np.uint32(left),
-                np.uint32(left + 1),
-                np.uint32(left + 2),
-            )
-            total = 0.0
-            for i in range(4):
-                j = np.uint32(top - 1 + i)
-                total += down[i] * (
-                    a * image[j, x0] + b * image[j, x1] + c * image[j, x2] + d * image[j, x3]
-                )
-            out[row, column] = total
-    return out
+def _slopes(values: Array, weights: Array) -> Array:
+    """The gradient at each cell, from weighted differences between the cells around it."""
+    rows, columns = values.shape
+    slopes = np.zeros((rows, columns, 2))
+    for i in range(rows):
+        for j in range(columns):
+            for axis in range(2):
+                rise, total = 0.0, 0.03
+                for y in range(max(i - 1, 0), min(i + 1 + axis, rows - 1 + axis)):
+                    for x in range(max(j - 1, 0), min(j + 2 - axis, columns - axis)):
+                        weight = min(weights[y, x], weights[y + 1 - axis, x + axis])
+                        rise += weight * (values[y + 1 - axis, x + axis] - values[y, x])
+                        total += weight
+                slopes[i, j, axis] = rise / total
+    return slopes
 
 
 @kernel
 def _fit_cells(a: Array, b: Array, rows: Array, columns: Array) -> Array:
-    """One row for each cell: centre, shift, information and likeness; NaN if it has none."""
-    table = np.full((len(rows) - 1, len(columns) - 1, 10), np.nan)
+    """One row for each cell: what `Cells` holds, and the change of blur; NaN if no data."""
+    table = np.full((len(rows) - 1, len(columns) - 1, _ROW), np.nan)
     terms = np.zeros((_TERMS, a.shape[1]))
     products = np.empty((_TERMS, _TERMS, a.shape[1]))
     moments = np.empty((_TERMS, _TERMS))
@@ -127,10 +139,10 @@ def _fit_cells(a: Array, b: Array, rows: Array, columns: Array) -> Array:
                         total += products[p, q, x]
                     moments[p, q] = total
             if moments[_ONE, _ONE] >= CELL * CELL / 4:
-                table[i, j, 0] = (rows[i] + rows[i + 1] - 1) / 2
-                table[i, j, 1] = (columns[j] + columns[j + 1] - 1) / 2
+                table[i, j, _CENTRE] = (rows[i] + rows[i + 1] - 1) / 2
+                table[i, j, _CENTRE + 1] = (columns[j] + columns[j + 1] - 1) / 2
                 _regress(moments, table[i, j])
-    return table.reshape(-1, 10)
+    return table
 
 
 @kernel
@@ -166,7 +178,9 @@ def _eliminate(moments: Array, term: int) -> None:
 
 @kernel
 def _regress(m: Array, cell: Array) -> None:
-    """Turn a cell's moments into its shift, information and likeness."""
+    """Turn a cell's moments into its row of the table."""
+    steepness = np.sqrt(m[_ONE, _ONE] * (m[_MEAN_Y, _MEAN_Y] + m[_MEAN_X, _MEAN_X]))
+    cell[_UPHILL], cell[_UPHILL + 1] = m[_MEAN_Y, _ONE] / steepness, m[_MEAN_X, _ONE] / steepness
     _eliminate(m, _ONE)
     shared = m[_MEAN_Y, _MEAN_Y] + m[_MEAN_X, _MEAN_X]
     unshared = (m[_DIFFERENCE_Y, _DIFFERENCE_Y] + m[_DIFFERENCE_X, _DIFFERENCE_X]) / 4
@@ -174,23 +188,32 @@ def _regress(m: Array, cell: Array) -> None:
     # Below this there is only the rounding of float32.
     if shared + unshared - abs(imbalance) < 1e-11:
         return
-    cell[8] = (shared - unshared) / np.sqrt((shared + unshared) ** 2 - imbalance**2)
+    cell[_CONTRAST] = shared / m[_ONE, _ONE]
+    cell[_LIKENESS] = (shared - unshared) / np.sqrt((shared + unshared) ** 2 - imbalance**2)
 
+    _fit_shift(m, 1e-4 * shared, cell)
+
+
+@kernel
+def _fit_shift(m: Array, ridge: float, cell: Array) -> None:
+    """Solve for the shift and the blur, and judge the shift by what is left unexplained."""
     _eliminate(m, _MEAN)
     _eliminate(m, _LAPLACIAN)
-    ridge = 1e-4 * shared
     yy, yx, xx = m[_MEAN_Y, _MEAN_Y] + ridge, m[_MEAN_X, _MEAN_Y], m[_MEAN_X, _MEAN_X] + ridge
     dy, dx = m[_DIFFERENCE, _MEAN_Y], m[_DIFFERENCE, _MEAN_X]
     determinant = yy * xx - yx * yx
-    cell[2] = (yx * dx - xx * dy) / determinant
-    cell[3] = (yx * dy - yy * dx) / determinant
+    down, across = (yx * dx - xx * dy) / determinant, (yx * dy - yy * dx) / determinant
+    cell[_SHIFT], cell[_SHIFT + 1] = down, across
+    unshifted = (
+        m[_DIFFERENCE, _LAPLACIAN] + down * m[_MEAN_Y, _LAPLACIAN] + across * m[_MEAN_X, _LAPLACIAN]
+    )
+    cell[_BLUR] = unshifted / (m[_LAPLACIAN, _LAPLACIAN] + ridge)
 
-    residual = max(m[_DIFFERENCE, _DIFFERENCE] + cell[2] * dy + cell[3] * dx, 0.0)
+    residual = max(m[_DIFFERENCE, _DIFFERENCE] + down * dy + across * dx, 0.0)
     variance = residual * _PIXELS_PER_SAMPLE / m[_ONE, _ONE] / determinant
     floor = _BEST_PRECISION**2
     cyy, cyx, cxx = variance * xx + floor, -variance * yx, variance * yy + floor
     determinant = cyy * cxx - cyx * cyx
-    cell[4] = cxx / determinant
-    cell[5] = cell[6] = -cyx / determinant
-    cell[7] = cyy / determinant
-    cell[9] = 0
+    cell[_INFORMATION] = cxx / determinant
+    cell[_INFORMATION + 1] = cell[_INFORMATION + 2] = -cyx / determinant
+    cell[_INFORMATION + 3] = cyy / determinant

@@ -10,12 +10,13 @@ import numpy as np
 
 from ..arrays import Array
 
-_TILE = 96
+_TILE = 64
 _SMALLEST_TILE = 32
-_GRID = 3
+_GRID = 4
 _EVIDENT_PIXELS = 2.0
-_CLEAR_PEAK = 6.0
-"""The height of a correlation peak that counts, in standard deviations of the correlation."""
+_STANDARD_ERRORS = 3.5
+_CLEAR_PEAK = 0.6
+"""Noise seldom correlates this well."""
 
 
 def detect_drift(planes: Sequence[Array]) -> float:
@@ -32,24 +33,34 @@ def detect_drift(planes: Sequence[Array]) -> float:
         The furthest that a part of the picture moves, in pixels. It is 0.0 below two pixels,
         and unless most tiles that show anything agree on the motion.
     """
+    # Coarse tiles see through strong defocus, and fine ones see small shifts.
+    coarse, fine = (max(round(min(planes[0].shape) / side), 1) for side in (150, 600))
+    return _drift_at(planes, coarse) or (_drift_at(planes, fine) if coarse > 3 else 0.0)
+
+
+def _drift_at(planes: Sequence[Array], step: int) -> float:
     shape = np.array(planes[0].shape)
-    step = max(round(shape.min() / 600), 1)
-    side = min(_TILE, int(shape.min()) // 2 // 8 * 8)
+    side = min(_TILE, int(shape.min()) // (2 * step) // 8 * 8)
     if side < _SMALLEST_TILE:
         return 0.0
     room = shape - side * step
-    fractions = np.linspace(0.1, 0.9, _GRID)
+    fractions = np.linspace(0.05, 0.95, _GRID)
     corners = np.array([(y, x) for y in fractions for x in fractions]) * room
     places = (corners[:, 0] + 1j * corners[:, 1]) / step
     spectra = [_spectra(plane, corners.astype(int), side, step) for plane in planes]
-    moves = [_agreed(places, *_shifts(*pair)) for pair in pairwise(spectra)]
+    moves, variances = zip(
+        *(_agreed(places, *_shifts(*pair)) for pair in pairwise(spectra)), strict=True
+    )
     track = np.cumsum([0 * places, *moves], axis=0)
-    furthest = float(np.abs(track[:, None] - track).max())
-    return furthest * step if furthest >= max(_EVIDENT_PIXELS / step, 1) else 0.0
+    variance = np.cumsum([0, *variances])
+    distances = np.abs(track[:, None] - track)
+    doubt = _STANDARD_ERRORS * np.sqrt(np.abs(variance[:, None] - variance))
+    evident = distances.mean(axis=2) > np.maximum(doubt, _EVIDENT_PIXELS / step)
+    return float(distances.max()) * step if evident.any() else 0.0
 
 
 def _spectra(plane: Array, corners: Array, side: int, step: int) -> Array:
-    """The Fourier transforms of the tiles, each reduced by `step` and tapered."""
+    """The Fourier transforms of the tiles, reduced by `step`, band-passed, of unit energy."""
     size, half = side * step, step // 2
     tiles = np.zeros((len(corners), side, side), np.float32)
     with np.errstate(all="ignore"):
@@ -65,17 +76,18 @@ def _spectra(plane: Array, corners: Array, side: int, step: int) -> Array:
         tiles /= np.abs(tiles).max(axis=(1, 2), keepdims=True)
     taper = np.hanning(side - 2).astype(np.float32)
     tiles = np.where(np.isfinite(tiles), tiles, 0) * np.outer(taper, taper)
-    return np.fft.rfft2(tiles, (side, side))
+    frequency = np.hypot(np.fft.fftfreq(side)[:, None], np.fft.rfftfreq(side)).astype(np.float32)
+    # The lowest frequencies hold the lighting, and defocus leaves only noise at high ones.
+    spectra = np.fft.rfft2(tiles, (side, side)) * (frequency * np.exp(-((frequency / 0.12) ** 2)))
+    power = np.abs(spectra) ** 2
+    energy = (2 * power.sum(axis=(1, 2)) - power[..., 0].sum(axis=1)) / side**2
+    return spectra / np.sqrt(energy + 1e-20)[:, None, None]
 
 
 def _shifts(first: Array, second: Array) -> tuple[Array, Array]:
-    """Phase correlation: each tile's shift as ``y + ix``, and whether its peak is clear."""
+    """Cross-correlation: each tile's shift as ``y + ix``, and whether its peak is clear."""
     count, side, _ = first.shape
-    frequency = np.hypot(np.fft.fftfreq(side)[:, None], np.fft.rfftfreq(side)).astype(np.float32)
-    # Defocus leaves nothing but noise at high frequencies.
-    band = np.exp(-((frequency / 0.16) ** 2))
-    cross = second * first.conj()
-    correlation = np.fft.irfft2(cross * (band / (np.abs(cross) + 1e-12)))
+    correlation = np.fft.irfft2(second * first.conj())
     tile = np.arange(count)
     y, x = np.divmod(correlation.reshape(count, -1).argmax(axis=1), side)
     peak = correlation[tile, y, x]
@@ -86,23 +98,24 @@ def _shifts(first: Array, second: Array) -> tuple[Array, Array]:
 
     down = refined(y, correlation[tile, y - 1, x], correlation[tile, (y + 1) % side, x])
     across = refined(x, correlation[tile, y, x - 1], correlation[tile, y, (x + 1) % side])
-    return down + 1j * across, peak > _CLEAR_PEAK * correlation.std(axis=(1, 2))
+    return down + 1j * across, peak > _CLEAR_PEAK
 
 
-def _agreed(places: Array, shifts: Array, clear: Array) -> Array:
-    """Every tile's motion under the similarity that most clear tiles fit; zero if none does."""
+def _agreed(places: Array, shifts: Array, clear: Array) -> tuple[Array, float]:
+    """Every tile's motion under the similarity that most clear tiles fit, and its variance."""
     at, moved = places[clear], shifts[clear]
-    if len(at) < 3:
-        return 0 * places
+    if len(at) < 4:
+        return 0 * places, 0.0
     # With points as complex numbers, a similarity is a straight line. Try each pair's.
     i, j = np.triu_indices(len(at), 1)
     slopes = (moved[j] - moved[i]) / (at[j] - at[i])
     lines = moved[i, None] + slopes[:, None] * (at - at[i, None])
-    fits = np.abs(lines - moved) < 0.5 + 0.1 * np.abs(moved).mean()
+    fits = np.abs(lines - moved) < 0.3 + 0.1 * np.median(np.abs(moved))
     agree = fits[fits.sum(axis=1).argmax()]
-    if agree.sum() < max(3, 0.6 * len(at)):
-        return 0 * places
+    if agree.sum() < max(4, 0.6 * len(at)):
+        return 0 * places, 0.0
     at, moved = at[agree], moved[agree]
     offsets = at - at.mean()
     slope = np.vdot(offsets, moved) / np.vdot(offsets, offsets)
-    return moved.mean() + slope * (places - at.mean())
+    misfit = np.abs(moved - moved.mean() - slope * offsets) ** 2
+    return moved.mean() + slope * (places - at.mean()), misfit.sum() / (len(at) - 2) / len(at)

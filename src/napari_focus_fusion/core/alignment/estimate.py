@@ -10,10 +10,12 @@ from ..errors import check_choice
 from ..planes import Planes
 from ..run import Run
 from .cells import CELL
-from .link import Link, link_planes
-from .motion import PARAMETERS, Motion
+from .dust import find_dust, without
+from .fit import Link
+from .link import link_planes
+from .motion import PARAMETERS, SHIFTS, Motion
 from .network import adjust, linked_planes
-from .pyramid import Pyramid, build_pyramid, find_dust, without
+from .pyramid import Pyramid, build_pyramid
 
 _BATCH = 8
 _SKIP = 3
@@ -56,6 +58,10 @@ def estimate_transforms(planes: Planes, model: str, run: Run) -> Alignment:
     check_choice("The alignment model", model, PARAMETERS)
     motion = Motion(PARAMETERS[model], planes.shape)
     links = _link_stack(planes, motion, run) if min(planes.shape) >= CELL else {}
+    # A solitary object cannot show whether the magnification changes.
+    shifts = {pair: link.shift_only for pair, link in links.items() if link.shift_only}
+    if len(shifts) > len(links) / 2:
+        links, motion = shifts, Motion(SHIFTS, planes.shape)
     if not links:
         return Alignment(np.tile(np.eye(3), (planes.depth, 1, 1)), tuple(range(1, planes.depth)))
     linked = linked_planes(links, planes.depth)

@@ -4,12 +4,14 @@ import numpy as np
 
 from ..arrays import Array
 
-_SHIFTS = [[[0, 0, 1], [0, 0, 0]], [[0, 0, 0], [0, 0, 1]]]
+_DOWN_AND_ACROSS = [[[0, 0, 1], [0, 0, 0]], [[0, 0, 0], [0, 0, 1]]]
 _ZOOM_AND_TURN = [[[1, 0, 0], [0, 1, 0]], [[0, -1, 0], [1, 0, 0]]]
 _STRETCH_AND_SHEAR = [[[1, 0, 0], [0, -1, 0]], [[0, 1, 0], [1, 0, 0]]]
 
-_GENERATORS = np.array(_SHIFTS + _ZOOM_AND_TURN + _STRETCH_AND_SHEAR, float)
-PARAMETERS = {"translation": 2, "similarity": 4, "affine": 6}
+_GENERATORS = np.array(_DOWN_AND_ACROSS + _ZOOM_AND_TURN + _STRETCH_AND_SHEAR, float)
+
+SHIFTS = 2
+PARAMETERS = {"translation": SHIFTS, "similarity": 4, "affine": 6}
 """Each model takes the first few of: two shifts, zoom, turn, stretch and shear."""
 
 

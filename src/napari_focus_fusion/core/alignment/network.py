@@ -1,6 +1,7 @@
 """One transform for each plane, from the links between pairs of them."""
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -8,8 +9,8 @@ from scipy.sparse.csgraph import connected_components
 from scipy.sparse.linalg import splu
 
 from ..arrays import Array
-from .link import REGIONS, Link
-from .motion import Motion
+from .fit import REGIONS, Link
+from .motion import SHIFTS, Motion
 
 Links = Mapping[tuple[int, int], Link]
 
@@ -18,8 +19,19 @@ _TETHER = 1e-5
 link does, and then places a plane between its neighbours."""
 
 _REWEIGHTINGS = 4
-_NEGLIGIBLE_PIXELS = 0.1
+_NEGLIGIBLE_PIXELS = 0.3
 _STANDARD_ERRORS = 4.0
+
+
+class _Fit(NamedTuple):
+    """The quantities of a `Link`, carried along the stack to each plane."""
+
+    parameters: Array
+    """``(Z, P)``."""
+    illusion: Array
+    """``(Z, P)``."""
+    pulls: Array
+    """``(Z, P, regions)``."""
 
 
 def linked_planes(links: Links, depth: int) -> Array:
@@ -33,43 +45,50 @@ def linked_planes(links: Links, depth: int) -> Array:
 def adjust(links: Links, linked: Array, motion: Motion) -> Array:
     """Find the transforms that agree best with all links, in the first linked plane's frame.
 
-    Motion that cannot be told from the error is left out: first all of it, then all but shifts.
+    Motion that cannot be told from the error is left out: first all but the shifts, then
+    those too. How much of the illusion of motion appears depends on the optics and on
+    occlusion, so any share of it may explain motion away, and half of it is subtracted.
     """
-    parameters, pulls = _solve(links, linked, motion, motion.size)
-    evident = _evident(parameters[linked], pulls[linked])
-    if not (evident > 1).any():
-        return motion.matrix(np.zeros_like(parameters))
-    if motion.size > 2 and not (evident[2:] > 1).any():
-        parameters, _ = _solve(links, linked, motion, 2)
+    fit = _solve(links, linked, motion, motion.size)
+    evidence = _evidence(fit, linked)
+    if motion.size > SHIFTS and (evidence[SHIFTS:] < 1).all():
+        fit = _solve(links, linked, motion, SHIFTS)
+        evidence = _evidence(fit, linked)
+    parameters = fit.parameters - fit.illusion / 2
+    if (evidence < 1).all() or np.ptp(parameters[linked], axis=0).max() < _NEGLIGIBLE_PIXELS:
+        parameters[:] = 0
     return motion.matrix(parameters)
 
 
-def _evident(parameters: Array, pulls: Array) -> Array:
-    """For each parameter, whether some plane differs from the middle one beyond doubt.
+def _evidence(fit: _Fit, linked: Array) -> Array:
+    """For each parameter: above 1 if some plane differs from the middle one beyond doubt.
 
     The error is taken from how much the regions of the plane disagree, summed along the stack.
     Unlike the links' own information, that counts errors which repeat from link to link.
     """
-    middle = len(parameters) // 2
-    error = np.sqrt(((pulls - pulls[middle]) ** 2).sum(axis=2))
-    change = np.abs(parameters - parameters[middle])
-    return (change / (_NEGLIGIBLE_PIXELS + _STANDARD_ERRORS * error)).max(axis=0)
+    change, illusion, pulls = (field[linked] - field[linked][linked.sum() // 2] for field in fit)
+    unexplained = np.abs(change - illusion / 2) - np.abs(illusion / 2)
+    error = np.sqrt((pulls**2).sum(axis=2))
+    return (unexplained / (_NEGLIGIBLE_PIXELS / 2 + _STANDARD_ERRORS * error)).max(axis=0)
 
 
-def _solve(links: Links, linked: Array, motion: Motion, free: int) -> tuple[Array, Array]:
+def _solve(links: Links, linked: Array, motion: Motion, free: int) -> _Fit:
     """Robust least squares for the first `free` parameters of each plane.
 
     A link `L` from plane `a` to plane `b` asks for ``T_b L = T_a``, which is linear in the
-    parameters. Returns them, ``(Z, P)``, and each region's pull on them, ``(Z, P, regions)``.
+    parameters.
     """
     depth, size = len(linked), motion.size
-    tether = Link(np.eye(3), _TETHER * np.eye(size), np.zeros((REGIONS**2, size)))
+    tether = Link(
+        np.eye(3), _TETHER * np.eye(size), np.zeros((size, REGIONS**2)), np.zeros(size), False
+    )
     edges = [*links.items(), *(((z - 1, z), tether) for z in range(1, depth))]
     count = len(edges)
     transforms = np.array([link.transform for _, link in edges])
     information = np.array([link.information for _, link in edges])
     targets = motion.parameters((np.eye(3) - transforms)[:, :2])
-    pulls = np.array([link.pulls.T for _, link in edges]).reshape(count * size, -1)
+    pulls = np.array([link.pulls for _, link in edges])
+    illusions = np.array([link.illusion for _, link in edges])
 
     carried = motion.parameters(motion.generators @ transforms[:, None]).transpose(0, 2, 1)
     blocks = np.stack([np.broadcast_to(-np.eye(size), carried.shape), carried], axis=1)
@@ -92,6 +111,7 @@ def _solve(links: Links, linked: Array, motion: Motion, free: int) -> tuple[Arra
         misfit = np.einsum("np,npq,nq->n", residuals, information, residuals)
         weights = 1 / (1 + misfit / (4 * max(np.median(misfit[: len(links)]), size)))
 
-    parameters, spread = np.zeros((depth, size)), np.zeros((depth, size, REGIONS**2))
-    parameters[unknown], spread[unknown] = solution, factors.solve(weighted @ pulls)
-    return parameters, spread
+    table = np.zeros((depth, size, 2 + REGIONS**2))
+    measured = np.dstack([targets, -illusions, -pulls]).reshape(count * size, -1)
+    table[unknown] = factors.solve(weighted @ measured)
+    return _Fit(table[..., 0], table[..., 1], table[..., 2:])

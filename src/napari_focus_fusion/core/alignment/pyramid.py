@@ -1,12 +1,12 @@
 """What is kept of a plane for registration: a few small, smooth copies of it."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import cv2
 import numpy as np
 
 from ..arrays import Array
+from ..jit import kernel
 from ..planes import GreyPlane, Planes
 from ..run import Run
 from ..window import Window
@@ -75,51 +75,39 @@ def _read_reduced(planes: Planes, z: int, step: int, run: Run) -> Array:
 
 def _cleaned(plane: GreyPlane) -> Array:
     """Remove hot pixels, fill small gaps, and mark large ones with NaN."""
-    values = cv2.medianBlur(plane.values, 3)
     if plane.valid is None:
-        return values
+        return _despeckled(plane.values)
     known = plane.valid.astype(np.float32)
     count = cv2.blur(known, (5, 5))
     nearby = cv2.blur(plane.values * known, (5, 5)) / np.maximum(count, 0.01)
-    values = cv2.medianBlur(np.where(plane.valid, plane.values, nearby), 3)
+    values = _despeckled(np.where(plane.valid, plane.values, nearby))
     values[count < 0.3] = np.nan
     return values
 
 
-def _detail(values: Array, sigma: float) -> Array:
+@kernel
+def _despeckled(values: Array) -> Array:
+    """Keep each pixel within the range of its four neighbours; a median would move edges."""
+    out = values.copy()
+    for y in range(1, len(values) - 1):
+        above, row, below, result = values[y - 1], values[y], values[y + 1], out[y]
+        for left in range(len(row) - 2):
+            a, b, c, d = above[left + 1], below[left + 1], row[left], row[left + 2]
+            low, high = min(min(a, b), min(c, d)), max(max(a, b), max(c, d))
+            result[left + 1] = min(max(row[left + 1], low), high)
+    return out
+
+
+def detail(values: Array, sigma: float) -> Array:
+    """What a Gaussian blur removes; zero where there is no data."""
     return np.nan_to_num(values - cv2.GaussianBlur(values, (0, 0), sigma), copy=False)
 
 
 def _detail_spectrum(values: Array) -> Array:
     """The DFT of the detail, with its contrast evened out so that no one spot rules."""
-    detail = _detail(values, 3)
-    detail = np.sign(detail) * np.sqrt(np.abs(detail))
-    rows, columns = (cv2.getOptimalDFTSize(side + side // 4) for side in detail.shape)
+    evened = detail(values, 3)
+    evened = np.sign(evened) * np.sqrt(np.abs(evened))
+    rows, columns = (cv2.getOptimalDFTSize(side + side // 4) for side in evened.shape)
     padded = np.zeros((rows, columns), np.float32)
-    padded[2 : detail.shape[0] - 2, 2 : detail.shape[1] - 2] = detail[2:-2, 2:-2]
+    padded[2 : evened.shape[0] - 2, 2 : evened.shape[1] - 2] = evened[2:-2, 2:-2]
     return cv2.dft(padded)
-
-
-def find_dust(samples: Sequence[Pyramid]) -> list[Array]:
-    """For each level, where planes from all over the stack show the very same spot.
-
-    The specimen blurs or moves along the stack. Dust on the sensor does neither, and would
-    vote for no motion.
-    """
-    masks = []
-    for levels in zip(*(pyramid.levels for pyramid in samples), strict=True):
-        details = np.array([_detail(level.values, 2) for level in levels])
-        common = np.median(details, axis=0)
-        shared = cv2.GaussianBlur(common**2, (0, 0), 1.5)
-        changing = cv2.GaussianBlur(np.mean((details - common) ** 2, axis=0), (0, 0), 1.5)
-        masks.append((shared > 2 * changing) & (shared > 4 * np.median(shared)))
-    return masks
-
-
-def without(pyramid: Pyramid, masks: Sequence[Array]) -> Pyramid:
-    """The same pyramid with no data under each level's mask."""
-    levels = [
-        Level(np.where(mask, np.float32(np.nan), level.values), level.step)
-        for level, mask in zip(pyramid.levels, masks, strict=True)
-    ]
-    return pyramid._replace(levels=levels)
