@@ -1,6 +1,7 @@
 """Composing by blending: the selected image, with its seams feathered and its noise averaged."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
@@ -8,7 +9,7 @@ from .arrays import Array
 from .filters import gaussian, gaussian_reach
 from .grey import colour_samples
 from .noise import NoiseModel, noise_samples
-from .planes import sample_planes, sample_windows
+from .planes import sample_crops, sample_planes
 from .run import Run
 from .selection import planes_in
 from .stack import CorrectedStack, StoredStack, cast_like, working_dtype
@@ -26,10 +27,10 @@ BLEND_REACH = gaussian_reach(_COMPARE_SIGMA)
 
 def channel_noise(stored: StoredStack, planes: Sequence[int], run: Run) -> list[NoiseModel]:
     """The noise of each channel in its own units, from a few planes."""
-    windows = sample_windows(stored.layout.plane_shape)
 
     def sample(number: int) -> list[list[Array]]:
-        parts = [colour_samples(stored.read(planes[number], window)) for window in windows]
+        crops = sample_crops(partial(stored.read, planes[number]), stored.layout.plane_shape)
+        parts = [colour_samples(crop) for crop in crops]
         return [
             [
                 noise_samples(part[:, :, channel, colour].astype(np.float32))

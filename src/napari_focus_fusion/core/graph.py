@@ -27,6 +27,7 @@ from .window import Window
 _MOST_PIXELS_KEPT = 2**24
 
 Graph = dict[Any, Any]
+Kept = Decision | None
 
 
 @dataclass(frozen=True)
@@ -52,9 +53,9 @@ class _Steps:
             return job.pipeline(self.position, run, prepared).scan(survey, tile, run)
 
     def pool(
-        self, tile: Window, job: FusionJob, prepared: Preparation, found: Survey | Decision
+        self, tile: Window, job: FusionJob, prepared: Preparation, survey: Survey, kept: Kept
     ) -> Array:
-        decision = self._decision(tile, job, prepared, found)
+        decision = kept or self.scan(tile, job, prepared, survey)
         with Run(1) as run:
             return job.pipeline(self.position, run, prepared).pool(decision, tile)
 
@@ -69,17 +70,14 @@ class _Steps:
         tile: Window,
         job: FusionJob,
         prepared: Preparation,
-        found: Survey | Decision,
+        survey: Survey,
+        kept: Kept,
         relief: Relief,
     ) -> dict[str, Array]:
-        decision = self._decision(tile, job, prepared, found)
+        decision = kept or self.scan(tile, job, prepared, survey)
         with Run(self.tile_workers) as run:
-            return job.pipeline(self.position, run, prepared).finish(decision, relief, tile, run)
-
-    def _decision(
-        self, tile: Window, job: FusionJob, prepared: Preparation, found: Survey | Decision
-    ) -> Decision:
-        return found if isinstance(found, Decision) else self.scan(tile, job, prepared, found)
+            pipeline = job.pipeline(self.position, run, prepared)
+            return pipeline.finish(survey, decision, relief, tile, run)
 
 
 def fusion_graph(job: FusionJob, workers: int) -> tuple[dict[str, Any], Any]:
@@ -101,11 +99,11 @@ def fusion_graph(job: FusionJob, workers: int) -> tuple[dict[str, Any], Any]:
         graph[prepared] = (steps.prepare, job_key)
         graph[survey] = (steps.survey, job_key, prepared)
         for tile in tiles:
-            where, found = (*position, tile.top, tile.left), survey
+            where, kept = (*position, tile.top, tile.left), None
             if np.prod(layout.plane_shape) <= _MOST_PIXELS_KEPT:
-                found = key("scan", *where)
-                graph[found] = (partial(steps.scan, tile), job_key, prepared, survey)
-            inputs = (job_key, prepared, found)
+                kept = key("scan", *where)
+                graph[kept] = (partial(steps.scan, tile), job_key, prepared, survey)
+            inputs = (job_key, prepared, survey, kept)
             graph[key("pool", *where)] = (partial(steps.pool, tile), *inputs)
             graph[key("finish", *where)] = (partial(steps.finish, tile), *inputs, relief)
         pooled = [key("pool", *position, tile.top, tile.left) for tile in tiles]

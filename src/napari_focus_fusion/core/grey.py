@@ -7,14 +7,16 @@ from functools import partial
 import numpy as np
 
 from .arrays import Array
+from .filters import gaussian, gaussian_reach
 from .jit import kernel
-from .planes import GreyPlane, sample_planes, sample_windows
+from .planes import GreyPlane, sample_crops, sample_planes
 from .run import Run
 from .stack import Corrections, StoredStack, working_dtype
-from .window import Window
+from .window import LARGEST_TILE, Window
 
 # Planes that did not set the scale may pass it. The bound keeps their squares finite.
 _GREY_LIMIT = 1e4
+_PATCHING_SIGMA = 2.0
 
 
 @dataclass(frozen=True)
@@ -57,7 +59,7 @@ def find_ranges(stored: StoredStack, planes: Sequence[int], run: Run) -> list[Ch
 def _extremes(stored: StoredStack, z: int, run: Run) -> Array:
     """The (2, C) lowest and highest finite values of a plane."""
     extremes = np.full((2, stored.layout.size("C")), [[np.inf], [-np.inf]])
-    for tile in stored.whole.tiles(6144):
+    for tile in stored.whole.tiles(LARGEST_TILE):
         run.check()
         pixels = colour_samples(stored.read(z, tile))
         for channel, (low, high) in enumerate(extremes.T):
@@ -70,9 +72,9 @@ def _extremes(stored: StoredStack, z: int, run: Run) -> Array:
 
 
 def _pixel_noise(stored: StoredStack, z: int) -> Array:
-    """The noise of each channel, from the mean step between pixels in a middle window."""
-    windows = sample_windows(stored.layout.plane_shape)
-    pixels = colour_samples(stored.read(z, windows[len(windows) * 5 // 8])).astype(np.float64)
+    """The noise of each channel, from the mean second difference along its rows."""
+    crops = sample_crops(partial(stored.read, z), stored.layout.plane_shape)
+    pixels = colour_samples(np.concatenate(crops)).astype(np.float64)
     with np.errstate(invalid="ignore", over="ignore"):
         steps = np.abs(np.diff(pixels, n=2, axis=1))
     finite = np.isfinite(steps)
@@ -111,20 +113,22 @@ class FocusPlanes:
     def read(self, z: int, window: Window) -> GreyPlane:
         """Read part of plane `z`."""
         z = self._planes[z]
-        valid = None
-        if self._corrections.moves(z):
-            from .alignment.warp import warp_window
-
-            transform = self._corrections.transforms[z]
-            grey, valid = warp_window(partial(self._grey, z), transform, window, self.shape)
-        else:
-            grey = self._grey(z, window)
+        grey, valid = self._aligned(z, window)
         if self._stored.dtype.kind == "f" and not (finite := np.isfinite(grey)).all():
             valid = finite if valid is None else valid & finite
-            grey[~finite] = 0
+            around = window.grown(gaussian_reach(_PATCHING_SIGMA), self.shape)
+            grey = _patched(self._aligned(z, around)[0])[window.within(around)]
         if self._stored.dtype.kind == "f" or self._stored.dtype.itemsize > 2:
             np.clip(grey, -_GREY_LIMIT, _GREY_LIMIT, out=grey)
         return GreyPlane(np.ascontiguousarray(grey), valid)
+
+    def _aligned(self, z: int, window: Window) -> tuple[Array, Array | None]:
+        if not self._corrections.moves(z):
+            return self._grey(z, window), None
+        from .alignment.warp import warp_window
+
+        transform = self._corrections.transforms[z]
+        return warp_window(partial(self._grey, z), transform, window, self.shape)
 
     def _grey(self, z: int, window: Window) -> Array:
         pixels = self._stored.read(z, window)
@@ -140,6 +144,14 @@ class FocusPlanes:
             for part in parts:
                 grey += part
         return grey
+
+
+def _patched(grey: Array) -> Array:
+    """Fill NaN and infinite pixels from their neighbours, so that a hole is no sharp edge."""
+    finite = np.isfinite(grey)
+    known = np.where(finite, np.clip(grey, -_GREY_LIMIT, _GREY_LIMIT), 0)
+    support = np.maximum(gaussian(finite, _PATCHING_SIGMA), np.float32(1e-12))
+    return np.where(finite, known, gaussian(known, _PATCHING_SIGMA) / support)
 
 
 def _scaled(pixels: Array, limits: ChannelRange, weight: float) -> Array:

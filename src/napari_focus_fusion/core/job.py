@@ -17,10 +17,9 @@ from .result import FusionResult, Stages
 from .run import Progress, Run
 from .settings import FusionSettings
 from .stack import StoredStack
-from .window import BLOCK, Window
+from .window import BLOCK, LARGEST_TILE, Window
 
 _TILE_SIDE = 2048
-_LARGEST_TILE_SIDE = 6144
 
 
 class FusionJob:
@@ -87,7 +86,7 @@ class FusionJob:
             side = max(side, min(max(layout.plane_shape) // 2, _TILE_SIDE))
         else:
             side = max(side, _TILE_SIDE)
-        return min(-(-side // BLOCK) * BLOCK, _LARGEST_TILE_SIDE)
+        return min(-(-side // BLOCK) * BLOCK, LARGEST_TILE)
 
     @property
     def tiles(self) -> list[Window]:
@@ -206,7 +205,9 @@ class FusionJob:
             pooled.append(pipeline.pool(decisions[-1], tile))
         relief = pipeline.fill(tiles, pooled)
         for tile, part in zip(tiles, finishing.split(*[1] * len(tiles)), strict=True):
-            for name, values in pipeline.finish(decisions.pop(0), relief, tile, part).items():
+            for name, values in pipeline.finish(
+                survey, decisions.pop(0), relief, tile, part
+            ).items():
                 axes = self.outputs[name][0]
                 key = self.layout.key(axes, position, tile)
                 arrays[name][key] = self.layout.arranged(values, axes)

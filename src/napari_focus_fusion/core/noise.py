@@ -11,7 +11,7 @@ from .window import PATCH
 
 # Texture only adds to a patch's variance, so a low quantile of the patches sees noise alone.
 _QUANTILE = 0.25
-# For white noise that quantile lies at this part of the true variance (by simulation).
+# For white noise that quantile of the finest detail lies at this part of the true variance.
 _QUANTILE_BIAS = 0.76
 # Bright pixels are rare in fluorescence, so the bins get finer towards the top.
 _BIN_EDGES = (0, 0.05, 0.2, 0.4, 0.6, 0.8, 0.9, 0.96, 0.99, 1)
@@ -30,8 +30,8 @@ class NoiseModel:
         return np.interp(intensity, self.levels, self.variances).astype(np.float32)
 
     @classmethod
-    def fit(cls, samples: Iterable[Array]) -> "NoiseModel":
-        """Fit to the `noise_samples` of some planes."""
+    def fit(cls, samples: Iterable[Array], bias: float = _QUANTILE_BIAS) -> "NoiseModel":
+        """Fit to the `noise_samples` of some planes, or to `patch_samples` with their `bias`."""
         means, variances = np.concatenate([np.empty((2, 0), np.float32), *samples], axis=1)
         if not means.size:
             return cls(np.zeros(1), np.zeros(1))
@@ -43,7 +43,7 @@ class NoiseModel:
         bins = np.split(order, edges[1:])
         levels = np.array([means[part[part.size // 2]] for part in bins], np.float64)
         quiet = [np.sort(variances[part])[int(part.size * _QUANTILE)] for part in bins]
-        return cls(levels, np.array(quiet, np.float64) / _QUANTILE_BIAS)
+        return cls(levels, np.array(quiet, np.float64) / bias)
 
 
 def noise_samples(image: Array) -> Array:
@@ -58,9 +58,14 @@ def noise_samples(image: Array) -> Array:
         across = image[:, :-2] + image[:, 2:] - 2 * image[:, 1:-1]
         detail = across[:-2] + across[2:] - 2 * across[1:-1]
         detail *= detail
-    whole = tuple(slice(max(size // PATCH, 1)) for size in detail.shape)
-    means, variances = block_means(image[1:-1, 1:-1])[whole], block_means(detail)[whole] / 36
+    return patch_samples(image[1:-1, 1:-1], detail / 36)
+
+
+def patch_samples(image: Array, energy: Array) -> Array:
+    """The (2, N) means of an image and of the energy of its detail, in its whole patches."""
+    whole = tuple(slice(max(size // PATCH, 1)) for size in image.shape)
+    means, variances = block_means(image)[whole], block_means(energy)[whole]
     usable = np.isfinite(variances)
-    if not variances[usable].any():
+    if not (variances[usable] > 1e-12 * means[usable] ** 2).any():
         return np.empty((2, 0), np.float32)  # A blank plane says nothing about the others.
     return np.stack([means[usable], variances[usable]])

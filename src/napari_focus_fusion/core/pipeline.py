@@ -8,7 +8,7 @@ dask graph.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -90,13 +90,14 @@ class Pipeline:
         return Relief(fill_heights(grid), doubts)
 
     def finish(
-        self, decision: Decision, relief: Relief, tile: Window, run: Run
+        self, survey: Survey, decision: Decision, relief: Relief, tile: Window, run: Run
     ) -> dict[str, Array]:
         """Settle and compose a tile. Returns its image and its maps by name."""
         window, planes = self._with_margin(tile), np.array(self._prepared.planes, np.uint16)
         settling, composing = run.split(1, 3)
         height = filled_height(decision, interpolate_blocks(relief.heights, window))
-        decision = self._method.settle(decision, height, settling)
+        decision = replace(decision, height=height)
+        decision = self._method.settle(self.planes, survey.findings, decision, window, settling)
         composed = tile.grown(self.reach, self.planes.shape)
         index = planes[decision.index[composed.within(window)]]
         image, index = self.compose(index, composed, composing, want_finite=True)

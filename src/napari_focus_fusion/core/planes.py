@@ -1,12 +1,12 @@
 """What a method sees of a stack: grey planes on one scale."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from .arrays import Array
-from .window import PATCH, Window
+from .window import LARGEST_TILE, PATCH, Window
 
 
 class GreyPlane(NamedTuple):
@@ -53,17 +53,21 @@ def sample_planes(depth: int) -> list[int]:
     return sorted({round(step * (depth - 1) / 4) for step in range(5)})
 
 
-def sample_windows(shape: tuple[int, int]) -> list[Window]:
-    """The whole of a small plane, or up to 16 windows that are spread over a large one."""
-    if shape[0] * shape[1] <= 2**21:
-        return [Window.whole(shape)]
-    side = 384
+def sample_crops(read: Callable[[Window], Array], shape: tuple[int, int]) -> list[Array]:
+    """About half a megapixel of a plane, in up to 16 crops that are spread over it."""
+    whole, side = Window.whole(shape), 192
+    if shape[0] * shape[1] <= 16 * side**2:
+        return [read(whole)]
     tops, lefts = (
-        sorted({max(size - side, 0) * step // 3 // PATCH * PATCH for step in range(4)})
+        sorted({max(size - side, 0) * step // 8 // PATCH * PATCH for step in (1, 3, 5, 7)})
         for size in shape
     )
-    return [
+    windows = [
         Window(top, left, min(top + side, shape[0]), min(left + side, shape[1]))
         for top in tops
         for left in lefts
     ]
+    if max(shape) > LARGEST_TILE:
+        return [read(window) for window in windows]
+    plane = read(whole)  # A JPEG would be decoded again for each window.
+    return [plane[window.slices].copy() for window in windows]

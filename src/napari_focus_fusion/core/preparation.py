@@ -14,7 +14,7 @@ from .planes import Planes, sample_planes
 from .run import Run
 from .settings import FusionSettings
 from .stack import CorrectedStack, Corrections, StoredStack
-from .window import Window
+from .window import LARGEST_TILE, Window
 
 _THUMBNAIL_SIDE = 128
 _DRIFT_SIDE = 2048
@@ -104,7 +104,7 @@ def _evenly_exposed(stored: StoredStack, found: Preparation, run: Run) -> Prepar
             (*(-(-size // side) for size in layout.plane_shape), np.prod(aligned.sample_shape)),
             np.float32,
         )
-        for tile in stored.whole.tiles(6144 // side * side):
+        for tile in stored.whole.tiles(LARGEST_TILE // side * side):
             pixels, inside = aligned.read(found.planes[number], tile)
             for k, values in enumerate(np.moveaxis(pixels.reshape(*tile.shape, -1), 2, 0)):
                 means = block_means(

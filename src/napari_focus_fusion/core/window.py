@@ -9,6 +9,9 @@ PATCH = 8
 BLOCK = 128
 """The side of a block of patches that is coded together. Tiles start at multiples of it."""
 
+LARGEST_TILE = 6144
+"""A plane with a longer side than this is never read whole."""
+
 
 class Window(NamedTuple):
     """The pixels ``[top:bottom, left:right]`` of a plane."""

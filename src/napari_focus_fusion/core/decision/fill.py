@@ -10,7 +10,7 @@ from ..window import Window
 
 def trust(confidence: Array) -> Array:
     """How far a pixel's own height is believed: not at all at the confidence of mere noise."""
-    ramp = np.clip((confidence - np.float32(0.25)) / np.float32(0.35), 0, 1)
+    ramp = np.clip((confidence - np.float32(0.125)) / np.float32(0.35), 0, 1)
     return ramp * ramp
 
 
@@ -40,7 +40,7 @@ def _push_pull(weight: Array, weighted: Array) -> Array:
         return weighted / np.maximum(weight, np.float32(1e-30))
     wider = _push_pull(*(block_means(gaussian(level, 0.8), 2) for level in (weight, weighted)))
     surroundings = interpolate_blocks(wider, Window.whole(weight.shape), 2)
-    stiffness = np.float32(0.02)
+    stiffness = np.float32(0.01)
     return (weighted + stiffness * surroundings) / (weight + stiffness)
 
 

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from ..arrays import Array
@@ -10,7 +10,7 @@ from ..planes import Planes
 from ..run import Run
 from ..window import Window
 
-SETTLE_REACH = 16
+SETTLE_REACH = 24
 """How many pixels to each side `Method.settle` may look."""
 
 
@@ -85,6 +85,8 @@ class Method(ABC):
     def scan(self, planes: Planes, survey: Any, window: Window, prefer: str, run: Run) -> Decision:
         """Decide every pixel of a window. `prefer` is "none", "near" or "far"."""
 
-    def settle(self, decision: Decision, height: Array, run: Run) -> Decision:
-        """Finish a decision, given its height with the textureless places filled in."""
-        return replace(decision, height=height)
+    def settle(
+        self, planes: Planes, survey: Any, decision: Decision, window: Window, run: Run
+    ) -> Decision:
+        """Finish a window's decision, whose height is now filled in where there is no texture."""
+        return decision

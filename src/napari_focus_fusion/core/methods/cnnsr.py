@@ -1,22 +1,21 @@
 """Fusion by non-negative sparse codes with local consistency (CNNSR)."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields
+from functools import partial
 from typing import Any, ClassVar
 
-import numpy as np
-
 from ..arrays import Array
-from ..decision.peaks import strongest_planes
-from ..decision.rectification import MIN_REGION, fold_pairs
+from ..decision import paper_rules, stack_rules
+from ..decision.evidence import Coder, find_noise_levels
+from ..decision.rectification import MIN_REGION
 from ..errors import FusionError, check_choice, check_flag, check_number
-from ..filters import block_means, gaussian, interpolate_blocks, repeat_blocks
-from ..planes import GreyPlane, Planes
+from ..planes import Planes
 from ..run import Run
 from ..sparse.activity import patch_activity
 from ..sparse.dictionary import Dictionary
 from ..sparse.solver import CodingSettings
-from ..window import BLOCK, Window
+from ..window import Window
 from .base import Decision, Method
 
 RULES = ("stack", "paper")
@@ -24,7 +23,36 @@ RULES = ("stack", "paper")
 
 @dataclass(frozen=True, kw_only=True)
 class CNNSR(Method):
-    """Settings."""
+    """Measure focus by the length of each 8 × 8 patch's non-negative sparse code.
+
+    Parameters
+    ----------
+    dictionary
+        The atoms; by default the bundled ones.
+    alpha1, alpha2
+        The weights of sparsity, and of agreement between similar neighbouring patches.
+    eta, rho, iterations
+        The solver's first penalty, its growth per iteration, and the number of iterations.
+    rules
+        ``"stack"`` makes one decision among all planes and places boundaries per pixel.
+        ``"paper"`` is Section 4.3 of the paper: patch by patch, and pair by pair.
+    quiet
+        For the stack rules. In heavy noise, where the planes next to the sharpest are as sharp,
+        choose the one of the three that has the middle value.
+    rectify, min_region
+        For the paper's rules. Whether to take a 3 × 3 vote, and the share of the picture below
+        which a region is removed.
+
+    References
+    ----------
+    Q. Zhang, G. Li, Y. Cao and J. Han, "Multi-focus image fusion based on non-negative sparse
+    representation and patch-level consistency rectification", 2020.
+
+    Examples
+    --------
+    >>> CNNSR(rules="paper", alpha2=1e-4).name
+    'cnnsr-paper'
+    """
 
     dictionary: Dictionary | None = None
     alpha1: float = CodingSettings.alpha1
@@ -33,6 +61,7 @@ class CNNSR(Method):
     rho: float = CodingSettings.rho
     iterations: int = CodingSettings.iterations
     rules: str = "stack"
+    quiet: bool = True
     rectify: bool = True
     min_region: float = MIN_REGION
 
@@ -45,19 +74,20 @@ class CNNSR(Method):
                 "Open a file with Dictionary.load(path)."
             )
         check_choice("rules", self.rules, RULES)
+        check_flag("quiet", self.quiet)
         check_flag("rectify", self.rectify)
         check_number("min_region", self.min_region, 0, 0.5)
-        self._coding()
+        self._coding_settings()
 
     @property
     def name(self) -> str:
         """The name by which users choose the method."""
-        return "cnnsr" if self.rules == "stack" else "cnnsr-paper"
+        return "cnnsr-paper" if self.rules == "paper" else "cnnsr"
 
     @property
     def stages(self) -> tuple[str, ...]:
         """The decision maps before the final one."""
-        return ("initial", "rectified") if self.rules == "paper" else ()
+        return ("initial", "rectified") if self.rules == "paper" else ("initial", "pixels")
 
     @property
     def compares_all_planes(self) -> bool:
@@ -65,50 +95,37 @@ class CNNSR(Method):
         return self.rules == "stack"
 
     def survey(self, planes: Planes, run: Run) -> Any:
-        """Find what is global."""
-        if self.rules == "stack":
-            return None
-        whole = Window.whole(planes.shape)
-        activities = run.map(
-            lambda z: self._activity(planes.read(z, whole), run), range(planes.depth)
-        )
-        return fold_pairs(
-            activities, planes.shape, rectify=self.rectify, min_region=self.min_region
-        )
+        """Find the stack's noise, or make all of the paper's decisions."""
+        if self.rules == "paper":
+            return paper_rules.survey(planes, self._coder(run), self.rectify, self.min_region, run)
+        return find_noise_levels(planes, self._coder(run), run)
 
     def measure(
         self, planes: Planes, survey: Any, z: int, window: Window, run: Run
     ) -> dict[str, Array]:
-        """Measure."""
-        around = window.grown(64, planes.shape, snap=BLOCK)
-        plane = planes.read(z, around)
-        activity = self._activity(plane, run)
-        inner = window.shifted(-around.top, -around.left)
-        energy = gaussian((plane.values - gaussian(plane.values, 1.0)) ** 2, 3.0)[inner.slices]
-        return {
-            "activity": repeat_blocks(activity, inner),
-            "focus": energy * interpolate_blocks(gaussian(activity, 1.0), inner),
-        }
+        """The length of each patch's code, and the focus that follows from it."""
+        if self.rules == "paper":
+            return paper_rules.measure(planes, z, window, self._coder(run))
+        return stack_rules.measure(planes, z, window, self._coder(run), survey)
 
     def scan(self, planes: Planes, survey: Any, window: Window, prefer: str, run: Run) -> Decision:
-        """Decide."""
-        found = strongest_planes(self, planes, survey, window, prefer, run)
-        if self.rules == "stack":
-            return found
-        maps = {
-            name: repeat_blocks(grid, window).astype(np.uint16) for name, grid in survey.items()
-        }
-        return replace(found, index=maps.pop("final"), stages=maps)
+        """Decide every pixel of a window."""
+        if self.rules == "paper":
+            return paper_rules.scan(survey, window)
+        return stack_rules.scan(planes, window, self._coder(run), survey, prefer, run)
 
-    def _coding(self) -> CodingSettings:
-        return CodingSettings(
-            alpha1=self.alpha1,
-            alpha2=self.alpha2,
-            eta=self.eta,
-            rho=self.rho,
-            iterations=self.iterations,
-        )
+    def settle(
+        self, planes: Planes, survey: Any, decision: Decision, window: Window, run: Run
+    ) -> Decision:
+        """Under the stack rules, choose planes by the filled and refined height."""
+        if self.rules == "paper":
+            return decision
+        return stack_rules.settle(planes, decision, window, survey, self.quiet, run)
 
-    def _activity(self, plane: GreyPlane, run: Run) -> Array:
+    def _coding_settings(self) -> CodingSettings:
+        return CodingSettings(**{f.name: getattr(self, f.name) for f in fields(CodingSettings)})
+
+    def _coder(self, run: Run) -> Coder:
         dictionary = self.dictionary or Dictionary.bundled()
-        return patch_activity(plane.values, dictionary, self._coding(), check=run.check)
+        settings = self._coding_settings()
+        return partial(patch_activity, dictionary=dictionary, settings=settings, check=run.check)

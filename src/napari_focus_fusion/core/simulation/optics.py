@@ -27,12 +27,15 @@ class Surface:
         (Y, X), how much of each pixel it fills; None for all.
     opaque
         Whether it hides what is behind it. Fluorescence only adds light.
+    specimen
+        False for the ground that the specimen lies on, whose height is of no interest.
     """
 
     light: Array
     height: Array | float
     cover: Array | None = None
     opaque: bool = True
+    specimen: bool = True
 
 
 @dataclass(frozen=True)
@@ -46,7 +49,7 @@ class Scene:
     height
         The height of what is seen at each pixel, in planes.
     specimen
-        Where there is something to have a height.
+        Where there is something that has one height; not where glowing objects overlap.
     """
 
     stack: Array
@@ -81,7 +84,7 @@ def photograph(
     shape = surfaces[0].light.shape[:2]
     samples = np.atleast_3d(surfaces[0].light).shape[2]
     stack, truth = np.zeros((depth, *shape, samples)), np.zeros((*shape, samples))
-    height, specimen = np.zeros(shape, np.float32), np.zeros(shape, bool)
+    height, (specimen, lit) = np.zeros(shape, np.float32), np.zeros((2, *shape), bool)
     for surface in surfaces:
         cover = np.ones(shape) if surface.cover is None else surface.cover
         light = np.atleast_3d(surface.light) * cover[..., None]
@@ -96,7 +99,8 @@ def photograph(
         else:
             stack, truth = stack + lights, truth + light
         seen = cover > 0.5
-        height[seen], specimen[seen] = heights[seen], True
+        single = surface.opaque | ~lit[seen]
+        height[seen], specimen[seen], lit[seen] = heights[seen], surface.specimen & single, True
     noisy = rng.poisson(np.maximum(stack, 0) * photons) / photons
     noisy += rng.normal(0, read_noise, stack.shape)
     dtype = np.dtype(np.uint8 if white <= 255 else np.uint16)

@@ -102,7 +102,7 @@ def _cells(rng: Generator, size: int) -> Specimen:
 
 def _fibres(rng: Generator, size: int) -> Specimen:
     """Dark fibres that cross above a pale ground."""
-    surfaces = [Surface(0.8 + 0.03 * _field(rng, size, 1, 4), 14.0)]
+    surfaces = [Surface(0.8 + 0.03 * _field(rng, size, 1, 4), 14.0, specimen=False)]
     for height in np.linspace(12, 1.5, 12):
         light = rng.uniform(0.15, 0.5) + 0.05 * _field(rng, size, 0.8, 2)
         surfaces.append(Surface(light, height, _strand(rng, size, rng.uniform(2, 7))))

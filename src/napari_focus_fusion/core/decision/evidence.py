@@ -1,0 +1,149 @@
+"""The default method's measure of focus: sparse codes of a plane's detail, sharpened per pixel.
+
+With d the band-passed plane and v the variance that noise alone gives it:
+
+1. CNNSR codes the patches of |d|. The activity a = ‖x‖₂², scaled so that noise gives a = v, is
+   the evidence that a patch is in focus.
+2. The *context* c sums a − v over three radii, with weights that fall about as fast as the light
+   of a blurred neighbour does. Beside a bright object its own plane so outweighs its halo in the
+   others. Each sum counts only as far as it stands out from noise.
+3. Where the energy d² around a pixel stands out from noise it adds to the context, which puts
+   boundaries and thin objects at the right pixel: focus = (max(d² − 5v, 0) + c) · c^0.3.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from ..arrays import Array
+from ..filters import block_means, gaussian, gaussian_reach, interpolate_blocks
+from ..noise import NoiseModel, noise_samples, patch_samples
+from ..planes import Planes, sample_crops, sample_planes
+from ..run import Run
+from ..window import BLOCK, PATCH, Window
+
+Coder = Callable[[Array], Array]
+"""Gives the length of each patch's code."""
+
+_BAND_SIGMAS = (0.7, 1.5)
+# As in noise.py, for this band.
+_BAND_QUANTILE_BIAS = 0.83
+_PIXEL_SIGMA = 1.1
+_PIXEL_THRESHOLD = 5.0
+# The width in patches, the threshold in units of v, and the weight of each sum.
+_CONTEXT = ((0.8, 0.6, 0.1), (2.0, 0.2, 0.01), (4.0, 0.12, 0.004))
+_CONTEXT_FLOOR = 0.08
+_CONTEXT_POWER = 0.3
+_LEAST_VARIANCE = 1e-8
+
+BAND_REACH = gaussian_reach(_BAND_SIGMAS[1])
+_CONTEXT_REACH = PATCH * (gaussian_reach(_CONTEXT[-1][0]) + 1)
+
+
+@dataclass(frozen=True)
+class NoiseLevels:
+    """What noise alone does to the measures of one stack.
+
+    Attributes
+    ----------
+    pixel, band
+        The variance of a pixel, and of `detail`. They are equal for white noise, but
+        demosaicing and JPEG leave less of the first.
+    typical
+        The middle variance of `band`.
+    code_gain
+        The squared length of a code, per unit of variance.
+    """
+
+    pixel: NoiseModel
+    band: NoiseModel
+    typical: float
+    code_gain: float
+
+
+def detail(grey: Array) -> Array:
+    """The magnitude of a difference of Gaussians, scaled to keep the variance of white noise."""
+    band = gaussian(grey, _BAND_SIGMAS[0])
+    band -= gaussian(grey, _BAND_SIGMAS[1])
+    band *= _band_gain()
+    return np.abs(band, out=band)
+
+
+@cache
+def _band_gain() -> np.float32:
+    impulse = np.pad(np.ones((1, 1)), BAND_REACH + 1)
+    return 1 / np.linalg.norm(np.subtract(*(gaussian(impulse, sigma) for sigma in _BAND_SIGMAS)))
+
+
+def find_noise_levels(planes: Planes, code: Coder, run: Run) -> NoiseLevels:
+    """Estimate the noise from a few planes."""
+
+    def sample(z: int) -> list[tuple[Array, Array]]:
+        def read(window: Window) -> Array:
+            values, valid = planes.read(z, window)
+            return values if valid is None else np.where(valid, values, np.float32("nan"))
+
+        crops = sample_crops(read, planes.shape)
+        return [(noise_samples(crop), patch_samples(crop, detail(crop) ** 2)) for crop in crops]
+
+    samples = [pair for pairs in run.map(sample, sample_planes(planes.depth)) for pair in pairs]
+    pixel = NoiseModel.fit(finest for finest, _ in samples)
+    band = NoiseModel.fit((coarser for _, coarser in samples), _BAND_QUANTILE_BIAS)
+    # Where every plane has texture everywhere, the band's quietest patches are not noise.
+    plausible = 6 * pixel.variance(band.levels) + (2 / 255) ** 2
+    band = NoiseModel(band.levels, np.clip(band.variances, _LEAST_VARIANCE, plausible))
+    typical = float(np.median(band.variances))
+    noise = np.random.default_rng(0).standard_normal((BLOCK, 2 * BLOCK), np.float32)
+    gain = np.mean(code(detail(noise * np.float32(0.02))) ** 2, dtype=np.float64) / 0.02**2
+    return NoiseLevels(pixel, band, typical, float(gain) or 1.0)
+
+
+def measure_focus(
+    planes: Planes, z: int, window: Window, code: Coder, noise: NoiseLevels
+) -> tuple[Array, Array, Array]:
+    """Measure a window of one plane.
+
+    Returns
+    -------
+    focus : (Y, X) array
+        −1 where the plane has no data.
+    grey : (Y, X) array
+    activity : array
+        The length of the code of each of ``window.patches``.
+    """
+    coded = window.grown(_CONTEXT_REACH, planes.shape, snap=BLOCK)
+    read = coded.grown(BAND_REACH, planes.shape)
+    grey, valid = planes.read(z, read)
+    band = detail(grey)
+    if valid is not None:
+        band *= valid
+    band = np.ascontiguousarray(band[coded.within(read)])
+    activity = code(band)
+    variance = noise.band.variance(block_means(grey[coded.within(read)]))
+    context = _context(activity**2 / np.float32(noise.code_gain), variance, noise.typical)
+
+    inner = window.shifted(-coded.top, -coded.left)
+    focus = gaussian(np.square(band, out=band), _PIXEL_SIGMA)[inner.slices]
+    focus -= interpolate_blocks(_PIXEL_THRESHOLD * variance, inner)
+    np.maximum(focus, 0, out=focus)
+    focus += interpolate_blocks(context, inner)
+    focus *= interpolate_blocks((context / noise.typical) ** _CONTEXT_POWER, inner)
+    if valid is not None:
+        focus[~valid[window.within(read)]] = -1
+    return focus, grey[window.within(read)], activity[inner.patches.slices]
+
+
+def _context(activity: Array, variance: Array, typical: float) -> Array:
+    context = np.full(activity.shape, _CONTEXT_FLOOR * typical, np.float32)
+    for sigma, threshold, weight in _CONTEXT:
+        context += weight * np.maximum(gaussian(activity - (1 + threshold) * variance, sigma), 0)
+    return context
+
+
+def presence(grey: Array, noise: NoiseLevels) -> Array:
+    """From 0 to 1, how clearly the detail around each pixel stands out from noise."""
+    expected = noise.band.variance(gaussian(grey, 2.0))
+    excess = np.maximum(gaussian(detail(grey) ** 2, 4.0) / expected - np.float32(1.4), 0)
+    return excess / (excess + np.float32(0.4))
