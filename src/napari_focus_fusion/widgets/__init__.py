@@ -1,0 +1,1 @@
+"""The napari side: layers to arrays, options to calls, results to layers."""

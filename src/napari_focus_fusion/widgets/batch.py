@@ -1,0 +1,98 @@
+"""The Batch widget: a folder of stacks, one set of settings."""
+
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from magicgui.widgets import CheckBox, FileEdit, Table
+from qtpy.QtWidgets import QHeaderView
+
+from ..core.errors import FusionError
+from ..core.run import Progress
+from ..io.batch import BatchItem, run_batch
+from .open_stack import axes_field, pattern_field
+from .panel import Panel, button, choice, form, row
+from .settings_form import SettingsForm
+from .tasks import Task
+
+_FORMATS = (".ome.tif", ".tif", ".ome.zarr", ".png", ".jpg")
+_COLUMNS = ("stack", "status", "seconds", "message")
+_CHANNELS_OFFERED = 8
+
+
+class BatchWidget(Panel):
+    """Fuses every stack in a folder. A second run does only what is missing."""
+
+    def __init__(self, napari_viewer: Any) -> None:
+        super().__init__(napari_viewer)
+        self.items: list[BatchItem] = []
+        self._listed = 0
+        self.folder = FileEdit(mode="d", label="Stacks in", tooltip="Files, or folders of planes.")
+        self.output = FileEdit(mode="d", label="Results to", tooltip="Made if it is missing.")
+        for edit in (self.folder, self.output):
+            edit.choose_btn.text = "…"
+            edit.line_edit.value = ""
+        self.pattern, self.axes = pattern_field(), axes_field()
+        self.suffix = choice("Format", "The format of the fused images.", _FORMATS)
+        self.maps = {name: CheckBox(text=name) for name in ("index", "height", "confidence")}
+        self.overwrite = CheckBox(
+            text="Replace differing results",
+            tooltip="Replace files made with other settings. Finished stacks are always skipped.",
+        )
+        self.settings = SettingsForm(self)
+        self.table = Table(value={"data": [], "columns": _COLUMNS, "index": []})
+        self.table.read_only = True
+        self.table.native.setMinimumHeight(130)
+        self.table.native.verticalHeader().hide()
+        header = self.table.native.horizontalHeader()
+        header.setSectionResizeMode(QHeaderView.ResizeMode.ResizeToContents)
+        header.setStretchLastSection(True)
+        self.run_button = button("Run batch", self._run, main=True)
+        files = (self.folder, self.pattern, self.axes, self.output, self.suffix)
+        maps = row(*self.maps.values(), label="Maps")
+        main = form(*files, maps, self.overwrite, *self.settings.main)
+        self.settings.list_channels(["channel"] * _CHANNELS_OFFERED)
+        self.lay_out(
+            [main, *self.settings.sections], [self.table, self.run_button], [self.run_button]
+        )
+
+    def watch(self, task: Task) -> None:
+        """List the stacks as they end."""
+        super().watch(task)
+        if len(self.items) != self._listed:
+            self._list()
+
+    def _list(self) -> None:
+        rows = [[i.name, i.status, f"{i.seconds:.1f}", i.message] for i in list(self.items)]
+        self._listed = len(rows)
+        self.table.value = {"data": rows, "columns": _COLUMNS, "index": range(len(rows))}
+
+    def _run(self) -> None:
+        folder, output = (edit.line_edit.value.strip() for edit in (self.folder, self.output))
+        if not folder or not output:
+            raise FusionError("Choose the folder of stacks, and a folder for the results.")
+        self.items = []
+        self._list()
+        run = partial(
+            run_batch,
+            Path(folder).expanduser(),
+            Path(output).expanduser(),
+            self.settings.value(),
+            pattern=self.pattern.value.strip() or None,
+            axes=self.axes.value.strip() or None,
+            suffix=self.suffix.value,
+            index_map=self.maps["index"].value,
+            height_map=self.maps["height"].value,
+            confidence_map=self.maps["confidence"].value,
+            overwrite=self.overwrite.value,
+            on_item=self.items.append,
+        )
+
+        def work(progress: Progress) -> list[BatchItem]:
+            return run(progress=progress)
+
+        self.start("Fusing the stacks", work, self._sum_up)
+
+    def _sum_up(self, items: list[BatchItem]) -> None:
+        statuses = [item.status for item in items]
+        self.say(", ".join(f"{statuses.count(s)} {s}" for s in ("done", "skipped", "failed")) + ".")

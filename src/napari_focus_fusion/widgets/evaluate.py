@@ -1,0 +1,239 @@
+"""The Evaluate widget: scores, quality maps, and the methods side by side."""
+
+import math
+import time
+from collections.abc import Callable
+from html import escape
+from typing import Any
+
+import numpy as np
+from magicgui.widgets import Table
+from qtpy.QtGui import QFont
+from qtpy.QtWidgets import QHeaderView
+
+from ..core.errors import FusionError
+from ..core.metrics import METRICS, evaluate, quality_map
+from ..core.run import TOTAL, Progress
+from ..core.settings import METHODS, FusionSettings
+from ..io.tables import write_csv
+from .browsing import Frame
+from .fusion import ROLES, fusions_in
+from .panel import Panel, button, choice, collapsed, form, layer_list, offer, row
+from .request import Request, add_layers
+from .results import LayerSpec, placed
+from .scoring import Candidate, candidates
+from .source import Source
+from .stack_picker import StackPicker, image_layers
+
+Scores = list[tuple[str, dict[str, float]]]
+
+SECONDS = "seconds"
+_WARM_UP_SIDE = 64
+
+
+class EvaluateWidget(Panel):
+    """Scores fused layers against their sources, and against a reference if there is one."""
+
+    def __init__(self, napari_viewer: Any) -> None:
+        super().__init__(napari_viewer)
+        self.scores: Scores = []
+        self.picker = StackPicker(self.viewer)
+        self.picker.layers.label = "Sources"
+        self.fused = layer_list("Fused", "The results to score.")
+        self.reference = choice("Reference", "The true all-in-focus image, if it is known.")
+        for chooser in (self.picker.layers, self.fused):
+            chooser.native.setFixedHeight(56)
+        self.metrics = layer_list("", "With none selected, all that apply are computed.")
+        self.metrics.native.setFixedHeight(150)
+        offer(self.metrics, [(metric.title, name) for name, metric in METRICS.items()])
+        self.table = Table(value={"data": [], "columns": [], "index": []})
+        self.table.read_only = True
+        self.table.native.setMinimumHeight(170)
+        self.table.native.verticalHeader().setDefaultSectionSize(20)
+        mapped = [(metric.title, name) for name, metric in METRICS.items() if metric.has_map]
+        self.map_metric = choice("", "The metric to show pixel by pixel.", mapped)
+        self.map_button = button("Add map", self._map, "Show where a fusion scored badly.")
+        self.evaluate_button = button("Evaluate", self._evaluate, main=True)
+        self.compare_button = button(
+            "Compare methods", self._compare, "Fuse with each method, and score and time them."
+        )
+        self.export_button = button("Export CSV…", self._export)
+        body = [
+            form(*self.picker.widgets, self.fused, self.reference),
+            collapsed("Metrics", self.metrics),
+            self.table,
+        ]
+        footer = [
+            self.evaluate_button,
+            row(self.map_button, self.map_metric),
+            row(self.compare_button, self.export_button),
+        ]
+        self.lay_out(body, footer, [self.evaluate_button, self.compare_button, self.map_button])
+
+    def follow_layers(self) -> None:
+        """List the layers, and select each new result."""
+        self.picker.follow_layers()
+        images = [
+            layer
+            for layer in image_layers(self.viewer)
+            if layer not in ROLES or ROLES[layer].kind == "fused"
+        ]
+        images.sort(key=lambda layer: layer not in ROLES)
+        new = [layer for layer in images if layer not in self.fused.choices]
+        offer(self.fused, [(layer.name, layer) for layer in images])
+        offer(self.reference, [("none", None), *((layer.name, layer) for layer in images)])
+        results = [layer for layer in new if layer in ROLES and not ROLES[layer].fusion.preview]
+        self.fused.value = [*self.fused.value, *results]
+
+    def _reference(self, source: Source) -> Any:
+        """The reference; for channel layers, the chosen layer and those above it."""
+        if (first := self.reference.value) is None:
+            return None
+        images = image_layers(self.viewer)
+        count = len(source.members) if source.across == "C" else 1
+        return candidates(source, images[images.index(first) :][:count])[0].image
+
+    def _candidates(self, source: Source) -> list[Candidate]:
+        layers = [layer for layer in self.viewer.layers if layer in self.fused.value]
+        if not layers:
+            raise FusionError("Select one or more fused layers, or press Compare methods.")
+        return candidates(source, layers)
+
+    def _scorer(self, source: Source) -> Callable[[Any, Progress], dict[str, float]]:
+        reference, metrics = self._reference(source), self.metrics.value or None
+        return lambda image, progress: evaluate(
+            source.stack, image, reference, metrics, progress=progress
+        )
+
+    def _evaluate(self) -> None:
+        source = self.picker.source()
+        fused, score = self._candidates(source), self._scorer(source)
+
+        def work(progress: Progress) -> Scores:
+            parts = _shares(progress, len(fused))
+            return [(n, score(image, part)) for (n, image), part in zip(fused, parts, strict=True)]
+
+        self.start("Scoring", work, self._tabulate)
+
+    def _compare(self) -> None:
+        source, point = self.picker.source(), self.viewer.dims.point
+        score = self._scorer(source)
+        requests = {name: Request(source, FusionSettings(name)) for name in METHODS}
+        geometry = source.geometry()
+        corner = {a: range(min(geometry[a].length, _WARM_UP_SIDE)) for a in "YX"}
+        corner |= dict.fromkeys(source.series_axes, range(1))
+
+        def work(progress: Progress) -> tuple[list[Frame], Scores]:
+            frames, scores = [], []
+            parts = iter(_shares(progress, 2 * len(requests)))
+            for name, request in requests.items():
+                # A method's first run loads its code, which would count against it.
+                small = Request(source.cropped(corner), request.settings)
+                small.compute(point, lambda *_: progress(2 * len(frames), 2 * len(requests)))
+                started = time.perf_counter()
+                frames.append(request.compute(point, next(parts)))
+                seconds = time.perf_counter() - started
+                image = frames[-1][0].result.image
+                scores.append((name, {SECONDS: seconds, **score(image, next(parts))}))
+            return frames, scores
+
+        def show(outcome: tuple[list[Frame], Scores]) -> None:
+            frames, scores = outcome
+            for (name, request), frame in zip(requests.items(), frames, strict=True):
+                for spec in frame[1]:
+                    spec.keywords["name"] = f"{name}: {spec.keywords['name']}"
+                request.show(self.viewer, frame)
+            self._side_by_side(len(frames))
+            self._tabulate(scores)
+
+        self.start("Comparing", work, show)
+
+    def _side_by_side(self, count: int) -> None:
+        """Show only the newest results, each in a cell of napari's grid."""
+        newest = fusions_in(self.viewer)[-count:]
+        shown = [layer for fusion in newest for layer in fusion.layers("fused")]
+        for layer in self.viewer.layers:
+            layer.visible = layer in shown
+        grid = self.viewer.canvas.grid
+        grid.events.enabled.connect(self._name_cells)
+        grid.shape = (count, -1) if len(shown) > count else (-1, -1)
+        grid.stride, grid.enabled = 1, True
+        self._name_cells()
+        self.viewer.reset_view()
+        self.say("napari's grid button goes back to one view.")
+
+    def _name_cells(self, *_: Any) -> None:
+        for layer in self.viewer.layers:
+            if layer in ROLES and ROLES[layer].kind == "fused":
+                layer.name_overlay.visible = self.viewer.canvas.grid.enabled
+
+    def _map(self) -> None:
+        source, metric = self.picker.source(), self.map_metric.value
+        fused, reference = self._candidates(source), self._reference(source)
+        axes = "".join(letter for letter in source.stack.axes if letter not in "ZS")
+        colormap = "viridis" if METRICS[metric].higher_is_better else "inferno"
+
+        def work(progress: Progress) -> list[LayerSpec]:
+            specs = []
+            for (name, image), part in zip(fused, _shares(progress, len(fused)), strict=True):
+                local = quality_map(source.stack, image, metric, reference, progress=part)
+                low, high = float(np.nanmin(local)), float(np.nanmax(local))
+                looks = {"colormap": colormap, "contrast_limits": (low, max(high, low + 1e-6))}
+                for channel, data, keywords in placed(source, local, axes):
+                    suffix = f" channel {channel}" * (source.across == "C")
+                    keywords |= {"name": f"{name} {metric}{suffix}", "rgb": False, **looks}
+                    specs.append(LayerSpec(data, keywords, "image"))
+            return specs
+
+        self.start("Mapping", work, lambda specs: add_layers(self.viewer, specs))
+
+    def _tabulate(self, scores: Scores) -> None:
+        """One row per metric, with the best score in bold."""
+        self.scores = scores
+        names = list(scores[0][1])
+        self.table.value = {
+            "data": [[f"{values[name]:#.4g}" for _, values in scores] for name in names],
+            "columns": [name for name, _ in scores],
+            "index": [f"{name} {'↑' if _higher_is_better(name) else '↓'}" for name in names],
+        }
+        native, bold = self.table.native, QFont()
+        bold.setBold(True)
+        native.horizontalHeader().setSectionResizeMode(QHeaderView.ResizeMode.Stretch)
+        native.setMinimumHeight(native.horizontalHeader().height() + 20 * len(names) + 8)
+        for column, (name, _) in enumerate(scores):
+            native.horizontalHeaderItem(column).setToolTip(f"<p>{escape(name)}</p>")
+        for line, name in enumerate(names):
+            title = METRICS[name].title if name in METRICS else "The time to fuse"
+            native.verticalHeaderItem(line).setToolTip(f"{title}: {_direction(name)} is better")
+            defined = [values[name] for _, values in scores if not math.isnan(values[name])]
+            best = (max if _higher_is_better(name) else min)(defined, default=None)
+            for column, (_, values) in enumerate(scores):
+                if values[name] == best and len(scores) > 1:
+                    native.item(line, column).setFont(bold)
+        self.say(f"↑ higher is better, ↓ lower is better. {self.status.value}")
+
+    def _export(self) -> None:
+        if not self.scores:
+            raise FusionError("There are no scores yet. Press Evaluate first.")
+        if path := self.ask_to_save("Export the scores", "scores.csv", "CSV (*.csv)"):
+            header = ["image", *(f"{n} ({_direction(n)} is better)" for n in self.scores[0][1])]
+            rows = [[name, *values.values()] for name, values in self.scores]
+            write_csv(path, header, rows, overwrite=True)
+            self.say(f"Saved {path.name}.")
+
+
+def _higher_is_better(name: str) -> bool:
+    return name != SECONDS and METRICS[name].higher_is_better
+
+
+def _direction(name: str) -> str:
+    return "higher" if _higher_is_better(name) else "lower"
+
+
+def _shares(progress: Progress, count: int) -> list[Progress]:
+    """Callbacks that each fill one of `count` equal parts of a bar."""
+
+    def share(number: int) -> Progress:
+        return lambda done, total: progress(number * TOTAL + done * TOTAL // total, count * TOTAL)
+
+    return [share(number) for number in range(count)]

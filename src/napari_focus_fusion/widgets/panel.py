@@ -1,0 +1,252 @@
+"""What all widgets share: a scrolling body, a progress bar with Cancel, and small parts."""
+
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from magicgui.widgets import ComboBox, Container, Label, ProgressBar, PushButton, Select, Widget
+from napari.utils.theme import get_theme
+from qtpy.QtCore import Qt
+from qtpy.QtWidgets import (
+    QFileDialog,
+    QFrame,
+    QLabel,
+    QMessageBox,
+    QScrollArea,
+    QSizePolicy,
+    QWidget,
+)
+from superqt import QCollapsible
+
+from ..core.errors import FusionError
+from .tasks import Task, Work, notifying
+
+_BAR_STEPS = 1000
+
+
+def unwrapped(item: Any) -> Any:
+    """The viewer or layer behind the proxy that napari hands to plugins, for identity tests."""
+    return getattr(item, "__wrapped__", item)
+
+
+class Panel(Container[Widget]):
+    """A dock widget that runs one task at a time. Subclasses override `follow_layers`."""
+
+    def __init__(self, napari_viewer: Any) -> None:
+        super().__init__(labels=False)
+        self.viewer = unwrapped(napari_viewer)
+        self.status = note()
+        self.bar = ProgressBar(min=0, max=_BAR_STEPS)
+        self.cancel_button = button("Cancel", self.cancel)
+        self._progress = row(self.bar, self.cancel_button)
+        self._task: Task | None = None
+        self._starters: Sequence[Widget] = ()
+        self._parts: list[Any] = []
+        self.native.destroyed.connect(lambda: self._abandon())
+        # A closed dock sends its widget no close event, but it does let go of it.
+        self.native_parent_changed.connect(self._on_new_parent)
+
+    def lay_out(
+        self, body: Iterable[Any], footer: Iterable[Widget] = (), starters: Sequence[Widget] = ()
+    ) -> None:
+        """Put `body` in a scrolling area above `footer`. `starters` are off while a task runs."""
+        self._parts = [*body]
+        self._starters = starters
+        content = column()
+        for part in self._parts:
+            content.native.layout().addWidget(getattr(part, "native", part))
+        content.native.layout().addStretch()
+        content.margins = (0, 0, 4, 0)
+        self._parts.append(content)
+        area = QScrollArea()
+        selected = get_theme(self.viewer.theme).current.as_hex()
+        area.setStyleSheet(f"QListWidget::item:selected {{ background: {selected} }}")
+        area.setWidgetResizable(True)
+        area.setFrameShape(QFrame.Shape.NoFrame)
+        area.setWidget(content.native)
+        area.setMinimumWidth(330)
+        self.extend([self.status, self._progress, *footer])
+        self.native.layout().insertWidget(0, area, stretch=1)
+        self.margins = (6, 4, 6, 4)
+        self._progress.hide()
+        self.follow_layers()
+
+    def reset_choices(self, *_: Any) -> None:
+        """Answer napari, which calls this whenever the layer list changes."""
+        if self._parts:
+            self.follow_layers()
+
+    def follow_layers(self) -> None:
+        """Bring the choices up to date with the layer list."""
+
+    def on_close(self) -> None:
+        """Let go of the viewer, because the dock was closed."""
+
+    @property
+    def busy(self) -> bool:
+        """Whether a task is running."""
+        return self._task is not None and self._task.active
+
+    def say(self, text: str) -> None:
+        """Put a line under the controls."""
+        self.status.value = text
+
+    def start(self, title: str, work: Work, done: Callable[[Any], object]) -> None:
+        """Do ``work(progress)`` in the background in place of any running task, then `done`."""
+        self._abandon()
+        self._task = Task(work, done, self.watch)
+        self.status.value = f"{title}…"
+        self.bar.value = 0
+        self._show_busy(True)
+
+    def cancel(self) -> None:
+        """Stop the running task."""
+        if self.busy:
+            self._abandon()
+            self._show_busy(False)
+            self.status.value = "Cancelled."
+
+    def watch(self, task: Task) -> None:
+        """Show how far a task has come."""
+        self.bar.value = int(task.fraction * _BAR_STEPS)
+        if not task.active:
+            self._show_busy(False)
+            self.status.value = ""
+
+    def _show_busy(self, busy: bool) -> None:
+        self._progress.visible = busy
+        for starter in self._starters:
+            starter.enabled = not busy
+
+    def _abandon(self) -> None:
+        if self._task is not None:
+            self._task.cancel()
+
+    def _on_new_parent(self) -> None:
+        if self.native.parent() is None:
+            self.cancel()
+            self.on_close()
+
+    def ask_to_open(self, title: str, kinds: str) -> Path | None:
+        """Ask for a file to read."""
+        name, _ = QFileDialog.getOpenFileName(self.native, title, "", kinds)
+        return Path(name) if name else None
+
+    def ask_for_files(self, title: str) -> list[Path]:
+        """Ask for several files to read."""
+        names, _ = QFileDialog.getOpenFileNames(self.native, title)
+        return [Path(name) for name in names]
+
+    def ask_to_save(self, title: str, name: str, kinds: str) -> Path | None:
+        """Ask for a file to write. If it exists, the user has agreed to replace it."""
+        chosen, kind = QFileDialog.getSaveFileName(self.native, title, name, kinds)
+        if not chosen:
+            return None
+        path = Path(chosen)
+        if not path.suffix:
+            path = path.with_name(path.name + (kind or kinds).split("*")[1].split(")")[0].strip())
+            if path.exists():  # The dialog has not asked about this name.
+                raise FusionError(f"{path} exists. Choose it by its full name to replace it.")
+        return path
+
+    def may_replace(self, paths: Iterable[Path]) -> bool:
+        """Ask before files are replaced that no dialog has asked about."""
+        if not (taken := [path.name for path in paths if path.exists()]):
+            return True
+        answer = QMessageBox.question(self.native, "Replace files", f"Replace {', '.join(taken)}?")
+        return bool(answer == QMessageBox.StandardButton.Yes)
+
+
+def button(
+    text: str, action: Callable[[], object], tooltip: str = "", *, main: bool = False
+) -> PushButton:
+    """A button whose errors become notifications."""
+
+    def act() -> None:
+        with notifying():
+            action()
+
+    made = PushButton(text=text, tooltip=tooltip)
+    made.changed.connect(act)
+    if main:
+        made.native.setStyleSheet("font-weight: bold; padding: 6px")
+    return made
+
+
+def note(text: str = "") -> Label:
+    """Wrapped plain text, in which a layer's name is never taken for markup."""
+    label = Label(value=text)
+    label.native.setTextFormat(Qt.TextFormat.PlainText)
+    label.native.setWordWrap(True)
+    label.native.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Preferred)
+    return label
+
+
+def choice(label: str, tooltip: str, choices: Iterable[Any] = ()) -> ComboBox:
+    """A drop-down that long names do not widen."""
+    box = ComboBox(label=label, tooltip=tooltip, choices=list(choices))
+    box.native.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
+    return box
+
+
+def layer_list(label: str, tooltip: str) -> Select:
+    """A short list in which several layers can be selected."""
+    chooser = Select(label=label, tooltip=f"{tooltip} Ctrl-click or Shift-click selects several.")
+    chooser.native.setFixedHeight(72)
+    chooser.native.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
+    chooser.native.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+    chooser.native.setTextElideMode(Qt.TextElideMode.ElideMiddle)
+    return chooser
+
+
+def offer(box: ComboBox | Select, choices: Iterable[tuple[str, Any]]) -> None:
+    """Replace the choices in silence, keeping what is selected if it is still there."""
+    choices = list(choices)
+    values = [value for _, value in choices]
+    before = box.value
+    with box.changed.blocked():
+        # magicgui would keep the old order and the old names.
+        box.choices = []
+        # A function, because it goes back to its first list whenever it gets a new parent.
+        box.choices = lambda _: choices
+        if isinstance(box, Select):
+            box.value = [value for value in before if value in values]
+        elif before in values:
+            box.value = before
+
+
+def row(*widgets: Widget, label: str = "") -> Container[Widget]:
+    """Widgets side by side."""
+    made = Container(widgets=widgets, layout="horizontal", labels=False, label=label)
+    made.margins = (0, 0, 0, 0)
+    return made
+
+
+def column(*widgets: Widget, label: str = "") -> Container[Widget]:
+    """Widgets above each other."""
+    made = Container(widgets=widgets, labels=False, label=label)
+    made.margins = (0, 0, 0, 0)
+    return made
+
+
+def form(*widgets: Widget, label_width: int = 12) -> Container[Widget]:
+    """Widgets above each other, each beside a label that has room for so many letters."""
+    made = Container(widgets=widgets)
+    made.margins = (0, 0, 0, 0)
+    layout = made.native.layout()
+    layout.setSpacing(4)
+    for number in range(layout.count()):
+        if (label := layout.itemAt(number).widget().findChild(QLabel)) is not None:
+            label.setStyleSheet(f"min-width: {label_width}ex")
+    return made
+
+
+def collapsed(title: str, *widgets: Widget) -> QWidget:
+    """A section that opens on a click."""
+    section = QCollapsible(title, expandedIcon="▾", collapsedIcon="▸")
+    section.setDuration(0)
+    section.layout().setContentsMargins(0, 0, 0, 0)
+    section.content().layout().setContentsMargins(0, 4, 0, 0)
+    for widget in widgets:
+        section.addWidget(widget.native)
+    return section

@@ -1,0 +1,84 @@
+"""One way from layers to layers, for the widgets and for the console."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from napari.layers import Layer
+
+from ..core.errors import check_choice
+from ..core.run import Progress
+from ..core.settings import FusionSettings
+from .browsing import Frame, SeriesBrowser, point_in_view
+from .following import PaintFollower
+from .fusion import ROLES, Fusion, Role, fusions_in
+from .results import EXTRAS, LayerSpec, extra_specs, main_specs
+from .source import Source
+
+
+@dataclass(frozen=True)
+class Request:
+    """What to fuse and what to add.
+
+    Attributes
+    ----------
+    browse
+        Fuse each stack of a series only when it comes into view.
+    preview
+        The layers replace those of the last preview.
+    """
+
+    source: Source
+    settings: FusionSettings
+    extras: tuple[str, ...] = ()
+    browse: bool = False
+    preview: bool = False
+
+    def __post_init__(self) -> None:
+        for extra in self.extras:
+            check_choice("An extra layer", extra, EXTRAS)
+
+    @classmethod
+    def behind(cls, fusion: Fusion) -> "Request":
+        """The request that would make this fusion again."""
+        source = fusion.series or fusion.source
+        return cls(source, fusion.settings, (*fusion.extras,), fusion.series is not None)
+
+    def compute(self, point: Any, progress: Progress | None, workers: int | None = None) -> Frame:
+        """Do the slow part, on any thread. `point` is where the viewer's sliders are."""
+        source = self.source
+        if self._browses:
+            source = source.cropped({**source.region, **point_in_view(source, point)})
+        fusion = Fusion.compute(source, self.settings, progress, workers)
+        fusion.extras, fusion.preview = list(self.extras), self.preview
+        return fusion, main_specs(fusion) + extra_specs(fusion, self.extras, progress)
+
+    def show(self, viewer: Any, frame: Frame) -> None:
+        """Add the layers, on the main thread."""
+        fusion, specs = frame
+        for earlier in fusions_in(viewer):
+            if earlier.preview and not earlier.retouch.edited:
+                for layer in earlier.layers():
+                    if layer in viewer.layers:
+                        viewer.layers.remove(layer)
+        layers = add_layers(viewer, specs, fusion)
+        viewer.layers.selection.active = layers[0]
+        if self._browses:
+            SeriesBrowser(viewer, frame, self.source)
+        else:
+            fusion.follower = PaintFollower(fusion, viewer.dims)
+
+    @property
+    def _browses(self) -> bool:
+        return self.browse and bool(self.source.series_axes)
+
+
+def add_layers(viewer: Any, specs: Iterable[LayerSpec], fusion: Fusion | None = None) -> list[Any]:
+    """Add new layers. napari numbers a name that is taken, so nothing is replaced."""
+    layers = []
+    for spec in specs:
+        layer = Layer.create(spec.data, spec.keywords, spec.layer_type)
+        if fusion is not None:
+            ROLES[layer] = Role(fusion, spec.kind, spec.channel)
+        layers.append(viewer.add_layer(layer))
+    return layers
