@@ -86,6 +86,7 @@ def fuse(
     if saved_settings is not None:
         paths = [*outputs.values(), as_path(saved_settings)]
         check_paths(paths, overwrite=overwrite, inputs=stack.files)
+    print(f"Input: {stack.axes} {' × '.join(map(str, stack.shape))}, {stack.dtype}")
     with connected(scheduler), working("Fusing") as progress:
         fuse_to_files(
             stack,

@@ -30,10 +30,12 @@ def _parameters_of(method: Any) -> dict[str, Any]:
 
 
 def _parameter_help() -> str:
-    kinds = {type(method): method for method in reversed(METHODS.values())}
+    kinds: dict[type, Any] = {}
+    for method in METHODS.values():
+        kinds.setdefault(type(method), method)
     return "A parameter of the method; repeat it for several. " + " ".join(
         f"{method.name}: {', '.join(f'{k}={v}' for k, v in _parameters_of(method).items())}."
-        for method in reversed(kinds.values())
+        for method in kinds.values()
     )
 
 

@@ -52,6 +52,4 @@ def train(
         )
     dictionary.save(target, overwrite=overwrite)
     last, count = dictionary.history[-1], len(dictionary.history)
-    print(
-        f"Wrote {target}: {last.atoms} atoms and a relative error of {last.error:.4f} after {count} rounds"
-    )
+    print(f"Wrote {target}: {last.atoms} atoms, relative error {last.error:.4f}, {count} rounds")

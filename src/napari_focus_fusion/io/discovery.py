@@ -1,6 +1,5 @@
 """Which stacks a folder holds."""
 
-import os
 import re
 import warnings
 from collections import Counter
@@ -9,9 +8,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..core.errors import FusionError, FusionWarning
-from .listing import PathLike, as_path, image_names, is_hidden, pattern_depth
+from .listing import PathLike, as_path, image_names, pattern_depth, subfolders
 from .naming.inference import are_parts_of_one_stack
-from .naming.order import natural_order
 from .naming.pattern import STACK_FIELD, match_names
 from .sources.base import reading
 from .sources.detect import PICTURE_SUFFIXES, SUFFIXES, is_zarr, open_source
@@ -67,9 +65,7 @@ def _search(
         if is_zarr(folder):
             yield from _in_zarr(folder, place)
             return
-        with reading(folder):
-            below = [e.name for e in os.scandir(folder) if e.is_dir() and not is_hidden(e.name)]
-        below = [below[position] for position in natural_order(below)]
+        below = subfolders(folder)
         if pattern is not None:
             names = image_names(folder, pattern_depth(pattern))
             names = [
@@ -79,9 +75,8 @@ def _search(
                 yield from _split(folder, place, pattern, matches)
                 if "/" in pattern.replace("\\", "/"):
                     return
-        elif are_parts_of_one_stack(below) and not any(is_zarr(folder / part) for part in below):
-            has_files = image_names(folder)
-            yield FoundStack(name, (folder,), "*/*" if has_files else None)
+        elif are_parts_of_one_stack(below):
+            yield FoundStack(name, (folder,))
             return
         else:
             yield from _in_folder(folder, place, axes, is_leaf=not below)
@@ -95,8 +90,11 @@ def _search(
 def _in_zarr(folder: Path, place: tuple[str, ...]) -> Iterator[FoundStack]:
     from .sources.ome_zarr import images_inside
 
-    with reading(folder):
-        images = images_inside(folder) or [folder]
+    try:
+        with reading(folder):
+            images = images_inside(folder) or [folder]
+    except FusionError:
+        images = [folder]  # it fails again in the batch, by name
     for image in images:
         parts = (*place, *image.relative_to(folder).parts)
         yield FoundStack("_".join(map(_without_suffix, parts)), (image,))
@@ -113,7 +111,10 @@ def _split(
 def _in_folder(
     folder: Path, place: tuple[str, ...], axes: str | None, *, is_leaf: bool
 ) -> Iterator[FoundStack]:
-    files = [folder / name for name in image_names(folder) if not (folder / name).is_dir()]
+    images = [folder / name for name in image_names(folder)]
+    for store in filter(Path.is_dir, images):
+        yield from _in_zarr(store, (*place, store.name))
+    files = [image for image in images if not image.is_dir()]
     kinds = {file: _kind(file, axes) for file in files}
     counts = Counter(kinds.values())
     unread_are = "plane" if counts["plane"] > counts["stack"] else "stack"
@@ -135,7 +136,7 @@ def _kind(file: Path, axes: str | None) -> str:
             source = open_source(file, gather_samples=axes is None or axes.upper().endswith("S"))
     except FusionError:
         return "plane" if file.suffix.lower() in PICTURE_SUFFIXES else "unread"
-    if source.record and source.record.provenance and "Z" not in source.record.axes:
+    if source.is_result:
         return "result"
     lead = [(a, n) for a, n in zip(source.lead_axes, source.lead_shape, strict=True) if n > 1]
     if axes is not None and lead:

@@ -3,16 +3,16 @@
 import os
 import warnings
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
 from ..core.errors import FusionError, FusionWarning
-from .naming.inference import infer_pattern
+from .naming.inference import are_parts_of_one_stack, infer_pattern
 from .naming.order import is_text_order, natural_order, split_numbers
 from .naming.pattern import GUID, arrange, is_pattern, match_names
 from .sources.base import UNNAMED, reading
-from .sources.detect import SUFFIXES, is_zarr, kind_of
+from .sources.detect import SUFFIXES, is_zarr, kind_of, open_source
 
 PathLike = str | os.PathLike[str]
 
@@ -20,15 +20,11 @@ _DEEPEST_FOLDER = 3
 
 
 class Listing(NamedTuple):
-    """Files in C order over `axes`. With no axes there is one file.
-
-    `from_folder` says that the files were found, and not named one by one.
-    """
+    """Files in C order over `axes`, with the text of each step. No axes means one file."""
 
     files: list[Path]
     axes: str
     labels: tuple[tuple[str, ...], ...] = ()
-    from_folder: bool = False
 
 
 def as_path(path: object) -> Path:
@@ -101,6 +97,14 @@ def image_names(folder: Path, depth: int = 0) -> list[str]:
     return [names[position] for position in natural_order([_stem(name) for name in names])]
 
 
+def subfolders(folder: Path) -> list[str]:
+    """The folders in a folder, other than Zarr images, in order."""
+    with reading(folder):
+        entries = [entry for entry in os.scandir(folder) if not is_hidden(entry.name)]
+        names = [entry.name for entry in entries if entry.is_dir() and not is_zarr(Path(entry))]
+    return [names[position] for position in natural_order(names)]
+
+
 def pattern_depth(pattern: str) -> int:
     """How many levels of folders a pattern can reach into."""
     return pattern.replace("\\", "/").count("/") + _DEEPEST_FOLDER * ("**" in pattern)
@@ -112,13 +116,19 @@ def _stem(name: str) -> str:
 
 
 def _list_folder(folder: Path, pattern: str | None, *, infer: bool) -> Listing:
-    if pattern is None:
-        names = image_names(folder) or image_names(folder, _DEEPEST_FOLDER)
-    else:
-        names = image_names(folder, pattern_depth(pattern))
+    names = _planes_in(folder) if pattern is None else image_names(folder, pattern_depth(pattern))
     if not names:
         raise FusionError(f"There are no images in {folder}. Name a folder of planes, or a file.")
-    return _lay_out(folder, names, pattern, infer=infer)._replace(from_folder=True)
+    return _lay_out(folder, names, pattern, infer=infer)
+
+
+def _planes_in(folder: Path) -> list[str]:
+    """The images in a folder or, if it has none or has a folder per plane, in those below it."""
+    names, below = image_names(folder), subfolders(folder)
+    if names and not are_parts_of_one_stack(below):
+        return names
+    # What lies beside such folders is a projection or an overview.
+    return [n for n in image_names(folder, _DEEPEST_FOLDER) if n.partition("/")[0] in below]
 
 
 def _list_named(paths: list[Path], pattern: str | None) -> Listing:
@@ -140,6 +150,12 @@ def _list_named(paths: list[Path], pattern: str | None) -> Listing:
         return _lay_out(folder, names, pattern, infer=False)
     if len(files) > 2 and is_text_order(names) and len(set(names)) == len(names):
         ordered = [names[place] for place in natural_order([_stem(name) for name in names])]
+        if _without_results(folder, ordered) != ordered:
+            warnings.warn(
+                f"The files in {folder} include earlier results, which are left out.",
+                FusionWarning,
+                stacklevel=2,
+            )
         return _lay_out(folder, ordered, None, infer=True)
     return Listing(files, UNNAMED if len(files) > 1 else "")
 
@@ -160,7 +176,8 @@ def _lay_out(folder: Path, names: list[str], pattern: str | None, *, infer: bool
                 f"{names[0]}."
             )
     if infer and not any(fields.values()):
-        series, others = split_series([*fields])
+        fields = {name: {} for name in _without_results(folder, [*fields])}
+        series, others = _split_series([*fields])
         if pattern := infer_pattern(series):
             fields = match_names(pattern, series)
         if others:
@@ -176,10 +193,21 @@ def _lay_out(folder: Path, names: list[str], pattern: str | None, *, infer: bool
     return Listing([folder / name for name in fields], UNNAMED if len(fields) > 1 else "")
 
 
-def split_series(names: Sequence[str]) -> tuple[list[str], list[str]]:
+def _form(name: str) -> tuple[str, ...]:
+    """A name without its numbers."""
+    return tuple(split_numbers(_stem(name).casefold())[::2])
+
+
+def _without_results(folder: Path, names: list[str]) -> list[str]:
+    """Pass over results that were saved beside the planes, unless there is nothing else."""
+    if len(set(map(_form, names))) == 1:
+        return names
+    return [name for name in names if not open_source(folder / name).is_result] or names
+
+
+def _split_series(names: list[str]) -> tuple[list[str], list[str]]:
     """Part a numbered series from the few names that do not belong to it, if there is one."""
-    forms = [tuple(split_numbers(_stem(name).casefold())[::2]) for name in names]
-    counts = Counter(forms)
-    series = [name for name, form in zip(names, forms, strict=True) if counts[form] > 1]
-    others = [name for name, form in zip(names, forms, strict=True) if counts[form] == 1]
-    return (series, others) if len(series) > 2 * len(others) else ([*names], [])
+    forms = Counter(map(_form, names))
+    series = [name for name in names if forms[_form(name)] > 1]
+    others = [name for name in names if forms[_form(name)] == 1]
+    return (series, others) if len(series) > 2 * len(others) else (names, [])

@@ -110,10 +110,6 @@ def _open_all(listing: Listing, *, gather_samples: bool) -> tuple[Listing, list[
     sources = [first, *map(open_source, listing.files[1:])]
     if len(sources) > 1 and not gather_samples:
         sources[0] = open_source(first.path)
-    if listing.from_folder and listing.axes == UNNAMED:
-        results = [source for source in sources if source.record and source.record.provenance]
-        if 0 < len(results) < len(sources):
-            sources = [source for source in sources if source not in results]
     return listing, sources
 
 

@@ -4,7 +4,7 @@ import json
 import math
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -100,9 +100,8 @@ def parse_record(entries: Any, path: Path) -> Record | None:
     try:
         if entries["version"] <= VERSION:
             stored = entries["calibration"]
-            parts = {part.name: stored[part.name] for part in fields(Calibration)}
             calibration = Calibration(
-                **{k: tuple(v) if isinstance(v, list) else v for k, v in parts.items()}
+                **{name: type(empty)(stored[name]) for name, empty in vars(Calibration()).items()}
             )
             sizes = dict(zip(entries["axes"], map(int, entries["shape"]), strict=True))
             described = (entries["provenance"], entries["content"], entries["value_unit"])

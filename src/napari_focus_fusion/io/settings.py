@@ -2,6 +2,7 @@
 
 import json
 import warnings
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -45,7 +46,7 @@ def load_settings(path: PathLike) -> FusionSettings:
     file = as_path(path)
     record = _load(file)
     try:
-        settings = FusionSettings.from_dict(record)
+        settings = FusionSettings.from_dict(_tidied(record))
     except FusionError as error:
         raise FusionError(f"{file}: {error}") from error
     current = settings.to_dict().get("dictionary_hash")
@@ -103,6 +104,19 @@ def _load(path: Path) -> dict[str, Any]:
     if not isinstance(record, dict):
         raise FusionError(f"{path} is not a settings file. Name saved settings, or a result.")
     return record
+
+
+def _tidied(value: Any, depth: int = 2) -> Any:
+    """Settings as people type them: " Smooth" is "smooth", and "8" and 8.0 are 8."""
+    if isinstance(value, dict):
+        return {name: _tidied(v, depth - 1) for name, v in value.items()} if depth else value
+    if isinstance(value, list):
+        return [_tidied(entry, 0) for entry in value]
+    if isinstance(value, str):
+        value = value.strip().lower()
+        with suppress(ValueError):
+            value = float(value)
+    return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 def _decode(data: bytes) -> str:

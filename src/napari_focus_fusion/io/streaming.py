@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ Put = Callable[[Region, Array], None]
 
 _BLOCK_SIDE = 4096
 _HEARTBEAT_SECONDS = 0.2
+_DOUBTING_STEPS = ("fusion-survey-", "fusion-fill-")
 
 
 def stream(
@@ -36,7 +38,7 @@ def stream(
             if not closed.is_set():
                 sink.write(tuple(region[place] for place in order), np.transpose(block, order))
 
-    lazy = []
+    lazy: list[tuple[Any, Put]] = []
     for array, sink in zip(arrays, sinks, strict=True):
         if is_dask(array):
             whole = {sink.record.axes.index("S"): -1} if "S" in sink.record.axes else {}
@@ -123,9 +125,17 @@ def _on_threads(lazy: list[tuple[Any, Put]], workers: int, progress: Progress | 
 
 def _on_cluster(lazy: list[tuple[Any, Put]], client: Any, progress: Progress | None) -> None:
     """Blocks come back to be written here, since workers need not see the output's disk."""
+    from dask.optimization import cull
     from distributed import wait
 
+    from ..core.job import warn
+
     graph, stores = _blocks(lazy)
+    graph, _ = cull(graph, list(stores))
+    # A warning on a worker would stay in its log, so these steps' doubts are fetched too.
+    for key in [key for key in graph if str(key[0]).startswith(_DOUBTING_STEPS)]:
+        graph["doubts", *key] = (attrgetter("doubts"), key)
+        stores["doubts", *key] = [warn]
     pending = set(client.get(graph, list(stores), sync=False))
     try:
         while pending:

@@ -41,8 +41,11 @@ class _Column(NamedTuple):
     def field(self) -> str | None:
         if not self.numeric:
             return "c" if all(map(_CHANNEL.fullmatch, self.values)) else None
-        word = re.search(r"([A-Z]?[a-z]+|[A-Z]+)[-_ =]?$", self.before)
-        return _FIELD_OF.get(word[1].lower()) if word else None
+        for last_word in ("[A-Za-z]+", "[A-Z][a-z]+", "(?<=[a-z])[A-Z]"):  # zstep, myPlane, imgZ
+            word = re.search(f"({last_word})[-_ =]?$", self.before)
+            if word and word[1].lower() in _FIELD_OF:
+                return _FIELD_OF[word[1].lower()]
+        return None
 
     def follows(self, other: "_Column") -> bool:
         """Whether this column says nothing that `other` does not."""

@@ -11,7 +11,7 @@ import numpy as np
 
 from ...core.arrays import Array
 from ...core.calibration import Calibration
-from ...core.errors import FusionError
+from ...core.errors import FusionError, FusionWarning
 from ...core.window import Window
 from ..record import Record
 
@@ -46,6 +46,11 @@ class Source(ABC):
     z_position: float | None = None
 
     @property
+    def is_result(self) -> bool:
+        """Whether this is a fused image or a map that we wrote."""
+        return bool(self.record and self.record.provenance and "Z" not in self.record.axes)
+
+    @property
     def files(self) -> set[Path]:
         """The files that hold the pixels, with links resolved."""
         return {self.path.resolve()}
@@ -60,7 +65,7 @@ def reading(path: Path) -> Iterator[None]:
     """Turn whatever a decoder raises into an error that names the file."""
     try:
         yield
-    except (FusionError, MemoryError):
+    except (FusionError, FusionWarning, MemoryError):
         raise
     except Exception as error:
         if isinstance(error, OSError) and error.strerror:

@@ -50,7 +50,7 @@ def images_inside(path: Path) -> list[Path]:
     if isinstance(node, zarr.Array) or "multiscales" in _ome(node):
         return []
     members = [path / name for name in sorted(node.keys()) if name not in ("OME", "labels")]
-    found = []
+    found: list[Path] = []
     for member in members:
         child = node[member.name]
         is_image = isinstance(child, zarr.Array) or "multiscales" in _ome(child)
@@ -93,7 +93,7 @@ def _describe(multiscale: dict[str, Any], omero: dict[str, Any]) -> tuple[str, C
     named = {"y", "x"} <= {entry["name"].lower() for entry in entries}
     axes = ""
     for entry in entries:
-        name, kind = entry["name"].upper(), entry.get("type")
+        name, kind = entry["name"].upper(), entry.get("type", "")
         if kind == "space" and not (named and name in space):
             axes += "Z" if named else space.pop(0)
         else:

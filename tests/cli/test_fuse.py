@@ -1,0 +1,129 @@
+import shutil
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import napari_focus_fusion as ff
+from napari_focus_fusion.core.calibration import Calibration
+from napari_focus_fusion.core.job import FusionJob
+from napari_focus_fusion.core.settings import FusionSettings
+from napari_focus_fusion.io.command_line import command_line
+from napari_focus_fusion.io.settings import load_input, load_settings
+from napari_focus_fusion.io.writing import write_image
+
+OWN = ff.Dictionary(np.random.default_rng(0).random((64, 12)))
+
+
+def read(path):
+    return ff.read_stack(path)[...]
+
+
+def test_a_shells_list_gives_the_image_and_its_maps(command, sharp):
+    maps = ["--index-map", "i.png", "--height-map", "h.tif", "--confidence-map", "c.tif"]
+    outcome = command("fuse", *sorted(Path("planes").iterdir()), "-o", "é 細胞 [1].tif", *maps)
+    assert (outcome.status, "h.tif (unit: plane)" in outcome.out) == (0, True)
+    np.testing.assert_array_equal(read("é 細胞 [1].tif"), sharp)
+    assert np.unique(read("i.png")) == [2]
+    np.testing.assert_allclose(read("h.tif"), 2, atol=0.1)
+    assert 0.5 < read("c.tif").min() <= 1
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        FusionSettings(),
+        FusionSettings("cnnsr-paper", blend="smooth", match_exposure=True),
+        FusionSettings(ff.CNNSR(dictionary=OWN, alpha1=1e-7, rectify=False), "each", prefer="far"),
+        FusionSettings(ff.NDCNP(radius=4, laplacian=False), 0, "translation", exclude=(0, 3)),
+    ],
+)
+def test_command_line_repeats_its_settings(command, sharp, settings):
+    OWN.save("-own.npz")
+    shutil.copytree("planes", "-my planes")
+    words = command_line(
+        settings, "-my planes", "-a.tif", "ZYX", pattern="z{z}.png", dictionary="-own.npz"
+    )
+    assert (words[0], command(*words[1:]).status) == ("focus-fusion", 0)
+    assert load_settings("-a.tif") == settings
+    assert load_input("-a.tif") == ((str(Path("-my planes").absolute()),), "z{z}.png", "ZYX")
+
+
+def test_a_result_alone_repeats_itself(command, sharp):
+    options = ["--pattern", "z1{z}.png", "-p", "eta=0.1", "--blend", "smooth"]
+    command("fuse", "planes", "-o", "a.tif", *options)
+    assert command("fuse", "--settings", "a.tif", "-o", "b.tif").status == 0
+    assert Path("a.tif").read_bytes() == Path("b.tif").read_bytes()
+
+
+def test_options_override_saved_settings(command, sharp):
+    options = ["--match-exposure", "--prefer", "near", "--exclude", "0-1", "-p", "rho=2"]
+    command("fuse", "planes", "-o", "a.tif", "--save-settings", "a.json", *options)
+    command("fuse", "stack.tif", "-o", "b.tif", "--settings", "a.json", "--no-match-exposure")
+    assert load_settings("b.tif") == FusionSettings(ff.CNNSR(rho=2), prefer="near", exclude=(0, 1))
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("nothing.tif -o a.tif", "There is no file"),
+        ("planes/z8.png -o a.tif", "one plane"),
+        ("-o a.tif", "INPUT"),
+        ("stack.tif -o planes/z8.png", "add --overwrite"),
+        ("planes -o planes/z8.png --overwrite", "is an input"),
+        ("stack.tif -o a.tif --save-settings stack.tif --overwrite", "is an input"),
+        ("stack.tif -o a.tif --height-map h.png", "h.tif"),
+        ("stack.tif -o a.tif --axes TYX", "pass --axes ZYX"),
+        ("stack.tif -o a.tif --method best", "'cnnsr'"),
+        ("stack.tif -o a.tif -p radius=3", "alpha1"),
+        ("stack.tif -o a.tif -p iterations=1.5", "whole number"),
+        ("stack.tif -o a.tif -p rectify=maybe", "True or False"),
+        ("stack.tif -o a.tif --method ndcnp --dictionary d.npz", "no dictionary"),
+        ("stack.tif -o a.tif --dictionary stack.tif", "stack.tif"),
+        ("stack.tif -o a.tif --focus-channel 3", "--focus-channel 3"),
+        ("stack.tif -o a.tif --focus-channel red", "all or each"),
+        ("stack.tif -o a.tif --exclude 9", "0 to 3"),
+        ("stack.tif -o a.tif --exclude 0-99999999", "0,7,10-12"),
+        ("stack.tif -o a.tif --settings nothing.json", "nothing.json"),
+        ("stack.tif -o a.tif --workers 0", "--workers"),
+        ("stack.tif -o a.tif --scheduler nonsense", "Cannot reach"),
+    ],
+)
+def test_f8_f9_bad_input_is_explained_before_any_work(command, sharp, monkeypatch, words, message):
+    monkeypatch.setattr(FusionJob, "run", lambda *_: pytest.fail("the work began"))
+    before = sorted(Path().rglob("*"))
+    outcome = command("fuse", *words.split())
+    assert outcome.status in (1, 2)
+    assert message in outcome.err
+    assert sorted(Path().rglob("*")) == before
+
+
+def test_a_warning_is_one_plain_line(command, sharp):
+    shutil.copy("planes/z9.png", "planes/overview.png")
+    outcome = command("fuse", "planes", "-o", "a.tif")
+    (line,) = [line for line in outcome.err.splitlines() if not line.startswith("Compiling")]
+    assert (outcome.status, line[:9], "overview.png" in line) == (0, "Warning: ", True)
+
+
+def test_a_terminal_gets_a_progress_bar(command, sharp, monkeypatch):
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    assert "100%" in command("fuse", "stack.tif", "-o", "a.tif").err
+
+
+def test_a_cluster_gives_the_same_files_and_warnings(command, sharp):
+    distributed = pytest.importorskip("distributed")
+    series = np.full((2, 8, *sharp.shape), 128, np.uint8)
+    series[0, 3] = series[1, -1] = sharp
+    calibration = Calibration(scale={"Z": 2.0}, units={"Z": "µm"})
+    write_image(series, "series.tif", axes="TZYX", calibration=calibration)
+    command("fuse", "series.tif", "-o", "a.tif", "--height-map", "ha.tif")
+    options = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": None}
+    with distributed.LocalCluster(n_workers=1, threads_per_worker=2, **options) as cluster:
+        words = ["-o", "b.tif", "--height-map", "hb.tif", "--scheduler", cluster.scheduler_address]
+        outcome = command("fuse", "series.tif", *words)
+        tasks_run = cluster.scheduler.n_tasks
+    assert (outcome.status, tasks_run > 0, "last plane" in outcome.err) == (0, True, True)
+    assert Path("a.tif").read_bytes() == Path("b.tif").read_bytes()
+    assert Path("ha.tif").read_bytes() == Path("hb.tif").read_bytes()

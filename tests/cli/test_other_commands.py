@@ -1,0 +1,73 @@
+import json
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import napari_focus_fusion as ff
+from napari_focus_fusion.io.settings import load_settings
+from napari_focus_fusion.io.writing import write_image
+
+
+def test_version(command):
+    assert command("--version")[:2] == (0, f"focus-fusion {ff.__version__}\n")
+
+
+def test_f7_a_batch_names_its_failure_and_exits_with_an_error(command, sharp):
+    Path("broken.tif").write_bytes(Path("stack.tif").read_bytes()[:5000])
+    Path("a.json").write_text('{"prefer": "far"}')
+    words = ["batch", ".", "-o", "out", "--settings", "a.json", "--format", "png", "--height-map"]
+    outcome = command(*words)
+    assert (outcome.status, "2 done, 0 skipped, 1 failed" in outcome.out) == (1, True)
+    assert "broken.tif is truncated" in outcome.err
+    np.testing.assert_array_equal(ff.read_stack("out/planes.png"), sharp)
+    assert load_settings("out/stack.height.tif").prefer == "far"
+    Path("broken.tif").unlink()
+    outcome = command(*words)
+    assert (outcome.status, "0 done, 2 skipped, 0 failed" in outcome.out) == (0, True)
+
+
+def test_train_takes_pictures_of_any_size_and_stacks(command, sharp):
+    write_image(sharp[:20], "planes/small.png", axes="YX")
+    words = ["train", "planes", "stack.tif", "-o", "d.npz", "--atoms", 8, "--patches", 100]
+    assert command(*words, "--rounds", 2, "--seed", 3).status == 0
+    dictionary = ff.Dictionary.load("d.npz")
+    assert (dictionary.parameters["seed"], len(dictionary.history)) == (3, 2)
+    assert "add --overwrite" in command(*words).err
+
+
+def test_evaluate_prints_the_apis_scores(command, sharp):
+    words = ["evaluate", "stack.tif", "--fused", "planes/z10.png", "--reference", "planes/z10.png"]
+    words += ["--metric", "q_mi,mse", "--metric", "reference_psnr"]
+    expected = ff.evaluate(ff.read_stack("stack.tif"), sharp, metrics=["q_mi"])
+    assert json.loads(command(*words, "--json").out) == expected | {
+        "mse": 0,
+        "reference_psnr": None,
+    }
+    assert command(*words).out.splitlines()[1].split()[:3] == ["mse", "0", "lower"]
+
+
+def test_evaluate_follows_axes_that_the_format_reordered(command, sharp):
+    stack = ff.read_stack("stack.tif")[...]
+    series = np.array([[stack, stack // 2], [stack // 3, stack // 4]])
+    write_image(series, "in.tif", axes="TCZYX")
+    command("fuse", "in.tif", "--axes", "CZTYX", "-o", "a.tif")
+    words = ["--axes", "CZTYX", "--fused", "a.tif", "--metric", "q_mi", "--json"]
+    source = ff.read_stack("in.tif", axes="CZTYX")
+    expected = ff.evaluate(source, source[:, 2], metrics=["q_mi"])
+    assert json.loads(command("evaluate", "in.tif", *words).out) == expected
+
+
+@pytest.mark.skipif(not sys.platform.startswith("linux"), reason="other systems have a display")
+def test_the_demo_says_when_there_is_no_display(command, monkeypatch):
+    for name in ("DISPLAY", "WAYLAND_DISPLAY", "QT_QPA_PLATFORM"):
+        monkeypatch.delenv(name, raising=False)
+    outcome = command("demo")
+    assert (outcome.status, "needs a display" in outcome.err) == (1, True)
+
+
+def test_the_demo_says_how_to_get_qt(command, monkeypatch):
+    monkeypatch.setenv("DISPLAY", ":0")
+    monkeypatch.setitem(sys.modules, "qtpy.QtWidgets", None)
+    assert "napari-focus-fusion[all]" in command("demo").err

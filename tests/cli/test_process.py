@@ -1,0 +1,57 @@
+"""What only a process of its own can show."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import numba
+import pytest
+
+from napari_focus_fusion.cli.messages import working
+
+posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals and limits")
+
+
+def run(words, before="", after=""):
+    lines = ["import os, signal, sys", "from napari_focus_fusion.cli import main", before]
+    script = "\n".join([*lines, "status = main()", after, "sys.exit(status)"])
+    return subprocess.run([sys.executable, "-c", script, *words], capture_output=True, text=True)
+
+
+def on_write(action, name="a.tif"):
+    """Python that does something once the pixels of a file are being written."""
+    return (
+        "from napari_focus_fusion.io.sinks.tiff import TiffSink\n"
+        f"TiffSink.finish = lambda sink: sink.path.name == {name!r} and {action}"
+    )
+
+
+def test_a_second_run_neither_compiles_nor_loads_what_it_does_not_need(command, sharp):
+    command("fuse", "planes", "-o", "first.tif")
+    outcome = run(["fuse", "planes", "-o", "a.tif"], after="print(*sys.modules)")
+    assert (outcome.returncode, outcome.stderr) == (0, "")
+    heavy = {"dask", "zarr", "napari", "qtpy", "skimage", "rich", "bioio"}
+    assert not heavy & set(outcome.stdout.split())
+
+
+def test_compiling_is_announced_once(capsys):
+    with working("Fusing"):
+        assert numba.njit(lambda: 1)() + numba.njit(lambda: 2)() == 3
+    assert capsys.readouterr().err.count("Compiling") == 1
+
+
+@posix
+def test_f9_ctrl_c_while_writing_leaves_nothing(sharp):
+    before = sorted(Path().iterdir())
+    outcome = run(["fuse", "planes", "-o", "a.tif"], on_write("signal.raise_signal(signal.SIGINT)"))
+    assert (outcome.returncode, "Traceback" in outcome.stderr) == (130, False)
+    assert sorted(Path().iterdir()) == before
+
+
+@posix
+def test_a_batch_that_was_killed_resumes(command, sharp):
+    words = ["batch", ".", "-o", "out"]
+    killed = run(words, on_write("signal.raise_signal(signal.SIGKILL)", "planes.tif"))
+    assert (killed.returncode, Path("out/planes.tif").exists()) == (-9, False)
+    assert "1 done, 1 skipped, 0 failed" in command(*words).out
+    assert {p.name for p in Path("out").iterdir()} == {"planes.tif", "stack.tif", "summary.csv"}

@@ -1,0 +1,160 @@
+import re
+
+import numpy as np
+import pytest
+import tifffile
+
+from napari_focus_fusion import FusionError, FusionWarning, read_stack
+from napari_focus_fusion.io.writing import write_image
+
+GUIDS = [f"{n * 0x9E3779B1 % 2**32:08X}-BD0D-4D94-A6AD-3FF28BB1B1{n:02X}" for n in range(1, 25)]
+
+
+def order(stack):
+    """The positions, in the list given to `numbered`, of the stack's planes."""
+    return np.asarray(stack)[..., 0, 0].ravel().tolist()
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        [f"z{n}.png" for n in range(1, 13)],
+        [f"{n}.png" for n in range(-9, 10)],
+        [f"z-{n}.png" for n in range(1, 13)],
+        [f"z{n}.png" for n in range(-11, 3)],
+        [f"z_{n}.png" for n in range(-12, 0)],
+        [f"z-{n}.png" for n in range(-2, 3)],
+        [f"z{n:+d}.png" for n in range(-2, 3)],
+        ["f-1.5um.png", "f-0.25um.png", "f0um.png", "f0.25um.png", "f0.5um.png", "f10um.png"],
+        [f"run3.{n}.png" for n in range(1, 13)],
+        [f"plane.{n}" for n in range(1, 13)],
+        ["Z1.PNG", "z2.png", "Z10.TIF", "z11.Jpeg"],
+        [f"image ({n}).png" for n in range(1, 13)],
+        ["12-01-58.png", "12-01-59.png", "12-02-00.png", "12-02-01.png"],
+        [f"img{n}_z{n * 2.5}.png" for n in range(12)],
+        ["far.png", "middle.png", "near.png"],
+    ],
+    ids=lambda names: names[0],
+)
+def test_f1_planes_come_in_numeric_order(numbered, names):
+    stack = read_stack(numbered(names))
+    assert (stack.axes, order(stack)) == ("ZYX", list(range(len(names))))
+
+
+def test_f1_strays_are_skipped_in_a_folder_and_in_a_shells_list(numbered):
+    folder = numbered([f"z{n}.tif" for n in range(1, 13)])
+    for stray in ("Thumbs.db", "._z1.tif", "notes.txt", ".DS_Store", "z3.tif.xml"):
+        (folder / stray).write_text("not an image")
+    (folder / "old").mkdir()
+    assert order(read_stack(folder)) == list(range(12))
+    assert order(read_stack(sorted(folder.iterdir()))) == list(range(12))
+    assert order(read_stack(folder / "z*.tif")) == list(range(12))
+
+
+def test_a_list_in_a_chosen_order_is_kept(numbered):
+    folder = numbered(["z1.png", "z2.png", "z10.png"])
+    assert order(read_stack([folder / "z2.png", folder / "z10.png", folder / "z1.png"])) == [
+        1,
+        2,
+        0,
+    ]
+
+
+def test_an_earlier_result_among_the_planes_is_not_a_plane(numbered):
+    folder = numbered([f"z{n}.png" for n in range(4)])
+    write_image(np.zeros((4, 6), np.uint8), folder / "fused.tif", axes="YX", provenance={"a": 1})
+    assert order(read_stack(folder)) == [0, 1, 2, 3]
+    with pytest.warns(FusionWarning, match="earlier results"):
+        assert order(read_stack(sorted(folder.iterdir()))) == [0, 1, 2, 3]
+
+
+def test_an_oddly_named_picture_among_the_planes_is_pointed_out(numbered):
+    with pytest.warns(FusionWarning, match="overview.png"):
+        read_stack(numbered(["z1.png", "z2.png", "z3.png", "overview.png"]))
+
+
+def test_f6_a_folder_per_plane_with_a_file_per_channel(numbered):
+    places = [(z, c) for z in range(1, 13) for c in (1, 2)]
+    names = [f"ZStep_{z}/E07_s1_w{c}{g}.tif" for (z, c), g in zip(places, GUIDS, strict=True)]
+    folder = numbered([*names, f"ZStep_1/E07_s1_w1_thumb{GUIDS[0]}.tif", "projection_w1.tif"])
+    for stack in (
+        read_stack(folder),
+        read_stack(folder, pattern="ZStep_{z}/*_w{c}*.tif"),
+        read_stack(folder / "ZStep_{z}" / "*_w{c}*.tif"),
+        read_stack(sorted(folder.glob("*/*.tif"))),
+    ):
+        assert (stack.axes, stack.shape, order(stack)) == ("ZCYX", (12, 2, 4, 6), list(range(24)))
+    assert order(read_stack(folder, pattern="ZStep_{z}/*_w2*")) == list(range(1, 24, 2))
+
+
+@pytest.mark.parametrize(
+    ("form", "channels"),
+    [
+        ("a_z{z}_ch{c}.png", "01"),
+        ("aC{c}Z{z:03}.png", "12"),
+        ("img{z}-c{c}.png", "12"),
+        ("z-{z}_{c}.png", ("Cy5", "DAPI")),
+        ("{c}/plane{z}.png", ("DAPI", "GFP")),
+    ],
+)
+def test_labelled_names_need_no_pattern(numbered, form, channels):
+    stack = read_stack(numbered([form.format(z=z, c=c) for z in range(1, 12) for c in channels]))
+    assert (stack.axes, order(stack)) == ("ZCYX", list(range(22)))
+    assert stack.calibration.channel_names == (() if channels[0].isdigit() else channels)
+
+
+def test_time_comes_before_planes_and_channels(numbered):
+    names = [f"c{c}_z{z}_t{t}.png" for t in (9, 10) for z in range(3) for c in range(2)]
+    stack = read_stack(numbered(names))
+    assert (stack.axes, order(stack)) == ("TZCYX", list(range(12)))
+
+
+@pytest.mark.parametrize("form", ["img_{}_{}.png", "well{}_z{}.png", "set{}/{}.png"])
+def test_f6_unlabelled_names_are_refused_with_a_pattern_that_works(numbered, form):
+    folder = numbered([form.format(a, b) for a in range(2) for b in range(3)])
+    with pytest.raises(FusionError, match="pattern") as error:
+        read_stack(folder)
+    suggested, everything = re.findall('"(.*?)"', str(error.value))
+    stack = read_stack(folder, pattern=suggested)
+    assert (stack.axes, order(stack)) == ("PZYX", list(range(6)))
+    assert read_stack(folder, pattern=everything).shape == (6, 4, 6)
+
+
+def test_the_channels_of_one_plane_are_not_planes(numbered):
+    assert read_stack(numbered(["a_ch1.png", "a_ch2.png"])).axes == "CYX"
+
+
+@pytest.mark.parametrize(
+    ("pattern", "message"),
+    [
+        (None, "No file is z=3, c=2"),
+        ("z{z}_*.png", "z1_c1.png and z1_c2.png are both z=1"),
+        ("{plane}.png", "unknown field"),
+        ("img{z}.png", "names such as z1_c1.png"),
+    ],
+)
+def test_a_pattern_that_does_not_fit_says_why(numbered, pattern, message):
+    folder = numbered(["z1_c1.png", "z1_c2.png", "z2_c1.png", "z2_c2.png", "z3_c1.png"])
+    with pytest.raises(FusionError, match=message):
+        read_stack(folder, pattern=pattern)
+
+
+def test_f10_odd_characters_are_only_characters(numbered, tmp_path):
+    folder = numbered([f"é 細胞 [a] z{n}.png" for n in (1, 2, 10)], tmp_path / "{x} [1] ü")
+    assert order(read_stack(folder)) == [0, 1, 2]
+    assert order(read_stack(folder, pattern="é 細胞 [a] z{z}.png")) == [0, 1, 2]
+
+
+def test_a_folder_of_stacks_is_not_one_stack(tmp_path, noise):
+    for name in "ab":
+        tifffile.imwrite(tmp_path / f"{name}.tif", noise(5, 8, 8))
+    with pytest.raises(FusionError, match="batch"):
+        read_stack(tmp_path)
+    assert read_stack(tmp_path, axes="TZYX").shape == (2, 5, 8, 8)
+
+
+@pytest.mark.parametrize("paths", ["missing", ".", "", [], None, 3, "a\0b", "x" * 5000, "*.tif"])
+def test_what_is_not_a_stack_is_refused(tmp_path, monkeypatch, paths):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(FusionError):
+        read_stack(paths)
