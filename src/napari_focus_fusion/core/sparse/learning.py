@@ -88,7 +88,7 @@ def train_dictionary(
     Notes
     -----
     Atoms are not normalised. Those in use grow, which makes them cheaper under λ₁, until no
-    patch uses the others and they are removed. A round costs O(N·M).
+    patch uses the others and they are removed. So rounds get faster as training goes on.
 
     Examples
     --------

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from itertools import pairwise
 from operator import getitem
 from typing import Any
@@ -47,7 +48,7 @@ def sample_patches(
     best = np.empty((0, PIXELS), np.float32)
     for source, part in zip(sources, run.split(*[1] * len(sources)), strict=True):
         patches = _sample_image(source, -(-2 * count // len(sources)), candidates, rng, part)
-        best = _most_varied(np.concatenate([best, patches]), count)
+        best = run.call(partial(_most_varied, best, patches, count))
     if not len(best):
         raise FusionError("The training images are flat. Choose images with sharp detail.")
     best = best[best.var(axis=1) >= min_variance]
@@ -95,7 +96,7 @@ def _sample_image(
             patches = windows[rows, columns].reshape(-1, PIXELS)
             patches -= patches.min(axis=1, keepdims=True)
             patches = patches[patches.max(axis=1) > 0]  # neither flat nor NaN
-            best = _most_varied(np.concatenate([best, patches]), count)
+            best = run.call(partial(_most_varied, best, patches, count))
             run.report(done / len(keys))
     if not len(best):
         return best.astype(np.float32)
@@ -128,5 +129,6 @@ def _read_grey(image: ArrayLike, key: tuple[Any, ...]) -> Array:
     return tile.mean(axis=-1)
 
 
-def _most_varied(patches: Array, count: int) -> Array:
+def _most_varied(kept: Array, new: Array, count: int) -> Array:
+    patches = np.concatenate([kept, new])
     return patches[np.argsort(-patches.var(axis=1), kind="stable")[:count]]
