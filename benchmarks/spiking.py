@@ -1,0 +1,60 @@
+"""Time the tuned spiking kernels against the readable neurons.
+
+Usage: ``python benchmarks/spiking.py``. Prints Markdown, and exits with 1 if a kernel is less than
+5 times as fast, or if more than one count in a thousand differs.
+"""
+
+import sys
+import time
+from functools import partial
+
+import numpy as np
+from skimage import data
+
+import napari_focus_fusion as ff
+from napari_focus_fusion.core.planes import GreyStack
+from napari_focus_fusion.core.run import Run
+from napari_focus_fusion.core.spiking.kernels import count_coupled, count_leaky
+from napari_focus_fusion.core.spiking.neurons import LeakyNeurons
+from napari_focus_fusion.core.spiking.stimulus import modified_laplacian
+from napari_focus_fusion.core.window import Window
+
+MIN_SPEEDUP = 5
+MAX_DIFFERING = 1e-3
+
+
+def timed(count, repeats):
+    """The counts, and the least CPU time of several runs in ms per megapixel."""
+    times = []
+    for _ in range(repeats):
+        start = time.thread_time()
+        counts = count()
+        times.append(time.thread_time() - start)
+    return counts, min(times) * 1e9 / counts.size
+
+
+def main(run):
+    grey = np.tile((data.camera() / 255).astype(np.float32), (4, 4))
+    network = ff.NDCNP().survey(GreyStack([grey]), run).network
+    stimulus, steps = modified_laplacian(grey) * np.float32(network.gain), network.iterations
+    coupled, leaky, whole = network.neurons, LeakyNeurons(), Window.whole(grey.shape)
+    kernels = {
+        "Coupled": (coupled, partial(count_coupled, coupled, stimulus, steps, whole, run)),
+        "LIF": (leaky, partial(count_leaky, leaky, stimulus, steps, run)),
+    }
+    print("| Neuron | Readable, ms/MP | Tuned, ms/MP | Speed-up | Counts that differ |")
+    print("|---|---|---|---|---|")
+    met = True
+    for name, (neurons, tuned) in kernels.items():
+        expected, slow = timed(partial(neurons.count_spikes, stimulus, steps), 1)
+        counts, fast = timed(tuned, 5)
+        differing = np.mean(counts != expected)
+        print(f"| {name} | {slow:.0f} | {fast:.1f} | {slow / fast:.0f} | {differing:.4%} |")
+        met &= slow / fast >= MIN_SPEEDUP and differing <= MAX_DIFFERING
+    return met
+
+
+if __name__ == "__main__":
+    with Run(1) as run:
+        if not main(run):
+            sys.exit("Missed the speed-up or the agreement.")
