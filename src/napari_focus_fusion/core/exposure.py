@@ -18,8 +18,6 @@ _COARSE_SIDE = 32
 _EVEN = 0.02
 """A channel whose gains all lie this close to 1 is left alone."""
 _LARGEST_GAIN = 10.0
-_RELATED = 0.3
-"""The correlation from which two planes are taken to show the same thing."""
 
 
 class Exposure(NamedTuple):
@@ -55,9 +53,12 @@ class _Channel:
         if values.size == 0 or values.min() == values.max():
             return
         if self._last is None:
-            self._first_mean = float(values.mean())
             self.steps.append(_Step(0.0))
         else:
+            thumbnail = _unclipped(thumbnail, self._last)
+            if len(self.planes) == 1:
+                self._last = _unclipped(self._last, thumbnail)
+                self._first_mean = float(np.nanmean(self._last))
             self.steps.append(_compare(self._last, thumbnail))
         self.planes.append(z)
         self.depths.append(float(values.mean() - values.min()))
@@ -108,12 +109,31 @@ def estimate_exposure(read: Callable[[int], Array], depth: int, run: Run) -> Exp
     for z, thumbnail in enumerate(run.map(read, range(depth))):
         channels = channels or [_Channel() for _ in range(thumbnail.shape[2])]
         for k, channel in enumerate(channels):
-            channel.add(z, thumbnail[..., k].astype(np.float64))
+            values = thumbnail[..., k].astype(np.float64)
+            channel.add(z, np.where(np.isfinite(values), values, np.nan))
     gain, offset = np.ones((depth, len(channels))), np.zeros((depth, len(channels)))
     for k, channel in enumerate(channels):
         if len(channel.planes) > 1:
             gain[channel.planes, k], offset[channel.planes, k] = channel.correction()
     return Exposure(gain, offset)
+
+
+def _unclipped(plane: Array, guide: Array) -> Array:
+    """Restore the highlights of an overexposed plane from a neighbour that still has them."""
+    shared = np.isfinite(plane + guide)
+    if shared.sum() < 100:
+        return plane
+    bright, dim = np.sort(plane[shared]), np.sort(guide[shared])
+    ceiling, span = bright[-1], bright[-1] - bright[0]
+    if span == 0 or np.mean(bright > ceiling - 0.01 * span) < 0.02:
+        return plane
+    # Blocks a little below the ceiling hold some saturated pixels too.
+    knee = ceiling - 0.2 * span
+    bright, dim = bright[bright < knee], dim[bright < knee]
+    if dim.std() == 0 or bright.std() < 1.05 * dim.std() or bright.mean() <= dim.mean():
+        return plane
+    predicted = (guide - dim.mean()) * bright.std() / dim.std() + bright.mean()
+    return np.where(plane > knee, np.fmax(plane, predicted), plane)
 
 
 def _compare(before: Array, after: Array) -> _Step:

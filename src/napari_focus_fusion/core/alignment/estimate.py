@@ -1,5 +1,6 @@
 """Finding the transform of every plane of a stack."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -13,9 +14,11 @@ from .cells import CELL
 from .dust import find_dust, without
 from .fit import Link
 from .link import link_planes
-from .motion import PARAMETERS, SHIFTS, Motion
+from .motion import PARAMETERS, Motion
 from .network import adjust, linked_planes
 from .pyramid import Pyramid, build_pyramid
+
+Pair = tuple[int, int]
 
 _BATCH = 8
 _SKIP = 3
@@ -57,58 +60,89 @@ def estimate_transforms(planes: Planes, model: str, run: Run) -> Alignment:
     """
     check_choice("The alignment model", model, PARAMETERS)
     motion = Motion(PARAMETERS[model], planes.shape)
-    links = _link_stack(planes, motion, run) if min(planes.shape) >= CELL else {}
-    # A solitary object cannot show whether the magnification changes.
-    shifts = {pair: link.shift_only for pair, link in links.items() if link.shift_only}
-    if len(shifts) > len(links) / 2:
-        links, motion = shifts, Motion(SHIFTS, planes.shape)
+    linker = _Linker(planes, motion)
+    if min(planes.shape) >= CELL:
+        linker.link_all(run)
+    links = linker.links
     if not links:
         return Alignment(np.tile(np.eye(3), (planes.depth, 1, 1)), tuple(range(1, planes.depth)))
     linked = linked_planes(links, planes.depth)
     return Alignment(adjust(links, linked, motion), tuple(np.flatnonzero(~linked).tolist()))
 
 
-def _partners(z: int) -> list[int]:
-    """The earlier planes that plane `z` is linked to."""
-    lags = (1, _SKIP, _BATCH) if z % (_BATCH // 2) == 0 else (1, _SKIP)
-    return sorted({max(z - lag, 0) for lag in lags} - {z})
+class _Linker:
+    """Links the planes of a stack in order, holding only those that it still needs."""
 
+    def __init__(self, planes: Planes, motion: Motion) -> None:
+        self.links: dict[Pair, Link] = {}
+        self._planes = planes
+        self._motion = motion
+        self._held: dict[int, Pyramid] = {}
+        self._dust: list[Array] = []
+        self._last_linked = 0
 
-def _link_stack(planes: Planes, motion: Motion, run: Run) -> dict[tuple[int, int], Link]:
-    depth = planes.depth
-    spread = sorted({int(z) for z in np.linspace(0, depth - 1, _DUST_SAMPLES)})
-    batches = [range(z, min(z + _BATCH, depth)) for z in range(0, depth, _BATCH)]
-    sampling, *steps = run.split(len(spread) / 2, *map(len, batches))
-    build = partial(build_pyramid, planes, run=run)
-    held: dict[int, Pyramid] = dict(zip(spread, sampling.map(build, spread), strict=True))
-    dust = find_dust(list(held.values())) if len(spread) == _DUST_SAMPLES else None
+    def link_all(self, run: Run) -> None:
+        depth = self._planes.depth
+        spread = sorted({int(z) for z in np.linspace(0, depth - 1, _DUST_SAMPLES)})
+        batches = [range(z, min(z + _BATCH, depth)) for z in range(0, depth, _BATCH)]
+        sampling, *steps = run.split(len(spread) / 2, *map(len, batches))
+        self._read(spread, sampling)
+        if len(spread) == _DUST_SAMPLES:
+            self._dust = find_dust(list(self._held.values()))
+        for batch, step in zip(batches, steps, strict=True):
+            self._link_batch(batch, step)
+            self._held = {
+                z: held
+                for z, held in self._held.items()
+                if z >= batch.start or z == self._last_linked
+            }
 
-    def register(pair: tuple[int, int]) -> Link | None:
-        fixed, moving = held[pair[0]], held[pair[1]]
-        if dust is not None and (
-            link := link_planes(without(fixed, dust), without(moving, dust), motion)
-        ):
-            return link
-        # What was taken for dust may be a specimen that neither moves nor blurs.
-        return link_planes(fixed, moving, motion)
-
-    links = {}
-    anchor = 0
-    for batch, step in zip(batches, steps, strict=True):
-        reading, linking = step.split(1, 1)
-        unread = [z for z in batch if z not in held]
-        held.update(zip(unread, reading.map(build, unread), strict=True))
-        pairs = [(earlier, z) for z in batch for earlier in _partners(z)]
-        found = dict(zip(pairs, linking.map(register, pairs), strict=True))
+    def _link_batch(self, batch: range, run: Run) -> None:
+        reading, near, far = run.split(1, 1, 1)
+        self._read(batch, reading)
+        self._link([(z - 1, z) for z in batch if z > 0], near)
+        self._link([(earlier, z) for z in batch for earlier in _far_partners(z)], far)
         for z in batch:
+            partners = [z - 1, *_far_partners(z)]
             # After a run of bad planes, reach back to the last good one.
-            if not any(found[earlier, z] for earlier in _partners(z)):
-                if anchor == z or (anchor, z) in found:
-                    continue
-                found[anchor, z] = run.call(partial(register, (anchor, z)))
-                if found[anchor, z] is None:
-                    continue
-            anchor = z
-        links.update({pair: link for pair, link in found.items() if link is not None})
-        held = {z: held[z] for z in held if z >= batch.start or z == anchor}
-    return links
+            if not self._joins(partners, z) and self._last_linked not in (*partners, z):
+                partners = [self._last_linked]
+                self._link([(self._last_linked, z)], far)
+            if self._joins(partners, z):
+                self._last_linked = z
+
+    def _joins(self, partners: Sequence[int], z: int) -> bool:
+        return any((earlier, z) in self.links for earlier in partners)
+
+    def _read(self, numbers: Sequence[int], run: Run) -> None:
+        unread = [z for z in numbers if z not in self._held]
+        pyramids = run.map(partial(build_pyramid, self._planes, run=run), unread)
+        self._held.update(zip(unread, pyramids, strict=True))
+
+    def _link(self, pairs: Sequence[Pair], run: Run) -> None:
+        found = list(zip(pairs, run.map(self._register, pairs), strict=True))
+        self.links.update({pair: link for pair, link in found if link is not None})
+
+    def _register(self, pair: Pair) -> Link | None:
+        fixed, moving, guess = self._held[pair[0]], self._held[pair[1]], self._chained(*pair)
+        if any(mask.any() for mask in self._dust):
+            clean = without(fixed, self._dust), without(moving, self._dust)
+            if link := link_planes(*clean, self._motion, guess):
+                return link
+        # What was taken for dust may be a specimen that neither moves nor blurs.
+        return link_planes(fixed, moving, self._motion, guess)
+
+    def _chained(self, first: int, last: int) -> Array | None:
+        """The product of the links between neighbours, if none is missing."""
+        transform = np.eye(3)
+        for z in range(first, last):
+            if (link := self.links.get((z, z + 1))) is None:
+                return None
+            transform = link.transform @ transform
+        return transform
+
+
+def _far_partners(z: int) -> list[int]:
+    """The earlier planes, other than its neighbour, that plane `z` is linked to."""
+    lags = (_SKIP, _BATCH) if z % (_BATCH // 2) == 0 else (_SKIP,)
+    return sorted({max(z - lag, 0) for lag in lags} - {z, z - 1})

@@ -33,10 +33,12 @@ class Link(NamedTuple):
     """``(parameters, REGIONS²)``: what the parameters would lose without each region."""
     illusion: Array
     """The parameters that uneven defocus would account for."""
+    support: float = 0.0
+    """About how many cells are alike."""
     solitary: bool = False
-    """Whether they show one small or plain object, whose outline swells as if magnified."""
+    """Whether they show a few spots, or one small or plain object that swells as if magnified."""
     shift_only: "Link | None" = None
-    """For a solitary link, the same found again with shifts alone."""
+    """Where more than shifts is in doubt, the link found again with shifts alone."""
 
 
 class MotionFit:
@@ -68,7 +70,7 @@ class MotionFit:
             self._weights = votes / (1 + misfit / (3 * self._spread))
         self.update = self._project(cells.shifts)
 
-    def link(self, transform: Array) -> Link:
+    def link(self, transform: Array, support: float) -> Link:
         """The link that ends at `transform`, if this was its last step."""
         row, column = (self._points * REGIONS // self._shape).astype(np.intp).T
         members = (row * REGIONS + column == np.arange(REGIONS**2)[:, None]) * self._weights
@@ -81,6 +83,7 @@ class MotionFit:
             information=normal / self._spread,
             pulls=np.linalg.solve(normal - regional, scores[..., None])[..., 0].T,
             illusion=self._project(self._cells.illusions),
+            support=support,
             solitary=self._solitary(),
         )
 
@@ -95,7 +98,9 @@ class MotionFit:
         return self._cells.shifts - fitted.reshape(-1, 2)
 
     def _solitary(self) -> bool:
-        """Whether the detail lies close together, or is mostly one outline around its centre."""
+        """Whether the detail is scant, lies close together, or is mostly one outline."""
+        if self._weights.sum() ** 2 / (self._weights**2).sum() < 2 * len(self.update):
+            return True
         shares = self._weights * np.trace(self._cells.information, axis1=1, axis2=2)
         shares /= shares.sum()
         outward = self._points - shares @ self._points

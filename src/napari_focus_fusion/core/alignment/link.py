@@ -9,6 +9,7 @@ from .fit import Link, MotionFit
 from .motion import SHIFTS, Motion
 from .pyramid import Level, Pyramid
 
+_LEAST_SUPPORT, _SOME_SUPPORT, _AMPLE_SUPPORT = 0.9, 3, 10
 _MOST_STEPS = 8
 _SETTLED = 0.1
 """A step this short, in pixels of the level, leaves an error of a few percent of itself."""
@@ -17,16 +18,47 @@ _CLEARLY_ALIKE = 0.7
 """What a finer level must reach to be heard. Below it, the sensor's own pattern takes over."""
 
 
-def link_planes(fixed: Pyramid, moving: Pyramid, motion: Motion) -> Link | None:
+def link_planes(
+    fixed: Pyramid, moving: Pyramid, motion: Motion, guess: Array | None = None
+) -> Link | None:
     """Register two planes, or return None if they have nothing in common."""
-    start = _coarse_shift(fixed, moving)
-    link = _descend(fixed, moving, start, motion)
-    if link is None and np.abs(start[:2, 2]).max() > fixed.spectrum_step:
-        start = np.eye(3)
-        link = _descend(fixed, moving, start, motion)
-    if motion.size == SHIFTS or link is None or not link.solitary:
+    link = _search(fixed, moving, motion, guess)
+    if motion.size == SHIFTS or (link is not None and not link.solitary):
         return link
-    return link._replace(shift_only=_descend(fixed, moving, start, Motion(SHIFTS, motion.shape)))
+    if guess is not None:
+        guess = motion.shift_of(guess)
+    shift = _search(fixed, moving, Motion(SHIFTS, motion.shape), guess)
+    if shift is None:
+        return link
+    shift = _widened(shift, motion.size)
+    return (link or shift)._replace(shift_only=shift)
+
+
+def _widened(shift: Link, size: int) -> Link:
+    """A link of shifts in a wider model, which other links may overrule in all but the shifts."""
+    information = np.eye(size) / 100
+    information[:SHIFTS, :SHIFTS] = shift.information
+    rest = (0, size - SHIFTS)
+    pulls = np.pad(shift.pulls, [rest, (0, 0)])
+    return shift._replace(
+        information=information, pulls=pulls, illusion=np.pad(shift.illusion, rest)
+    )
+
+
+def _search(fixed: Pyramid, moving: Pyramid, motion: Motion, guess: Array | None) -> Link | None:
+    """Start from the guess or from no motion, and from the best shift too if that is elsewhere."""
+    expected = np.eye(3) if guess is None else guess
+    link = _descend(fixed, moving, expected, motion)
+    jump = _coarse_shift(fixed, moving)
+    reached = motion.shift_of(link.transform if link else expected)
+    if np.abs(jump - reached).max() <= 1.5 * fixed.spectrum_step:
+        return link
+    # Any bead fits any other, and a grid fits itself, so a jump must be clearly better.
+    rival = _descend(fixed, moving, jump, motion)
+    needed = (1.2 * link.support if link else 0) + (
+        _SOME_SUPPORT if guess is None else _AMPLE_SUPPORT
+    )
+    return rival if rival and rival.support > needed else link
 
 
 def _coarse_shift(fixed: Pyramid, moving: Pyramid) -> Array:
@@ -69,7 +101,8 @@ def _refine(
         fit = MotionFit(cells, step, motion)
         transform = transform @ motion.matrix(fit.update)
         if np.abs(fit.update).max() < _SETTLED * step:
-            return fit.link(transform) if _related(cells) else None
+            support = _support(cells)
+            return fit.link(transform, support) if support > _LEAST_SUPPORT else None
     return None
 
 
@@ -78,7 +111,7 @@ def _likeness_of_strong(cells: Cells) -> float:
     return float(np.average(cells.likeness[strong], weights=cells.contrast[strong]))
 
 
-def _related(cells: Cells) -> bool:
-    """Unrelated planes have about as many cells that are opposite as cells that are alike."""
+def _support(cells: Cells) -> float:
+    """Count the cells that are alike. Unrelated planes have about as many that are opposite."""
     alike, opposite = ((trust(sign * cells.likeness) ** 2).sum() for sign in (1, -1))
-    return bool(alike > 0.9 + 4 * opposite)
+    return float(alike - 4 * opposite)

@@ -42,6 +42,12 @@ class Motion:
         """The `p` of ``Σ pᵢ Eᵢ``, given as the top two rows of a matrix."""
         return change.reshape(*change.shape[:-2], 6) @ self._projection
 
+    def shift_of(self, transform: Array) -> Array:
+        """The pure shift that moves the plane's centre as `transform` does."""
+        parameters = self.parameters((transform - np.eye(3))[:2])
+        parameters[SHIFTS:] = 0
+        return self.matrix(parameters)
+
     def jacobian(self, points: Array) -> Array:
         """How each of ``(n, 2)`` points moves with each parameter, as ``(n, 2, size)``."""
         slopes = self.generators.transpose(2, 1, 0)

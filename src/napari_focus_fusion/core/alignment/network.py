@@ -51,7 +51,9 @@ def adjust(links: Links, linked: Array, motion: Motion) -> Array:
     """
     fit = _solve(links, linked, motion, motion.size)
     evidence = _evidence(fit, linked)
-    if motion.size > SHIFTS and (evidence[SHIFTS:] < 1).all():
+    solitary = sum(link.shift_only is not None for link in links.values()) > len(links) / 2
+    if motion.size > SHIFTS and (solitary or (evidence[SHIFTS:] < 1).all()):
+        links = {pair: link.shift_only or link for pair, link in links.items()}
         fit = _solve(links, linked, motion, SHIFTS)
         evidence = _evidence(fit, linked)
     parameters = fit.parameters - fit.illusion / 2
