@@ -122,6 +122,15 @@ def test_holes_in_the_fused_image_are_warned_of_and_left_out(pair):
         scores = evaluate(pair.sources, fused, pair.sharp)
     assert np.isfinite(list(scores.values())).all()
     assert scores["mse"] == 4
+    with pytest.warns(FusionWarning, match="NaN or infinite"):
+        assert math.isnan(evaluate(pair.sources, fused * np.nan, pair.sharp, "mse")["mse"])
+
+
+def test_images_on_different_scales_are_warned_of(pair):
+    with pytest.warns(FusionWarning, match="sources .uint8. seem to be on different"):
+        evaluate(pair.sources, pair.sharp / 255, metrics="q_g")
+    with pytest.warns(FusionWarning, match="reference .uint16. seem to be on different"):
+        evaluate(pair.sources, pair.sharp, pair.sharp * np.uint16(257), "mse")
 
 
 @pytest.mark.parametrize("name", [name for name in WITH_MAPS if name != "ssim"])

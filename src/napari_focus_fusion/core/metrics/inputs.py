@@ -1,5 +1,6 @@
 """The images under evaluation: checked, and read one picture at a time."""
 
+from collections.abc import Iterator
 from copy import copy
 from typing import Any, Self
 
@@ -11,6 +12,9 @@ from ..errors import FusionError
 from ..inputs import PlaneList, as_array
 from ..run import Run
 from .tiling import silent
+
+# Images of different types whose brightness differs this much are on different scales.
+_OTHER_SCALE = 12
 
 
 class Inputs:
@@ -61,6 +65,27 @@ class Inputs:
         assert self._reference is not None
         return self._read(self._reference, self._layout.image_axes, position, run)
 
+    def doubts(self, position: Position, run: Run) -> Iterator[str]:
+        """Reasons to distrust the scores of a picture."""
+        fused = self.fused(position, run)
+        if fused.dtype.kind == "f" and not np.isfinite(fused).all():
+            yield (
+                "The fused image has NaN or infinite pixels. They count as black against the "
+                "sources and are left out against the reference; crop them off for a fair score."
+            )
+        others = {}
+        if self._sources.dtype != fused.dtype:
+            others["sources"] = self.source(0, position, run)
+        if self._reference is not None and self._reference.dtype != fused.dtype:
+            others["reference"] = self.reference(position, run)
+        for name, other in others.items():
+            dimmer, brighter = sorted(map(_brightness, (fused, other)))
+            if 0 < dimmer * _OTHER_SCALE < brighter:
+                yield (
+                    f"The fused image ({fused.dtype}) and the {name} ({other.dtype}) seem to be on "
+                    "different intensity scales, which ruins the scores. Put them on one scale."
+                )
+
     def store(self, maps: Array, position: Position, local: Array) -> None:
         """Put a picture's 2-D map in its place in an array of `map_shape`."""
         axes = self._layout.map_axes
@@ -86,3 +111,9 @@ class Inputs:
                 f"{self._layout.shape_of(axes)} ({axes}). Pass images of one size and one kind."
             )
         return image
+
+
+def _brightness(picture: Array) -> float:
+    """The mean magnitude of a sample of the finite pixels, which defocus hardly changes."""
+    sample = picture[:: len(picture) // 256 + 1].astype(np.float64)
+    return float(np.abs(sample[np.isfinite(sample)]).sum() / sample.size)

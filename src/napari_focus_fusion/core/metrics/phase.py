@@ -10,7 +10,7 @@ from ..arrays import Array
 from ..run import Run
 from .filters import gaussian_taps, signed_index, smooth, transform_in_place
 from .levels import Levels
-from .tiling import Quality, map_tiles, strips
+from .tiling import Quality, map_tiles, silent, strips
 
 _EPSILON = 1e-4
 _WAVELENGTHS = [3 * 2.1**scale for scale in range(4)]
@@ -28,7 +28,8 @@ def q_p(levels: Levels, run: Run) -> Quality:
     """
     first, rest, last = run.split(1, levels.count, 0.2)
     fused = _features(levels.fused, first)
-    composite, best = np.zeros_like(fused), np.full_like(fused, -np.inf)
+    composite = np.zeros(fused.shape, np.float32)
+    best = silent(run).call(lambda: np.full_like(fused, -np.inf))
 
     def correlate(features: Array, part: Run) -> None:
         for key, tile in map_tiles(_correlations, [*features, *fused], 5, part):
@@ -38,7 +39,9 @@ def q_p(levels: Levels, run: Run) -> Quality:
         finding, correlating = part.split(4, 1)
         features = _features(source, finding)
         correlate(features, correlating)
-        np.copyto(composite, features, where=features[0] >= composite[0])
+        for rows in strips(levels.shape, run):
+            stronger = features[0, rows] >= composite[0, rows]
+            np.copyto(composite[:, rows], features[:, rows], where=stronger)
         del features
     correlate(composite, last)
 
@@ -117,8 +120,11 @@ def _respond(spectrum: Array, orientation: float, responses: Array, run: Run) ->
         even = (summed[rows] + summed[opposite_rows[rows]][:, opposite_columns]) / 2
         even_power += float(np.sum(even**2, dtype=np.float64))
 
-    power = np.square(np.abs(responses[0], out=summed), out=summed)
-    density = float(np.median(power, overwrite_input=True)) / (np.log(2) * finest_power)
+    def median_power() -> float:
+        power = np.square(np.abs(responses[0], out=summed), out=summed)
+        return float(np.median(power, overwrite_input=True))
+
+    density = silent(run).call(median_power) / (np.log(2) * finest_power)
     return float(np.sqrt(density * even_power) * _NOISE_FACTOR)
 
 

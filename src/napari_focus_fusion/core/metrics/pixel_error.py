@@ -39,12 +39,12 @@ def mse(inputs: Inputs, run: Run) -> Quality:
 
 
 def dc(inputs: Inputs, run: Run) -> Quality:
-    """The mean of |F − R| / |R| where R is not 0."""
+    """The mean of |F − R| / |R| where R is not 0, or 0 if there is no such pixel."""
 
     def terms(fused: Array, reference: Array) -> Array:
         return np.abs(fused - reference) / np.where(reference == 0, np.nan, np.abs(reference))
 
-    return _pool(terms, inputs, run)
+    return _pool(terms, inputs, run, empty=0.0)
 
 
 def reference_psnr(inputs: Inputs, run: Run) -> Quality:
@@ -89,8 +89,10 @@ def _data_range(inputs: Inputs, run: Run) -> float:
     return high - low or 1.0
 
 
-def _pool(terms: Terms, inputs: Inputs, run: Run, margin: int = 0) -> Quality:
-    """Average the terms that are not NaN. The score is 0 if there are none."""
+def _pool(
+    terms: Terms, inputs: Inputs, run: Run, *, margin: int = 0, empty: float = math.nan
+) -> Quality:
+    """Average the terms that are not NaN. The score is `empty` if there are none."""
 
     def sums(*tiles: Array) -> Array:
         values = terms(*(np.where(np.isfinite(t), t.astype(np.float64), np.nan) for t in tiles))
@@ -105,4 +107,4 @@ def _pool(terms: Terms, inputs: Inputs, run: Run, margin: int = 0) -> Quality:
             total, count = total + summed.sum(), count + counted.sum()
             with np.errstate(invalid="ignore", over="ignore"):
                 local[key] = summed / counted
-    return Quality(float(total / (count or 1)), local)
+    return Quality(float(total / count) if count else empty, local)

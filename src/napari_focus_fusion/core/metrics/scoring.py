@@ -67,15 +67,18 @@ def evaluate(
     of_inputs = {name: whole for name in names if (whole := METRICS[name].of_inputs)}
 
     scores: dict[str, list[float]] = {name: [] for name in names}
+    doubts: dict[str, None] = {}
     with Run(workers, progress) as run:
         shares = iter(run.split(*[1] * (len(of_levels) * len(inputs.positions) + len(of_inputs))))
         for position in inputs.positions:
-            _warn_of_holes(inputs.fused(position, run))
+            doubts.update(dict.fromkeys(inputs.doubts(position, run)))
             levels = Levels(inputs, position, run)
             for name, score_levels in of_levels.items():
                 scores[name].append(score_levels(levels, next(shares)).score)
         for name, score_inputs in of_inputs.items():
             scores[name].append(score_inputs(inputs, next(shares)).score)
+    for doubt in doubts:
+        warnings.warn(doubt, FusionWarning, stacklevel=2)
     return {name: _mean_of_defined(values) for name, values in scores.items()}
 
 
@@ -145,16 +148,6 @@ def _objection(name: str, inputs: Inputs) -> str | None:
     if math.prod(inputs.shape) > metric.max_pixels:
         return f"takes at most {metric.max_pixels:,} pixels, and {size}. Score a crop."
     return None
-
-
-def _warn_of_holes(fused: Array) -> None:
-    if fused.dtype.kind == "f" and not np.isfinite(fused).all():
-        warnings.warn(
-            "The fused image has NaN or infinite pixels. They count as black against the sources "
-            "and are left out against the reference; crop them off for a fair score.",
-            FusionWarning,
-            stacklevel=3,
-        )
 
 
 def _mean_of_defined(scores: list[float]) -> float:
