@@ -15,11 +15,11 @@ from .selection import planes_in
 from .stack import CorrectedStack, StoredStack, cast_like, working_dtype
 from .window import Window
 
-_FEATHER_SIGMA = 1.2
-_COMPARE_SIGMA = 2.0
+_FEATHER_SIGMA = 1.0
+_COMPARE_SIGMA = 2.5
 _PLANES_AROUND = 6
-_TOLERANCE = 1.0
-_HAZE_WEIGHT = 6.0
+_TOLERANCE = 1.2
+_HAZE_WEIGHT = 4.0
 
 BLEND_REACH = gaussian_reach(_COMPARE_SIGMA)
 """How many pixels to each side a blended pixel depends on."""

@@ -119,8 +119,10 @@ def _interpolate(grid: Array, top: int, left: int, side: int, out: Array) -> Non
             target[x] = first[x] + down * (second[x] - first[x])
 
 
-def repeat_blocks(grid: Array, window: Window) -> Array:
-    """Give each pixel of `window` the value of its patch."""
-    rows = np.arange(window.top, window.bottom) // PATCH
-    columns = np.arange(window.left, window.right) // PATCH
+def repeat_blocks(grid: Array, window: Window, side: int = PATCH) -> Array:
+    """Give each pixel of `window` the value of its square."""
+    if side == 1:
+        return grid[window.slices]
+    rows = np.arange(window.top, window.bottom) // side
+    columns = np.arange(window.left, window.right) // side
     return grid[rows].take(columns, axis=1)

@@ -57,11 +57,11 @@ class _Steps:
     ) -> Array:
         decision = kept or self.scan(tile, job, prepared, survey)
         with Run(1) as run:
-            return job.pipeline(self.position, run, prepared).pool(decision, tile)
+            return job.pipeline(self.position, run, prepared).pool(survey, decision, tile)
 
-    def fill(self, job: FusionJob, prepared: Preparation, *pooled: Array) -> Relief:
+    def fill(self, job: FusionJob, prepared: Preparation, survey: Survey, *pooled: Array) -> Relief:
         with Run(1) as run:
-            relief = job.pipeline(self.position, run, prepared).fill(job.tiles, pooled)
+            relief = job.pipeline(self.position, run, prepared).fill(survey, job.tiles, pooled)
         warn(relief.doubts)
         return relief
 
@@ -107,7 +107,7 @@ def fusion_graph(job: FusionJob, workers: int) -> tuple[dict[str, Any], Any]:
             graph[key("pool", *where)] = (partial(steps.pool, tile), *inputs)
             graph[key("finish", *where)] = (partial(steps.finish, tile), *inputs, relief)
         pooled = [key("pool", *position, tile.top, tile.left) for tile in tiles]
-        graph[relief] = (steps.fill, job_key, prepared, *pooled)
+        graph[relief] = (steps.fill, job_key, prepared, survey, *pooled)
 
     def output(name: str, axes: str, dtype: np.dtype[Any]) -> Any:
         def task(position: Position, tile: Window, _: int) -> tuple[Any, ...]:

@@ -202,8 +202,8 @@ class FusionJob:
         decisions, pooled = [], []
         for tile, part in zip(tiles, scanning.split(*[1] * len(tiles)), strict=True):
             decisions.append(pipeline.scan(survey, tile, part))
-            pooled.append(pipeline.pool(decisions[-1], tile))
-        relief = pipeline.fill(tiles, pooled)
+            pooled.append(pipeline.pool(survey, decisions[-1], tile))
+        relief = pipeline.fill(survey, tiles, pooled)
         for tile, part in zip(tiles, finishing.split(*[1] * len(tiles)), strict=True):
             for name, values in pipeline.finish(
                 survey, decisions.pop(0), relief, tile, part

@@ -30,7 +30,9 @@ class NoiseModel:
         return np.interp(intensity, self.levels, self.variances).astype(np.float32)
 
     @classmethod
-    def fit(cls, samples: Iterable[Array], bias: float = _QUANTILE_BIAS) -> "NoiseModel":
+    def fit(
+        cls, samples: Iterable[Array], *, quantile: float = _QUANTILE, bias: float = _QUANTILE_BIAS
+    ) -> "NoiseModel":
         """Fit to the `noise_samples` of some planes, or to `patch_samples` with their `bias`."""
         means, variances = np.concatenate([np.empty((2, 0), np.float32), *samples], axis=1)
         if not means.size:
@@ -42,7 +44,7 @@ class NoiseModel:
                 edges.append(int(edge))
         bins = np.split(order, edges[1:])
         levels = np.array([means[part[part.size // 2]] for part in bins], np.float64)
-        quiet = [np.sort(variances[part])[int(part.size * _QUANTILE)] for part in bins]
+        quiet = [np.sort(variances[part])[int(part.size * quantile)] for part in bins]
         return cls(levels, np.array(quiet, np.float64) / bias)
 
 

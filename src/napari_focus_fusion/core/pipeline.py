@@ -14,10 +14,12 @@ from typing import Any
 import numpy as np
 
 from .arrays import Array
+from .binning import binned
 from .blending import BLEND_REACH, blend
 from .decision.fill import end_shares, fill_heights, filled_height, pool_evidence
-from .filters import interpolate_blocks
+from .filters import interpolate_blocks, repeat_blocks
 from .methods.base import SETTLE_REACH, Decision
+from .planes import Planes
 from .preparation import Preparation, drift_doubts
 from .run import Run
 from .selection import select
@@ -32,8 +34,9 @@ _FEWEST_PLANES_FOR_RANGE_WARNING = 5
 
 @dataclass(frozen=True)
 class Survey:
-    """What the method found in the whole stack, and the warnings so far."""
+    """What the method found in the whole stack, on bins of which `side`, and any warnings."""
 
+    side: int
     findings: Any
     doubts: tuple[str, ...]
 
@@ -52,7 +55,7 @@ class Pipeline:
     def __init__(
         self, stored: StoredStack, channels: range, prepared: Preparation, settings: FusionSettings
     ) -> None:
-        self.planes = prepared.focus_planes(stored, channels)
+        self._grey = prepared.focus_planes(stored, channels)
         self._pixels = CorrectedStack(stored, prepared.corrections, channels)
         self._prepared = prepared
         self._settings = settings
@@ -60,27 +63,31 @@ class Pipeline:
 
     def survey(self, run: Run) -> Survey:
         """Let the method see the whole stack."""
-        run = _bounded(run, Window.whole(self.planes.shape))
+        looking, surveying = _bounded(run, Window.whole(self._grey.shape)).split(1, 9)
         doubts = self._prepared.doubts
         if self._settings.align == "none":
-            doubts += drift_doubts(self.planes, run.split(0, 1)[0])
-        return Survey(self._method.survey(self.planes, run), doubts)
+            doubts += drift_doubts(self._grey, looking)
+        planes = binned(self._grey, side := self._method.bin_side(self._grey, looking))
+        return Survey(side, self._method.survey(planes, surveying), doubts)
 
     def scan(self, survey: Survey, tile: Window, run: Run) -> Decision:
-        """Decide a tile, and the margin around it that `finish` needs."""
-        window, prefer = self._with_margin(tile), self._settings.prefer
-        return self._method.scan(self.planes, survey.findings, window, prefer, _bounded(run, tile))
+        """Decide the bins of a tile, and the margin around them that `finish` needs."""
+        planes, window = self._with_margin(survey, tile)
+        prefer = self._settings.prefer
+        return self._method.scan(planes, survey.findings, window, prefer, _bounded(run, tile))
 
-    def pool(self, decision: Decision, tile: Window) -> Array:
+    def pool(self, survey: Survey, decision: Decision, tile: Window) -> Array:
         """Reduce a tile's decision to what `fill` needs."""
-        return pool_evidence(decision, tile.within(self._with_margin(tile)), self.planes.depth)
+        planes, window = self._with_margin(survey, tile)
+        return pool_evidence(decision, tile.binned(survey.side).within(window), planes.depth)
 
-    def fill(self, tiles: Sequence[Window], pooled: Sequence[Array]) -> Relief:
+    def fill(self, survey: Survey, tiles: Sequence[Window], pooled: Sequence[Array]) -> Relief:
         """Join the tiles' evidence, and carry heights into the places that have none."""
-        grid = np.empty((len(pooled[0]), *Window.whole(self.planes.shape).patches.shape), "f4")
+        patches = Window.whole(self._grey.shape).binned(survey.side).patches
+        grid = np.empty((len(pooled[0]), *patches.shape), np.float32)
         for tile, evidence in zip(tiles, pooled, strict=True):
-            grid[:, *tile.patches.slices] = evidence
-        depth = self.planes.depth
+            grid[:, *tile.binned(survey.side).patches.slices] = evidence
+        depth = self._grey.depth
         doubts = tuple(
             f"Much of the specimen is sharpest in the {end} plane, so its focus may lie beyond "
             "the stack, and heights there are cut off. Record more planes at that end."
@@ -93,24 +100,28 @@ class Pipeline:
         self, survey: Survey, decision: Decision, relief: Relief, tile: Window, run: Run
     ) -> dict[str, Array]:
         """Settle and compose a tile. Returns its image and its maps by name."""
-        window, planes = self._with_margin(tile), np.array(self._prepared.planes, np.uint16)
+        planes, window = self._with_margin(survey, tile)
         settling, composing = run.split(1, 3)
         height = filled_height(decision, interpolate_blocks(relief.heights, window))
         decision = replace(decision, height=height)
-        decision = self._method.settle(self.planes, survey.findings, decision, window, settling)
-        composed = tile.grown(self.reach, self.planes.shape)
-        index = planes[decision.index[composed.within(window)]]
+        decision = self._method.settle(planes, survey.findings, decision, window, settling)
+
+        def unbinned(values: Array, wanted: Window = tile) -> Array:
+            return repeat_blocks(values, wanted.in_bins(window, survey.side), survey.side)
+
+        numbers = np.array(self._prepared.planes, np.uint16)
+        composed = tile.grown(self.reach, self._grey.shape)
+        index = unbinned(numbers[decision.index], composed)
         image, index = self.compose(index, composed, composing, want_finite=True)
-        part = tile.within(window)
-        height = np.clip(decision.height[part], 0, len(planes) - 1)
+        height = np.clip(decision.height, 0, planes.depth - 1)
         if self._settings.exclude:
-            height = np.interp(height, np.arange(len(planes)), planes).astype(np.float32)
+            height = np.interp(height, np.arange(planes.depth), numbers).astype(np.float32)
         return {
             "image": image[tile.within(composed)],
             "index_map": index[tile.within(composed)],
-            "height": height,
-            "confidence": decision.confidence[part],
-            **{name: planes[stage[part]] for name, stage in decision.stages.items()},
+            "height": unbinned(height),
+            "confidence": unbinned(decision.confidence),
+            **{name: unbinned(numbers[stage]) for name, stage in decision.stages.items()},
         }
 
     @property
@@ -137,11 +148,15 @@ class Pipeline:
         if z not in planes:
             stages = self._method.plane_stages
             return {name: np.zeros(window.shape, dtype) for name, dtype in stages.items()}
-        maps = self._method.measure(self.planes, survey.findings, planes.index(z), window, run)
-        return {**maps, "focus": np.maximum(maps["focus"], 0)}
+        grey, bins = binned(self._grey, survey.side), window.binned(survey.side)
+        maps = self._method.measure(grey, survey.findings, planes.index(z), bins, run)
+        maps["focus"] = np.maximum(maps["focus"], 0)
+        inner = window.in_bins(bins, survey.side)
+        return {name: repeat_blocks(values, inner, survey.side) for name, values in maps.items()}
 
-    def _with_margin(self, tile: Window) -> Window:
-        return tile.grown(SETTLE_REACH + self.reach, self.planes.shape)
+    def _with_margin(self, survey: Survey, tile: Window) -> tuple[Planes, Window]:
+        planes = binned(self._grey, survey.side)
+        return planes, tile.binned(survey.side).grown(SETTLE_REACH + self.reach, planes.shape)
 
 
 def compose_reach(settings: FusionSettings) -> int:

@@ -19,6 +19,12 @@ class GreyPlane(NamedTuple):
     values: Array
     valid: Array | None = None
 
+    def with_nan(self) -> Array:
+        """The values, with NaN where there is no data."""
+        if self.valid is None:
+            return self.values
+        return np.where(self.valid, self.values, np.float32("nan"))
+
 
 class Planes(Protocol):
     """Grey planes that are read on demand, from any thread."""
@@ -71,3 +77,8 @@ def sample_crops(read: Callable[[Window], Array], shape: tuple[int, int]) -> lis
         return [read(window) for window in windows]
     plane = read(whole)  # A JPEG would be decoded again for each window.
     return [plane[window.slices].copy() for window in windows]
+
+
+def grey_crops(planes: Planes, z: int) -> list[Array]:
+    """The `sample_crops` of a plane, with NaN where it has no data."""
+    return sample_crops(lambda window: planes.read(z, window).with_nan(), planes.shape)

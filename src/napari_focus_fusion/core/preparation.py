@@ -131,11 +131,8 @@ def drift_doubts(planes: Planes, run: Run) -> tuple[str, ...]:
     top, left = (max(size - _DRIFT_SIDE, 0) // 2 for size in planes.shape)
     middle = Window(top, left, planes.shape[0] - top, planes.shape[1] - left)
 
-    def read(z: int) -> Array:
-        values, valid = planes.read(z, middle)
-        return values if valid is None else np.where(valid, values, np.float32("nan"))
-
-    drift = detect_drift(list(run.map(read, sample_planes(planes.depth))))
+    sample = run.map(lambda z: planes.read(z, middle).with_nan(), sample_planes(planes.depth))
+    drift = detect_drift(list(sample))
     if not drift:
         return ()
     return (

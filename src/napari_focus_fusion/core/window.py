@@ -47,12 +47,20 @@ class Window(NamedTuple):
         """The same rectangle, moved."""
         return Window(self.top + down, self.left + right, self.bottom + down, self.right + right)
 
+    def binned(self, side: int) -> "Window":
+        """The squares of this side that the window touches, as a window of their grid."""
+        return Window(
+            self.top // side, self.left // side, -(-self.bottom // side), -(-self.right // side)
+        )
+
+    def in_bins(self, bins: "Window", side: int) -> "Window":
+        """This window, counted from the corner of a window of such squares."""
+        return self.shifted(-side * bins.top, -side * bins.left)
+
     @property
     def patches(self) -> "Window":
-        """The patches that this window touches, as a window of the patch grid."""
-        return Window(
-            self.top // PATCH, self.left // PATCH, -(-self.bottom // PATCH), -(-self.right // PATCH)
-        )
+        """The patches that this window touches."""
+        return self.binned(PATCH)
 
     def grown(self, margin: int, shape: tuple[int, ...], *, snap: int = 1) -> "Window":
         """Widen by `margin`, then out to multiples of `snap`, but not beyond a plane of `shape`."""

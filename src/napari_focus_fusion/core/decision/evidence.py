@@ -8,7 +8,7 @@ With d the band-passed plane and v the variance that noise alone gives it:
    of a blurred neighbour does. Beside a bright object its own plane so outweighs its halo in the
    others. Each sum counts only as far as it stands out from noise.
 3. Where the energy d² around a pixel stands out from noise it adds to the context, which puts
-   boundaries and thin objects at the right pixel: focus = (max(d² − 5v, 0) + c) · c^0.3.
+   boundaries and thin objects at the right pixel: focus = (max(d² − 4v, 0) + c) · c^0.3.
 """
 
 from collections.abc import Callable
@@ -20,31 +20,35 @@ import numpy as np
 from ..arrays import Array
 from ..filters import block_means, gaussian, gaussian_reach, interpolate_blocks
 from ..noise import NoiseModel, noise_samples, patch_samples
-from ..planes import Planes, sample_crops, sample_planes
+from ..planes import Planes, grey_crops, sample_planes
 from ..run import Run
 from ..window import BLOCK, PATCH, Window
 
 Coder = Callable[[Array], Array]
 """Gives the length of each patch's code."""
 
-_BAND_SIGMAS = (0.7, 1.5)
+_BAND_SIGMAS = (0.6, 1.9)
 # As in noise.py, for this band.
 _BAND_QUANTILE_BIAS = 0.83
-_PIXEL_SIGMA = 1.1
-_PIXEL_THRESHOLD = 5.0
+_PIXEL_SIGMA = 1.25
+# Where the optics, not the pixels, set the resolution, blur has diffraction rings to span.
+_OVERSAMPLED_PIXEL_SIGMA = 3.5
+_PIXEL_THRESHOLD = 4.0
 # The width in patches, the threshold in units of v, and the weight of each sum.
-_CONTEXT = ((0.8, 0.6, 0.1), (2.0, 0.2, 0.01), (4.0, 0.12, 0.004))
+_CONTEXT = ((0.75, 0.7, 0.16), (2.0, 0.2, 0.012), (4.0, 0.12, 0.004))
 _CONTEXT_FLOOR = 0.08
 _CONTEXT_POWER = 0.3
 _LEAST_VARIANCE = 1e-8
+# The variance of compression artefacts, which the finest detail does not show.
+_FAINT = (2 / 255) ** 2
 
 BAND_REACH = gaussian_reach(_BAND_SIGMAS[1])
 _CONTEXT_REACH = PATCH * (gaussian_reach(_CONTEXT[-1][0]) + 1)
 
 
 @dataclass(frozen=True)
-class NoiseLevels:
-    """What noise alone does to the measures of one stack.
+class Traits:
+    """What noise does to the measures of one stack, and how fine its detail is.
 
     Attributes
     ----------
@@ -55,12 +59,15 @@ class NoiseLevels:
         The middle variance of `band`.
     code_gain
         The squared length of a code, per unit of variance.
+    pixel_sigma
+        The width over which the energy around a pixel is averaged.
     """
 
     pixel: NoiseModel
     band: NoiseModel
     typical: float
     code_gain: float
+    pixel_sigma: float
 
 
 def detail(grey: Array) -> Array:
@@ -77,31 +84,38 @@ def _band_gain() -> np.float32:
     return 1 / np.linalg.norm(np.subtract(*(gaussian(impulse, sigma) for sigma in _BAND_SIGMAS)))
 
 
-def find_noise_levels(planes: Planes, code: Coder, run: Run) -> NoiseLevels:
+def find_traits(planes: Planes, code: Coder, run: Run, *, oversampled: bool) -> Traits:
     """Estimate the noise from a few planes."""
 
     def sample(z: int) -> list[tuple[Array, Array]]:
-        def read(window: Window) -> Array:
-            values, valid = planes.read(z, window)
-            return values if valid is None else np.where(valid, values, np.float32("nan"))
-
-        crops = sample_crops(read, planes.shape)
+        crops = grey_crops(planes, z)
         return [(noise_samples(crop), patch_samples(crop, detail(crop) ** 2)) for crop in crops]
 
     samples = [pair for pairs in run.map(sample, sample_planes(planes.depth)) for pair in pairs]
     pixel = NoiseModel.fit(finest for finest, _ in samples)
-    band = NoiseModel.fit((coarser for _, coarser in samples), _BAND_QUANTILE_BIAS)
-    # Where every plane has texture everywhere, the band's quietest patches are not noise.
-    plausible = 6 * pixel.variance(band.levels) + (2 / 255) ** 2
-    band = NoiseModel(band.levels, np.clip(band.variances, _LEAST_VARIANCE, plausible))
+    band = _band_noise([coarser for _, coarser in samples], pixel)
     typical = float(np.median(band.variances))
     noise = np.random.default_rng(0).standard_normal((BLOCK, 2 * BLOCK), np.float32)
     gain = np.mean(code(detail(noise * np.float32(0.02))) ** 2, dtype=np.float64) / 0.02**2
-    return NoiseLevels(pixel, band, typical, float(gain) or 1.0)
+    sigma = _OVERSAMPLED_PIXEL_SIGMA if oversampled else _PIXEL_SIGMA
+    return Traits(pixel, band, typical, float(gain) or 1.0, sigma)
+
+
+def _band_noise(samples: list[Array], pixel: NoiseModel) -> NoiseModel:
+    quiet = NoiseModel.fit(samples, bias=_BAND_QUANTILE_BIAS)
+    white = pixel.variance(quiet.levels)
+    # Where every plane has texture everywhere, even the quietest patches are not noise.
+    variances = np.minimum(quiet.variances, 6 * white + _FAINT)
+    # JPEG flattens some patches and rings in others, so its noise has a long tail.
+    usual = NoiseModel.fit(samples, quantile=0.65, bias=1.1).variances
+    variances = np.maximum(variances, np.minimum.reduce([usual, white + _FAINT, 5 * variances]))
+    # Clipped black and white show no noise, but the patches that border on them do.
+    least = max(0.3 * np.median(variances), _LEAST_VARIANCE)
+    return NoiseModel(quiet.levels, np.maximum(variances, least))
 
 
 def measure_focus(
-    planes: Planes, z: int, window: Window, code: Coder, noise: NoiseLevels
+    planes: Planes, z: int, window: Window, code: Coder, traits: Traits
 ) -> tuple[Array, Array, Array]:
     """Measure a window of one plane.
 
@@ -121,15 +135,15 @@ def measure_focus(
         band *= valid
     band = np.ascontiguousarray(band[coded.within(read)])
     activity = code(band)
-    variance = noise.band.variance(block_means(grey[coded.within(read)]))
-    context = _context(activity**2 / np.float32(noise.code_gain), variance, noise.typical)
+    variance = traits.band.variance(block_means(grey[coded.within(read)]))
+    context = _context(activity**2 / np.float32(traits.code_gain), variance, traits.typical)
 
     inner = window.shifted(-coded.top, -coded.left)
-    focus = gaussian(np.square(band, out=band), _PIXEL_SIGMA)[inner.slices]
+    focus = gaussian(np.square(band, out=band), traits.pixel_sigma)[inner.slices]
     focus -= interpolate_blocks(_PIXEL_THRESHOLD * variance, inner)
     np.maximum(focus, 0, out=focus)
     focus += interpolate_blocks(context, inner)
-    focus *= interpolate_blocks((context / noise.typical) ** _CONTEXT_POWER, inner)
+    focus *= interpolate_blocks((context / traits.typical) ** _CONTEXT_POWER, inner)
     if valid is not None:
         focus[~valid[window.within(read)]] = -1
     return focus, grey[window.within(read)], activity[inner.patches.slices]
@@ -142,8 +156,8 @@ def _context(activity: Array, variance: Array, typical: float) -> Array:
     return context
 
 
-def presence(grey: Array, noise: NoiseLevels) -> Array:
+def presence(grey: Array, traits: Traits) -> Array:
     """From 0 to 1, how clearly the detail around each pixel stands out from noise."""
-    expected = noise.band.variance(gaussian(grey, 2.0))
+    expected = traits.band.variance(gaussian(grey, 2.0))
     excess = np.maximum(gaussian(detail(grey) ** 2, 4.0) / expected - np.float32(1.4), 0)
     return excess / (excess + np.float32(0.4))

@@ -10,31 +10,31 @@ from ..methods.base import Decision
 from ..planes import Planes
 from ..run import Run
 from ..window import PATCH, Window
-from .evidence import Coder, NoiseLevels, measure_focus, presence
+from .evidence import Coder, Traits, measure_focus, presence
 from .fill import trust
 from .peaks import PeakTracker, plane_order
 from .quiet import quietest_planes
 from .refinement import guided_median
 
 # Grey values that differ by less than this, or than three times the noise, are one surface.
-_EDGE_CONTRAST = 0.0125
+_EDGE_CONTRAST = 0.04
 
 
 def measure(
-    planes: Planes, z: int, window: Window, code: Coder, noise: NoiseLevels
+    planes: Planes, z: int, window: Window, code: Coder, traits: Traits
 ) -> dict[str, Array]:
     """The activity and the focus of one plane, at every pixel of a window."""
-    focus, _, activity = measure_focus(planes, z, window, code, noise)
+    focus, _, activity = measure_focus(planes, z, window, code, traits)
     return {"activity": _at_pixels(activity, window), "focus": focus}
 
 
 def scan(
-    planes: Planes, window: Window, code: Coder, noise: NoiseLevels, prefer: str, run: Run
+    planes: Planes, window: Window, code: Coder, traits: Traits, prefer: str, run: Run
 ) -> Decision:
     """Find the peak of each pixel's focus, and the plane that the codes alone would choose."""
     order = plane_order(planes.depth, prefer)
     pixels, patches = PeakTracker(window.shape, prefer), PeakTracker(window.patches.shape, prefer)
-    measured = run.map(lambda z: measure_focus(planes, z, window, code, noise), order)
+    measured = run.map(lambda z: measure_focus(planes, z, window, code, traits), order)
     for z, (focus, grey, activity) in zip(order, measured, strict=True):
         pixels.add(z, focus, grey)
         patches.add(z, activity)
@@ -43,12 +43,12 @@ def scan(
 
 
 def settle(
-    planes: Planes, decision: Decision, window: Window, noise: NoiseLevels, quiet: bool, run: Run
+    planes: Planes, decision: Decision, window: Window, traits: Traits, quiet: bool, run: Run
 ) -> Decision:
     """Refine the height along the image's edges, and choose the plane that is nearest to it."""
     guide = decision.guide
     assert guide is not None
-    contrast = np.hypot(_EDGE_CONTRAST, 3 * np.sqrt(noise.typical))
+    contrast = np.hypot(_EDGE_CONTRAST, 3 * np.sqrt(traits.typical))
     weight = trust(decision.confidence) + np.float32(0.05)
     refining, quieting = run.split(1, 2)
     # The context lends a height to bare ground, but nothing is sharp there.
@@ -56,17 +56,16 @@ def settle(
         lambda step: step(),
         [
             lambda: guided_median(decision.height, weight, guide, contrast),
-            lambda: decision.confidence * presence(guide, noise),
+            lambda: decision.confidence * presence(guide, traits),
         ],
     )
     index = np.clip(np.rint(height), 0, planes.depth - 1).astype(np.uint16)
     if quiet:
         specimen = confidence > 0.02
-        index = quietest_planes(planes, index, guide, specimen, noise.pixel, window, quieting)
+        index = quietest_planes(planes, index, guide, specimen, traits.pixel, window, quieting)
     return replace(decision, index=index, height=height, confidence=confidence)
 
 
 def _at_pixels(patches: Array, window: Window) -> Array:
     """Spread the values of ``window.patches`` over the window's pixels."""
-    corner = window.patches
-    return repeat_blocks(patches, window.shifted(-PATCH * corner.top, -PATCH * corner.left))
+    return repeat_blocks(patches, window.in_bins(window.patches, PATCH))

@@ -67,6 +67,10 @@ class Method(ABC):
         """Whether one decision is made among all planes, which `prefer` needs."""
         return True
 
+    def bin_side(self, planes: Planes, run: Run) -> int:
+        """1, 2 or 4: every later step gets planes whose pixels are binned by this much."""
+        return 1
+
     @abstractmethod
     def survey(self, planes: Planes, run: Run) -> Any:
         """Find what is global to the stack. The outcome is picklable, and not changed later."""

@@ -6,8 +6,9 @@ from functools import partial
 from typing import Any, ClassVar
 
 from ..arrays import Array
+from ..binning import BinnedPlanes, fitting_bin_side
 from ..decision import paper_rules, stack_rules
-from ..decision.evidence import Coder, find_noise_levels
+from ..decision.evidence import Coder, find_traits
 from ..decision.rectification import MIN_REGION
 from ..errors import FusionError, check_choice, check_flag, check_number
 from ..planes import Planes
@@ -19,6 +20,7 @@ from ..window import Window
 from .base import Decision, Method
 
 RULES = ("stack", "paper")
+BINNINGS = (0, 1, 2, 4)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,6 +38,10 @@ class CNNSR(Method):
     rules
         ``"stack"`` makes one decision among all planes and places boundaries per pixel.
         ``"paper"`` is Section 4.3 of the paper: patch by patch, and pair by pair.
+    binning
+        For the stack rules. Measure focus on squares of 1, 2 or 4 pixels, which suits images
+        whose finest detail is several pixels wide. 0 chooses from the planes. The fused image
+        is never binned.
     quiet
         For the stack rules. In heavy noise, where the planes next to the sharpest are as sharp,
         choose the one of the three that has the middle value.
@@ -61,6 +67,7 @@ class CNNSR(Method):
     rho: float = CodingSettings.rho
     iterations: int = CodingSettings.iterations
     rules: str = "stack"
+    binning: int = 0
     quiet: bool = True
     rectify: bool = True
     min_region: float = MIN_REGION
@@ -74,6 +81,8 @@ class CNNSR(Method):
                 "Open a file with Dictionary.load(path)."
             )
         check_choice("rules", self.rules, RULES)
+        if self.binning not in BINNINGS:
+            raise FusionError(f"binning must be 0 (automatic), 1, 2 or 4; got {self.binning!r}.")
         check_flag("quiet", self.quiet)
         check_flag("rectify", self.rectify)
         check_number("min_region", self.min_region, 0, 0.5)
@@ -94,11 +103,17 @@ class CNNSR(Method):
         """False for the paper's rules, which go pair by pair."""
         return self.rules == "stack"
 
+    def bin_side(self, planes: Planes, run: Run) -> int:
+        """By how much pixels are binned before focus is measured."""
+        return 1 if self.rules == "paper" else int(self.binning) or fitting_bin_side(planes, run)
+
     def survey(self, planes: Planes, run: Run) -> Any:
         """Find the stack's noise, or make all of the paper's decisions."""
         if self.rules == "paper":
             return paper_rules.survey(planes, self._coder(run), self.rectify, self.min_region, run)
-        return find_noise_levels(planes, self._coder(run), run)
+        return find_traits(
+            planes, self._coder(run), run, oversampled=isinstance(planes, BinnedPlanes)
+        )
 
     def measure(
         self, planes: Planes, survey: Any, z: int, window: Window, run: Run
