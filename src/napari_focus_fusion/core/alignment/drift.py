@@ -10,7 +10,9 @@ import numpy as np
 
 from ..arrays import Array
 
+_REDUCED_SIDES = (80, 160, 600)
 _TILE = 64
+_FEWEST_CYCLES = 2.0
 _SMALLEST_TILE = 32
 _GRID = 4
 _EVIDENT_PIXELS = 2.0
@@ -34,8 +36,8 @@ def detect_drift(planes: Sequence[Array]) -> float:
         and unless most tiles that show anything agree on the motion.
     """
     # Coarse tiles see through strong defocus, and fine ones see small shifts.
-    coarse, fine = (max(round(min(planes[0].shape) / side), 1) for side in (150, 600))
-    return _drift_at(planes, coarse) or (_drift_at(planes, fine) if coarse > 3 else 0.0)
+    steps = {max(round(min(planes[0].shape) / side), 1) for side in _REDUCED_SIDES}
+    return max(_drift_at(planes, step) for step in steps)
 
 
 def _drift_at(planes: Sequence[Array], step: int) -> float:
@@ -53,10 +55,13 @@ def _drift_at(planes: Sequence[Array], step: int) -> float:
     )
     track = np.cumsum([0 * places, *moves], axis=0)
     variance = np.cumsum([0, *variances])
-    distances = np.abs(track[:, None] - track)
+    moved = track[:, None] - track
     doubt = _STANDARD_ERRORS * np.sqrt(np.abs(variance[:, None] - variance))
-    evident = distances.mean(axis=2) > np.maximum(doubt, _EVIDENT_PIXELS / step)
-    return float(distances.max()) * step if evident.any() else 0.0
+    least = np.maximum(doubt, _EVIDENT_PIXELS / step)
+    # Defocus swells a lone object much as magnification would, so that needs more evidence.
+    shifted, spread = np.abs(moved.mean(axis=2)), np.abs(moved).mean(axis=2)
+    evident = (shifted > least) | (spread > np.maximum(least, 2 * doubt))
+    return float(np.abs(moved).max()) * step if evident.any() else 0.0
 
 
 def _spectra(plane: Array, corners: Array, side: int, step: int) -> Array:
@@ -81,7 +86,9 @@ def _spectra(plane: Array, corners: Array, side: int, step: int) -> Array:
     spectra = np.fft.rfft2(tiles, (side, side)) * (frequency * np.exp(-((frequency / 0.12) ** 2)))
     power = np.abs(spectra) ** 2
     energy = (2 * power.sum(axis=(1, 2)) - power[..., 0].sum(axis=1)) / side**2
-    return spectra / np.sqrt(energy + 1e-20)[:, None, None]
+    # A tile that shows only the flank of a blob says nothing about where it is.
+    detailed = (power * ((frequency * side) ** 2 - _FEWEST_CYCLES**2)).sum(axis=(1, 2)) > 0
+    return spectra * (detailed / np.sqrt(energy + 1e-20))[:, None, None]
 
 
 def _shifts(first: Array, second: Array) -> tuple[Array, Array]:

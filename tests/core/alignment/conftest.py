@@ -1,0 +1,67 @@
+from functools import cache
+
+import numpy as np
+import pytest
+from scipy import ndimage
+
+from napari_focus_fusion.core.simulation import simulate
+
+
+@pytest.fixture(scope="session")
+def scene():
+    """A simulated stack by name, as grey float32 planes up to 1."""
+
+    @cache
+    def grey(name, size=256):
+        stack = simulate(name, size=size).stack.astype(np.float32)
+        stack = stack.mean(axis=3) if stack.ndim == 4 else stack
+        return stack / stack.max()
+
+    return grey
+
+
+@pytest.fixture(scope="session")
+def film():
+    """Cut moving planes from the middle of larger ones; gives them and their true transforms.
+
+    Each row of `moves` is (down, across, zoom, turn in radians), about the centre.
+    """
+
+    def record(planes, moves, shape):
+        centre = (np.array(shape) - 1) / 2
+        margin = (np.array(planes[0].shape) - shape) // 2
+        stack, transforms = [], []
+        for plane, (down, across, zoom, turn) in zip(planes, moves, strict=True):
+            cos, sin = (1 + zoom) * np.cos(turn), (1 + zoom) * np.sin(turn)
+            linear = np.array([[cos, -sin], [sin, cos]])
+            offset = centre - linear @ centre + (down, across)
+            stack.append(
+                ndimage.affine_transform(plane, linear, offset + margin, shape, mode="reflect")
+            )
+            transforms.append(np.vstack([np.column_stack([linear, offset]), [0, 0, 1]]))
+        return np.array(stack), np.array(transforms)
+
+    return record
+
+
+@pytest.fixture(scope="session")
+def corner_errors():
+    """For each plane, how far apart two sets of transforms put its worst corner."""
+
+    def errors(found, true, shape):
+        corners = np.array([[0, 0, 1], [0, shape[1], 1], [shape[0], 0, 1], [*shape, 1]]).T
+        return np.linalg.norm((found - true) @ corners, axis=1).max(axis=1)
+
+    return errors
+
+
+@pytest.fixture(scope="session")
+def beads():
+    """A dozen beads at several depths, in noise."""
+    rng = np.random.default_rng(0)
+    z, y, x = np.ogrid[:9, :128, :128]
+    stack = rng.normal(0.05, 0.005, (9, 128, 128))
+    for cz, cy, cx in rng.uniform((2, 6, 6), (6, 122, 122), (12, 3)):
+        variance = 1.5 + 0.6 * (z - cz) ** 2
+        stack += 1.5 / variance * np.exp(-((y - cy) ** 2 + (x - cx) ** 2) / (2 * variance))
+    return stack.astype(np.float32)
