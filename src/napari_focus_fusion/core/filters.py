@@ -9,6 +9,7 @@ import numpy as np
 
 from .arrays import Array
 from .jit import kernel
+from .lanes import LANES, load, splat, store
 from .window import PATCH, Window
 
 
@@ -35,29 +36,40 @@ def gaussian(image: Array, sigma: float) -> Array:
 
 @kernel
 def _separable(image: Array, taps: Array, out: Array) -> None:
+    line = np.empty(image.shape[1] + taps.size, np.float32)
+    for y in range(image.shape[0]):
+        blur_row(image, y, taps, line, out[y])
+
+
+@kernel
+def blur_row(image: Array, y: int, taps: Array, line: Array, out: Array) -> None:
+    """Write row `y` of the blurred image. `line` is scratch, `taps.size` longer than a row."""
     rows, columns = image.shape
-    reach = taps.size // 2
-    padded = np.empty(columns + 2 * reach, np.float32)
-    line = padded[reach : reach + columns]
-    for y in range(rows):
-        middle, tap = image[y], taps[reach]
-        for x in range(columns):
-            line[x] = tap * middle[x]
+    reach, whole = taps.size // 2, columns - columns % LANES
+    for x in range(0, whole, LANES):
+        total = splat(taps[reach]) * load(image, (y, x))
         for step in range(1, reach + 1):
-            above, below = image[max(y - step, 0)], image[min(y + step, rows - 1)]
-            tap = taps[reach + step]
-            for x in range(columns):
-                line[x] += tap * (above[x] + below[x])
-        padded[:reach] = line[0]
-        padded[reach + columns :] = line[columns - 1]
-        target, tap = out[y], taps[reach]
-        for x in range(columns):
-            target[x] = tap * line[x]
+            pair = load(image, (max(y - step, 0), x)) + load(image, (min(y + step, rows - 1), x))
+            total = total + splat(taps[reach + step]) * pair
+        store(line, (reach + x,), total)
+    # The last columns take the same steps one at a time, and so round alike.
+    for x in range(whole, columns):
+        line[reach + x] = taps[reach] * image[y, x]
         for step in range(1, reach + 1):
-            left, right = padded[reach - step :], padded[reach + step :]
-            tap = taps[reach + step]
-            for x in range(columns):
-                target[x] += tap * (left[x] + right[x])
+            pair = image[max(y - step, 0), x] + image[min(y + step, rows - 1), x]
+            line[reach + x] += taps[reach + step] * pair
+    line[:reach] = line[reach]
+    line[reach + columns :] = line[reach + columns - 1]
+    for x in range(reach, reach + whole, LANES):
+        total = splat(taps[reach]) * load(line, (x,))
+        for step in range(1, reach + 1):
+            pair = load(line, (x - step,)) + load(line, (x + step,))
+            total = total + splat(taps[reach + step]) * pair
+        store(out, (x - reach,), total)
+    for x in range(reach + whole, reach + columns):
+        out[x - reach] = taps[reach] * line[x]
+        for step in range(1, reach + 1):
+            out[x - reach] += taps[reach + step] * (line[x - step] + line[x + step])
 
 
 def block_means(image: Array, side: int = PATCH) -> Array:
@@ -89,34 +101,28 @@ def _block_means(image: Array, side: int, means: Array) -> None:
 
 def interpolate_blocks(grid: Array, window: Window, side: int = PATCH) -> Array:
     """Interpolate linearly between the centres of squares, at the pixels of `window`."""
-    out = np.empty(window.shape, np.float32)
-    _interpolate(np.require(grid, np.float32, "CW"), window.top, window.left, side, out)
+    cells = window.binned(side).grown(1, grid.shape)
+    wide = widened(grid[cells.top : cells.bottom], window, side)
+    above, below, share = neighbour_cells(window.top, window.bottom, side, grid.shape[0])
+    out = wide[below - cells.top]
+    out -= (upper := wide[above - cells.top])
+    out *= share[:, None]
+    out += upper
     return out
 
 
-@kernel
-def _interpolate(grid: Array, top: int, left: int, side: int, out: Array) -> None:
-    rows, columns = out.shape
-    first, second = np.empty(columns, np.float32), np.empty(columns, np.float32)
-    before, after = np.empty(columns, np.uint32), np.empty(columns, np.uint32)
-    share = np.empty(columns, np.float32)
-    for x in range(columns):
-        cell, remainder = divmod(2 * (left + x) + 1 - side, 2 * side)
-        before[x], after[x] = max(cell, 0), min(cell + 1, grid.shape[1] - 1)
-        share[x] = remainder / (2 * side)
-    loaded = -9
-    for y in range(rows):
-        cell, remainder = divmod(2 * (top + y) + 1 - side, 2 * side)
-        # Only two rows of the grid are held at full width, and each is widened once.
-        while loaded < cell + 1:
-            loaded = max(loaded + 1, cell)
-            first, second = second, first
-            source = grid[min(max(loaded, 0), grid.shape[0] - 1)]
-            for x in range(columns):
-                second[x] = source[before[x]] + share[x] * (source[after[x]] - source[before[x]])
-        target, down = out[y], np.float32(remainder / (2 * side))
-        for x in range(columns):
-            target[x] = first[x] + down * (second[x] - first[x])
+def widened(grids: Array, window: Window, side: int = PATCH) -> Array:
+    """Interpolate along the last axis alone, at the columns of `window`."""
+    before, after, share = neighbour_cells(window.left, window.right, side, grids.shape[-1])
+    first = grids.take(before, axis=-1).astype(np.float32, copy=False)
+    return first + share * (grids.take(after, axis=-1).astype(np.float32, copy=False) - first)
+
+
+def neighbour_cells(start: int, stop: int, side: int, count: int) -> tuple[Array, Array, Array]:
+    """For each pixel along an axis: the squares on either side, and the share of the second."""
+    cell, remainder = np.divmod(2 * np.arange(start, stop) + 1 - side, 2 * side)
+    share = (remainder / (2 * side)).astype(np.float32)
+    return np.maximum(cell, 0), np.minimum(cell + 1, count - 1), share
 
 
 def repeat_blocks(grid: Array, window: Window, side: int = PATCH) -> Array:

@@ -54,7 +54,7 @@ class Window(NamedTuple):
         )
 
     def in_bins(self, bins: "Window", side: int) -> "Window":
-        """This window, counted from the corner of a window of such squares."""
+        """The window as counted from the corner of a window of such squares."""
         return self.shifted(-side * bins.top, -side * bins.left)
 
     @property

@@ -18,7 +18,16 @@ from functools import cache
 import numpy as np
 
 from ..arrays import Array
-from ..filters import block_means, gaussian, gaussian_reach, interpolate_blocks
+from ..filters import (
+    block_means,
+    blur_row,
+    gaussian,
+    gaussian_reach,
+    gaussian_taps,
+    neighbour_cells,
+    widened,
+)
+from ..jit import kernel
 from ..noise import NoiseModel, noise_samples, patch_samples
 from ..planes import Planes, grey_crops, sample_planes
 from ..run import Run
@@ -72,10 +81,22 @@ class Traits:
 
 def detail(grey: Array) -> Array:
     """The magnitude of a difference of Gaussians, scaled to keep the variance of white noise."""
-    band = gaussian(grey, _BAND_SIGMAS[0])
-    band -= gaussian(grey, _BAND_SIGMAS[1])
-    band *= _band_gain()
-    return np.abs(band, out=band)
+    band = np.empty(grey.shape, np.float32)
+    narrow, wide = map(gaussian_taps, _BAND_SIGMAS)
+    _detail(np.require(grey, np.float32, "CW"), narrow, wide, _band_gain(), band)
+    return band
+
+
+@kernel
+def _detail(grey: Array, narrow: Array, wide: Array, gain: np.float32, band: Array) -> None:
+    line = np.empty(grey.shape[1] + wide.size, np.float32)
+    background = np.empty(grey.shape[1], np.float32)
+    for y in range(grey.shape[0]):
+        row = band[y]
+        blur_row(grey, y, narrow, line, row)
+        blur_row(grey, y, wide, line, background)
+        for x in range(row.size):
+            row[x] = gain * abs(row[x] - background[x])
 
 
 @cache
@@ -139,14 +160,46 @@ def measure_focus(
     context = _context(activity**2 / np.float32(traits.code_gain), variance, traits.typical)
 
     inner = window.shifted(-coded.top, -coded.left)
-    focus = gaussian(np.square(band, out=band), traits.pixel_sigma)[inner.slices]
-    focus -= interpolate_blocks(_PIXEL_THRESHOLD * variance, inner)
-    np.maximum(focus, 0, out=focus)
-    focus += interpolate_blocks(context, inner)
-    focus *= interpolate_blocks((context / traits.typical) ** _CONTEXT_POWER, inner)
+    terms = [_PIXEL_THRESHOLD * variance, context, (context / traits.typical) ** _CONTEXT_POWER]
+    focus = np.empty(window.shape, np.float32)
+    _combine(
+        np.square(band, out=band),
+        gaussian_taps(traits.pixel_sigma),
+        inner.top,
+        inner.left,
+        widened(np.stack(terms, axis=1), inner),
+        *neighbour_cells(inner.top, inner.bottom, PATCH, len(context)),
+        focus,
+    )
     if valid is not None:
         focus[~valid[window.within(read)]] = -1
     return focus, grey[window.within(read)], activity[inner.patches.slices]
+
+
+@kernel
+def _combine(
+    energy: Array,
+    taps: Array,
+    top: int,
+    left: int,
+    terms: Array,
+    above: Array,
+    below: Array,
+    share: Array,
+    focus: Array,
+) -> None:
+    """Step 3, a row at a time. `terms` are the threshold, c and c^0.3, already `widened`."""
+    line = np.empty(energy.shape[1] + taps.size, np.float32)
+    blurred = np.empty(energy.shape[1], np.float32)
+    for y in range(focus.shape[0]):
+        blur_row(energy, top + y, taps, line, blurred)
+        local, upper, lower, row = blurred[left:], terms[above[y]], terms[below[y]], focus[y]
+        down = share[y]
+        for x in range(row.size):
+            threshold = upper[0, x] + down * (lower[0, x] - upper[0, x])
+            context = upper[1, x] + down * (lower[1, x] - upper[1, x])
+            factor = upper[2, x] + down * (lower[2, x] - upper[2, x])
+            row[x] = (max(local[x] - threshold, np.float32(0)) + context) * factor
 
 
 def _context(activity: Array, variance: Array, typical: float) -> Array:

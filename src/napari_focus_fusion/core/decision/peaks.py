@@ -33,7 +33,7 @@ class PeakTracker:
         self._previous = np.full(shape, -1, np.float32)
         self._before, self._after = self._previous.copy(), self._previous.copy()
         self._total = np.zeros(shape, np.float32)
-        self._seen = np.zeros(shape, np.float32)
+        self._missing = np.zeros(shape, np.float32)
         self._bar = self.best if prefer == "none" else self.best.copy()
 
     def add(self, z: int, focus: Array, grey: Array | None = None) -> None:
@@ -41,8 +41,15 @@ class PeakTracker:
         focus = np.require(focus, np.float32, "CW")
         grey = focus if grey is None else np.require(grey, np.float32, "CW")
         previous_z = z + (1 if self._prefer == "far" else -1) if self._count else -1
-        maps = (self.index, self.best, self._before, self._after, self.guide)
-        _accumulate(focus.ravel(), self._total.ravel(), self._seen.ravel())
+        maps = (
+            self.index,
+            self.best,
+            self._before,
+            self._after,
+            self.guide,
+            self._total,
+            self._missing,
+        )
         _follow(
             focus.ravel(),
             self._previous.ravel(),
@@ -68,16 +75,18 @@ class PeakTracker:
         before, after = self._before, self._after
         if self._prefer == "far":
             before, after = after, before
-        maps = (self.index, self.best, before, after, self._total, self._seen, height, confidence)
+        maps = (
+            self.index,
+            self.best,
+            before,
+            after,
+            self._total,
+            self._count - self._missing,
+            height,
+            confidence,
+        )
         _describe(*(values.ravel() for values in maps))
         return Decision(self.index, height, confidence, guide=self.guide)
-
-
-@kernel
-def _accumulate(focus: Array, total: Array, seen: Array) -> None:
-    for i in range(focus.size):
-        total[i] += max(focus[i], np.float32(0))
-        seen[i] += np.float32(focus[i] >= 0)
 
 
 @kernel
@@ -93,24 +102,40 @@ def _follow(
     before: Array,
     after: Array,
     guide: Array,
+    total: Array,
+    missing: Array,
 ) -> None:
-    # Short loops over a piece that stays in cache vectorise; one long loop does not.
-    wins = np.empty(2048, np.bool_)
+    # Short loops over a piece that stays in cache vectorise; one long loop does not. Most pieces
+    # of most planes change few of the maps, and the others are not even loaded.
+    wins = np.empty(512, np.bool_)
     for start in range(0, focus.size, wins.size):
         piece = slice(start, start + wins.size)
-        now, held, chosen, later = focus[piece], bar[piece], index[piece], after[piece]
+        now, held, chosen, sums = focus[piece], bar[piece], index[piece], total[piece]
+        any_wins = any_follows = any_missing = False
+        for i in range(now.size):
+            sums[i] += max(now[i], np.float32(0))
         for i in range(now.size):
             wins[i] = now[i] > held[i]
-        for i in range(now.size):
-            score, old = now[i], later[i]
-            kept = score if np.int32(chosen[i]) == np.int32(previous_z) else old
-            later[i] = np.float32(-1) if wins[i] else kept
-        for i in range(now.size):
-            plane = chosen[i]
-            chosen[i] = np.uint16(z) if wins[i] else plane
-        _copy_where(wins, now, best[piece])
-        _copy_where(wins, previous[piece], before[piece])
-        _copy_where(wins, grey[piece], guide[piece])
+            any_wins |= now[i] > held[i]
+            any_follows |= np.int32(chosen[i]) == np.int32(previous_z)
+            any_missing |= now[i] < 0
+        if any_missing:
+            gaps = missing[piece]
+            for i in range(now.size):
+                gaps[i] += np.float32(now[i] < 0)
+        if any_wins or any_follows:
+            later = after[piece]
+            for i in range(now.size):
+                score, old = now[i], later[i]
+                kept = score if np.int32(chosen[i]) == np.int32(previous_z) else old
+                later[i] = np.float32(-1) if wins[i] else kept
+        if any_wins:
+            for i in range(now.size):
+                plane = chosen[i]
+                chosen[i] = np.uint16(z) if wins[i] else plane
+            _copy_where(wins, now, best[piece])
+            _copy_where(wins, previous[piece], before[piece])
+            _copy_where(wins, grey[piece], guide[piece])
 
 
 @kernel

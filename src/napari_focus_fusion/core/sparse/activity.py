@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from ..arrays import Array
+from ..lanes import LANES
 from ..run import Run
 from ..window import BLOCK, PATCH
 from .dictionary import Dictionary
 from .kernels import TILE, code_blocks
-from .lanes import LANES
 from .patches import PIXELS, grid_shape
 from .solver import CodingSettings
 

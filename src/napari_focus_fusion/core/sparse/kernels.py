@@ -16,8 +16,7 @@ import numpy as np
 
 from ..arrays import Array
 from ..jit import kernel
-from ..window import BLOCK, PATCH
-from .lanes import (
+from ..lanes import (
     LANES,
     evens,
     from_last,
@@ -30,6 +29,7 @@ from .lanes import (
     splat,
     store,
 )
+from ..window import BLOCK, PATCH
 from .patches import PIXELS
 
 TILE = 6
