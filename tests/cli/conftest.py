@@ -29,7 +29,9 @@ def sharp(tmp_path, monkeypatch):
     """Work in a folder with `stack.tif` and `planes/`, whose third of four planes is this one."""
     monkeypatch.chdir(tmp_path)
     stack = np.full((4, 48, 64), 128, np.uint8)
-    stack[2] = np.random.default_rng(0).integers(0, 256, (48, 64))
+    stack[2] = (
+        np.random.default_rng(0).integers(0, 256, (24, 32)).repeat(2, axis=0).repeat(2, axis=1)
+    )
     write_image(stack, "stack.tif", axes="ZYX")
     (tmp_path / "planes").mkdir()
     for z, plane in enumerate(stack, 8):

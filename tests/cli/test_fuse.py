@@ -4,6 +4,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import tifffile
+from scipy.ndimage import gaussian_filter
 
 import napari_focus_fusion as ff
 from napari_focus_fusion.core.calibration import Calibration
@@ -26,8 +28,9 @@ def test_a_shells_list_gives_the_image_and_its_maps(command, sharp):
     assert (outcome.status, "h.tif (unit: plane)" in outcome.out) == (0, True)
     np.testing.assert_array_equal(read("é 細胞 [1].tif"), sharp)
     assert np.unique(read("i.png")) == [2]
-    np.testing.assert_allclose(read("h.tif"), 2, atol=0.1)
-    assert 0.5 < read("c.tif").min() <= 1
+    result = ff.fuse(read("stack.tif"))
+    np.testing.assert_array_equal(read("h.tif"), result.height)
+    np.testing.assert_array_equal(read("c.tif"), result.confidence)
 
 
 @pytest.mark.parametrize(
@@ -87,7 +90,7 @@ def test_options_override_saved_settings(command, sharp):
         ("stack.tif -o a.tif --exclude 0-99999999", "0,7,10-12"),
         ("stack.tif -o a.tif --settings nothing.json", "nothing.json"),
         ("stack.tif -o a.tif --workers 0", "--workers"),
-        ("stack.tif -o a.tif --scheduler nonsense", "Cannot reach"),
+        ("stack.tif -o a.tif --scheduler no-such-scheme://", "Cannot reach"),
     ],
 )
 def test_f8_f9_bad_input_is_explained_before_any_work(command, sharp, monkeypatch, words, message):
@@ -97,6 +100,13 @@ def test_f8_f9_bad_input_is_explained_before_any_work(command, sharp, monkeypatc
     assert outcome.status in (1, 2)
     assert message in outcome.err
     assert sorted(Path().rglob("*")) == before
+
+
+def test_four_planes_saved_as_colour_get_the_advice_that_fuses_them(command, sharp):
+    tifffile.imwrite("four.tif", read("stack.tif"), photometric="rgb", planarconfig="separate")
+    assert "--axes ZYX" in command("fuse", "four.tif", "-o", "a.tif").err
+    command("fuse", "four.tif", "-o", "a.tif", "--axes", "ZYX")
+    np.testing.assert_array_equal(read("a.tif"), sharp)
 
 
 def test_a_warning_is_one_plain_line(command, sharp):
@@ -114,12 +124,15 @@ def test_a_terminal_gets_a_progress_bar(command, sharp, monkeypatch):
 
 def test_a_cluster_gives_the_same_files_and_warnings(command, sharp):
     distributed = pytest.importorskip("distributed")
-    series = np.full((2, 8, *sharp.shape), 128, np.uint8)
-    series[0, 3] = series[1, -1] = sharp
+    texture = sharp.repeat(2, axis=0).repeat(2, axis=1)
+    series = np.array(
+        [[gaussian_filter(texture, abs(z - best)) for z in range(8)] for best in (3, 8)]
+    )
     calibration = Calibration(scale={"Z": 2.0}, units={"Z": "µm"})
     write_image(series, "series.tif", axes="TZYX", calibration=calibration)
     command("fuse", "series.tif", "-o", "a.tif", "--height-map", "ha.tif")
-    options = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": None}
+    options = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": "127.0.0.1:0"}
+    options["scheduler_kwargs"] = {"dashboard": False}
     with distributed.LocalCluster(n_workers=1, threads_per_worker=2, **options) as cluster:
         words = ["-o", "b.tif", "--height-map", "hb.tif", "--scheduler", cluster.scheduler_address]
         outcome = command("fuse", "series.tif", *words)

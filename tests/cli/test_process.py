@@ -5,9 +5,11 @@ import sys
 from pathlib import Path
 
 import numba
+import numpy as np
 import pytest
 
 from napari_focus_fusion.cli.messages import working
+from napari_focus_fusion.io.writing import write_image
 
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals and limits")
 
@@ -45,6 +47,18 @@ def test_f9_ctrl_c_while_writing_leaves_nothing(sharp):
     before = sorted(Path().iterdir())
     outcome = run(["fuse", "planes", "-o", "a.tif"], on_write("signal.raise_signal(signal.SIGINT)"))
     assert (outcome.returncode, "Traceback" in outcome.stderr) == (130, False)
+    assert sorted(Path().iterdir()) == before
+
+
+@posix
+def test_f9_a_disk_that_takes_no_more_leaves_nothing(command, sharp):
+    pixels = np.random.default_rng(0).integers(0, 256, (8, 2, 64, 64), np.uint8)
+    write_image(pixels, "channels.tif", axes="CZYX")
+    command("fuse", "channels.tif", "-o", "compiled.tif")
+    before = sorted(Path().iterdir())
+    limit = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (2500, 2500))"
+    outcome = run(["fuse", "channels.tif", "-o", "a.zarr"], f"sys.dont_write_bytecode = 1; {limit}")
+    assert (outcome.returncode, "Error: Cannot write a.zarr" in outcome.stderr) == (1, True)
     assert sorted(Path().iterdir()) == before
 
 

@@ -32,7 +32,7 @@ def numbered(tmp_path):
 def focal_stack(noise):
     """Three planes, of which only the middle one has detail."""
     stack = np.full((3, 48, 64), 128, np.uint8)
-    stack[1] = noise(48, 64)
+    stack[1] = noise(24, 32).repeat(2, axis=0).repeat(2, axis=1)
     return stack
 
 

@@ -60,6 +60,10 @@ def test_a_list_in_a_chosen_order_is_kept(numbered):
     ]
 
 
+def test_a_file_named_twice_is_two_planes(numbered):
+    assert read_stack([numbered(["a.png"]) / "a.png"] * 2).shape == (2, 4, 6)
+
+
 def test_an_earlier_result_among_the_planes_is_not_a_plane(numbered):
     folder = numbered([f"z{n}.png" for n in range(4)])
     write_image(np.zeros((4, 6), np.uint8), folder / "fused.tif", axes="YX", provenance={"a": 1})
@@ -82,6 +86,7 @@ def test_f6_a_folder_per_plane_with_a_file_per_channel(numbered):
         read_stack(folder, pattern="ZStep_{z}/*_w{c}*.tif"),
         read_stack(folder / "ZStep_{z}" / "*_w{c}*.tif"),
         read_stack(sorted(folder.glob("*/*.tif"))),
+        read_stack([folder / name for name in names]),
     ):
         assert (stack.axes, stack.shape, order(stack)) == ("ZCYX", (12, 2, 4, 6), list(range(24)))
     assert order(read_stack(folder, pattern="ZStep_{z}/*_w2*")) == list(range(1, 24, 2))

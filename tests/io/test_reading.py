@@ -14,7 +14,8 @@ from hypothesis.extra.numpy import basic_indices
 from PIL import Image, ImageOps
 
 from napari_focus_fusion import FusionError, FusionWarning, fuse, read_stack
-from napari_focus_fusion.io.reading import read_images
+from napari_focus_fusion.io.discovery import find_stacks
+from napari_focus_fusion.io.reading import read_images, read_metadata
 
 LAYOUTS = {
     "plain": {},
@@ -86,7 +87,7 @@ def test_a_stitched_plane_is_read_by_tiles(tmp_path):
     ("axes", "options"), [("TZCYX", {"imagej": True}), ("CTZYX", {"ome": True})]
 )
 def test_f2_hyperstacks_are_fused_along_z_alone(tmp_path, focal_stack, axes, options):
-    pixels = np.stack([[focal_stack, 255 - focal_stack]] * 2)  # TCZYX
+    pixels = np.stack([[focal_stack, focal_stack // 2]] * 2)  # TCZYX
     pixels[1] = np.roll(pixels[1], 1, axis=1)
     stored = pixels.transpose(["TCZYX".index(axis) for axis in axes])
     tifffile.imwrite(tmp_path / "a.tif", stored, metadata={"axes": axes}, **options)
@@ -105,6 +106,15 @@ def test_f3_imagej_calibration(tmp_path, noise, unit):
     assert found.scale == {"T": 30, "Z": 2.5, "Y": 0.5, "X": 0.25}
     assert found.units == {"T": "s", "Z": "µm", "Y": "µm", "X": "µm"}
     assert found.translate == {"X": 2}
+
+
+def test_metadata_is_given_only_for_the_files_own_shape(tmp_path, noise):
+    path = tmp_path / "a.tif"
+    tifffile.imwrite(path, noise(5, 2, 8, 9), imagej=True, metadata={"spacing": 2})
+    axes, calibration = read_metadata(path, (5, 2, 8, 9))
+    assert (axes, calibration.scale) == ("ZCYX", {"Z": 2})
+    assert read_metadata(path, (5, 8, 9)) is None
+    assert read_metadata(tmp_path / "gone.tif", (5, 2, 8, 9)) is None
 
 
 def test_f3_ome_calibration(tmp_path, noise):
@@ -153,6 +163,7 @@ def test_an_ome_tiff_spread_over_files_is_one_stack(tmp_path, noise):
     for path in (tmp_path, tmp_path / "z1.ome.tif"):
         np.testing.assert_array_equal(read_stack(path), pixels)
         assert len(read_stack(path).files) == 3
+    assert [found.name for found in find_stacks(tmp_path)] == ["z0"]
     (tmp_path / "z2.ome.tif").unlink()
     with pytest.warns(FusionWarning, match="1 of the 3 planes"):
         np.testing.assert_array_equal(read_stack(tmp_path / "z0.ome.tif")[:2], pixels[:2])

@@ -1,5 +1,6 @@
 import errno
 import json
+import threading
 import tracemalloc
 from dataclasses import replace
 from pathlib import Path
@@ -237,3 +238,24 @@ def test_f9_a_full_disk_or_ctrl_c_leaves_the_old_file_and_no_other(
     with pytest.raises(seen, match=r"i\.tif: the disk is full" if seen is FusionError else None):
         write_result(result_of(noise(9, 11)), tmp_path / "a.zarr", index_map=old, overwrite=True)
     assert (list(tmp_path.iterdir()), old.read_text()) == ([old], "old")
+
+
+def test_a_lazy_write_is_cancelled_in_the_middle_of_a_task(tmp_path):
+    started, released = threading.Event(), threading.Event()
+
+    def slow(block):
+        started.set()
+        released.wait(60)
+        return block
+
+    def cancel(done, total):
+        if started.is_set():
+            raise LookupError
+
+    image = da.zeros((8, 8), chunks=4).map_blocks(slow, meta=np.empty((0, 0)))
+    try:
+        with pytest.raises(LookupError):
+            write_image(image, tmp_path / "a.zarr", axes="YX", progress=cancel)
+    finally:
+        released.set()
+    assert not list(tmp_path.iterdir())

@@ -130,12 +130,17 @@ def _in_folder(
 
 
 def _kind(file: Path, axes: str | None) -> str:
-    """Whether a file is a "stack", a "plane" of one, an earlier "result", or "unread"."""
+    """Whether a file is a "stack", a "plane" of one, an earlier "result", or "unread".
+
+    Of an OME-TIFF that is spread over files, the first is the stack and each other a "part".
+    """
     try:
         with warnings.catch_warnings(action="ignore", category=FusionWarning):
             source = open_source(file, gather_samples=axes is None or axes.upper().endswith("S"))
     except FusionError:
         return "plane" if file.suffix.lower() in PICTURE_SUFFIXES else "unread"
+    if len(source.files) > 1 and file.resolve() > min(source.files):
+        return "part"
     if source.is_result:
         return "result"
     lead = [(a, n) for a, n in zip(source.lead_axes, source.lead_shape, strict=True) if n > 1]

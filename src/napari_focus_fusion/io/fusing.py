@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from ..core.errors import FusionError
 from ..core.job import FusionJob
 from ..core.result import FusionResult
 from ..core.run import TOTAL, Progress
@@ -39,6 +40,12 @@ def fuse_to_files(
     notes
         More to record about the input in the provenance.
     """
+    if stack.axes == "YXS" and stack.sources[0].separate_samples:
+        # That is how tifffile and scikit-image save any stack of three or four planes.
+        raise FusionError(
+            f"{stack.paths[0]} is marked as one colour picture. If its {stack.shape[-1]} colours "
+            "are planes, pass axes='ZYX'."
+        )
     maps: dict[str, Any] = dict(outputs)
     path = maps.pop("image", None)
     job = FusionJob(stack, settings=settings)

@@ -148,8 +148,8 @@ def _list_named(paths: list[Path], pattern: str | None) -> Listing:
     names = [path.relative_to(folder).as_posix() for path in absolute]
     if pattern is not None:
         return _lay_out(folder, names, pattern, infer=False)
-    if len(files) > 2 and is_text_order(names) and len(set(names)) == len(names):
-        ordered = [names[place] for place in natural_order([_stem(name) for name in names])]
+    ordered = [names[place] for place in natural_order([_stem(name) for name in names])]
+    if len(set(names)) == len(names) > 2 and (names == ordered or is_text_order(names)):
         if _without_results(folder, ordered) != ordered:
             warnings.warn(
                 f"The files in {folder} include earlier results, which are left out.",

@@ -64,9 +64,8 @@ def read_stack(
         axes = _name_axes(lead, plane_axes, lead_shape + plane_shape, subject, len(sources))
     else:
         lead_shape = _fit_axes(axes, lead_shape, plane_shape, subject)
-    calibration = _calibration(
-        listing, sources, dict(zip(axes, lead_shape + plane_shape, strict=True))
-    )
+    channels = (lead_shape + plane_shape)[axes.index("C")] if "C" in axes else None
+    calibration = _calibration(listing, sources, channels)
     return Stack(sources, lead_shape, plane_shape, axes, calibration, request)
 
 
@@ -105,7 +104,7 @@ def read_provenance(path: PathLike) -> dict[str, Any]:
 
 def _open_all(listing: Listing, *, gather_samples: bool) -> tuple[Listing, list[Source]]:
     first = open_source(listing.files[0], gather_samples=gather_samples)
-    if len(listing.files) > 1 and first.files >= {path.resolve() for path in listing.files}:
+    if len(first.files) > 1 and first.files >= {path.resolve() for path in listing.files}:
         return Listing([first.path], ""), [first]  # an OME-TIFF that is spread over the files
     sources = [first, *map(open_source, listing.files[1:])]
     if len(sources) > 1 and not gather_samples:
@@ -120,10 +119,8 @@ def _long_axes(source: Source) -> list[tuple[str, int]]:
 def _lead_of_file(source: Source) -> list[tuple[str, int]]:
     """The axes before Y, with the letters that we wrote where the format lost or merged some."""
     if record := source.record:
-        same = all(record.size(axis) == size for axis, size in _long_axes(source) if axis in "TZC")
-        if same and math.prod(size for _, size in record.stored_lead) == math.prod(
-            source.lead_shape
-        ):
+        same_count = record.positions * record.size("TZC") == math.prod(source.lead_shape)
+        if same_count and all(record.size(a) == n for a, n in _long_axes(source) if a in "TZC"):
             return record.stored_lead
     return list(zip(source.lead_axes, source.lead_shape, strict=True))
 
@@ -197,7 +194,7 @@ def _fit_axes(
     return lead_shape
 
 
-def _calibration(listing: Listing, sources: list[Source], sizes: dict[str, int]) -> Calibration:
+def _calibration(listing: Listing, sources: list[Source], channels: int | None) -> Calibration:
     """The first file's calibration, with what only the set of files can tell."""
     found = sources[0].calibration
     if len(sources) > 1:
@@ -210,13 +207,13 @@ def _calibration(listing: Listing, sources: list[Source], sizes: dict[str, int])
                 found = _with_channels(found, line, listing.labels[place])
             elif axis in ("Z", UNNAMED):
                 found = _with_z_step(found, line)
-    fitting = (sizes["C"],) if "C" in sizes else (1,)
-    if sources[0].record is not None and "C" not in sizes and len(sources) == 1:
+    if channels is None and len(sources) == 1 and sources[0].record is not None:
         return found  # a map keeps the channels of the stack that it came from
+    names, colors = found.channel_names, found.channel_colors
     return replace(
         found,
-        channel_names=found.channel_names if len(found.channel_names) in fitting else (),
-        channel_colors=found.channel_colors if len(found.channel_colors) in fitting else (),
+        channel_names=names if len(names) == (channels or 1) else (),
+        channel_colors=colors if len(colors) == (channels or 1) else (),
     )
 
 
@@ -233,7 +230,7 @@ def _with_z_step(found: Calibration, line: list[Source]) -> Calibration:
     positions = [source.z_position for source in line if source.z_position is not None]
     if len(positions) < max(len(line), 2):
         return found
-    step = (positions[-1] - positions[0]) / (len(positions) - 1)
+    step = float(np.median(np.diff(positions)))
     if not step or not np.allclose(np.diff(positions), step, rtol=0.25):
         return found
     scale, units = {**found.scale, "Z": round(abs(step), 6)}, {**found.units, "Z": "µm"}

@@ -2,6 +2,8 @@
 
 import json
 import math
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -42,21 +44,26 @@ class ZarrSink(Sink):
             chunks=(*[1] * len(shape[:-2]), *(min(n, _CHUNK_SIDE) for n in shape[-2:])),
             writer="zarr",
         )
-        self._levels = list(arrays.values())
+        self._levels: list[Any] = list(arrays.values())
 
     def write(self, region: tuple[slice, ...], block: Array) -> None:
         """Store a block at full resolution."""
         stored = self.record.stored_axes
-        key = tuple(region[stored.index(axis)] for axis in self._axes)
-        self._levels[0][key] = rearranged(block, stored, self._axes)
+        *lead, top, left = (region[stored.index(axis)].start or 0 for axis in self._axes)
+        pixels = rearranged(block, stored, self._axes)
+        for place in np.ndindex(pixels.shape[:-2]):
+            plane = [start + index for start, index in zip(lead, place, strict=True)]
+            window = Window(top, left, top + pixels.shape[-2], left + pixels.shape[-1])
+            for tile in _chunks_in(window):
+                _store(self._levels[0], (*plane, *tile.slices), pixels[place][tile.within(window)])
 
     def finish(self) -> None:
         """Make each smaller level from every second pixel, which keeps plane numbers valid."""
         for larger, smaller in pairwise(self._levels):
             for place in np.ndindex(smaller.shape[:-2]):
-                for tile in Window.whole(smaller.shape[-2:]).tiles(_CHUNK_SIDE):
+                for tile in _chunks_in(Window.whole(smaller.shape[-2:])):
                     source = [slice(2 * span.start, 2 * span.stop, 2) for span in tile.slices]
-                    smaller[(*place, *tile.slices)] = larger[(*place, *source)]
+                    _store(smaller, (*place, *tile.slices), larger[(*place, *source)])
 
     def _describe(self, levels: int) -> Any:
         found = self.record.calibration
@@ -98,3 +105,19 @@ class ZarrSink(Sink):
                 for _, name, color in channels
             ]
         }
+
+
+def _chunks_in(window: Window) -> Iterator[Window]:
+    """Cut a window where the chunks meet."""
+    grid = window.grown(0, (window.bottom, window.right), snap=_CHUNK_SIDE)
+    for tile in grid.tiles(_CHUNK_SIDE):
+        yield tile._replace(top=max(tile.top, window.top), left=max(tile.left, window.left))
+
+
+def _store(array: Any, key: tuple[Any, ...], pixels: Array) -> None:
+    """Write within one chunk, and wait for that even after Ctrl-C.
+
+    zarr writes in the background, and would otherwise go on after a failure's clean-up.
+    """
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(array.__setitem__, key, pixels).result()

@@ -30,6 +30,8 @@ class Source(ABC):
         Rows, columns and, where a pixel has several values, their number.
     sample_axis
         The letter of that third axis: S for colour, otherwise C.
+    separate_samples
+        Whether the file stores those values page by page, as it would store planes.
     piece
         The rows and columns of the least that can be read.
     """
@@ -39,6 +41,7 @@ class Source(ABC):
     lead_shape: tuple[int, ...] = ()
     plane_shape: tuple[int, ...]
     sample_axis: str = "S"
+    separate_samples: bool = False
     dtype: np.dtype[Any]
     piece: tuple[int, int]
     calibration: Calibration = field(default_factory=Calibration)

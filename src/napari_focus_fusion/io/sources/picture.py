@@ -17,7 +17,7 @@ from ..limits import check_piece, too_short
 from ..record import KEY, find_record
 from .base import Source, damaged
 
-# No JPEG or PNG packs more pixels into a byte: deflate's 1032 to 1, at one bit per pixel.
+# No JPEG, PNG or BMP packs more pixels into a byte: deflate's 1032 to 1, at one bit per pixel.
 _MOST_PIXELS_PER_BYTE = 8256
 _EXIF_ORIENTATION = 274
 _PNG_BIT_DEPTH = 24
@@ -68,7 +68,10 @@ def open_picture(path: Path, kind: str) -> PictureSource:
         pixels_start = file.tell()
         columns, rows = image.size
         check_piece(path, rows, columns)
-        if kind in ("Jpeg", "Png") and rows * columns > _MOST_PIXELS_PER_BYTE * path.stat().st_size:
+        if (
+            kind in ("Jpeg", "Png", "Bmp")
+            and rows * columns > _MOST_PIXELS_PER_BYTE * path.stat().st_size
+        ):
             raise too_short(path, rows, columns)
         if kind != "Jpeg" and getattr(image, "is_animated", False):
             raise FusionError(f"{path} is an animation. Save its frames as files, or as a TIFF.")

@@ -2,7 +2,6 @@
 
 import math
 import re
-import struct
 import warnings
 from pathlib import Path
 from typing import Any
@@ -58,6 +57,7 @@ def open_tiff(path: Path, *, gather_samples: bool = True) -> TiffSource:
         lead_shape=lead_shape,
         plane_shape=plane_shape,
         sample_axis="S" if model.photometric in _COLOR or colors is not None else "C",
+        separate_samples=gathered and separate > 1,
         dtype=dtype,
         piece=(1, 1) if raw else (min(high, rows), min(wide, columns)),
         calibration=calibration,
@@ -85,11 +85,8 @@ def _check_claims(tiff: Any, path: Path) -> None:
         check_size(path, 1, 1, max(math.prod(counts), tiff.imagej_metadata.get("images", 1)))
     # tifffile only logs a chain of pages that breaks off, and gives the pages before the break.
     tiff.filehandle.seek(tiff.pages.next_page_offset)
-    link = tiff.filehandle.read(tiff.tiff.offsetsize)
-    if (
-        len(link) < tiff.tiff.offsetsize
-        or struct.unpack(tiff.tiff.offsetformat, link)[0] + 2 > tiff.filehandle.size
-    ):
+    ends_well = tiff.filehandle.read(tiff.tiff.offsetsize) == bytes(tiff.tiff.offsetsize)
+    if not (ends_well or tiff.is_scanimage):  # whose pages tifffile counts without the chain
         raise damaged(path, f"it breaks off after page {len(tiff.pages)}")
     if tiff.is_imagej and tiff.series[0].size < page.size * tiff.imagej_metadata.get("images", 1):
         # Editors keep ImageJ's description on a single plane that they cut out of a stack.
