@@ -4,6 +4,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from magicgui.types import FileDialogMode
 from magicgui.widgets import CheckBox, FileEdit, Table
 from qtpy.QtWidgets import QHeaderView
 
@@ -18,6 +19,7 @@ from .tasks import Task
 _FORMATS = (".ome.tif", ".tif", ".ome.zarr", ".png", ".jpg")
 _COLUMNS = ("stack", "status", "seconds", "message")
 _CHANNELS_OFFERED = 8
+_FOLDER = FileDialogMode.EXISTING_DIRECTORY
 
 
 class BatchWidget(Panel):
@@ -27,8 +29,10 @@ class BatchWidget(Panel):
         super().__init__(napari_viewer)
         self.items: list[BatchItem] = []
         self._listed = 0
-        self.folder = FileEdit(mode="d", label="Stacks in", tooltip="Files, or folders of planes.")
-        self.output = FileEdit(mode="d", label="Results to", tooltip="Made if it is missing.")
+        self.folder = FileEdit(
+            mode=_FOLDER, label="Stacks in", tooltip="Files, or folders of planes."
+        )
+        self.output = FileEdit(mode=_FOLDER, label="Results to", tooltip="Made if it is missing.")
         for edit in (self.folder, self.output):
             edit.choose_btn.text = "…"
             edit.line_edit.value = ""
@@ -60,9 +64,9 @@ class BatchWidget(Panel):
         """List the stacks as they end."""
         super().watch(task)
         if len(self.items) != self._listed:
-            self._list()
+            self._tabulate()
 
-    def _list(self) -> None:
+    def _tabulate(self) -> None:
         rows = [[i.name, i.status, f"{i.seconds:.1f}", i.message] for i in list(self.items)]
         self._listed = len(rows)
         self.table.value = {"data": rows, "columns": _COLUMNS, "index": range(len(rows))}
@@ -72,7 +76,7 @@ class BatchWidget(Panel):
         if not folder or not output:
             raise FusionError("Choose the folder of stacks, and a folder for the results.")
         self.items = []
-        self._list()
+        self._tabulate()
         run = partial(
             run_batch,
             Path(folder).expanduser(),

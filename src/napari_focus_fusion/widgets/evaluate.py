@@ -124,7 +124,8 @@ class EvaluateWidget(Panel):
         corner |= dict.fromkeys(source.series_axes, range(1))
 
         def work(progress: Progress) -> tuple[list[Frame], Scores]:
-            frames, scores = [], []
+            frames: list[Frame] = []
+            scores = []
             parts = iter(_shares(progress, 2 * len(requests)))
             for name, request in requests.items():
                 # A method's first run loads its code, which would count against it.

@@ -48,6 +48,7 @@ class PaintFollower:
         if layer.data is not view and layer.data.shape == view.shape:
             view[...] = layer.data
             layer.data = view
+            self.catch_up()
 
     def _request(self, positions: list[Position]) -> None:
         self._waiting.update(positions)

@@ -155,8 +155,9 @@ class FuseWidget(Panel):
         request = self._request() if fusion is None else Request.behind(fusion)
 
         def copy(text: str) -> None:
-            QApplication.clipboard().setText(text)
-            self.say("Copied. Paste it into napari's console.")
+            if clipboard := QApplication.clipboard():
+                clipboard.setText(text)
+                self.say("Copied. Paste it into napari's console.")
 
         retouched = fusion is not None and fusion.retouch.edited
         self.start("Copying", lambda _: script(request, retouched=retouched), copy)

@@ -25,11 +25,19 @@ _FEW_CHANNELS = 4
 
 def guess_stack(layers: Sequence[Any]) -> list[Any]:
     """The topmost of these Image layers that is a stack, or forms one with others."""
+    # A picture of the size of a stack's planes is more likely a fusion of it, or its truth.
+    taken = {_picture_size(layer) for layer in layers if _has_planes(layer)}
     for layer in reversed(layers):
+        if not _has_planes(layer) and _picture_size(layer) in taken:
+            continue
         group = [other for other in layers if other is layer or _belong_together(layer, other)]
         if len(group) > 1 or _has_planes(layer):
             return group
     return list(layers[-1:])
+
+
+def _picture_size(layer: Any) -> tuple[int, ...]:
+    return tuple(layer.data.shape[layer.ndim - 2 : layer.ndim])
 
 
 def _has_planes(layer: Any) -> bool:

@@ -160,7 +160,13 @@ class InspectWidget(ResultPanel):
         go_to_plane(self.viewer, fusion.source, self._plane)
 
     def _back(self) -> None:
-        reveal(self.viewer, self.required(), source=False)
+        fusion = self.required()
+        for kind in ("surface", "height", "confidence"):
+            for layer in self.layers(kind):
+                layer.visible = False
+        self.viewer.dims.ndisplay = 2
+        reveal(self.viewer, fusion, source=True)
+        reveal(self.viewer, fusion, source=False)
 
     def _on_move(self, _: Any) -> None:
         fusion = self.fusion
@@ -179,7 +185,9 @@ class InspectWidget(ResultPanel):
         position = fusion.position(self.viewer.dims.point, self._channel())
         key = layout.key(layout.map_axes, position, Window.whole(layout.plane_shape))
         maps = fusion.retouch.index_map[key], fusion.result.confidence[key]
-        self._counting = Task(lambda _: plane_shares(*maps, layout.depth), self._show_shares)
+        self._counting = Task(
+            lambda _: plane_shares(*maps, layout.depth), self._show_shares, owner=self.native
+        )
 
     def _show_shares(self, shares: Shares) -> None:
         depth = len(shares.chosen)

@@ -42,7 +42,6 @@ class Panel(Container[Widget]):
         self._task: Task | None = None
         self._starters: Sequence[Widget] = ()
         self._parts: list[Any] = []
-        self.native.destroyed.connect(lambda: self._abandon())
         # A closed dock sends its widget no close event, but it does let go of it.
         self.native_parent_changed.connect(self._on_new_parent)
 
@@ -94,7 +93,7 @@ class Panel(Container[Widget]):
     def start(self, title: str, work: Work, done: Callable[[Any], object]) -> None:
         """Do ``work(progress)`` in the background in place of any running task, then `done`."""
         self._abandon()
-        self._task = Task(work, done, self.watch)
+        self._task = Task(work, done, self.watch, owner=self.native)
         self.status.value = f"{title}…"
         self.bar.value = 0
         self._show_busy(True)
@@ -245,8 +244,9 @@ def collapsed(title: str, *widgets: Widget) -> QWidget:
     """A section that opens on a click."""
     section = QCollapsible(title, expandedIcon="▾", collapsedIcon="▸")
     section.setDuration(0)
-    section.layout().setContentsMargins(0, 0, 0, 0)
-    section.content().layout().setContentsMargins(0, 4, 0, 0)
+    for part in (section, section.content()):
+        if (layout := part.layout()) is not None:
+            layout.setContentsMargins(0, 2, 0, 0)
     for widget in widgets:
         section.addWidget(widget.native)
     return section

@@ -26,6 +26,8 @@ METHOD_HELP = {
     "iterations": Help("Iterations", "Steps of the solver or of the neurons. More take longer."),
     "rectify": Help("Rectify decisions", "Correct each patch's decision from its neighbours'."),
     "min_region": Help("Smallest region", "Regions below this fraction of the image are merged."),
+    "quiet": Help("Quiet", "In heavy noise, take the middle value of three equally sharp planes."),
+    "binning": Help("Binning", "Measure focus on pixels binned by 1, 2 or 4. 0 chooses by itself."),
     "radius": Help("Coupling radius", "Spikes are summed over this many pixels around each."),
     "laplacian": Help("Laplacian input", "Feed the neurons edges, and not grey values."),
     "neuron": Help("Neuron", "Coupled neural P neurons, or leaky integrators.", NEURONS),

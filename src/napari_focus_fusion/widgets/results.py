@@ -172,7 +172,8 @@ def _surface(fusion: Fusion) -> Iterator[LayerSpec]:
     source, result, layout = fusion.source, fusion.result, fusion.job.layout
     geometry, whole = source.geometry(), Window.whole(layout.plane_shape)
     positions = [p for p in layout.positions if layout.channels_of(p).start == 0]
-    vertices, faces, colours = [], [], []
+    vertices: list[Array] = []
+    faces, colours = [], []
     for position in positions:
         height = result.height[layout.key(layout.map_axes, position, whole)]
         flat_axes = [letter for letter in layout.map_axes if letter in "YX"]

@@ -36,8 +36,9 @@ class RetouchWidget(ResultPanel):
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__(napari_viewer)
         self.looking_at = RadioButtons(
-            label="Look at", choices=(FUSED, PLANE), value=FUSED, orientation="horizontal"
+            label="Look at", choices=(FUSED, PLANE), orientation="horizontal"
         )
+        self.looking_at.value = FUSED
         self.plane = Slider(label="Plane", min=0, max=1, tooltip="The plane that is painted.")
         self.from_view = CheckBox(
             text="Paint from the plane in view",
@@ -53,7 +54,7 @@ class RetouchWidget(ResultPanel):
         self.undo_button = button("Undo", partial(self._step, "undo"))
         self.redo_button = button("Redo", partial(self._step, "redo"))
         self.save_button = button("Save map…", self._save)
-        self.load_button = button("Load map…", self._load, "Loading can be undone.")
+        self.load_button = button("Load map…", self._open, "Loading can be undone.")
         self.target = choice("Apply to", "Another channel or stack of the same size.")
         self.apply_button = button("Apply", self._apply, "Compose that layer with this map.")
         self.looking_at.changed.connect(self._on_looking_at)
@@ -171,7 +172,7 @@ class RetouchWidget(ResultPanel):
                 "Saving", partial(save_map, fusion, path), lambda _: self.say(f"Saved {path.name}.")
             )
 
-    def _load(self) -> None:
+    def _open(self) -> None:
         fusion = self._editable()
         if path := self.ask_to_open("Load an index map", _MAP_FILES):
             self.start(

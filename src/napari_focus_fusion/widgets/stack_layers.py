@@ -36,8 +36,8 @@ def stack_layers(stack: Stack, name: str, data: Any = None) -> list[LayerData]:
         pixels = data[tuple(channel if a == "C" else slice(None) for a in stack.axes)]
         pixels = pixels.transpose(order)
         origin = {**stack.request, "axes": stack.axes, "channel": channel}
-        keywords = calibrated_keywords(shown_axes, known) | {"name": name, "rgb": rgb}
-        keywords["metadata"] = {ORIGIN: origin}
+        keywords = calibrated_keywords(shown_axes, known)
+        keywords.update(name=name, rgb=rgb, metadata={ORIGIN: origin})
         if pixels.dtype != np.uint8:
             keywords["contrast_limits"] = _contrast(pixels, shown_axes)
         if count > 1:

@@ -8,7 +8,8 @@ from queue import SimpleQueue
 from typing import Any, ClassVar
 
 from napari.utils.notifications import notification_manager, show_error, show_warning
-from qtpy.QtCore import QTimer
+from qtpy.compat import isalive
+from qtpy.QtCore import QObject, QTimer
 
 from ..core.errors import FusionError, FusionWarning
 from ..core.run import Progress
@@ -56,7 +57,7 @@ class _WarningRelay:
             else:
                 show_others(message, category, *place, **more)
 
-        warnings.showwarning = relay  # type: ignore[assignment]
+        warnings.showwarning = relay
 
     def deliver(self) -> None:
         while not self._messages.empty():
@@ -73,7 +74,8 @@ class Task:
     """Run ``work(progress)`` on a thread, and call back on the main thread.
 
     `done` gets the outcome, unless the work failed or was cancelled. `watch` is called with the
-    task many times a second, and a last time when `active` has turned False.
+    task many times a second, and a last time when `active` has turned False. The task is
+    cancelled when Qt deletes its `owner`.
 
     napari's own workers can only be stopped between the yields of a generator, and they hang
     on a RuntimeError. Polling also means that the thread never touches a Qt object, which
@@ -90,7 +92,10 @@ class Task:
         work: Work,
         done: Callable[[Any], object],
         watch: Callable[["Task"], object] = lambda _: None,
+        *,
+        owner: QObject | None = None,
     ) -> None:
+        self._owner = owner
         self.active = True
         self.fraction = 0.0
         self._done, self._watch = done, watch
@@ -123,6 +128,8 @@ class Task:
     def _poll(self) -> None:
         ended = not self._thread.is_alive()
         self._relay.deliver()
+        if self._owner is not None and not isalive(self._owner):
+            self.cancel()
         if not ended:
             QTimer.singleShot(_POLL_MILLISECONDS, self._poll)
             if self.active:

@@ -55,7 +55,7 @@ class TrainWidget(Panel):
         self.atoms_curve = self.atoms_plot.plot(pen={"color": MARK, "width": 2})
         self.train_button = button("Train", self._train, main=True)
         self.save_button = button("Save…", self._save)
-        self.load_button = button("Load…", self._load)
+        self.load_button = button("Load…", self._open)
         body = [
             form(self.layers, row(self.files, self.files_button, label="Files"), label_width=17),
             self.sizes.widget,
@@ -138,6 +138,6 @@ class TrainWidget(Panel):
             SHELF.add(dictionary, path)
             self.say(f"Saved {path.name}.")
 
-    def _load(self) -> None:
+    def _open(self) -> None:
         if path := self.ask_to_open("Load a dictionary", _DICTIONARY_FILES):
             self._show(Dictionary.load(path), path)

@@ -1,0 +1,190 @@
+"""One real window for all widget tests, emptied between them: opening one takes seconds."""
+
+import gc
+import os
+import sys
+import time
+
+import numpy as np
+import pytest
+from scipy import ndimage
+
+PLUGIN = "napari-focus-fusion"
+PATIENCE_SECONDS = 60  # The first run compiles.
+
+
+class User:
+    """Opens widgets, presses buttons, answers dialogs and reads notifications."""
+
+    def __init__(self, viewer, monkeypatch):
+        self.viewer, self._monkeypatch = viewer, monkeypatch
+        self.notifications = []
+
+    def open(self, name):
+        return self.viewer.window.add_plugin_dock_widget(PLUGIN, name)[1]
+
+    def press(self, button, *, wait=True):
+        from qtpy.QtCore import Qt
+        from qtpy.QtTest import QTest
+        from superqt import QCollapsible
+
+        for section in button.native.window().findChildren(QCollapsible):
+            if section.isAncestorOf(button.native) and not section.isExpanded():
+                section.toggleButton().click()
+                self.wait(lambda section=section: section.content().height() > 20)
+        assert button.native.isEnabled()
+        QTest.mouseClick(button.native, Qt.MouseButton.LeftButton)
+        if wait:
+            self.wait()
+
+    def wait(self, until=None):
+        from qtpy.QtWidgets import QApplication
+
+        from napari_focus_fusion.widgets.tasks import Task
+
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while not (until() if until else not Task.running):
+            assert time.monotonic() < deadline
+            QApplication.processEvents()
+            time.sleep(0.005)
+
+    def fuse(self, data=None, **keywords):
+        """Add a layer if one is given, press Fuse, and return the widget."""
+        if data is not None:
+            self.viewer.add_image(data, **{"name": "stack", **keywords})
+        widget = self.open("Fuse")
+        self.press(widget.fuse_button)
+        return widget
+
+    def will_choose(self, *paths):
+        from qtpy.QtWidgets import QFileDialog
+
+        names = [str(path) for path in paths]
+        for dialog, answer in [
+            ("OpenFileName", names[0]),
+            ("SaveFileName", names[0]),
+            ("OpenFileNames", names),
+        ]:
+            self._monkeypatch.setattr(QFileDialog, f"get{dialog}", lambda *_, a=answer: (a, ""))
+
+    def drag(self, *points):
+        """Press the mouse at the first (y, x) of the world, and release it at the last."""
+        from qtpy.QtCore import QPoint, Qt
+        from qtpy.QtTest import QTest
+        from qtpy.QtWidgets import QApplication, QWidget
+
+        QApplication.processEvents()
+        window = next(iter(self.viewer.window.dock_widgets.values())).native.window()
+        (canvas,) = (w for w in window.findChildren(QWidget) if w.inherits("QOpenGLWidget"))
+        camera, middle = self.viewer.scene.camera, np.array([canvas.height(), canvas.width()]) / 2
+        places = [middle + (np.array(point) - camera.center[-2:]) * camera.zoom for point in points]
+        first, *rest = [QPoint(round(x), round(y)) for y, x in places]
+        QTest.mousePress(canvas, Qt.MouseButton.LeftButton, pos=first)
+        for place in rest:
+            QTest.qWait(30)  # napari drops moves that come too fast.
+            QTest.mouseMove(canvas, place)
+            QTest.qWait(30)
+        self.wait()
+        self.before_release()
+        QTest.mouseRelease(canvas, Qt.MouseButton.LeftButton, pos=[first, *rest][-1])
+        self.wait()
+
+    def before_release(self):
+        """Tests replace this to look at the viewer in mid-stroke."""
+
+    def errors(self):
+        """Take the messages of the errors that were shown. One that is left fails the test."""
+        shown = [note for note in self.notifications if str(note.severity) == "error"]
+        self.notifications[:] = [note for note in self.notifications if note not in shown]
+        return [
+            repr(note.exception) if hasattr(note, "exception") else note.message for note in shown
+        ]
+
+
+@pytest.fixture(scope="session")
+def window(tmp_path_factory):
+    if sys.platform == "linux" and not {"DISPLAY", "WAYLAND_DISPLAY"} & set(os.environ):
+        pytest.skip("napari needs a display: run the tests under xvfb-run")
+    import napari
+    from napari.settings import get_settings
+
+    get_settings(tmp_path_factory.mktemp("napari") / "settings.yaml")
+    viewer = napari.Viewer()
+    viewer.window.resize(1280, 720)
+    gc.freeze()  # napari collects garbage for each layer that it removes.
+    yield viewer
+    gc.unfreeze()
+    viewer.close()
+
+
+@pytest.fixture
+def user(window, monkeypatch, qtbot):
+    from napari.utils.notifications import notification_manager
+
+    from napari_focus_fusion.widgets.dictionaries import SHELF
+
+    person = User(window, monkeypatch)
+    monkeypatch.setattr(notification_manager, "dispatch", person.notifications.append)
+    yield person
+    gc.freeze()
+    window.window.remove_dock_widget("all")
+    person.wait()
+    window.canvas.grid.enabled = False
+    window.layers.clear()
+    window.dims.ndisplay = 2
+    SHELF.names.clear()
+    SHELF.paths.clear()
+    assert person.errors() == []
+
+
+@pytest.fixture
+def viewer(user):
+    return user.viewer
+
+
+@pytest.fixture(scope="session")
+def make_stack():
+    """Planes that are sharp in one vertical band each, and the truth. No band is at an end."""
+
+    def make(seed=0, dtype=np.uint8):
+        noise = np.random.default_rng(seed).uniform(0, 250, (64, 96))
+        sharp = ndimage.gaussian_filter(noise, 0.6)
+        focus = 1 + np.arange(96) // 32
+        blurs = np.stack([ndimage.gaussian_filter(sharp, 1.2 * steps) for steps in range(4)])
+        planes = [blurs[abs(focus - z), :, np.arange(96)].T for z in range(5)]
+        return np.stack(planes).astype(dtype), sharp.astype(dtype)
+
+    return make
+
+
+@pytest.fixture
+def stack(make_stack):
+    return make_stack()[0]
+
+
+@pytest.fixture
+def gate():
+    """Wraps an array so that the plugin's threads wait to read it until `gate.open()`."""
+    import threading
+
+    class Gate:
+        def __init__(self):
+            self.reached, self._opened = threading.Event(), threading.Event()
+            self.open, self.close, self.reads = self._opened.set, self._opened.clear, 0
+
+        def around(self, array):
+            import dask.array
+
+            def read(block):
+                if threading.current_thread().name.startswith("focus-fusion"):
+                    self.reads += 1
+                    self.reached.set()
+                    assert self._opened.wait(PATIENCE_SECONDS)
+                return block
+
+            planes = dask.array.from_array(array, (1,) * (array.ndim - 2) + (-1, -1))
+            return planes.map_blocks(read, meta=array[:0], name=f"gate-{time.monotonic_ns()}")
+
+    made = Gate()
+    yield made
+    made.open()

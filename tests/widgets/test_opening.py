@@ -1,0 +1,68 @@
+import numpy as np
+import pytest
+import tifffile
+from npe2 import PluginManager
+from qtpy.QtWidgets import QApplication, QScrollArea
+
+from napari_focus_fusion.widgets.demo import PLUGIN, open_demo
+
+
+def test_a_folder_opens_with_its_channels_through_a_pattern(user, viewer, make_stack, tmp_path):
+    data = np.stack([make_stack(seed, np.uint16)[0] for seed in range(2)])
+    for channel, z in np.ndindex(2, 5):
+        (tmp_path / f"step{z}").mkdir(exist_ok=True)
+        tifffile.imwrite(tmp_path / f"step{z}" / f"well-{channel}.tif", data[channel, z])
+    widget = user.open("Open stack")
+    widget.path.value, widget.pattern.value = str(tmp_path), "step{z}/well-{c}.tif"
+    user.press(widget.open_button)
+    np.testing.assert_array_equal([layer.data for layer in viewer.layers], data)
+    assert viewer.dims.axis_labels == ("Z", "Y", "X")
+
+    fuse = user.open("Fuse")
+    assert fuse.picker.selected == list(viewer.layers)
+    user.press(fuse.copy_button)
+    assert "--pattern 'step{z}/well-{c}.tif' --axes ZCYX" in QApplication.clipboard().text()
+    fuse.picker.layers.value = [viewer.layers[1]]
+    user.press(fuse.copy_button)
+    assert "fuse STACK.tif" in QApplication.clipboard().text()
+
+    widget.path.value = str(tmp_path / "missing")
+    user.press(widget.open_button)
+    assert "missing" in user.errors()[0]
+
+
+@pytest.mark.parametrize("key", ["colour_pair", "brightfield", "fluorescence"])
+def test_each_sample_is_labelled_simulated_and_fuses_closer_to_its_truth(user, viewer, key):
+    if key == "brightfield":
+        open_demo(viewer)
+    else:
+        viewer.open_sample(PLUGIN, key)
+    assert all("simulated" in layer.name for layer in viewer.layers)
+    for source in user.fuse().picker.selected:
+        truth, fused = (viewer.layers[f"{source.name} {kind}"] for kind in ("truth", "fused"))
+        errors = [np.std(image - truth.data.astype(float)) for image in (fused.data, *source.data)]
+        assert np.argmin(errors) == 0
+        assert tuple(fused.scale) == tuple(truth.scale)
+    assert user.notifications == []
+
+
+def test_every_widget_is_in_a_menu_and_fits_a_laptop(user, viewer):
+    offers = PluginManager.instance().get_manifest(PLUGIN).contributions
+    in_menus = {item.command for items in offers.menus.values() for item in items}
+    assert len(offers.widgets) == 7
+    for offer in offers.widgets:
+        assert offer.command in in_menus
+        native = user.open(offer.display_name).native
+        QApplication.processEvents()
+        assert native.window().height() <= 720
+        assert native.minimumSizeHint().width() <= 400
+        assert native.findChild(QScrollArea).horizontalScrollBar().maximum() == 0
+        viewer.window.remove_dock_widget(native)
+
+
+def test_plain_tiffs_are_left_to_other_readers(viewer):
+    def readers(name):
+        return {r.plugin_name for r in PluginManager.instance().iter_compatible_readers([name])}
+
+    assert PLUGIN not in readers("a.tif")
+    assert PLUGIN in readers("a.ome.tif")

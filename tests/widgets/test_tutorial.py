@@ -1,0 +1,20 @@
+import re
+from pathlib import Path
+
+import numpy as np
+
+DOCS = Path(__file__).parents[2] / "docs"
+
+
+def test_the_tutorial_runs_and_its_pictures_exist(user, viewer, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    text = (DOCS / "tutorial.md").read_text(encoding="utf-8")
+    console = {"viewer": viewer}
+    for example in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
+        exec(example, console)
+        user.wait()
+    reopened, fused = viewer.layers[-1], viewer.layers["simulated brightfield fused"]
+    np.testing.assert_array_equal(reopened.data, fused.data)
+    assert tuple(reopened.scale) == tuple(fused.scale)
+    pictures = re.findall(r"\]\((images/.*?)\)", text)
+    assert {DOCS / name for name in pictures} == set((DOCS / "images").iterdir())
