@@ -1,5 +1,6 @@
 """The array types that the core speaks of."""
 
+import sys
 from typing import Any, Protocol
 
 import numpy as np
@@ -22,6 +23,11 @@ class ArrayLike(Protocol):
     def __getitem__(self, key: Any, /) -> Any: ...
 
 
+def plain_floats(array: Array) -> Array:
+    """The one form for which kernels are compiled: float32, contiguous and writable."""
+    return np.require(array, np.float32, ("C", "W"))
+
+
 def is_dask(array: object) -> bool:
     """Tell a dask array from others without importing dask."""
     return hasattr(array, "__dask_graph__") and hasattr(array, "numblocks")
@@ -29,6 +35,21 @@ def is_dask(array: object) -> bool:
 
 def to_numpy(array: Any) -> Array:
     """Load an array on the calling thread, which may itself be a worker."""
-    if is_dask(array):
-        array = array.compute(scheduler="synchronous")
-    return np.asarray(array)
+    if not is_dask(array):
+        return np.asarray(array)
+    if not is_on_cluster(array):
+        return np.asarray(array.compute(scheduler="synchronous"))
+    import distributed
+
+    try:
+        distributed.get_worker()
+    except ValueError:
+        return np.asarray(array.compute())
+    # The task gives up its slot while it waits, or a full cluster would wait for itself.
+    with distributed.worker_client() as client:
+        return np.asarray(client.compute(array).result())
+
+
+def is_on_cluster(array: object) -> bool:
+    """Whether a dask array's chunks are held by the workers of a cluster."""
+    return "distributed" in sys.modules and bool(sys.modules["distributed"].futures_of(array))

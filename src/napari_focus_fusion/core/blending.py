@@ -69,7 +69,7 @@ def blend(
         One model for each channel of `stack`.
     """
     work = working_dtype(stack.dtype)
-    finite = np.isfinite(selected).all(axis=3)
+    finite: Array = np.all(np.isfinite(selected), axis=3)
     base = np.where(finite[..., None], selected, 0).astype(work)
     # Twice the variance, because both planes of a difference have noise.
     expected = [
@@ -109,12 +109,11 @@ def blend(
 
 def _likeness(difference: Array, expected: Array) -> Array:
     """From 1, where a (Y, X, S) difference is mere noise, to 0."""
-    colours = colour_samples(difference)
-    count = colours.shape[2]
+    colours = np.moveaxis(colour_samples(difference), 2, 0).astype(np.float32, order="C")
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-        energy = gaussian(sum(colours[:, :, s] ** 2 for s in range(count)), _COMPARE_SIGMA)
+        energy = gaussian(np.mean(colours**2, axis=0), _COMPARE_SIGMA)
         # Haze from a blurred neighbour is too smooth to show in the energy, but adds up.
-        haze = gaussian(sum(colours[:, :, s] for s in range(count)), _COMPARE_SIGMA)
-        excess = (energy / count + _HAZE_WEIGHT * (haze / count) ** 2) / expected - 1
+        haze = gaussian(np.mean(colours, axis=0), _COMPARE_SIGMA)
+        excess = (energy + _HAZE_WEIGHT * haze**2) / expected - 1
     likeness = np.fmin(np.fmax(1 - excess / _TOLERANCE, 0), 1)
     return likeness * likeness

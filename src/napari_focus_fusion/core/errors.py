@@ -30,7 +30,7 @@ def check_number(
 ) -> None:
     """Refuse a setting that is not a finite number from `low` to `high`."""
     if isinstance(value, Integral if whole else Real) and not isinstance(value, bool):
-        number = float(value)  # type: ignore[arg-type]
+        number = float(value)
         if math.isfinite(number) and low <= number <= high:
             return
     span = f"of at least {low:g}" if high == math.inf else f"from {low:g} to {high:g}"

@@ -7,7 +7,7 @@ from functools import cache
 
 import numpy as np
 
-from .arrays import Array
+from .arrays import Array, plain_floats
 from .jit import kernel
 from .lanes import LANES, load, splat, store
 from .window import PATCH, Window
@@ -28,9 +28,13 @@ def gaussian_reach(sigma: float) -> int:
 
 def gaussian(image: Array, sigma: float) -> Array:
     """Blur a 2-D array as float32, with its edges repeated."""
-    image = np.require(image, np.float32, "CW")
-    blurred = np.empty_like(image)
-    _separable(image, gaussian_taps(sigma), blurred)
+    return blur(image, gaussian_taps(sigma))
+
+
+def blur(image: Array, taps: Array) -> Array:
+    """Filter along both axes with symmetric float32 `taps`, with the edges repeated."""
+    blurred = np.empty(image.shape, np.float32)
+    _separable(plain_floats(image), taps, blurred)
     return blurred
 
 
@@ -74,7 +78,7 @@ def blur_row(image: Array, y: int, taps: Array, line: Array, out: Array) -> None
 
 def block_means(image: Array, side: int = PATCH) -> Array:
     """The mean of each square of a 2-D array, as float32. The last ones may be smaller."""
-    image = np.require(image, np.float32, "CW")
+    image = plain_floats(image)
     means = np.empty((-(-image.shape[0] // side), -(-image.shape[1] // side)), np.float32)
     _block_means(image, side, means)
     return means
@@ -114,8 +118,18 @@ def interpolate_blocks(grid: Array, window: Window, side: int = PATCH) -> Array:
 def widened(grids: Array, window: Window, side: int = PATCH) -> Array:
     """Interpolate along the last axis alone, at the columns of `window`."""
     before, after, share = neighbour_cells(window.left, window.right, side, grids.shape[-1])
-    first = grids.take(before, axis=-1).astype(np.float32, copy=False)
-    return first + share * (grids.take(after, axis=-1).astype(np.float32, copy=False) - first)
+    rows = plain_floats(grids).reshape(-1, grids.shape[-1])
+    wide = np.empty((len(rows), len(share)), np.float32)
+    _widen(rows, before.astype(np.uint32), after.astype(np.uint32), share, wide)
+    return wide.reshape(*grids.shape[:-1], -1)
+
+
+@kernel
+def _widen(rows: Array, before: Array, after: Array, share: Array, wide: Array) -> None:
+    for y in range(len(rows)):
+        row, target = rows[y], wide[y]
+        for x in range(target.size):
+            target[x] = row[before[x]] + share[x] * (row[after[x]] - row[before[x]])
 
 
 def neighbour_cells(start: int, stop: int, side: int, count: int) -> tuple[Array, Array, Array]:

@@ -14,8 +14,9 @@ from uuid import uuid4
 import dask.array
 import numpy as np
 
-from .arrays import Array
+from .arrays import Array, is_on_cluster
 from .axes import Position, rearranged
+from .decision.fill import Evidence
 from .job import FusionJob, warn
 from .methods.base import Decision
 from .pipeline import Relief, Survey
@@ -54,12 +55,14 @@ class _Steps:
 
     def pool(
         self, tile: Window, job: FusionJob, prepared: Preparation, survey: Survey, kept: Kept
-    ) -> Array:
+    ) -> Evidence:
         decision = kept or self.scan(tile, job, prepared, survey)
         with Run(1) as run:
             return job.pipeline(self.position, run, prepared).pool(survey, decision, tile)
 
-    def fill(self, job: FusionJob, prepared: Preparation, survey: Survey, *pooled: Array) -> Relief:
+    def fill(
+        self, job: FusionJob, prepared: Preparation, survey: Survey, *pooled: Evidence
+    ) -> Relief:
         with Run(1) as run:
             relief = job.pipeline(self.position, run, prepared).fill(survey, job.tiles, pooled)
         warn(relief.doubts)
@@ -91,7 +94,7 @@ def fusion_graph(job: FusionJob, workers: int) -> tuple[dict[str, Any], Any]:
         return (f"fusion-{step}-{token}", 0, *where)
 
     # dask runs the tasks side by side, so they get threads of their own only when they are few.
-    share = max(workers // len(positions), 1)
+    share = 1 if is_on_cluster(job.array) else max(workers // len(positions), 1)
     for position in positions:
         steps = _Steps(position, share, max(share // len(tiles), 1))
         prepared, survey = key("prepare", *layout.stack_of(position)), key("survey", *position)

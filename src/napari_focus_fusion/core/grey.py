@@ -1,7 +1,7 @@
 """From stored pixels of any dtype and channel count to the grey planes that methods see."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -21,16 +21,25 @@ _PATCHING_SIGMA = 2.0
 
 @dataclass(frozen=True)
 class ChannelRange:
-    """The lowest and highest value of a channel, and the standard deviation of its noise."""
+    """The lowest and highest value of a channel, and the standard deviation of its noise.
+
+    An `inverted` channel is dark where the clearest one is bright.
+    """
 
     low: float
     high: float
-    noise: float
+    noise: float = 0.0
+    inverted: bool = False
 
     @property
     def span(self) -> float:
         """The width of the range, or 0 for a channel that is constant or has no finite pixel."""
         return max(self.high - self.low, 0.0)
+
+    @property
+    def clearness(self) -> float:
+        """The range in units of the noise, up to 256."""
+        return self.span and self.span / max(self.noise, self.span / 256)
 
 
 def colour_samples(pixels: Array) -> Array:
@@ -50,10 +59,20 @@ def find_ranges(stored: StoredStack, planes: Sequence[int], run: Run) -> list[Ch
     if not (extremes[:, 1] > extremes[:, 0]).any(axis=0).all() and len(planes) > len(sample):
         extremes = np.array(list(run.map(lambda z: _extremes(stored, z, run), planes)))
     low, high = extremes[:, 0].min(axis=0), extremes[:, 1].max(axis=0)
-    noise = np.zeros(len(low))
-    if len(low) > 1:
-        noise = np.median(list(run.map(partial(_pixel_noise, stored), sample)), axis=0)
-    return [ChannelRange(*map(float, values)) for values in zip(low, high, noise, strict=True)]
+    ranges = [ChannelRange(float(a), float(b)) for a, b in zip(low, high, strict=True)]
+    if len(ranges) == 1:
+        return ranges
+    moments = np.array(list(run.map(partial(_detail_moments, stored), sample)))
+    noise, products = np.median(moments[:, 0], axis=0), moments[:, 1:].sum(axis=0)
+    ranges = [replace(each, noise=float(sigma)) for each, sigma in zip(ranges, noise, strict=True)]
+    lead = clearest(ranges)
+    opposed = products[lead] < -0.3 * np.sqrt(products[lead, lead] * products.diagonal())
+    return [replace(each, inverted=bool(flag)) for each, flag in zip(ranges, opposed, strict=True)]
+
+
+def clearest(ranges: Sequence[ChannelRange]) -> int:
+    """The channel that stands out most from its noise."""
+    return int(np.argmax([limits.clearness for limits in ranges]))
 
 
 def _extremes(stored: StoredStack, z: int, run: Run) -> Array:
@@ -71,22 +90,23 @@ def _extremes(stored: StoredStack, z: int, run: Run) -> Array:
     return extremes
 
 
-def _pixel_noise(stored: StoredStack, z: int) -> Array:
-    """The noise of each channel, from the mean second difference along its rows."""
+def _detail_moments(stored: StoredStack, z: int) -> Array:
+    """A row of each channel's noise, above the (C, C) products of their second differences."""
     crops = sample_crops(partial(stored.read, z), stored.layout.plane_shape)
-    pixels = colour_samples(np.concatenate(crops)).astype(np.float64)
     with np.errstate(invalid="ignore", over="ignore"):
-        steps = np.abs(np.diff(pixels, n=2, axis=1))
-    finite = np.isfinite(steps)
-    total = np.where(finite, steps, 0).sum(axis=(0, 1, 3))
-    return total / np.maximum(finite.sum(axis=(0, 1, 3)), 1) * np.sqrt(np.pi / 12)
+        grey = colour_samples(np.concatenate(crops)).mean(axis=3, dtype=np.float64)
+        steps = np.diff(grey, n=2, axis=1).reshape(-1, grey.shape[2])
+        steps[~np.isfinite(steps)] = 0
+        noise = np.abs(steps).sum(axis=0) / max(len(steps), 1) * np.sqrt(np.pi / 12)
+        return np.vstack([noise, np.einsum("ni,nj->ij", steps, steps)])
 
 
 class FocusPlanes:
     """The `Planes` of a stack: its focus channels as one grey value, aligned.
 
     Colour is the mean of red, green and blue. Channels are weighted to have equal noise, so
-    that one which holds nothing else does not drown the others.
+    that one which holds nothing else does not drown the others, and turned so that they do
+    not cancel.
     """
 
     def __init__(
@@ -103,12 +123,8 @@ class FocusPlanes:
         self._planes = planes
         self._corrections = corrections
         self._ranges = {channel: ranges[channel] for channel in channels if ranges[channel].span}
-        strengths = {
-            channel: 1 / max(limits.noise / limits.span, 1 / 256)
-            for channel, limits in self._ranges.items()
-        }
-        total = sum(strengths.values())
-        self._weights = {channel: strength / total for channel, strength in strengths.items()}
+        total = sum(limits.clearness for limits in self._ranges.values())
+        self._weights = {c: limits.clearness / total for c, limits in self._ranges.items()}
 
     def read(self, z: int, window: Window) -> GreyPlane:
         """Read part of plane `z`."""
@@ -162,6 +178,8 @@ def _scaled(pixels: Array, limits: ChannelRange, weight: float) -> Array:
     """
     count = pixels.shape[2]
     low, span = limits.low * count, limits.span * count / weight
+    if limits.inverted:
+        low, span = limits.high * count, -span
     if count == 3 and pixels.dtype == np.uint8 and pixels.flags.c_contiguous:
         grey = np.empty(pixels.shape[:2], np.float32)
         flat = pixels.reshape(-1).view()

@@ -16,11 +16,18 @@ import numpy as np
 from .arrays import Array
 from .binning import binned
 from .blending import BLEND_REACH, blend
-from .decision.fill import end_shares, fill_heights, filled_height, pool_evidence
+from .decision.fill import (
+    Evidence,
+    end_shares,
+    fill_heights,
+    filled_height,
+    pool_evidence,
+    stand_ins,
+)
 from .filters import interpolate_blocks, repeat_blocks
 from .methods.base import SETTLE_REACH, Decision
 from .planes import Planes
-from .preparation import Preparation, drift_doubts
+from .preparation import Preparation
 from .run import Run
 from .selection import select
 from .settings import FusionSettings
@@ -43,9 +50,10 @@ class Survey:
 
 @dataclass(frozen=True)
 class Relief:
-    """A height for every patch of the plane, and the warnings that it gives rise to."""
+    """A height for every patch, the plane that stands in for each plane, and any warnings."""
 
     heights: Array
+    stand_ins: Array
     doubts: tuple[str, ...]
 
 
@@ -64,11 +72,8 @@ class Pipeline:
     def survey(self, run: Run) -> Survey:
         """Let the method see the whole stack."""
         looking, surveying = _bounded(run, Window.whole(self._grey.shape)).split(1, 9)
-        doubts = self._prepared.doubts
-        if self._settings.align == "none":
-            doubts += drift_doubts(self._grey, looking)
         planes = binned(self._grey, side := self._method.bin_side(self._grey, looking))
-        return Survey(side, self._method.survey(planes, surveying), doubts)
+        return Survey(side, self._method.survey(planes, surveying), self._prepared.doubts)
 
     def scan(self, survey: Survey, tile: Window, run: Run) -> Decision:
         """Decide the bins of a tile, and the margin around them that `finish` needs."""
@@ -76,17 +81,17 @@ class Pipeline:
         prefer = self._settings.prefer
         return self._method.scan(planes, survey.findings, window, prefer, _bounded(run, tile))
 
-    def pool(self, survey: Survey, decision: Decision, tile: Window) -> Array:
+    def pool(self, survey: Survey, decision: Decision, tile: Window) -> Evidence:
         """Reduce a tile's decision to what `fill` needs."""
         planes, window = self._with_margin(survey, tile)
         return pool_evidence(decision, tile.binned(survey.side).within(window), planes.depth)
 
-    def fill(self, survey: Survey, tiles: Sequence[Window], pooled: Sequence[Array]) -> Relief:
+    def fill(self, survey: Survey, tiles: Sequence[Window], pooled: Sequence[Evidence]) -> Relief:
         """Join the tiles' evidence, and carry heights into the places that have none."""
         patches = Window.whole(self._grey.shape).binned(survey.side).patches
-        grid = np.empty((len(pooled[0]), *patches.shape), np.float32)
+        grid = np.empty((len(pooled[0].patches), *patches.shape), np.float32)
         for tile, evidence in zip(tiles, pooled, strict=True):
-            grid[:, *tile.binned(survey.side).patches.slices] = evidence
+            grid[:, *tile.binned(survey.side).patches.slices] = evidence.patches
         depth = self._grey.depth
         doubts = tuple(
             f"Much of the specimen is sharpest in the {end} plane, so its focus may lie beyond "
@@ -94,7 +99,7 @@ class Pipeline:
             for end, share in zip(("first", "last"), end_shares(grid), strict=True)
             if depth >= _FEWEST_PLANES_FOR_RANGE_WARNING and share > max(0.25, 2 / depth)
         )
-        return Relief(fill_heights(grid), doubts)
+        return Relief(fill_heights(grid), stand_ins(pooled, depth), doubts)
 
     def finish(
         self, survey: Survey, decision: Decision, relief: Relief, tile: Window, run: Run
@@ -103,7 +108,7 @@ class Pipeline:
         planes, window = self._with_margin(survey, tile)
         settling, composing = run.split(1, 3)
         height = filled_height(decision, interpolate_blocks(relief.heights, window))
-        decision = replace(decision, height=height)
+        best, decision = decision.index, replace(decision, height=height)
         decision = self._method.settle(planes, survey.findings, decision, window, settling)
 
         def unbinned(values: Array, wanted: Window = tile) -> Array:
@@ -111,8 +116,9 @@ class Pipeline:
 
         numbers = np.array(self._prepared.planes, np.uint16)
         composed = tile.grown(self.reach, self._grey.shape)
-        index = unbinned(numbers[decision.index], composed)
-        image, index = self.compose(index, composed, composing, want_finite=True)
+        index = np.where(decision.index == best, best, relief.stand_ins[decision.index])
+        index, best = unbinned(numbers[index], composed), unbinned(numbers[best], composed)
+        image, index = self.compose(index, composed, composing, fallback=best)
         height = np.clip(decision.height, 0, planes.depth - 1)
         if self._settings.exclude:
             height = np.interp(height, np.arange(planes.depth), numbers).astype(np.float32)
@@ -130,13 +136,13 @@ class Pipeline:
         return compose_reach(self._settings)
 
     def compose(
-        self, index: Array, window: Window, run: Run, *, want_finite: bool = False
+        self, index: Array, window: Window, run: Run, *, fallback: Array | None = None
     ) -> tuple[Array, Array]:
-        """The (Y, X, C, S) image of a window's index map, and the planes really used."""
+        """The (Y, X, C, S) image of a window's index map, and the planes that `select` used."""
         pixels, planes = self._pixels, self._prepared.planes
         smooth = self._settings.blend == "smooth"
         selecting, blending = _bounded(run, window).split(1, 4 * smooth)
-        image, index = select(pixels, index, window, planes, selecting, want_finite=want_finite)
+        image, index = select(pixels, index, window, planes, selecting, fallback=fallback)
         if smooth:
             noise = [self._prepared.noise[channel] for channel in pixels.channels]
             image = blend(pixels, image, index, window, planes, noise, blending)

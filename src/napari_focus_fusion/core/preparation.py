@@ -5,19 +5,21 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from .alignment.drift import detect_drift
 from .arrays import Array
 from .blending import channel_noise
 from .filters import block_means
-from .grey import ChannelRange, FocusPlanes, find_ranges
+from .grey import ChannelRange, FocusPlanes, clearest, find_ranges
 from .noise import NoiseModel
-from .planes import Planes, sample_planes
+from .planes import sample_planes
 from .run import Run
 from .settings import FusionSettings
 from .stack import CorrectedStack, Corrections, StoredStack
 from .window import LARGEST_TILE, Window
 
 _THUMBNAIL_SIDE = 128
-_DRIFT_SIDE = 2048
+# Less change of magnification than this leaves no rim worth cropping.
+_BREATHING = 0.005
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,8 @@ def prepare(
     found = Preparation(planes, find_ranges(stored, planes, ranging), known)
     if aligning:
         found = _aligned(stored, found, settings.align, moving)
+    elif transforms is None:
+        found = replace(found, doubts=_drift_doubts(stored, found, ranging))
     if settings.match_exposure:
         found = _evenly_exposed(stored, found, exposing)
     if settings.blend == "smooth":
@@ -80,7 +84,9 @@ def _aligned(stored: StoredStack, found: Preparation, model: str, run: Run) -> P
 
     grey = found.focus_planes(stored, range(stored.layout.size("C")))
     alignment = estimate_transforms(grey, model, run)
-    transforms = _for_every_plane(alignment.transforms, found.planes, stored.layout.depth)
+    transforms = _for_every_plane(
+        _in_narrowest_view(alignment.transforms), found.planes, stored.layout.depth
+    )
     doubts: tuple[str, ...] = ()
     if alignment.failed:
         numbers = ", ".join(str(found.planes[number]) for number in alignment.failed)
@@ -90,6 +96,17 @@ def _aligned(stored: StoredStack, found: Preparation, model: str, run: Run) -> P
             "took the motion of the planes around. Check the result, or exclude what is blank.",
         )
     return replace(found, corrections=Corrections(transforms), doubts=doubts)
+
+
+def _in_narrowest_view(transforms: Array) -> Array:
+    """Make the most magnified plane the frame, so that the others cover its rim too."""
+    scales = np.sqrt(np.abs(np.linalg.det(transforms)))
+    narrowest = int(scales.argmin())
+    if scales[narrowest] > 1 - _BREATHING:
+        return transforms
+    moved = np.linalg.inv(transforms[narrowest]) @ transforms
+    moved[narrowest], moved[:, 2] = np.eye(3), (0, 0, 1)
+    return moved
 
 
 def _evenly_exposed(stored: StoredStack, found: Preparation, run: Run) -> Preparation:
@@ -124,15 +141,17 @@ def _evenly_exposed(stored: StoredStack, found: Preparation, run: Run) -> Prepar
     return replace(found, corrections=replace(found.corrections, gain=gain, offset=offset))
 
 
-def drift_doubts(planes: Planes, run: Run) -> tuple[str, ...]:
+def _drift_doubts(stored: StoredStack, found: Preparation, run: Run) -> tuple[str, ...]:
     """A warning if planes that were not aligned plainly move."""
-    from .alignment.drift import detect_drift
-
-    top, left = (max(size - _DRIFT_SIDE, 0) // 2 for size in planes.shape)
-    middle = Window(top, left, planes.shape[0] - top, planes.shape[1] - left)
-
-    sample = run.map(lambda z: planes.read(z, middle).with_nan(), sample_planes(planes.depth))
-    drift = detect_drift(list(sample))
+    shape, focus = stored.layout.plane_shape, stored.layout.focus_channel
+    top, left = (max(size - LARGEST_TILE, 0) // 2 for size in shape)
+    middle = Window(top, left, shape[0] - top, shape[1] - left)
+    channel = focus if isinstance(focus, int) else clearest(found.ranges)
+    green = 1 if stored.layout.size("S") >= 3 else 0
+    sample = [found.planes[number] for number in sample_planes(len(found.planes))]
+    drift = detect_drift(
+        list(run.map(lambda z: stored.read(z, middle)[..., channel, green], sample))
+    )
     if not drift:
         return ()
     return (

@@ -17,12 +17,13 @@ def select(
     substitutes: Sequence[int],
     run: Run,
     *,
-    want_finite: bool,
+    fallback: Array | None = None,
 ) -> tuple[Array, Array]:
     """Copy the pixels that `index` names within a window.
 
     A pixel that lies outside its aligned plane comes from the nearest of the `substitutes`
-    that has it. With `want_finite`, so does one that is NaN or infinite.
+    that has it. With a `fallback` map, that is tried first, and NaN or infinite pixels are
+    replaced in the same way.
 
     Returns
     -------
@@ -32,16 +33,28 @@ def select(
     """
     image = np.empty(window.shape + stack.sample_shape, stack.dtype)
     defects = np.zeros(window.shape, np.uint16)
+    want_finite = fallback is not None
 
-    def copy_from(z: int) -> None:
-        rows, columns, pixels, flaws = _gather(stack, z, index == z, window, want_finite)
-        image[rows, columns] = pixels
-        if flaws.any():
-            defects[rows, columns] = flaws
+    def copy(among: Array | None, run: Run) -> None:
+        def copy_from(z: int) -> None:
+            wanted = index == z if among is None else (index == z) & among
+            rows, columns, pixels, flaws = _gather(stack, z, wanted, window, want_finite)
+            image[rows, columns] = pixels
+            if among is not None or flaws.any():
+                defects[rows, columns] = flaws
 
-    copying, mending = run.split(9, 1)
-    for _ in copying.map(copy_from, planes_in(index)):
-        pass
+        for _ in run.map(copy_from, planes_in(index if among is None else index[among])):
+            pass
+
+    copying, retrying, mending = run.split(8, 1, 1)
+    copy(None, copying)
+    if (
+        fallback is not None
+        and defects.any()
+        and (retry := (defects > 0) & (fallback != index)).any()
+    ):
+        index = np.where(retry, fallback, index)
+        copy(retry, retrying)
     if defects.any():
         index = index.copy()
         _mend(stack, image, index, defects, window, substitutes, mending, want_finite)

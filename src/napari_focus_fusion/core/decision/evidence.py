@@ -7,17 +7,20 @@ With d the band-passed plane and v the variance that noise alone gives it:
 2. The *context* c sums a − v over three radii, with weights that fall about as fast as the light
    of a blurred neighbour does. Beside a bright object its own plane so outweighs its halo in the
    others. Each sum counts only as far as it stands out from noise.
-3. Where the energy d² around a pixel stands out from noise it adds to the context, which puts
-   boundaries and thin objects at the right pixel: focus = (max(d² − 4v, 0) + c) · c^0.3.
+3. The energy d² around a pixel counts as far as it passes a threshold tv and the codes support
+   it. This puts boundaries and thin objects at the right pixel. With a small floor f,
+   focus = (c + f)^1.3 + c^0.3 · max(d² − tv, 0), so without codes no plane is preferred.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
-from ..arrays import Array
+from ..arrays import Array, plain_floats
 from ..filters import (
     block_means,
     blur_row,
@@ -42,14 +45,15 @@ _BAND_QUANTILE_BIAS = 0.83
 _PIXEL_SIGMA = 1.25
 # Where the optics, not the pixels, set the resolution, blur has diffraction rings to span.
 _OVERSAMPLED_PIXEL_SIGMA = 3.5
-_PIXEL_THRESHOLD = 4.0
+_PIXEL_THRESHOLD = 2.0
 # The width in patches, the threshold in units of v, and the weight of each sum.
-_CONTEXT = ((0.75, 0.7, 0.16), (2.0, 0.2, 0.012), (4.0, 0.12, 0.004))
+_CONTEXT = ((0.75, 0.7, 0.16), (2.0, 0.2, 0.007), (4.0, 0.12, 0.003))
 _CONTEXT_FLOOR = 0.08
 _CONTEXT_POWER = 0.3
+_CONTEXT_TRACE = 0.002
 _LEAST_VARIANCE = 1e-8
 # The variance of compression artefacts, which the finest detail does not show.
-_FAINT = (2 / 255) ** 2
+_FAINT = (1.3 / 255) ** 2
 
 BAND_REACH = gaussian_reach(_BAND_SIGMAS[1])
 _CONTEXT_REACH = PATCH * (gaussian_reach(_CONTEXT[-1][0]) + 1)
@@ -79,11 +83,30 @@ class Traits:
     pixel_sigma: float
 
 
+class Measurement(NamedTuple):
+    """A window of one plane.
+
+    Attributes
+    ----------
+    focus, grey
+        (Y, X). The focus is −1 where the plane has no data.
+    activity
+        The length of the code of each of the window's patches.
+    extremes
+        The brightness of the darkest and of the brightest patch in and around the window.
+    """
+
+    focus: Array
+    grey: Array
+    activity: Array
+    extremes: tuple[float, float]
+
+
 def detail(grey: Array) -> Array:
     """The magnitude of a difference of Gaussians, scaled to keep the variance of white noise."""
     band = np.empty(grey.shape, np.float32)
     narrow, wide = map(gaussian_taps, _BAND_SIGMAS)
-    _detail(np.require(grey, np.float32, "CW"), narrow, wide, _band_gain(), band)
+    _detail(plain_floats(grey), narrow, wide, _band_gain(), band)
     return band
 
 
@@ -137,17 +160,8 @@ def _band_noise(samples: list[Array], pixel: NoiseModel) -> NoiseModel:
 
 def measure_focus(
     planes: Planes, z: int, window: Window, code: Coder, traits: Traits
-) -> tuple[Array, Array, Array]:
-    """Measure a window of one plane.
-
-    Returns
-    -------
-    focus : (Y, X) array
-        −1 where the plane has no data.
-    grey : (Y, X) array
-    activity : array
-        The length of the code of each of ``window.patches``.
-    """
+) -> Measurement:
+    """Measure a window of one plane."""
     coded = window.grown(_CONTEXT_REACH, planes.shape, snap=BLOCK)
     read = coded.grown(BAND_REACH, planes.shape)
     grey, valid = planes.read(z, read)
@@ -156,11 +170,19 @@ def measure_focus(
         band *= valid
     band = np.ascontiguousarray(band[coded.within(read)])
     activity = code(band)
-    variance = traits.band.variance(block_means(grey[coded.within(read)]))
-    context = _context(activity**2 / np.float32(traits.code_gain), variance, traits.typical)
+    brightness = block_means(grey[coded.within(read)])
+    variance = traits.band.variance(brightness)
+    context = _context(activity**2 / np.float32(traits.code_gain), variance)
 
     inner = window.shifted(-coded.top, -coded.left)
-    terms = [_PIXEL_THRESHOLD * variance, context, (context / traits.typical) ** _CONTEXT_POWER]
+    # The more planes there are, the higher noise reaches in one of them.
+    threshold = (_PIXEL_THRESHOLD + 0.9 * math.log(planes.depth)) * variance
+    floored = context + _CONTEXT_FLOOR * traits.typical
+    terms = [
+        threshold,
+        (context / traits.typical) ** _CONTEXT_POWER,
+        floored * (floored / traits.typical) ** _CONTEXT_POWER,
+    ]
     focus = np.empty(window.shape, np.float32)
     _combine(
         np.square(band, out=band),
@@ -173,7 +195,8 @@ def measure_focus(
     )
     if valid is not None:
         focus[~valid[window.within(read)]] = -1
-    return focus, grey[window.within(read)], activity[inner.patches.slices]
+    extremes = (float(brightness.min()), float(brightness.max()))
+    return Measurement(focus, grey[window.within(read)], activity[inner.patches.slices], extremes)
 
 
 @kernel
@@ -188,7 +211,7 @@ def _combine(
     share: Array,
     focus: Array,
 ) -> None:
-    """Step 3, a row at a time. `terms` are the threshold, c and c^0.3, already `widened`."""
+    """Step 3, a row at a time. `terms` are tv, c^0.3 and (c + f)^1.3, already `widened`."""
     line = np.empty(energy.shape[1] + taps.size, np.float32)
     blurred = np.empty(energy.shape[1], np.float32)
     for y in range(focus.shape[0]):
@@ -197,13 +220,14 @@ def _combine(
         down = share[y]
         for x in range(row.size):
             threshold = upper[0, x] + down * (lower[0, x] - upper[0, x])
-            context = upper[1, x] + down * (lower[1, x] - upper[1, x])
-            factor = upper[2, x] + down * (lower[2, x] - upper[2, x])
-            row[x] = (max(local[x] - threshold, np.float32(0)) + context) * factor
+            factor = upper[1, x] + down * (lower[1, x] - upper[1, x])
+            base = upper[2, x] + down * (lower[2, x] - upper[2, x])
+            row[x] = base + factor * max(local[x] - threshold, np.float32(0))
 
 
-def _context(activity: Array, variance: Array, typical: float) -> Array:
-    context = np.full(activity.shape, _CONTEXT_FLOOR * typical, np.float32)
+def _context(activity: Array, variance: Array) -> Array:
+    # A trace of all activity settles the places where none stands out, as beside a blank plane.
+    context = _CONTEXT_TRACE * gaussian(activity, _CONTEXT[-1][0])
     for sigma, threshold, weight in _CONTEXT:
         context += weight * np.maximum(gaussian(activity - (1 + threshold) * variance, sigma), 0)
     return context

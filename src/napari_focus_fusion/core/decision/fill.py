@@ -1,5 +1,8 @@
 """Heights for places without texture, from the confident places around them."""
 
+from collections.abc import Sequence
+from typing import NamedTuple
+
 import numpy as np
 
 from ..arrays import Array
@@ -14,20 +17,30 @@ def trust(confidence: Array) -> Array:
     return ramp * ramp
 
 
-def pool_evidence(decision: Decision, part: tuple[slice, slice], depth: int) -> Array:
-    """Reduce part of a decision to what the whole plane needs to know, per patch.
+class Evidence(NamedTuple):
+    """What the whole plane needs to know of one tile.
 
-    Returns
-    -------
-    (4, rows, columns) float32 array
-        The mean trust, then that times the height, times being in the first plane, and times
-        being in the last.
+    Attributes
+    ----------
+    patches
+        (4, rows, columns): the mean trust, then that times the height, times being in the first
+        plane, and times being in the last.
+    extremes
+        As in `Decision`.
     """
+
+    patches: Array
+    extremes: Array | None
+
+
+def pool_evidence(decision: Decision, part: tuple[slice, slice], depth: int) -> Evidence:
+    """Reduce part of a decision to its patches."""
     confidence, index = decision.confidence[part], decision.index[part]
     # The trace of plain confidence settles a stack in which nothing at all is trusted.
     weight = trust(confidence) + np.float32(1e-6) * confidence
     factors = (decision.height[part], index == 0, index == depth - 1)
-    return np.stack([block_means(weight), *(block_means(weight * factor) for factor in factors)])
+    means = [block_means(weight), *(block_means(weight * factor) for factor in factors)]
+    return Evidence(np.stack(means), decision.extremes)
 
 
 def fill_heights(pooled: Array) -> Array:
@@ -50,6 +63,20 @@ def end_shares(pooled: Array) -> tuple[float, float]:
     if specimen < 1e-3:
         return 0.0, 0.0
     return float(first / specimen), float(last / specimen)
+
+
+def stand_ins(tiles: Sequence[Evidence], depth: int) -> Array:
+    """For each plane itself, or if it is blank the nearest one that is not.
+
+    A filled height may fall on any plane, and a black one would leave a stripe.
+    """
+    planes = np.arange(depth, dtype=np.uint16)
+    if tiles[0].extremes is None:
+        return planes
+    extremes = np.array([tile.extremes for tile in tiles])
+    spans = extremes[..., 1].max(axis=0) - extremes[..., 0].min(axis=0)
+    usable = planes[spans >= 0.1 * np.median(spans)]
+    return usable[np.rint(np.interp(planes, usable, np.arange(len(usable)))).astype(int)]
 
 
 def filled_height(decision: Decision, surroundings: Array) -> Array:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array
+from ..arrays import Array, plain_floats
 from ..jit import kernel
 from ..methods.base import Decision, Method
 from ..planes import Planes
@@ -13,9 +13,9 @@ from ..run import Run
 from ..window import Window
 
 # With a preference, a peak counts as a surface once the curve has fallen to this part of it...
-_VALLEY = 0.4
+_VALLEY = 0.6
 # ...and then yields only to one that is this many times higher.
-_OVERWHELMING = 60.0
+_OVERWHELMING = 150.0
 
 
 class PeakTracker:
@@ -38,8 +38,8 @@ class PeakTracker:
 
     def add(self, z: int, focus: Array, grey: Array | None = None) -> None:
         """Take a plane's focus, which is negative where it has no data, and its grey values."""
-        focus = np.require(focus, np.float32, "CW")
-        grey = focus if grey is None else np.require(grey, np.float32, "CW")
+        focus = plain_floats(focus)
+        grey = focus if grey is None else plain_floats(grey)
         previous_z = z + (1 if self._prefer == "far" else -1) if self._count else -1
         maps = (
             self.index,
@@ -86,6 +86,8 @@ class PeakTracker:
             confidence,
         )
         _describe(*(values.ravel() for values in maps))
+        # A surface that was kept may be far fainter than the one behind it, yet is no noise.
+        np.maximum(confidence, np.float32(0.5), out=confidence, where=self._bar > self.best)
         return Decision(self.index, height, confidence, guide=self.guide)
 
 

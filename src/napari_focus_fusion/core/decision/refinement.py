@@ -17,9 +17,9 @@ def guided_median(height: Array, weight: Array, guide: Array, contrast: float) -
     pixel's, in units of `contrast`. Heights within a plane of the median are then
     averaged, which takes noise out of slopes but leaves steps.
     """
-    padded = (np.pad(values, _SIDE // 2, "edge") for values in (height, weight, guide))
     out = np.empty(height.shape, np.float32)
-    _guided_median(*padded, np.float32(1 / contrast), out)
+    height, weight, guide = (np.pad(a, _SIDE // 2, "edge") for a in (height, weight, guide))
+    _guided_median(height, weight, guide, np.float32(1 / contrast), out)
     return out
 
 

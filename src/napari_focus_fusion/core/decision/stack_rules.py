@@ -24,8 +24,8 @@ def measure(
     planes: Planes, z: int, window: Window, code: Coder, traits: Traits
 ) -> dict[str, Array]:
     """The activity and the focus of one plane, at every pixel of a window."""
-    focus, _, activity = measure_focus(planes, z, window, code, traits)
-    return {"activity": _at_pixels(activity, window), "focus": focus}
+    measured = measure_focus(planes, z, window, code, traits)
+    return {"activity": _at_pixels(measured.activity, window), "focus": measured.focus}
 
 
 def scan(
@@ -35,11 +35,13 @@ def scan(
     order = plane_order(planes.depth, prefer)
     pixels, patches = PeakTracker(window.shape, prefer), PeakTracker(window.patches.shape, prefer)
     measured = run.map(lambda z: measure_focus(planes, z, window, code, traits), order)
-    for z, (focus, grey, activity) in zip(order, measured, strict=True):
-        pixels.add(z, focus, grey)
-        patches.add(z, activity)
+    extremes = np.empty((planes.depth, 2))
+    for z, plane in zip(order, measured, strict=True):
+        pixels.add(z, plane.focus, plane.grey)
+        patches.add(z, plane.activity)
+        extremes[z] = plane.extremes
     stages = {"initial": _at_pixels(patches.index, window), "pixels": pixels.index}
-    return replace(pixels.decision(), stages=stages)
+    return replace(pixels.decision(), stages=stages, extremes=extremes)
 
 
 def settle(

@@ -30,6 +30,10 @@ class Decision:
         The plane that each earlier step had chosen, by the step's name, in order.
     guide
         Grey values of the chosen planes, for a method that refines along their edges.
+    extremes
+        (Z, 2), the lowest and highest brightness of each plane around here. A method that
+        settles on planes which it did not measure as best gives them, so that blank planes
+        can be passed over.
     """
 
     index: Array
@@ -37,6 +41,7 @@ class Decision:
     confidence: Array
     stages: Mapping[str, Array] = field(default_factory=dict)
     guide: Array | None = None
+    extremes: Array | None = None
 
 
 class Method(ABC):

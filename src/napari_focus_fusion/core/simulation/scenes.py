@@ -39,7 +39,7 @@ def _picture(name: str, rng: Generator, size: int) -> Array:
     """A random part of one of scikit-image's freely licensed pictures."""
     from skimage import data
 
-    picture = np.rot90(getattr(data, name)() / 255, rng.integers(4))
+    picture = np.rot90(getattr(data, name)() / 255, int(rng.integers(4)))
     padding = [(0, max(size - side, 0)) for side in picture.shape[:2]]
     picture = np.pad(picture, padding + [(0, 0)] * (picture.ndim - 2), "symmetric")
     top, left = (rng.integers(side - size + 1) for side in picture.shape[:2])
