@@ -2,6 +2,8 @@ import numpy as np
 import tifffile
 
 import napari_focus_fusion as ff
+from napari_focus_fusion.core.settings import FusionSettings
+from napari_focus_fusion.io.settings import load_input, save_settings
 
 
 def test_a_batch_survives_a_bad_file_and_skips_what_is_done(user, stack, tmp_path):
@@ -21,3 +23,13 @@ def test_a_batch_survives_a_bad_file_and_skips_what_is_done(user, stack, tmp_pat
     np.testing.assert_array_equal(written, ff.fuse(stack, blend="smooth").image)
     user.press(widget.run_button)
     assert widget.status.value == "0 done, 2 skipped, 1 failed."
+
+
+def test_a_settings_file_brings_its_pattern_and_axes(user, tmp_path):
+    save_settings(FusionSettings(), tmp_path / "in.json", axes="ZCYX", pattern="z{z}_c{c}.tif")
+    widget = user.open("Batch")
+    user.will_choose(tmp_path / "in.json")
+    user.press(widget.settings.load_button)
+    user.will_choose(tmp_path / "out.json")
+    user.press(widget.settings.save_button)
+    assert load_input(tmp_path / "out.json") == ((), "z{z}_c{c}.tif", "ZCYX")

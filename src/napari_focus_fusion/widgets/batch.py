@@ -5,14 +5,15 @@ from pathlib import Path
 from typing import Any
 
 from magicgui.types import FileDialogMode
-from magicgui.widgets import CheckBox, FileEdit, Table
+from magicgui.widgets import CheckBox, FileEdit
 from qtpy.QtWidgets import QHeaderView
 
 from ..core.errors import FusionError
 from ..core.run import Progress
 from ..io.batch import BatchItem, run_batch
+from .controls import button, choice, form, row, table
 from .open_stack import axes_field, pattern_field
-from .panel import Panel, button, choice, form, row
+from .panel import Panel
 from .settings_form import SettingsForm
 from .tasks import Task
 
@@ -43,10 +44,8 @@ class BatchWidget(Panel):
             text="Replace differing results",
             tooltip="Replace files made with other settings. Finished stacks are always skipped.",
         )
-        self.settings = SettingsForm(self)
-        self.table = Table(value={"data": [], "columns": _COLUMNS, "index": []})
-        self.table.read_only = True
-        self.table.native.setMinimumHeight(130)
+        self.settings = SettingsForm(self, {"pattern": self.pattern, "axes": self.axes})
+        self.table = table(_COLUMNS)
         self.table.native.verticalHeader().hide()
         header = self.table.native.horizontalHeader()
         header.setSectionResizeMode(QHeaderView.ResizeMode.ResizeToContents)

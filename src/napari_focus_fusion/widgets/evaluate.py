@@ -1,34 +1,28 @@
 """The Evaluate widget: scores, quality maps, and the methods side by side."""
 
-import math
 import time
 from collections.abc import Callable
-from html import escape
 from typing import Any
 
 import numpy as np
-from magicgui.widgets import Table
-from qtpy.QtGui import QFont
-from qtpy.QtWidgets import QHeaderView
 
+from ..core.api import fuse
 from ..core.errors import FusionError
 from ..core.metrics import METRICS, evaluate, quality_map
 from ..core.run import TOTAL, Progress
 from ..core.settings import METHODS, FusionSettings
-from ..io.tables import write_csv
 from .browsing import Frame
+from .controls import button, choice, collapsed, form, layer_list, offer, row, table
 from .fusion import ROLES, fusions_in
-from .panel import Panel, button, choice, collapsed, form, layer_list, offer, row
+from .panel import Panel
 from .request import Request, add_layers
 from .results import LayerSpec, placed
+from .score_table import SECONDS, Scores, export_scores, show_scores
 from .scoring import Candidate, candidates
 from .source import Source
 from .stack_picker import StackPicker, image_layers
 
-Scores = list[tuple[str, dict[str, float]]]
-
-SECONDS = "seconds"
-_WARM_UP_SIDE = 64
+_WARM_UP = {"Z": slice(2), "Y": slice(64), "X": slice(64), "C": slice(None), "S": slice(None)}
 
 
 class EvaluateWidget(Panel):
@@ -46,10 +40,7 @@ class EvaluateWidget(Panel):
         self.metrics = layer_list("", "With none selected, all that apply are computed.")
         self.metrics.native.setFixedHeight(150)
         offer(self.metrics, [(metric.title, name) for name, metric in METRICS.items()])
-        self.table = Table(value={"data": [], "columns": [], "index": []})
-        self.table.read_only = True
-        self.table.native.setMinimumHeight(170)
-        self.table.native.verticalHeader().setDefaultSectionSize(20)
+        self.table = table()
         mapped = [(metric.title, name) for name, metric in METRICS.items() if metric.has_map]
         self.map_metric = choice("", "The metric to show pixel by pixel.", mapped)
         self.map_button = button("Add map", self._map, "Show where a fusion scored badly.")
@@ -119,9 +110,8 @@ class EvaluateWidget(Panel):
         source, point = self.picker.source(), self.viewer.dims.point
         score = self._scorer(source)
         requests = {name: Request(source, FusionSettings(name)) for name in METHODS}
-        geometry = source.geometry()
-        corner = {a: range(min(geometry[a].length, _WARM_UP_SIDE)) for a in "YX"}
-        corner |= dict.fromkeys(source.series_axes, range(1))
+        stack = source.stack
+        corner = tuple(_WARM_UP.get(letter, slice(1)) for letter in stack.axes)
 
         def work(progress: Progress) -> tuple[list[Frame], Scores]:
             frames: list[Frame] = []
@@ -129,8 +119,7 @@ class EvaluateWidget(Panel):
             parts = iter(_shares(progress, 2 * len(requests)))
             for name, request in requests.items():
                 # A method's first run loads its code, which would count against it.
-                small = Request(source.cropped(corner), request.settings)
-                small.compute(point, lambda *_: progress(2 * len(frames), 2 * len(requests)))
+                fuse(stack[corner], axes=stack.axes, method=name)
                 started = time.perf_counter()
                 frames.append(request.compute(point, next(parts)))
                 seconds = time.perf_counter() - started
@@ -189,46 +178,16 @@ class EvaluateWidget(Panel):
         self.start("Mapping", work, lambda specs: add_layers(self.viewer, specs))
 
     def _tabulate(self, scores: Scores) -> None:
-        """One row per metric, with the best score in bold."""
         self.scores = scores
-        names = list(scores[0][1])
-        self.table.value = {
-            "data": [[f"{values[name]:#.4g}" for _, values in scores] for name in names],
-            "columns": [name for name, _ in scores],
-            "index": [f"{name} {'↑' if _higher_is_better(name) else '↓'}" for name in names],
-        }
-        native, bold = self.table.native, QFont()
-        bold.setBold(True)
-        native.horizontalHeader().setSectionResizeMode(QHeaderView.ResizeMode.Stretch)
-        native.setMinimumHeight(native.horizontalHeader().height() + 20 * len(names) + 8)
-        for column, (name, _) in enumerate(scores):
-            native.horizontalHeaderItem(column).setToolTip(f"<p>{escape(name)}</p>")
-        for line, name in enumerate(names):
-            title = METRICS[name].title if name in METRICS else "The time to fuse"
-            native.verticalHeaderItem(line).setToolTip(f"{title}: {_direction(name)} is better")
-            defined = [values[name] for _, values in scores if not math.isnan(values[name])]
-            best = (max if _higher_is_better(name) else min)(defined, default=None)
-            for column, (_, values) in enumerate(scores):
-                if values[name] == best and len(scores) > 1:
-                    native.item(line, column).setFont(bold)
+        show_scores(self.table, scores)
         self.say(f"↑ higher is better, ↓ lower is better. {self.status.value}")
 
     def _export(self) -> None:
         if not self.scores:
             raise FusionError("There are no scores yet. Press Evaluate first.")
         if path := self.ask_to_save("Export the scores", "scores.csv", "CSV (*.csv)"):
-            header = ["image", *(f"{n} ({_direction(n)} is better)" for n in self.scores[0][1])]
-            rows = [[name, *values.values()] for name, values in self.scores]
-            write_csv(path, header, rows, overwrite=True)
+            export_scores(path, self.scores)
             self.say(f"Saved {path.name}.")
-
-
-def _higher_is_better(name: str) -> bool:
-    return name != SECONDS and METRICS[name].higher_is_better
-
-
-def _direction(name: str) -> str:
-    return "higher" if _higher_is_better(name) else "lower"
 
 
 def _shares(progress: Progress, count: int) -> list[Progress]:

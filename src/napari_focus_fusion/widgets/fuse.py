@@ -12,9 +12,10 @@ from qtpy.QtWidgets import QApplication
 
 from ..core.errors import FusionError
 from .browsing import Frame, point_in_view
+from .controls import button, choice, column, form, row
 from .file_metadata import adopt_file_calibration
 from .fusion import current_fusion
-from .panel import Panel, button, choice, column, form, row
+from .panel import Panel
 from .request import Request
 from .saving import IMAGE_FILES, file_name, map_paths, save_fusion
 from .script import script

@@ -12,8 +12,8 @@ from magicgui.widgets import CheckBox, FloatSlider
 from ..core.arrays import Array
 from ..core.inspection import DOUBTFUL, Shares, plane_shares
 from ..core.window import Window
+from .controls import button, form, note, row
 from .fusion import ROLES, Fusion
-from .panel import button, form, note, row
 from .plots import ACCENT, MARK, count_along, small_plot
 from .request import Request, add_layers
 from .result_picker import ResultPanel

@@ -9,7 +9,8 @@ from qtpy.QtWidgets import QFileDialog
 from ..core.errors import FusionError
 from ..core.run import Progress
 from ..io.reading import read_stack
-from .panel import Panel, button, form, note, row
+from .controls import button, form, note, row
+from .panel import Panel
 from .stack_layers import LayerData, loaded, name_of, stack_layers
 
 

@@ -1,25 +1,21 @@
-"""What all widgets share: a scrolling body, a progress bar with Cancel, and small parts."""
+"""What all widgets share: a scrolling body, a progress bar with Cancel, and dialogs."""
 
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from magicgui.widgets import ComboBox, Container, Label, ProgressBar, PushButton, Select, Widget
+from magicgui.widgets import Container, ProgressBar, Widget
 from napari.utils.theme import get_theme
-from qtpy.QtCore import Qt
 from qtpy.QtWidgets import (
     QFileDialog,
     QFrame,
-    QLabel,
     QMessageBox,
     QScrollArea,
-    QSizePolicy,
-    QWidget,
 )
-from superqt import QCollapsible
 
 from ..core.errors import FusionError
-from .tasks import Task, Work, notifying
+from .controls import button, column, note, row
+from .tasks import Task, Work
 
 _BAR_STEPS = 1000
 
@@ -154,99 +150,3 @@ class Panel(Container[Widget]):
             return True
         answer = QMessageBox.question(self.native, "Replace files", f"Replace {', '.join(taken)}?")
         return bool(answer == QMessageBox.StandardButton.Yes)
-
-
-def button(
-    text: str, action: Callable[[], object], tooltip: str = "", *, main: bool = False
-) -> PushButton:
-    """A button whose errors become notifications."""
-
-    def act() -> None:
-        with notifying():
-            action()
-
-    made = PushButton(text=text, tooltip=tooltip)
-    made.changed.connect(act)
-    if main:
-        made.native.setStyleSheet("font-weight: bold; padding: 6px")
-    return made
-
-
-def note(text: str = "") -> Label:
-    """Wrapped plain text, in which a layer's name is never taken for markup."""
-    label = Label(value=text)
-    label.native.setTextFormat(Qt.TextFormat.PlainText)
-    label.native.setWordWrap(True)
-    label.native.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Preferred)
-    return label
-
-
-def choice(label: str, tooltip: str, choices: Iterable[Any] = ()) -> ComboBox:
-    """A drop-down that long names do not widen."""
-    box = ComboBox(label=label, tooltip=tooltip, choices=list(choices))
-    box.native.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
-    return box
-
-
-def layer_list(label: str, tooltip: str) -> Select:
-    """A short list in which several layers can be selected."""
-    chooser = Select(label=label, tooltip=f"{tooltip} Ctrl-click or Shift-click selects several.")
-    chooser.native.setFixedHeight(72)
-    chooser.native.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
-    chooser.native.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
-    chooser.native.setTextElideMode(Qt.TextElideMode.ElideMiddle)
-    return chooser
-
-
-def offer(box: ComboBox | Select, choices: Iterable[tuple[str, Any]]) -> None:
-    """Replace the choices in silence, keeping what is selected if it is still there."""
-    choices = list(choices)
-    values = [value for _, value in choices]
-    before = box.value
-    with box.changed.blocked():
-        # magicgui would keep the old order and the old names.
-        box.choices = []
-        # A function, because it goes back to its first list whenever it gets a new parent.
-        box.choices = lambda _: choices
-        if isinstance(box, Select):
-            box.value = [value for value in before if value in values]
-        elif before in values:
-            box.value = before
-
-
-def row(*widgets: Widget, label: str = "") -> Container[Widget]:
-    """Widgets side by side."""
-    made = Container(widgets=widgets, layout="horizontal", labels=False, label=label)
-    made.margins = (0, 0, 0, 0)
-    return made
-
-
-def column(*widgets: Widget, label: str = "") -> Container[Widget]:
-    """Widgets above each other."""
-    made = Container(widgets=widgets, labels=False, label=label)
-    made.margins = (0, 0, 0, 0)
-    return made
-
-
-def form(*widgets: Widget, label_width: int = 12) -> Container[Widget]:
-    """Widgets above each other, each beside a label that has room for so many letters."""
-    made = Container(widgets=widgets)
-    made.margins = (0, 0, 0, 0)
-    layout = made.native.layout()
-    layout.setSpacing(4)
-    for number in range(layout.count()):
-        if (label := layout.itemAt(number).widget().findChild(QLabel)) is not None:
-            label.setStyleSheet(f"min-width: {label_width}ex")
-    return made
-
-
-def collapsed(title: str, *widgets: Widget) -> QWidget:
-    """A section that opens on a click."""
-    section = QCollapsible(title, expandedIcon="▾", collapsedIcon="▸")
-    section.setDuration(0)
-    for part in (section, section.content()):
-        if (layout := part.layout()) is not None:
-            layout.setContentsMargins(0, 2, 0, 0)
-    for widget in widgets:
-        section.addWidget(widget.native)
-    return section

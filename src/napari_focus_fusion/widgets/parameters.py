@@ -7,7 +7,7 @@ from magicgui.widgets import CheckBox, LineEdit
 
 from ..core.errors import FusionError
 from ..core.methods.ndcnp import NEURONS
-from .panel import choice, form
+from .controls import choice, form
 
 
 class Help(NamedTuple):

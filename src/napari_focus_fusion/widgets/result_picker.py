@@ -3,8 +3,9 @@
 from typing import Any
 
 from ..core.errors import FusionError
+from .controls import choice, offer
 from .fusion import ROLES, Fusion, fusions_in
-from .panel import Panel, choice, offer
+from .panel import Panel
 
 
 class ResultPanel(Panel):

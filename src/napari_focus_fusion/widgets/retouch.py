@@ -8,8 +8,8 @@ import numpy as np
 from magicgui.widgets import CheckBox, RadioButtons, Slider
 
 from ..core.errors import FusionError
+from .controls import button, choice, collapsed, form, note, offer, row
 from .fusion import DERIVED, ROLES, Fusion
-from .panel import button, choice, collapsed, form, note, offer, row
 from .request import add_layers
 from .result_picker import ResultPanel
 from .results import MAP_OPACITY

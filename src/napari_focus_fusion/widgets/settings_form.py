@@ -1,19 +1,21 @@
 """The controls of `FusionSettings`, for the Fuse and Batch widgets."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
 from typing import Any
 
 from magicgui.widgets import CheckBox, LineEdit
+from qtpy.compat import isalive
 
 from ..core.axes import MAX_PLANES
 from ..core.errors import FusionError
 from ..core.methods.cnnsr import CNNSR
 from ..core.settings import ALIGNMENTS, BLENDS, METHODS, PREFERENCES, FusionSettings
-from ..io.settings import load_settings, save_settings
+from ..io.settings import load_input, load_settings, save_settings
+from .controls import button, choice, collapsed, form, offer, row
 from .dictionaries import SHELF
-from .panel import Panel, button, choice, collapsed, form, offer, row
+from .panel import Panel
 from .parameters import METHOD_HELP, ParameterForm
 
 _SETTINGS_FILES = "Fusion settings (*.json)"
@@ -44,10 +46,14 @@ def planes_field() -> LineEdit:
 
 
 class SettingsForm:
-    """The everyday options in `main`, and the rest in the collapsed `sections`."""
+    """The everyday options in `main`, and the rest in the collapsed `sections`.
 
-    def __init__(self, panel: Panel) -> None:
+    `opening` holds a panel's fields for "pattern" and "axes", which settings files also record.
+    """
+
+    def __init__(self, panel: Panel, opening: Mapping[str, LineEdit] | None = None) -> None:
         self._panel = panel
+        self._opening = opening or {}
         self.method = choice(
             "Method",
             "cnnsr suits most stacks. cnnsr-paper follows its paper to the letter. ndcnp "
@@ -152,17 +158,22 @@ class SettingsForm:
             parameters.widget.visible = name == self.method.value
 
     def _list_dictionaries(self) -> None:
+        if not isalive(self.dictionary.native):  # The shelf outlives a viewer.
+            return
         own = [(name, dictionary) for dictionary, name in SHELF.names.items()]
         offer(self.dictionary, [("bundled", None), *own])
 
     def _load(self) -> None:
         if path := self._panel.ask_to_open("Load settings", f"{_SETTINGS_FILES};;Any file (*)"):
             self.show(load_settings(path))
+            for name, field in self._opening.items():
+                field.value = getattr(load_input(path), name) or ""
 
     def _save(self) -> None:
         settings = self.value()
         if path := self._panel.ask_to_save("Save settings", "settings.json", _SETTINGS_FILES):
-            save_settings(settings, path, overwrite=True)
+            opening = {name: field.value.strip() for name, field in self._opening.items()}
+            save_settings(settings, path, overwrite=True, **opening)
 
 
 def _parameters(method: Any) -> dict[str, Any]:

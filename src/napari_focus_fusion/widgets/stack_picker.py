@@ -5,10 +5,10 @@ from typing import Any
 from napari.layers import Image
 from psygnal import Signal
 
+from .controls import choice, layer_list, offer
 from .fusion import DERIVED
 from .geometry import axis_label
 from .guessing import guess_axes, guess_stack, known_letters, spell_axes
-from .panel import choice, layer_list, offer
 from .source import Source
 
 _ACROSS_LAYERS = -1

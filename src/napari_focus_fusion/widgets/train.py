@@ -9,10 +9,11 @@ from ..core.run import Progress
 from ..core.sparse.dictionary import Dictionary, Round
 from ..core.sparse.learning import train_dictionary
 from ..io.reading import read_stack
+from .controls import button, collapsed, form, layer_list, note, offer, row
 from .dictionaries import SHELF
 from .fusion import DERIVED
 from .layer_stack import full_resolution
-from .panel import Panel, button, collapsed, form, layer_list, note, offer, row
+from .panel import Panel
 from .parameters import Help, ParameterForm
 from .plots import ACCENT, MARK, count_along, small_plot
 from .stack_picker import image_layers

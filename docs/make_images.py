@@ -1,0 +1,108 @@
+"""Remake the pictures in docs/images from the simulated samples. It needs a display.
+
+xvfb-run -a -s "-screen 0 1400x900x24" python docs/make_images.py
+"""
+
+import tempfile
+import time
+from pathlib import Path
+
+import napari
+from napari.settings import get_settings
+from PIL import Image
+from qtpy.QtWidgets import QApplication
+
+from napari_focus_fusion.widgets.demo import PLUGIN
+from napari_focus_fusion.widgets.tasks import Task
+
+IMAGES = Path(__file__).with_name("images")
+WINDOW = (1280, 760)
+
+
+def settle():
+    """Let the work end and the window redraw."""
+    until = time.monotonic() + 0.5
+    while Task.running or time.monotonic() < until:
+        QApplication.processEvents()
+        time.sleep(0.01)
+
+
+def dock(viewer, name):
+    """Show one widget in place of the last."""
+    viewer.window.remove_dock_widget("all")
+    widget = viewer.window.add_plugin_dock_widget(PLUGIN, name)[1]
+    settle()
+    return widget
+
+
+def press(button):
+    """Click, and wait for the outcome."""
+    button.native.click()
+    settle()
+
+
+def shoot(viewer, name):
+    """Save the window."""
+    settle()
+    viewer.reset_view()
+    settle()
+    picture = Image.fromarray(viewer.screenshot(canvas_only=False, flash=False)).convert("RGB")
+    picture.save(IMAGES / f"{name}.png", optimize=True)
+
+
+def fuse_and_inspect(viewer):
+    """The first screen: one plane beside the result. Then Inspect and Retouch."""
+    viewer.open_sample(PLUGIN, "brightfield")
+    viewer.layers.remove("simulated brightfield truth")
+    source = viewer.layers[0]
+    source.name = "simulated"
+    fuse = dock(viewer, "Fuse")
+    fuse.extras["height"].value = True
+    press(fuse.fuse_button)
+    press(fuse.fuse_button)  # The first run loads the code, and its time would mislead.
+    del viewer.layers[1:4]
+    for layer in viewer.layers:
+        layer.name = layer.name.removesuffix(" [1]")
+        layer.name_overlay.visible = layer.visible = True
+    index_map = viewer.layers["simulated index map"]
+    index_map.opacity = 1
+    viewer.dims.set_current_step(0, 3)
+    viewer.canvas.grid.enabled = True
+    shoot(viewer, "screenshot")
+
+    viewer.canvas.grid.enabled = False
+    for number, layer in enumerate(viewer.layers):
+        layer.name_overlay.visible, layer.visible = False, number < 2
+    dock(viewer, "Inspect").inspect(source.data_to_world((0, 120, 130)))
+    shoot(viewer, "inspect")
+
+    retouch = dock(viewer, "Retouch")
+    retouch.show_map.value = True
+    press(retouch.tools["paint"])
+    retouch.plane.value = 0
+    for column in range(60, 200, 5):
+        index_map.paint((140 - column // 3, column), 0)
+    shoot(viewer, "retouch")
+
+
+def compare(viewer):
+    """The three methods on the colour pair, scored against its truth."""
+    viewer.layers.clear()
+    truth, pair = viewer.open_sample(PLUGIN, "colour_pair")
+    truth.name, pair.name = "truth", "pair"
+    evaluate = dock(viewer, "Evaluate")
+    evaluate.native.setMinimumWidth(410)
+    evaluate.reference.value = truth
+    evaluate.metrics.value = ["q_mi", "q_g", "q_y", "q_cb", "mse", "reference_psnr"]
+    press(evaluate.compare_button)
+    shoot(viewer, "evaluate")
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        get_settings(Path(folder) / "settings.yaml")
+        window = napari.Viewer()
+        window.window.resize(*WINDOW)
+        fuse_and_inspect(window)
+        compare(window)
+        window.close()
