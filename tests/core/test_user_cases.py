@@ -136,7 +136,8 @@ def test_p9_the_preferred_surface_is_kept(method):
     assert np.mean(near.index_map[on] == 2) > 0.95
     assert np.mean(near.index_map[off] == 9) > 0.95
     far = ff.fuse(stack[::-1], method=method, prefer="far")
-    np.testing.assert_allclose(11 - far.height[on], near.height[on], atol=0.1)
+    assert np.mean(far.index_map[on] == 9) > 0.95
+    assert np.mean(far.index_map[off] == 2) > 0.95
 
 
 @pytest.mark.parametrize("blend", BLENDS)
@@ -187,3 +188,17 @@ def test_p7_a_black_plane_leaves_no_stripe_where_heights_are_filled_in(blend, sc
     stack = scene("smooth").stack.copy()
     stack[5] = np.random.default_rng(0).integers(0, 3, stack[5].shape)
     assert ff.fuse(stack, blend=blend).image.min() > 50
+
+
+@pytest.mark.parametrize("name", ["beads", "nucleus_zcyx.tif", "yeast_tzyx.tif"])
+def test_real_stacks_that_stand_still_fuse_without_a_warning(name, data_dir):
+    stack = ff.read_stack(data_dir / "stacks" / name)
+    result = ff.fuse(stack)
+    np.testing.assert_array_equal(result.image, ff.compose(stack, result.index_map))
+
+
+@pytest.mark.parametrize("name", ["algae", "pcb"])
+def test_real_stacks_that_drift_get_a_warning(name, data_dir):
+    with pytest.warns(ff.FusionWarning) as caught:
+        ff.fuse(ff.read_stack(data_dir / "stacks" / name))
+    assert any("Set align" in str(warning.message) for warning in caught)

@@ -50,14 +50,19 @@ def _drift_at(planes: Sequence[Array], step: int) -> float:
     corners = np.array([(y, x) for y in fractions for x in fractions]) * room
     places = (corners[:, 0] + 1j * corners[:, 1]) / step
     spectra = [_spectra(plane, corners.astype(int), side, step) for plane in planes]
-    moves, variances = zip(
-        *(_agreed(places, *_shifts(*pair)) for pair in pairwise(spectra)), strict=True
-    )
-    track = np.cumsum([0 * places, *moves], axis=0)
+    shifts = [_shifts(*pair) for pair in pairwise(spectra)]
+    moves, variances = zip(*(_agreed(places, *pair) for pair in shifts), strict=True)
+    # A fit to a few objects in one corner says nothing about the empty rest.
+    seen = np.any([clear for _, clear in shifts], axis=0)
+    if not seen.any():
+        return 0.0
+    track = np.cumsum([0 * places, *moves], axis=0)[:, seen]
     variance = np.cumsum([0, *variances])
     moved = track[:, None] - track
     doubt = _STANDARD_ERRORS * np.sqrt(np.abs(variance[:, None] - variance))
-    least = np.maximum(doubt, _EVIDENT_PIXELS / step)
+    # Where only one pair of planes agrees on a motion, it must be a whole coarse pixel.
+    lone = sum(move.any() for move in moves) < 2
+    least = np.maximum(doubt, max(_EVIDENT_PIXELS / step, float(lone)))
     # Defocus swells a lone object much as magnification would, so that needs more evidence.
     shifted, spread = np.abs(moved.mean(axis=2)), np.abs(moved).mean(axis=2)
     evident = (shifted > least) | (spread > np.maximum(least, 2 * doubt))

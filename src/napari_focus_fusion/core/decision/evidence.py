@@ -51,6 +51,8 @@ _CONTEXT = ((0.75, 0.7, 0.16), (2.0, 0.2, 0.007), (4.0, 0.12, 0.003))
 _CONTEXT_FLOOR = 0.08
 _CONTEXT_POWER = 0.3
 _CONTEXT_TRACE = 0.002
+# The ramp of a blurred edge leaks into the band, and compression leaves steps in it.
+_SLOPE_ALLOWANCE = 0.003
 _LEAST_VARIANCE = 1e-8
 # The variance of compression artefacts, which the finest detail does not show.
 _FAINT = (1.3 / 255) ** 2
@@ -172,11 +174,14 @@ def measure_focus(
     activity = code(band)
     brightness = block_means(grey[coded.within(read)])
     variance = traits.band.variance(brightness)
+    _raise_at_borders(variance, coded, planes.shape)
     context = _context(activity**2 / np.float32(traits.code_gain), variance)
 
     inner = window.shifted(-coded.top, -coded.left)
-    # The more planes there are, the higher noise reaches in one of them.
+    # The more planes there are, the higher noise and blurred edges reach in one of them.
     threshold = (_PIXEL_THRESHOLD + 0.9 * math.log(planes.depth)) * variance
+    allowance = _SLOPE_ALLOWANCE * min(planes.depth - 2, 6)
+    threshold += allowance * gaussian(_squared_slope(brightness), 1.0)
     floored = context + _CONTEXT_FLOOR * traits.typical
     terms = [
         threshold,
@@ -223,6 +228,24 @@ def _combine(
             factor = upper[1, x] + down * (lower[1, x] - upper[1, x])
             base = upper[2, x] + down * (lower[2, x] - upper[2, x])
             row[x] = base + factor * max(local[x] - threshold, np.float32(0))
+
+
+def _squared_slope(brightness: Array) -> Array:
+    padded = np.pad(brightness, 1, "edge")
+    down, across = padded[2:, 1:-1] - padded[:-2, 1:-1], padded[1:-1, 2:] - padded[1:-1, :-2]
+    return down * down + across * across
+
+
+def _raise_at_borders(variance: Array, coded: Window, shape: tuple[int, int]) -> None:
+    """Filters repeat the pixels and patches of the plane's edge, and so their noise."""
+    for edge, outermost in (
+        (np.s_[0], coded.top == 0),
+        (np.s_[-1], coded.bottom == shape[0]),
+        (np.s_[:, 0], coded.left == 0),
+        (np.s_[:, -1], coded.right == shape[1]),
+    ):
+        if outermost:
+            variance[edge] *= np.float32(1.5)
 
 
 def _context(activity: Array, variance: Array) -> Array:

@@ -45,7 +45,9 @@ def pool_evidence(decision: Decision, part: tuple[slice, slice], depth: int) -> 
 
 def fill_heights(pooled: Array) -> Array:
     """A height for every patch: its own if trusted, otherwise that of ever wider surroundings."""
-    return _push_pull(pooled[0], pooled[1])
+    # A few trusted pixels alone in a patch are more likely noise than specimen.
+    support = np.minimum(pooled[0] * np.float32(4), 1)
+    return _push_pull(support * pooled[0], support * pooled[1])
 
 
 def _push_pull(weight: Array, weighted: Array) -> Array:

@@ -15,7 +15,7 @@ from ..window import Window
 # With a preference, a peak counts as a surface once the curve has fallen to this part of it...
 _VALLEY = 0.6
 # ...and then yields only to one that is this many times higher.
-_OVERWHELMING = 150.0
+_OVERWHELMING = 400.0
 
 
 class PeakTracker:
