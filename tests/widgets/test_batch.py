@@ -22,7 +22,9 @@ def test_a_batch_survives_a_bad_file_and_skips_what_is_done(user, stack, tmp_pat
     written = np.asarray(ff.read_stack(widget.items[2].output))
     np.testing.assert_array_equal(written, ff.fuse(stack, blend="smooth").image)
     user.press(widget.run_button)
-    assert widget.status.value == "0 done, 2 skipped, 1 failed."
+    assert widget.status.value.startswith("0 done, 2 skipped, 1 failed.")
+    widget.table.native.cellClicked.emit(1, 0)
+    assert "b.tif" in widget.status.value
 
 
 def test_a_settings_file_brings_its_pattern_and_axes(user, tmp_path):

@@ -157,3 +157,19 @@ def test_an_array_assigned_to_the_map_is_an_edit(user, viewer, stack):
     index.data = np.full((64, 96), 4)
     user.wait()
     equal(fused.data, stack[4])
+
+
+def test_with_a_map_per_channel_the_selected_one_is_painted_and_applied(user, viewer, stack):
+    a, b = viewer.add_image(np.stack([stack, stack[::-1]]), channel_axis=0, name=["a", "b"])
+    result = ff.fuse_layer([a, b], focus_channel="each")
+    before = result.image.copy()
+    viewer.layers.selection.active = viewer.layers["b fused"]
+    widget = user.open("Retouch")
+    widget.plane.value = 0
+    user.press(widget.tools["paint"])
+    user.drag((30, 48))
+    assert result.image[1, 30, 48] == stack[4, 30, 48]
+    equal(result.image[0], before[0])
+    widget.target.value = a
+    user.press(widget.apply_button)
+    equal(viewer.layers["a composed"].data, ff.compose(stack, viewer.layers["b index map"].data))

@@ -50,6 +50,7 @@ class BatchWidget(Panel):
         header = self.table.native.horizontalHeader()
         header.setSectionResizeMode(QHeaderView.ResizeMode.ResizeToContents)
         header.setStretchLastSection(True)
+        self.table.native.cellClicked.connect(self._show_message)
         self.run_button = button("Run batch", self._run, main=True)
         files = (self.folder, self.pattern, self.axes, self.output, self.suffix)
         maps = row(*self.maps.values(), label="Maps")
@@ -69,6 +70,9 @@ class BatchWidget(Panel):
         rows = [[i.name, i.status, f"{i.seconds:.1f}", i.message] for i in list(self.items)]
         self._listed = len(rows)
         self.table.value = {"data": rows, "columns": _COLUMNS, "index": range(len(rows))}
+
+    def _show_message(self, line: int) -> None:
+        self.say(self.items[line].message)
 
     def _run(self) -> None:
         folder, output = (edit.line_edit.value.strip() for edit in (self.folder, self.output))
@@ -98,4 +102,5 @@ class BatchWidget(Panel):
 
     def _sum_up(self, items: list[BatchItem]) -> None:
         statuses = [item.status for item in items]
-        self.say(", ".join(f"{statuses.count(s)} {s}" for s in ("done", "skipped", "failed")) + ".")
+        counts = ", ".join(f"{statuses.count(s)} {s}" for s in ("done", "skipped", "failed"))
+        self.say(f"{counts}." + " Click a row for its message." * any(i.message for i in items))

@@ -13,7 +13,7 @@ from ..core.arrays import Array
 from ..core.inspection import DOUBTFUL, Shares, plane_shares
 from ..core.window import Window
 from .controls import button, form, note, row
-from .fusion import ROLES, Fusion
+from .fusion import Fusion
 from .plots import ACCENT, MARK, count_along, small_plot
 from .request import Request, add_layers
 from .result_picker import ResultPanel
@@ -94,14 +94,18 @@ class InspectWidget(ResultPanel):
         for layer in self.layers("index"):
             layer.events.paint.connect(self._count)
             layer.events.set_data.connect(self._count)
+            layer.events.data.connect(self._on_move)  # The next frame of a browsed series.
 
     def on_result(self) -> None:
-        """Forget the pixel, and count the planes' shares."""
+        """Start afresh."""
+        self.exclude.value = format_planes(self.fusion.settings.exclude if self.fusion else ())
+        self._forget_pixel()
+        self._count()
+
+    def _forget_pixel(self) -> None:
         self._plane, self.pixel.value = None, _PROMPT
         self.curve.setData([], [])
         self.marker.hide()
-        self.exclude.value = format_planes(self.fusion.settings.exclude if self.fusion else ())
-        self._count()
 
     def inspect(self, point: Any) -> None:
         """Plot the focus at a point of the viewer, if it lies on the result."""
@@ -112,7 +116,7 @@ class InspectWidget(ResultPanel):
         y, x = round(exact["Y"]), round(exact["X"])
         if not (0 <= y < layout.size("Y") and 0 <= x < layout.size("X")):
             return
-        position = fusion.position(point, self._channel())
+        position = fusion.position(point, self.channel)
         key = layout.key(layout.map_axes, position, Window(y, x, y + 1, x + 1))
         plane, confidence = fusion.retouch.index_map[key].item(), fusion.result.confidence[key]
         row_, column = (
@@ -132,11 +136,6 @@ class InspectWidget(ResultPanel):
             )
 
         self.start("Measuring", partial(fusion.job.focus_curve, position, y, x), show)
-
-    def _channel(self) -> int:
-        """The channel of the selected layer, which matters if each has a map of its own."""
-        active = self.viewer.layers.selection.active
-        return ROLES[active].channel if active in self.layers("") else 0
 
     def _on_mouse(self, viewer: Any, event: Any) -> Iterator[None]:
         pressed, point, button_ = np.array(event.pos), event.position, event.button
@@ -171,6 +170,7 @@ class InspectWidget(ResultPanel):
     def _on_move(self, _: Any) -> None:
         fusion = self.fusion
         if fusion and (fusion, fusion.position(self.viewer.dims.point)) != self._counted:
+            self._forget_pixel()
             self._count()
 
     def _count(self, *_: Any) -> None:
@@ -182,7 +182,7 @@ class InspectWidget(ResultPanel):
             return
         layout = fusion.job.layout
         self._counted = (fusion, fusion.position(self.viewer.dims.point))
-        position = fusion.position(self.viewer.dims.point, self._channel())
+        position = fusion.position(self.viewer.dims.point, self.channel)
         key = layout.key(layout.map_axes, position, Window.whole(layout.plane_shape))
         maps = fusion.retouch.index_map[key], fusion.result.confidence[key]
         self._counting = Task(
@@ -241,6 +241,7 @@ class InspectWidget(ResultPanel):
                 layer.visible = layer in self.layers(extra)
             self.viewer.dims.ndisplay = 3
             self.viewer.scene.camera.angles = (0, 20, 40)
+            self.doubtful.value = False
 
     def _on_doubtful(self) -> None:
         for layer in self.layers("doubtful"):

@@ -23,6 +23,12 @@ class ResultPanel(Panel):
         layer = self.result.value
         return ROLES[layer].fusion if layer is not None else None
 
+    @property
+    def channel(self) -> int:
+        """The channel of the selected layer, which matters if each has a map of its own."""
+        active = self.viewer.layers.selection.active
+        return ROLES[active].channel if active in self.layers("") else 0
+
     def required(self) -> Fusion:
         """The chosen result, for an action that needs one."""
         if (fusion := self.fusion) is None:

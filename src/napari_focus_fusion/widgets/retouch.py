@@ -111,10 +111,8 @@ class RetouchWidget(ResultPanel):
     def _map_layer(self) -> Any:
         """The index map; of several, that of the selected layer's channel."""
         self._editable()
-        active = self.viewer.layers.selection.active
-        channel = ROLES[active].channel if active in self.layers("") else 0
         maps = self.layers("index")
-        return next((layer for layer in maps if ROLES[layer].channel == channel), maps[0])
+        return next((layer for layer in maps if ROLES[layer].channel == self.channel), maps[0])
 
     def _use(self, mode: str) -> None:
         layer = self._map_layer()
@@ -193,7 +191,7 @@ class RetouchWidget(ResultPanel):
         fits = layer is not None and own.across != "Z" and layer.ndim == len(own.geometry().axes)
         axes = own.layer_axes.replace("S", "") + "S" * layer.rgb if fits else None
         other = Source.of([layer] if layer is not None else [], axes)
-        work = partial(apply_map, fusion, other)
+        work = partial(apply_map, fusion, self.channel, other)
         self.start("Composing", work, partial(add_layers, self.viewer))
 
 

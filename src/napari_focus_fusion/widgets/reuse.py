@@ -55,23 +55,26 @@ def map_changes(fusion: Fusion, path: Path) -> dict[int, tuple[tuple[Array, ...]
     return changes
 
 
-def apply_map(fusion: Fusion, other: Source, progress: Progress) -> list[LayerSpec]:
-    """Compose another stack with this map, this alignment and this blend."""
+def apply_map(fusion: Fusion, channel: int, other: Source, progress: Progress) -> list[LayerSpec]:
+    """Compose another stack with this map, this alignment and this blend.
+
+    If each channel has its own map and the other stack has no channels, that of `channel` is used.
+    """
     settings, layout = fusion.settings, fusion.job.layout
     region = {a: span for a, span in fusion.source.region.items() if a in other.layer_axes}
     other = other.cropped(region)
     sizes = dict(zip(other.stack.axes, other.stack.shape, strict=True))
-    for letter in layout.map_axes + "Z":
+    key = tuple(channel if a == "C" and a not in sizes else slice(None) for a in layout.map_axes)
+    map_axes = layout.map_axes if "C" in sizes else layout.map_axes.replace("C", "")
+    for letter in map_axes + "Z":
         if sizes.get(letter, 1) != layout.size(letter):
             raise FusionError(
                 f"Layer {other.name!r} has {sizes.get(letter, 1)} along {letter}, but the map "
                 f"was made for {layout.size(letter)}. Choose a stack of the same size."
             )
+    wanted = "".join(a for a in sizes if a not in "ZS" and (a != "C" or a in map_axes))
     with fusion.retouch.settled() as result:
-        wanted = [
-            a for a in other.stack.axes if a not in "ZS" and (a != "C" or a in result.map_axes)
-        ]
-        index = rearranged(result.index_map, result.map_axes, "".join(wanted))
+        index = rearranged(result.index_map[key], map_axes, wanted)
         transforms = result.transforms.reshape(-1, layout.depth, 3, 3)
         image = compose(
             other.stack,

@@ -22,7 +22,7 @@ def show_scores(table: Table, scores: Scores) -> None:
     """One row per metric, with an arrow for its direction and the best score in bold."""
     names = list(scores[0][1])
     table.value = {
-        "data": [[f"{values[name]:#.4g}" for _, values in scores] for name in names],
+        "data": [[f"{values[name]:#.4g}".rstrip(".") for _, values in scores] for name in names],
         "columns": [name for name, _ in scores],
         "index": [f"{name} {'↑' if _direction(name) == 'higher' else '↓'}" for name in names],
     }
