@@ -18,3 +18,12 @@ def test_the_tutorial_runs_and_its_pictures_exist(user, viewer, tmp_path, monkey
     assert tuple(reopened.scale) == tuple(fused.scale)
     pictures = re.findall(r"\]\((images/.*?)\)", text)
     assert {DOCS / name for name in pictures} == set((DOCS / "images").iterdir())
+
+
+def test_the_console_lines_of_the_readme_run(user, viewer):
+    text = (DOCS.parent / "README.md").read_text(encoding="utf-8")
+    console = {"viewer": viewer}
+    exec(re.search(r"```python\n(.*?)```", text, re.DOTALL)[1], console)
+    user.wait()
+    fused = viewer.layers["simulated brightfield fused"]
+    np.testing.assert_array_equal(fused.data, console["result"].image)
