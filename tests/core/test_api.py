@@ -57,6 +57,12 @@ def test_a_stack_that_stops_short_gets_a_warning(planes, end, scene):
         ff.fuse(scene("tissue").stack[planes])
 
 
+def test_a_warning_names_its_time_point(scene):
+    stack = scene("tissue").stack
+    with pytest.warns(ff.FusionWarning, match="first plane.* This concerns T=1.$"):
+        ff.fuse(np.stack([stack, np.roll(stack, 6, 0)[[0] + [5] * 11]]), axes="TZYXS")
+
+
 @pytest.mark.parametrize("method", ["cnnsr", "cnnsr-paper", "ndcnp"])
 def test_every_stage_is_at_image_size(method, bands):
     stack, truth = bands()

@@ -122,6 +122,44 @@ def test_p8_hot_pixels_and_dust_leave_no_spikes(scene):
     assert np.abs(ff.fuse(stack).height - clean.height).max() < 1
 
 
+@pytest.mark.parametrize("method", METHODS)
+def test_p8_pixels_at_full_scale_do_not_disturb_a_dim_stack(method, scene):
+    clean = scene("tissue").stack[..., 1].astype(np.uint16) // 2 + 100
+    stack = clean.copy()
+    stack[:, *np.random.default_rng(1).integers(0, 192, (2, 25))] = 65_535
+    stack[:, 70:72, 90:92] = 65_535
+    spoiled, expected = (ff.fuse(planes, method=method).height for planes in (stack, clean))
+    assert np.mean(np.abs(spoiled - expected) > 1) < 0.002
+
+
+def test_dim_texture_keeps_its_plane_beside_a_bright_object():
+    light = 100 + 40 * texture((96, 256)).clip(-2, 2)
+    light[:, :64] *= 30
+    height = np.where(np.arange(256) < 64, 2, 6)
+    stack = [
+        np.where(
+            height == 2,
+            *(ndimage.gaussian_filter(light * (height == h), abs(z - h)) for h in (2, 6)),
+        )
+        for z in range(9)
+    ]
+    result = ff.fuse(np.random.default_rng(0).poisson(stack))
+    assert np.mean(result.index_map[:, 96:] == 6) > 0.98
+
+
+def test_smooth_does_not_take_fine_texture_for_noise(rms):
+    sharp = np.random.default_rng(0).uniform(0, 255, (96, 96))
+    stack = [ndimage.gaussian_filter(sharp, sigma) for sigma in (0.5, 0, 0.5)]
+    assert rms(ff.fuse(stack, blend="smooth").image, sharp) < 0.1
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_p3_noise_is_no_specimen_beyond_the_stack(method, recwarn):
+    for seed in range(4):
+        ff.fuse(np.random.default_rng(seed).poisson(20, (8, 128, 128)), method=method)
+    assert not [warning for warning in recwarn if warning.category is ff.FusionWarning]
+
+
 @pytest.mark.parametrize("method", ["cnnsr", "ndcnp"])
 def test_p9_the_preferred_surface_is_kept(method):
     shape = (120, 120)

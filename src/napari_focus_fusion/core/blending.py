@@ -1,18 +1,17 @@
 """Composing by blending: the selected image, with its seams feathered and its noise averaged."""
 
 from collections.abc import Sequence
-from functools import partial
+from functools import partial, reduce
 
 import numpy as np
 
 from .arrays import Array
 from .filters import gaussian, gaussian_reach
-from .grey import colour_samples
-from .noise import NoiseModel, noise_samples
+from .noise import NoiseModel, noise_samples, with_neighbours
 from .planes import sample_crops, sample_planes
 from .run import Run
-from .selection import planes_in
-from .stack import CorrectedStack, StoredStack, cast_like, working_dtype
+from .selection import bounding_box, planes_in
+from .stack import CorrectedStack, StoredStack, cast_like, colour_samples, working_dtype
 from .window import Window
 
 _FEATHER_SIGMA = 1.0
@@ -28,20 +27,22 @@ BLEND_REACH = gaussian_reach(_COMPARE_SIGMA)
 def channel_noise(stored: StoredStack, planes: Sequence[int], run: Run) -> list[NoiseModel]:
     """The noise of each channel in its own units, from a few planes."""
 
-    def sample(number: int) -> list[list[Array]]:
-        crops = sample_crops(partial(stored.read, planes[number]), stored.layout.plane_shape)
-        parts = [colour_samples(crop) for crop in crops]
-        return [
-            [
-                noise_samples(part[:, :, channel, colour].astype(np.float32))
-                for part in parts
-                for colour in range(part.shape[3])
-            ]
-            for channel in range(stored.layout.size("C"))
-        ]
+    def crops(number: int) -> Array:
+        parts = sample_crops(partial(stored.read, planes[number]), stored.layout.plane_shape)
+        # As (C, crop and colour, Y, X).
+        pixels = colour_samples(np.stack(parts)).transpose(3, 0, 4, 1, 2)
+        return pixels.reshape(len(pixels), -1, *pixels.shape[3:]).astype(np.float32)
 
-    by_channel = zip(*run.map(sample, sample_planes(len(planes))), strict=True)
-    return [NoiseModel.fit(part for parts in plane for part in parts) for plane in by_channel]
+    pairs = with_neighbours(list(run.map(crops, sample_planes(len(planes)))))
+
+    def model(channel: int) -> NoiseModel:
+        return NoiseModel.fit(
+            noise_samples(*crop)
+            for plane, other in pairs
+            for crop in zip(plane[channel], other[channel], strict=True)
+        )
+
+    return list(run.map(model, range(stored.layout.size("C"))))
 
 
 def blend(
@@ -69,51 +70,58 @@ def blend(
         One model for each channel of `stack`.
     """
     work = working_dtype(stack.dtype)
-    finite: Array = np.all(np.isfinite(selected), axis=3)
-    base = np.where(finite[..., None], selected, 0).astype(work)
+    # As (C, S, Y, X), which NumPy runs through fastest.
+    base = selected.transpose(2, 3, 0, 1).astype(work, order="C")
+    finite: Array = np.all(np.isfinite(base), axis=1)
+    np.copyto(base, 0, where=~finite[:, None])
+    colours = colour_samples(selected).shape[3]
     # Twice the variance, because both planes of a difference have noise.
     expected = [
-        2 * model.variance(gaussian(colour_samples(base[:, :, c]).mean(axis=2), _COMPARE_SIGMA))
-        for c, model in enumerate(noise)
+        2 * model.variance(gaussian(channel[:colours].mean(axis=0), _COMPARE_SIGMA))
+        for channel, model in zip(base, noise, strict=True)
     ]
 
-    def contribution(z: int) -> tuple[Array, Array]:
-        pixels, inside = stack.read(z, window)
-        usable = finite if inside is None else finite & inside[..., None]
+    def contribution(z: int) -> tuple[Window, Array, Array]:
+        reach = _PLANES_AROUND if z in planes else 0
+        near = (index >= max(z - reach, 0)) & (index <= z + reach)
+        box = bounding_box(near).grown(BLEND_REACH, index.shape)
+        part = (..., *box.slices)
+        pixels, inside = stack.read(z, box.shifted(window.top, window.left))
+        difference = pixels.transpose(2, 3, 0, 1).astype(work, order="C")
+        usable = finite[part] if inside is None else finite[part] & inside
         with np.errstate(invalid="ignore", over="ignore"):
-            difference = pixels - base
+            difference -= base[part]
         if stack.dtype.kind == "f":
-            usable = usable & np.isfinite(difference).all(axis=3)
-        difference[~usable] = 0
-        feather = gaussian(index == z, _FEATHER_SIGMA)
-        near = (index >= max(z - _PLANES_AROUND, 0)) & (index <= z + _PLANES_AROUND) & (z in planes)
-        weight = np.stack(
-            [
-                np.maximum(feather, near * _likeness(difference[:, :, c], variance))
-                for c, variance in enumerate(expected)
-            ],
-            axis=2,
-        )
-        weight = (weight * usable)[..., None]
-        return weight, weight * difference
+            usable = usable & np.isfinite(difference).all(axis=1)
+        if not usable.all():
+            np.copyto(difference, 0, where=~usable[:, None])
+        pairs = zip(difference, expected, strict=True)
+        weight = np.stack([_likeness(own[:colours], variance[part]) for own, variance in pairs])
+        weight *= near[part]
+        np.maximum(weight, gaussian(index[part] == z, _FEATHER_SIGMA), out=weight)
+        weight *= usable
+        difference *= weight[:, None]
+        return box, weight, difference
 
     chosen = planes_in(index)
     around = {z + step for z in chosen for step in range(-_PLANES_AROUND, _PLANES_AROUND + 1)}
-    weights, change = np.zeros((*finite.shape, 1), np.float32), np.zeros_like(base)
-    for weight, weighted in run.map(contribution, sorted({*chosen, *around.intersection(planes)})):
-        weights += weight
-        change += weighted
-    change /= np.maximum(weights, np.float32(1e-12))
-    return np.where(change == 0, selected, cast_like(base + change, stack.dtype))
+    weights, change = np.zeros(finite.shape, np.float32), np.zeros_like(base)
+    taking_part = sorted({*chosen, *around.intersection(planes)})
+    for box, weight, weighted in run.map(contribution, taking_part):
+        weights[..., *box.slices] += weight
+        change[..., *box.slices] += weighted
+    change /= np.maximum(weights, np.float32(1e-12))[:, None]
+    blended = cast_like(base + change, stack.dtype).transpose(2, 3, 0, 1)
+    return np.where(change.transpose(2, 3, 0, 1) == 0, selected, blended)
 
 
 def _likeness(difference: Array, expected: Array) -> Array:
-    """From 1, where a (Y, X, S) difference is mere noise, to 0."""
-    colours = np.moveaxis(colour_samples(difference), 2, 0).astype(np.float32, order="C")
+    """From 1, where an (S, Y, X) difference is mere noise, to 0."""
+    count = len(difference)
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-        energy = gaussian(np.mean(colours**2, axis=0), _COMPARE_SIGMA)
+        energy = gaussian(reduce(np.add, map(np.square, difference)), _COMPARE_SIGMA)
         # Haze from a blurred neighbour is too smooth to show in the energy, but adds up.
-        haze = gaussian(np.mean(colours, axis=0), _COMPARE_SIGMA)
-        excess = (energy + _HAZE_WEIGHT * haze**2) / expected - 1
-    likeness = np.fmin(np.fmax(1 - excess / _TOLERANCE, 0), 1)
-    return likeness * likeness
+        haze = gaussian(reduce(np.add, difference), _COMPARE_SIGMA)
+        energy += _HAZE_WEIGHT / count * np.square(haze, out=haze)
+        likeness = 1 + 1 / _TOLERANCE - energy / (count * _TOLERANCE * expected)
+    return np.fmin(np.fmax(likeness, 0), 1) ** 2

@@ -49,6 +49,7 @@ class FusionJob:
         self.layout = Layout(resolve_axes(shape, axes), shape, self.settings.focus_channel)
         calibration = getattr(images, "calibration", None)
         self.calibration = calibration if isinstance(calibration, Calibration) else Calibration()
+        self._paths = tuple(getattr(images, "paths", ()))
         self._check_exclusions()
         self._transforms = None if transforms is None else self._checked(transforms)
         self._prepared: dict[Position, Preparation] = {}
@@ -102,10 +103,11 @@ class FusionJob:
                 return self._result(*fusion_graph(self, run.workers))
             positions = self.layout.positions
             arrays = {name: self._allocate(name) for name in self.outputs}
-            doubts: list[str] = []
+            doubts: dict[str, list[Position]] = {}
             for position, part in zip(positions, run.split(*[1] * len(positions)), strict=True):
-                doubts += self._fuse(position, arrays, part)
-        warn(doubts)
+                for doubt in self._fuse(position, arrays, part):
+                    doubts.setdefault(doubt, []).append(position)
+        warn(doubt + self._place(where) for doubt, where in doubts.items())
         transforms = np.empty(self.transforms_shape)
         for stack, prepared in self._prepared.items():
             transforms[stack] = prepared.corrections.transforms
@@ -213,6 +215,15 @@ class FusionJob:
                 arrays[name][key] = self.layout.arranged(values, axes)
         return survey.doubts + relief.doubts
 
+    def _place(self, positions: list[Position]) -> str:
+        """A sentence that says where in a series a warning applies, if not everywhere."""
+        if len(positions) == len(self.layout.positions):
+            return ""
+        letters = self.layout.position_axes
+        first = ", ".join(f"{a}={i}" for a, i in zip(letters, positions[0], strict=True))
+        more = f" and {len(positions) - 1} more" if len(positions) > 1 else ""
+        return f" This concerns {first}{more}."
+
     def _allocate(self, name: str) -> Array:
         axes, dtype = self.outputs[name]
         return np.empty(self.layout.shape_of(axes), dtype)
@@ -232,6 +243,7 @@ class FusionJob:
             axes=self.layout.image_axes,
             map_axes=self.layout.map_axes,
             calibration=self.calibration,
+            source_paths=self._paths,
         )
 
     def _plane_stage(self, name: str) -> Any:

@@ -9,9 +9,10 @@ from .alignment.drift import detect_drift
 from .arrays import Array
 from .blending import channel_noise
 from .filters import block_means
-from .grey import ChannelRange, FocusPlanes, clearest, find_ranges
+from .grey import FocusPlanes
 from .noise import NoiseModel
 from .planes import sample_planes
+from .ranges import ChannelRange, clearest, find_ranges
 from .run import Run
 from .settings import FusionSettings
 from .stack import CorrectedStack, Corrections, StoredStack

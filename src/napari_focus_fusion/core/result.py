@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from .calibration import Calibration
@@ -61,6 +62,8 @@ class FusionResult:
         The axis letters of `image`, and of the maps.
     calibration
         The source's calibration.
+    source_paths
+        The files of the source, if `read_stack` opened it. `write_result` never replaces them.
     """
 
     image: Any
@@ -73,6 +76,7 @@ class FusionResult:
     axes: str
     map_axes: str
     calibration: Calibration = field(default_factory=Calibration)
+    source_paths: tuple[Path, ...] = ()
 
     def __repr__(self) -> str:
         return (

@@ -10,7 +10,7 @@ from copy import copy
 from itertools import accumulate, islice, pairwise
 from typing import Self, TypeVar
 
-from .errors import check_number
+from .errors import FusionError, check_number
 
 Progress = Callable[[int, int], object]
 Item = TypeVar("Item")
@@ -54,6 +54,8 @@ class Run:
     def __init__(self, workers: int | None = None, progress: Progress | None = None) -> None:
         if workers is not None:
             check_number("workers", workers, 1, 1024, whole=True)
+        if progress is not None and not callable(progress):
+            raise FusionError(f"progress must be a function of (done, total); got {progress!r}.")
         self.workers = default_workers() if workers is None else int(workers)
         self._shared = _Shared(self.workers, progress)
         self._span = (0.0, float(TOTAL))

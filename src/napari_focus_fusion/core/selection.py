@@ -38,10 +38,12 @@ def select(
     def copy(among: Array | None, run: Run) -> None:
         def copy_from(z: int) -> None:
             wanted = index == z if among is None else (index == z) & among
-            rows, columns, pixels, flaws = _gather(stack, z, wanted, window, want_finite)
-            image[rows, columns] = pixels
-            if among is not None or flaws.any():
-                defects[rows, columns] = flaws
+            box = bounding_box(wanted)
+            wanted, target = wanted[box.slices], image[box.slices]
+            pixels, inside = stack.read(z, box.shifted(window.top, window.left), wanted)
+            for channel, sample in np.ndindex(stack.sample_shape):
+                np.copyto(target[..., channel, sample], pixels[..., channel, sample], where=wanted)
+            np.copyto(defects[box.slices], _flaws(pixels, inside, want_finite), where=wanted)
 
         for _ in run.map(copy_from, planes_in(index if among is None else index[among])):
             pass
@@ -68,22 +70,18 @@ def planes_in(index: Array) -> list[int]:
     return [int(z) for z in np.flatnonzero(used)]
 
 
-def _gather(
-    stack: CorrectedStack, z: int, wanted: Array, window: Window, want_finite: bool
-) -> tuple[Array, Array, Array, Array]:
-    """The rows, columns and values of the wanted pixels, and how many samples each lacks."""
-    rows, columns = np.divmod(np.flatnonzero(wanted), window.shape[1])
-    top, left = int(rows[0]), int(columns.min())
-    box = Window(top, left, int(rows[-1]) + 1, int(columns.max()) + 1)
-    pixels, inside = stack.read(z, box.shifted(window.top, window.left), wanted[box.slices])
-    at = (rows - top, columns - left)
-    values = pixels[at]
-    flaws = np.zeros(len(rows), np.uint16)
-    if want_finite and values.dtype.kind == "f":
-        flaws[:] = (~np.isfinite(values)).sum(axis=(1, 2))
-    if inside is not None:
-        flaws[~inside[at]] = np.iinfo(np.uint16).max
-    return rows, columns, values, flaws
+def bounding_box(mask: Array) -> Window:
+    """The smallest window around the true pixels of a mask that has some."""
+    rows, columns = np.flatnonzero(mask.any(axis=1)), np.flatnonzero(mask.any(axis=0))
+    return Window(int(rows[0]), int(columns[0]), int(rows[-1]) + 1, int(columns[-1]) + 1)
+
+
+def _flaws(pixels: Array, inside: Array | None, want_finite: bool) -> Array:
+    """How many samples each (..., C, S) pixel lacks. It may be one number for all."""
+    flaws = np.zeros((), np.uint16)
+    if want_finite and pixels.dtype.kind == "f":
+        flaws = np.sum(~np.isfinite(pixels), axis=(-2, -1), dtype=np.uint16)
+    return flaws if inside is None else np.where(inside, flaws, np.iinfo(np.uint16).max)
 
 
 def _mend(
@@ -97,13 +95,19 @@ def _mend(
     want_finite: bool,
 ) -> None:
     """Give each defective pixel the most complete plane, and of those the nearest."""
-    holes = defects > 0
+    rows, columns = np.nonzero(defects)
+    box = bounding_box(holes := defects > 0)
+    at = (rows - box.top, columns - box.left)
     named = index[holes].astype(np.int64)
     cost = defects[holes].astype(np.int64) * stack.depth
-    gathered = run.map(lambda z: _gather(stack, z, holes, window, want_finite), substitutes)
-    for z, (rows, columns, pixels, flaws) in zip(substitutes, gathered, strict=True):
-        offer = flaws.astype(np.int64) * stack.depth + np.abs(named - z)
-        better = offer < cost
-        cost[better] = offer[better]
+
+    def offer(z: int) -> tuple[Array, Array]:
+        pixels, inside = stack.read(z, box.shifted(window.top, window.left), holes[box.slices])
+        flaws = _flaws(pixels[at], None if inside is None else inside[at], want_finite)
+        return pixels[at], flaws.astype(np.int64) * stack.depth + np.abs(named - z)
+
+    for z, (pixels, price) in zip(substitutes, run.map(offer, substitutes), strict=True):
+        better = price < cost
+        cost[better] = price[better]
         image[rows[better], columns[better]] = pixels[better]
         index[rows[better], columns[better]] = z

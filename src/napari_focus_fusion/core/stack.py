@@ -137,6 +137,11 @@ class CorrectedStack:
         return self._unmoved(z, window).reshape(*window.shape, -1)
 
 
+def colour_samples(pixels: Array) -> Array:
+    """Drop alpha from the last axis."""
+    return pixels[..., : 3 if pixels.shape[-1] >= 3 else 1]
+
+
 def working_dtype(dtype: np.dtype[np.generic]) -> type[np.floating]:
     """The smallest float type that holds the values of `dtype`."""
     return np.float32 if np.can_cast(dtype, np.float32) else np.float64

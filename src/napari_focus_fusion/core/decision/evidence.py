@@ -15,7 +15,7 @@ With d the band-passed plane and v the variance that noise alone gives it:
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -31,7 +31,7 @@ from ..filters import (
     widened,
 )
 from ..jit import kernel
-from ..noise import NoiseModel, noise_samples, patch_samples
+from ..noise import NoiseModel, noise_samples, patch_samples, with_neighbours
 from ..planes import Planes, grey_crops, sample_planes
 from ..run import Run
 from ..window import BLOCK, PATCH, Window
@@ -47,7 +47,9 @@ _PIXEL_SIGMA = 1.25
 _OVERSAMPLED_PIXEL_SIGMA = 3.5
 _PIXEL_THRESHOLD = 2.0
 # The width in patches, the threshold in units of v, and the weight of each sum.
-_CONTEXT = ((0.75, 0.7, 0.16), (2.0, 0.2, 0.007), (4.0, 0.12, 0.003))
+_NEAR_CONTEXT = (0.75, 0.7, 0.16)
+_FAR_CONTEXT = ((2.0, 0.16, 0.025), (4.0, 0.08, 0.01))
+_FAR_POWER = 6
 _CONTEXT_FLOOR = 0.08
 _CONTEXT_POWER = 0.3
 _CONTEXT_TRACE = 0.002
@@ -58,7 +60,7 @@ _LEAST_VARIANCE = 1e-8
 _FAINT = (1.3 / 255) ** 2
 
 BAND_REACH = gaussian_reach(_BAND_SIGMAS[1])
-_CONTEXT_REACH = PATCH * (gaussian_reach(_CONTEXT[-1][0]) + 1)
+_CONTEXT_REACH = PATCH * (gaussian_reach(_FAR_CONTEXT[-1][0]) + 1)
 
 
 @dataclass(frozen=True)
@@ -133,11 +135,14 @@ def _band_gain() -> np.float32:
 def find_traits(planes: Planes, code: Coder, run: Run, *, oversampled: bool) -> Traits:
     """Estimate the noise from a few planes."""
 
-    def sample(z: int) -> list[tuple[Array, Array]]:
-        crops = grey_crops(planes, z)
-        return [(noise_samples(crop), patch_samples(crop, detail(crop) ** 2)) for crop in crops]
+    def sample(planes: tuple[list[Array], list[Array]]) -> list[tuple[Array, Array]]:
+        return [
+            (noise_samples(crop, other), patch_samples(crop, block_means(detail(crop) ** 2)))
+            for crop, other in zip(*planes, strict=True)
+        ]
 
-    samples = [pair for pairs in run.map(sample, sample_planes(planes.depth)) for pair in pairs]
+    crops = list(run.map(partial(grey_crops, planes), sample_planes(planes.depth)))
+    samples = [pair for pairs in run.map(sample, with_neighbours(crops)) for pair in pairs]
     pixel = NoiseModel.fit(finest for finest, _ in samples)
     band = _band_noise([coarser for _, coarser in samples], pixel)
     typical = float(np.median(band.variances))
@@ -249,11 +254,15 @@ def _raise_at_borders(variance: Array, coded: Window, shape: tuple[int, int]) ->
 
 
 def _context(activity: Array, variance: Array) -> Array:
+    sigma, threshold, weight = _NEAR_CONTEXT
+    context = weight * np.maximum(gaussian(activity - (1 + threshold) * variance, sigma), 0)
+    # Roots are averaged, or one bright object would rule over dim texture far around it.
+    root, noise_root = activity ** (1 / _FAR_POWER), variance ** (1 / _FAR_POWER)
+    for sigma, threshold, weight in _FAR_CONTEXT:
+        around, noise = (gaussian(values, sigma) ** _FAR_POWER for values in (root, noise_root))
+        context += weight * np.maximum(around - (1 + threshold) * noise, 0)
     # A trace of all activity settles the places where none stands out, as beside a blank plane.
-    context = _CONTEXT_TRACE * gaussian(activity, _CONTEXT[-1][0])
-    for sigma, threshold, weight in _CONTEXT:
-        context += weight * np.maximum(gaussian(activity - (1 + threshold) * variance, sigma), 0)
-    return context
+    return context + _CONTEXT_TRACE * around
 
 
 def presence(grey: Array, traits: Traits) -> Array:

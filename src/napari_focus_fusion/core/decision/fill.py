@@ -23,8 +23,8 @@ class Evidence(NamedTuple):
     Attributes
     ----------
     patches
-        (4, rows, columns): the mean trust, then that times the height, times being in the first
-        plane, and times being in the last.
+        (5, rows, columns): the mean trust, and that times the height; then the share of pixels
+        that are surely specimen, and of those that are so in the first plane, and in the last.
     extremes
         As in `Decision`.
     """
@@ -38,9 +38,10 @@ def pool_evidence(decision: Decision, part: tuple[slice, slice], depth: int) -> 
     confidence, index = decision.confidence[part], decision.index[part]
     # The trace of plain confidence settles a stack in which nothing at all is trusted.
     weight = trust(confidence) + np.float32(1e-6) * confidence
-    factors = (decision.height[part], index == 0, index == depth - 1)
-    means = [block_means(weight), *(block_means(weight * factor) for factor in factors)]
-    return Evidence(np.stack(means), decision.extremes)
+    sure = confidence > 0.5
+    ends = (sure & (index == 0), sure & (index == depth - 1))
+    maps = (weight, weight * decision.height[part], sure, *ends)
+    return Evidence(np.stack([block_means(values) for values in maps]), decision.extremes)
 
 
 def fill_heights(pooled: Array) -> Array:
@@ -61,8 +62,8 @@ def _push_pull(weight: Array, weighted: Array) -> Array:
 
 def end_shares(pooled: Array) -> tuple[float, float]:
     """The parts of the specimen that are sharpest in the first plane, and in the last."""
-    specimen, _, first, last = pooled.mean(axis=(1, 2), dtype=np.float64)
-    if specimen < 1e-3:
+    specimen, first, last = pooled[2:].mean(axis=(1, 2), dtype=np.float64)
+    if specimen < 0.01:
         return 0.0, 0.0
     return float(first / specimen), float(last / specimen)
 

@@ -13,8 +13,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 from ..arrays import Array, ArrayLike, to_numpy
 from ..axes import rearranged
 from ..errors import FusionError
-from ..grey import colour_samples
 from ..run import Run
+from ..stack import colour_samples
 from ..window import PATCH
 from .patches import PIXELS
 
