@@ -147,6 +147,22 @@ def test_an_edited_map_keeps_its_numbers_and_axis_order(tmp_path, noise):
         write_index_map(edited - 30_000, tmp_path / "b.tif", axes="CTYX")
 
 
+def test_f9_a_result_knows_its_input_without_being_told(tmp_path, focal_stack):
+    path = tmp_path / "in.tif"
+    tifffile.imwrite(path, focal_stack, photometric="minisblack")
+    result = fuse(read_stack(path))
+    with pytest.raises(FusionError, match="is an input"):
+        write_result(result, path, overwrite=True)
+    with pytest.raises(FusionError, match="is an input"):
+        write_result(result, None, height_map=path, overwrite=True)
+    np.testing.assert_array_equal(tifffile.imread(path), focal_stack)
+
+
+def test_an_array_in_place_of_a_result_is_refused(tmp_path):
+    with pytest.raises(FusionError, match=r"got ndarray.*write_image"):
+        write_result(np.zeros((9, 9)), tmp_path / "a.tif")
+
+
 def test_version_1_is_read_and_a_later_one_asks_for_an_update(tmp_path):
     kept = Path(__file__).parent / "files" / "index-map-v1.tif"
     assert read_index_map(kept).tolist() == [[0, 1, 2], [300, 4, 5]]

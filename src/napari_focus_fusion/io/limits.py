@@ -3,21 +3,22 @@
 import math
 from pathlib import Path
 
+from ..core.axes import MAX_PIXELS
 from ..core.errors import FusionError
 
-MAX_PLANE_PIXELS = 8_000_000_000
 MAX_DECODED_PIXELS = 2_000_000_000
 MAX_PLANES = 10_000_000
+"""Over all axes of a file. The core has a lower limit for Z alone."""
 
 
 def check_size(path: Path, rows: int, columns: int, planes: int = 1) -> None:
     """Refuse a file with larger or more planes than any real one."""
     if min(rows, columns, planes) < 1:
         raise FusionError(f"{path} holds no pixels. Save the image again.")
-    if rows * columns > MAX_PLANE_PIXELS:
+    if rows * columns > MAX_PIXELS:
         raise FusionError(
             f"{path} claims planes of {columns:,} × {rows:,} pixels; the limit is "
-            f"{MAX_PLANE_PIXELS:,} pixels per plane. If the file is sound, split it into tiles."
+            f"{MAX_PIXELS:,} pixels per plane. If the file is sound, split it into tiles."
         )
     if planes > MAX_PLANES:
         raise FusionError(
@@ -40,6 +41,6 @@ def too_short(path: Path, rows: int, columns: int) -> FusionError:
     """The error for a file with too few bytes for the size that its header gives."""
     return FusionError(
         f"{path} is truncated or damaged: it claims planes of {columns:,} × {rows:,} pixels "
-        f"(the limit is {MAX_PLANE_PIXELS:,} per plane) but is too short to hold them. "
+        f"(the limit is {MAX_PIXELS:,} per plane) but is too short to hold them. "
         "Copy or export it again."
     )

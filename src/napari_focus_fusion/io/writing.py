@@ -58,7 +58,7 @@ def write_result(
         Its ending chooses the format: ``.tif``, ``.ome.tif``, ``.ome.zarr``, ``.png``, ``.jpg``.
         With None only maps are written.
     overwrite
-        Whether files that exist may be replaced.
+        Whether files that exist may be replaced. Those that were fused never are.
     index_map, height_map, confidence_map
         Where to write these maps. Heights are in the units of Z if the stack has a Z step,
         and in planes otherwise.
@@ -67,6 +67,11 @@ def write_result(
     workers, progress
         The threads for a lazy result, and a callback as in `fuse`.
     """
+    if not isinstance(result, FusionResult):
+        raise FusionError(
+            f"write_result takes what fuse returns; got {type(result).__name__}. Pass the whole "
+            "result, or save an array with napari_focus_fusion.io.writing.write_image."
+        )
     provenance = dict(result.provenance)
     if source is not None:
         provenance["input"] = {**source.request, **provenance.get("input", {})}
@@ -83,7 +88,7 @@ def write_result(
         outputs.append((heights, height_map, replace(maps, content="height map", value_unit=unit)))
     if confidence_map is not None:
         outputs.append((result.confidence, confidence_map, replace(maps, content="confidence map")))
-    inputs = source.files if source is not None else ()
+    inputs = [*result.source_paths, *(source.files if source is not None else ())]
     _write(outputs, overwrite, inputs, workers, progress)
 
 

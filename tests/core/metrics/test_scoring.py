@@ -193,7 +193,7 @@ def test_bad_input_is_refused_with_its_cause(pair):
         "fused image has shape": lambda: evaluate([a, b], a[1:]),
         "reference has shape": lambda: evaluate([a, b], a, a.T),
         "Plane 1 has shape": lambda: evaluate([a, b[1:]], a),
-        "two or more": lambda: evaluate([a], a),
+        "scored against two or more sources; got 1": lambda: evaluate([a], a),
         "must be an array": lambda: evaluate([a, b], "fused.png"),
         "complex": lambda: evaluate([a, b], a * 1j),
         "map.*got 'q_mi'": lambda: quality_map([a, b], a, "q_mi"),

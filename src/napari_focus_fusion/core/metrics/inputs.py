@@ -28,6 +28,11 @@ class Inputs:
         self._sources = as_array(sources)
         shape = tuple(self._sources.shape)
         axes = resolve_axes(shape, getattr(sources, "axes", None) if axes is None else axes)
+        if shape[axes.index("Z")] < 2:
+            raise FusionError(
+                f"A fused image is scored against two or more sources; got {shape[axes.index('Z')]}"
+                ". Pass all the planes that were fused."
+            )
         if isinstance(self._sources, PlaneList) and not axes.startswith("Z"):
             raise FusionError(f"The axes of a list of sources start with Z; got {axes!r}.")
         self._layout = layout = Layout(axes, shape, focus_channel="each")
