@@ -89,6 +89,21 @@ class User:
         QTest.mouseRelease(canvas, Qt.MouseButton.LeftButton, pos=[first, *rest][-1])
         self.wait()
 
+    def drop(self, widget, *paths):
+        """Drop files on a widget, and return the action that their sender is told of."""
+        from qtpy.QtCore import QMimeData, QPoint, QPointF, Qt, QUrl
+        from qtpy.QtGui import QDragEnterEvent, QDropEvent
+        from qtpy.QtWidgets import QApplication
+
+        data = QMimeData()
+        data.setUrls([QUrl.fromLocalFile(str(path)) for path in paths])
+        actions = Qt.DropAction.MoveAction | Qt.DropAction.CopyAction
+        rest = (actions, data, Qt.MouseButton.LeftButton, Qt.KeyboardModifier.ShiftModifier)
+        for event in (QDragEnterEvent(QPoint(9, 9), *rest), QDropEvent(QPointF(9, 9), *rest)):
+            QApplication.sendEvent(widget.native, event)
+        self.wait()
+        return event.dropAction()
+
     def before_release(self):
         """Tests replace this to look at the viewer in mid-stroke."""
 

@@ -48,10 +48,10 @@ def test_one_press_adds_a_sharp_image_and_its_map_on_top_of_the_source(user, vie
     assert user.notifications == []
 
 
-def test_separate_colour_layers_are_planes(user, viewer, stack):
+def test_separate_colour_layers_are_planes_in_the_order_of_their_numbers(user, viewer, stack):
     planes = np.stack([stack, stack // 2, stack // 3], -1)
-    for z, plane in enumerate(planes):
-        viewer.add_image(plane, name=f"slide_{z}", rgb=True)
+    for z in (2, 3, 4, 0, 1):  # As text, 10 comes before 8.
+        viewer.add_image(planes[z], name=f"slide_{z + 8}", rgb=True)
     user.fuse()
     assert viewer.layers["slide fused"].rgb
     equal(viewer.layers["slide fused"].data, ff.fuse(planes).image)
@@ -346,6 +346,24 @@ def test_a_run_can_be_interrupted_while_it_waits_for_a_slow_disk(
         viewer.window.remove_dock_widget(widget.native)
     user.wait()  # The task ends although the read never does.
     assert names(viewer) == ["stack"]
+
+
+def test_warnings_stay_in_the_widget_until_the_next_run(user, viewer, stack):
+    widget = user.fuse(np.stack([ndimage.gaussian_filter(stack[2], z) for z in range(5)]))
+    (shown,) = (note.message for note in user.notifications)
+    assert "first plane" in shown
+    assert shown in widget.warnings.value
+    viewer.layers["stack"].data = stack
+    user.press(widget.fuse_button)
+    assert widget.warnings.value == ""
+
+
+def test_a_large_stage_is_computed_beforehand_and_kept_on_disk(viewer, stack, monkeypatch):
+    monkeypatch.setattr("napari_focus_fusion.widgets.results._LOADED_STAGE_BYTES", 0)
+    result = ff.fuse_layer(viewer.add_image(stack, name="s"), method="ndcnp", extras=["stages"])
+    counts = viewer.layers["s stage: spike counts"].data
+    assert isinstance(counts, np.memmap)
+    equal(counts, result.stages["spike_counts"])
 
 
 def test_fuse_layer_refuses_bad_options(viewer, stack):

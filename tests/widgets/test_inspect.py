@@ -62,3 +62,30 @@ def test_the_overlay_colours_only_doubtful_areas(user, viewer, make_stack):
     user.press(widget.back_button)
     assert viewer.dims.ndisplay == 2
     assert [layer.name for layer in viewer.layers if layer.visible] == ["s", "s fused"]
+
+
+def test_a_click_after_retouching_inspects_and_does_not_paint(user, viewer, stack):
+    result = ff.fuse_layer(viewer.add_image(stack, name="s"))
+    retouch = user.open("Retouch")
+    user.press(retouch.tools["paint"])
+    viewer.layers["s index map"].brush_size = 77
+    assert retouch.brush.value == 77
+    widget = user.open("Inspect")
+    user.drag((30, 16))
+    assert "plane 1" in widget.pixel.value
+    np.testing.assert_array_equal(viewer.layers["s index map"].data, result.index_map)
+
+
+@pytest.mark.parametrize(("units", "stretched"), [("pixel", True), ("um", False)])
+def test_only_an_uncalibrated_surface_is_stretched_and_only_in_3d(
+    user, viewer, stack, units, stretched
+):
+    ff.fuse_layer(viewer.add_image(stack, name="s", units=units))
+    widget, z = user.open("Inspect"), viewer.dims.point[0]
+    user.press(widget.add_buttons["surface"])
+    assert (viewer.layers["s surface"].scale[0] > 1) == stretched
+    assert ("not to scale" in widget.status.value) == stretched
+    user.press(widget.back_button)
+    assert viewer.layers["s surface"].scale[0] == 1
+    assert viewer.dims.nsteps[0] == len(stack)
+    assert viewer.dims.point[0] == z

@@ -2,8 +2,11 @@ import numpy as np
 import pytest
 import tifffile
 from npe2 import PluginManager
+from qtpy.QtCore import Qt
+from qtpy.QtTest import QTest
 from qtpy.QtWidgets import QApplication, QScrollArea
 
+import napari_focus_fusion as ff
 from napari_focus_fusion.widgets.demo import PLUGIN, open_demo
 
 
@@ -27,14 +30,20 @@ def test_a_folder_opens_with_its_channels_through_a_pattern(user, viewer, make_s
     assert "fuse STACK.tif" in QApplication.clipboard().text()
 
     widget.path.value = str(tmp_path / "missing")
-    user.press(widget.open_button)
+    QTest.keyClick(widget.path.native, Qt.Key.Key_Return)
+    user.wait()
     assert "missing" in user.errors()[0]
 
 
 @pytest.mark.parametrize("key", ["colour_pair", "brightfield", "fluorescence"])
 def test_each_sample_is_labelled_simulated_and_fuses_closer_to_its_truth(user, viewer, key):
     if key == "brightfield":
-        open_demo(viewer)
+        widget = open_demo(viewer)
+        QApplication.processEvents()
+        zoom = viewer.scene.camera.zoom
+        viewer.reset_view()
+        assert zoom == pytest.approx(viewer.scene.camera.zoom, rel=0.1)
+        assert not widget.settings.focus_channel.visible
     else:
         viewer.open_sample(PLUGIN, key)
     assert all("simulated" in layer.name for layer in viewer.layers)
@@ -54,10 +63,28 @@ def test_every_widget_is_in_a_menu_and_fits_a_laptop(user, viewer):
         assert offer.command in in_menus
         native = user.open(offer.display_name).native
         QApplication.processEvents()
+        QApplication.processEvents()
         assert native.window().height() <= 720
         assert native.minimumSizeHint().width() <= 400
         assert native.findChild(QScrollArea).horizontalScrollBar().maximum() == 0
-        viewer.window.remove_dock_widget(native)
+        assert native.height() > 500  # It is a tab, and does not share the height.
+
+
+def test_a_folder_of_folders_opens_when_it_is_dropped_on_fuse(user, viewer, stack, tmp_path):
+    for z, plane in enumerate(stack):
+        (tmp_path / "well" / f"ZStep_{z}").mkdir(parents=True)
+        tifffile.imwrite(tmp_path / "well" / f"ZStep_{z}" / "image.tif", plane)
+    widget = user.open("Fuse")
+    assert user.drop(widget, tmp_path / "well") == Qt.DropAction.CopyAction
+    assert widget.picker.selected == [viewer.layers["well"]]
+    np.testing.assert_array_equal(viewer.layers["well"].data, stack)
+
+
+def test_a_saved_index_map_does_not_open_black(viewer, stack, tmp_path):
+    result = ff.fuse(stack)
+    ff.write_result(result, tmp_path / "a.ome.tif", index_map=tmp_path / "map.ome.tif")
+    (layer,) = viewer.open(tmp_path / "map.ome.tif", plugin=PLUGIN)
+    assert layer.contrast_limits == [result.index_map.min(), result.index_map.max()]
 
 
 def test_plain_tiffs_are_left_to_other_readers(viewer):

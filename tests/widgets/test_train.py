@@ -27,8 +27,10 @@ def test_a_trained_dictionary_is_shown_saved_and_at_once_a_choice_in_fuse(
     fuse.settings.dictionary.value = expected
     user.press(fuse.fuse_button)
     assert viewer.layers["s fused"].metadata["focus_fusion"]["dictionary_hash"] == expected.hash
+    user.will_choose(tmp_path / "asked.npz")
     user.press(fuse.copy_button)
-    assert "Save it in Train dictionary" in user.errors()[0]
+    assert ff.Dictionary.load(tmp_path / "asked.npz") == expected
+    assert "asked.npz" in QApplication.clipboard().text()
 
     user.will_choose(tmp_path / "own")
     user.press(widget.save_button)

@@ -3,14 +3,18 @@
 from typing import Any
 
 import napari
+from qtpy.QtWidgets import QApplication
 
 PLUGIN = "napari-focus-fusion"
 
 
 def open_demo(viewer: Any) -> Any:
     """Add the brightfield sample to a viewer, and return the docked Fuse widget."""
+    widget = viewer.window.add_plugin_dock_widget(PLUGIN, "Fuse")[1]
+    QApplication.processEvents()  # The picture is fitted to the room that the dock leaves.
     viewer.open_sample(PLUGIN, "brightfield")
-    return viewer.window.add_plugin_dock_widget(PLUGIN, "Fuse")[1]
+    viewer.dims.set_current_step(0, viewer.dims.nsteps[0] // 2)
+    return widget
 
 
 def run_demo() -> None:

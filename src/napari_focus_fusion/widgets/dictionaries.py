@@ -6,6 +6,8 @@ from psygnal import Signal
 
 from ..core.sparse.dictionary import Dictionary
 
+DICTIONARY_FILES = "Dictionary (*.npz)"
+
 
 class Shelf:
     """Dictionaries by name, and the file of each that has one."""
@@ -25,6 +27,11 @@ class Shelf:
         title = path.name if path else dictionary.hash[:6]
         self.names[dictionary] = f"{title} ({dictionary.atoms.shape[1]} atoms)"
         self.changed.emit()
+
+    def save(self, dictionary: Dictionary, path: Path) -> None:
+        """Write a dictionary to a file that the user has agreed to."""
+        dictionary.save(path, overwrite=True)
+        self.add(dictionary, path)
 
 
 SHELF = Shelf()

@@ -143,7 +143,8 @@ class EvaluateWidget(Panel):
         newest = fusions_in(self.viewer)[-count:]
         shown = [layer for fusion in newest for layer in fusion.layers("fused")]
         for layer in self.viewer.layers:
-            layer.visible = layer in shown
+            if layer.visible != (layer in shown):  # napari redraws for each assignment.
+                layer.visible = layer in shown
         grid = self.viewer.canvas.grid
         grid.events.enabled.connect(self._name_cells)
         grid.shape = (count, -1) if len(shown) > count else (-1, -1)

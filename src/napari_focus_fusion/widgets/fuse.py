@@ -4,6 +4,7 @@ import math
 import time
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from magicgui.widgets import CheckBox
@@ -12,9 +13,12 @@ from qtpy.QtWidgets import QApplication
 
 from ..core.errors import FusionError
 from .browsing import Frame, point_in_view
-from .controls import button, choice, column, form, row
+from .controls import button, choice, column, form, note, row
+from .dictionaries import DICTIONARY_FILES, SHELF
+from .docking import DropTarget
 from .file_metadata import adopt_file_calibration
 from .fusion import current_fusion
+from .open_stack import open_paths
 from .panel import Panel
 from .request import Request
 from .saving import IMAGE_FILES, file_name, map_paths, save_fusion
@@ -70,11 +74,19 @@ class FuseWidget(Panel):
         self.picker.changed.connect(self._on_source)
         self.preview_area.changed.connect(self._on_preview_area)
         starters = [self.fuse_button, self.preview_button, self.save_button, self.copy_button]
-        self.lay_out([main, *self.settings.sections], footer, starters)
+        self.hint = note("Drop a file, a folder or the planes of a stack here to open them.")
+        DropTarget(self.native, self._open)
+        self.lay_out([main, *self.settings.sections, self.hint], footer, starters)
 
     def follow_layers(self) -> None:
         """List the layers that can be fused."""
         self.picker.follow_layers()
+
+    def _open(self, paths: list[Path]) -> None:
+        if self.busy:
+            raise FusionError("Fuse is busy. Wait for it, or press Cancel, and drop them again.")
+        self.picker.guess_again()
+        open_paths(self, paths)
 
     def _on_source(self) -> None:
         try:
@@ -154,6 +166,12 @@ class FuseWidget(Panel):
     def _copy(self) -> None:
         fusion = current_fusion(self.viewer)
         request = self._request() if fusion is None else Request.behind(fusion)
+        dictionary = getattr(request.settings.method, "dictionary", None)
+        if dictionary is not None and dictionary not in SHELF.paths:
+            title = "Save the dictionary, so that the lines can name its file"
+            if not (path := self.ask_to_save(title, "dictionary.npz", DICTIONARY_FILES)):
+                return
+            SHELF.save(dictionary, path)
 
         def copy(text: str) -> None:
             if clipboard := QApplication.clipboard():

@@ -13,8 +13,9 @@ from ..core.arrays import Array
 from ..core.inspection import DOUBTFUL, Shares, plane_shares
 from ..core.window import Window
 from .controls import button, form, note, row
-from .fusion import Fusion
+from .fusion import ROLES, Fusion
 from .plots import ACCENT, MARK, count_along, small_plot
+from .relief import show_relief
 from .request import Request, add_layers
 from .result_picker import ResultPanel
 from .results import LayerSpec, doubt_limits, extra_specs, plane_colours
@@ -77,6 +78,12 @@ class InspectWidget(ResultPanel):
             ],
             starters=[self.again_button, self.doubtful, *self.add_buttons.values()],
         )
+
+    def on_show(self) -> None:
+        """Put down Retouch's brush, or the click that this widget asks for would paint."""
+        active = self.viewer.layers.selection.active
+        if active in ROLES and ROLES[active].kind == "index":
+            active.mode = "pan_zoom"
 
     def on_close(self) -> None:
         """Stop listening to clicks and sliders."""
@@ -164,6 +171,7 @@ class InspectWidget(ResultPanel):
             for layer in self.layers(kind):
                 layer.visible = False
         self.viewer.dims.ndisplay = 2
+        self.say("")
         reveal(self.viewer, fusion, source=True)
         reveal(self.viewer, fusion, source=False)
 
@@ -236,12 +244,11 @@ class InspectWidget(ResultPanel):
                 layer.visible = False
         for layer in self.layers(extra):
             layer.visible = True
-        if extra == "surface":  # Volumes and flat images would cut through it.
-            for layer in self.viewer.layers:
-                layer.visible = layer in self.layers(extra)
-            self.viewer.dims.ndisplay = 3
-            self.viewer.scene.camera.angles = (0, 20, 40)
+        if extra == "surface":
             self.doubtful.value = False
+            for layer in self.layers(extra)[:1]:
+                if show_relief(self.viewer, layer, ROLES[layer].fusion.source):
+                    self.say("The Z step is unknown, so the relief is not to scale.")
 
     def _on_doubtful(self) -> None:
         for layer in self.layers("doubtful"):

@@ -1,5 +1,7 @@
 """The Open stack widget: files as layers, with the axes and calibration that napari drops."""
 
+import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +12,7 @@ from ..core.errors import FusionError
 from ..core.run import Progress
 from ..io.reading import read_stack
 from .controls import button, form, note, row
+from .docking import DropTarget
 from .panel import Panel
 from .stack_layers import LayerData, loaded, name_of, stack_layers
 
@@ -35,6 +38,23 @@ def axes_field() -> LineEdit:
     return field
 
 
+def open_paths(
+    panel: Panel, paths: Sequence[Path], pattern: str | None = None, axes: str | None = None
+) -> None:
+    """Read files or folders as one stack in the background, and add its layers."""
+    name = name_of(Path(os.path.commonpath(paths)))
+
+    def work(progress: Progress) -> list[LayerData]:
+        stack = read_stack(paths, pattern=pattern, axes=axes)
+        return stack_layers(stack, name, loaded(stack, progress))
+
+    def add(layers: list[LayerData]) -> None:
+        for data, keywords, _ in layers:
+            panel.viewer.add_image(data, **keywords)
+
+    panel.start("Opening", work, add)
+
+
 class OpenStackWidget(Panel):
     """Opens a file, a folder of planes or a Zarr store."""
 
@@ -42,10 +62,16 @@ class OpenStackWidget(Panel):
         super().__init__(napari_viewer)
         self.path = LineEdit(label="Path", tooltip="A file, a folder of planes or a Zarr store.")
         self.pattern, self.axes = pattern_field(), axes_field()
-        self.open_button = button("Open", self._open)
+        self.open_button = button("Open", self._open, main=True)
+        for field in (self.path, self.pattern, self.axes):
+            field.native.returnPressed.connect(self.open_button.native.click)
+        DropTarget(self.native, self._read)
         browse = row(button("File…", self._choose_file), button("Folder…", self._choose_folder))
         browse.label = " "
-        hint = note("Keeps axis names, pixel size, Z step and channel colours.")
+        hint = note(
+            "Choose a stack, or drop its files or folder here. It keeps its axis names, pixel "
+            "size, Z step and channel colours."
+        )
         body = [hint, form(self.path, browse, self.pattern, self.axes)]
         self.lay_out(body, [self.open_button], [self.open_button])
 
@@ -60,15 +86,7 @@ class OpenStackWidget(Panel):
     def _open(self) -> None:
         if not self.path.value.strip():
             raise FusionError("Choose a file or a folder first.")
-        path = Path(self.path.value.strip()).expanduser()
-        pattern, axes = self.pattern.value.strip() or None, self.axes.value.strip() or None
+        self._read([Path(self.path.value.strip()).expanduser()])
 
-        def work(progress: Progress) -> list[LayerData]:
-            stack = read_stack(path, pattern=pattern, axes=axes)
-            return stack_layers(stack, name_of(path), loaded(stack, progress))
-
-        self.start("Opening", work, self._add)
-
-    def _add(self, layers: list[LayerData]) -> None:
-        for data, keywords, _ in layers:
-            self.viewer.add_image(data, **keywords)
+    def _read(self, paths: list[Path]) -> None:
+        open_paths(self, paths, self.pattern.value.strip() or None, self.axes.value.strip() or None)

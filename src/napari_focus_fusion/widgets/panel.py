@@ -1,12 +1,15 @@
 """What all widgets share: a scrolling body, a progress bar with Cancel, and dialogs."""
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from magicgui.widgets import Container, ProgressBar, Widget
 from napari.utils.theme import get_theme
+from qtpy.QtCore import QTimer
 from qtpy.QtWidgets import (
+    QDockWidget,
     QFileDialog,
     QFrame,
     QMessageBox,
@@ -15,6 +18,7 @@ from qtpy.QtWidgets import (
 
 from ..core.errors import FusionError
 from .controls import button, column, note, row
+from .docking import join_tabs
 from .tasks import Task, Work
 
 _BAR_STEPS = 1000
@@ -32,6 +36,11 @@ class Panel(Container[Widget]):
         super().__init__(labels=False)
         self.viewer = unwrapped(napari_viewer)
         self.status = note()
+        # napari shows one notification at a time, and only its first words.
+        self.warnings = note()
+        self.warnings.native.setStyleSheet(
+            f"color: {get_theme(self.viewer.theme).warning.as_hex()}"
+        )
         self.bar = ProgressBar(min=0, max=_BAR_STEPS)
         self.cancel_button = button("Cancel", self.cancel)
         self._progress = row(self.bar, self.cancel_button)
@@ -45,7 +54,7 @@ class Panel(Container[Widget]):
         self, body: Iterable[Any], footer: Iterable[Widget] = (), starters: Sequence[Widget] = ()
     ) -> None:
         """Put `body` in a scrolling area above `footer`. `starters` are off while a task runs."""
-        self._parts = [*body]
+        self._parts = [*body, self.warnings]
         self._starters = starters
         content = column()
         for part in self._parts:
@@ -74,6 +83,9 @@ class Panel(Container[Widget]):
     def follow_layers(self) -> None:
         """Bring the choices up to date with the layer list."""
 
+    def on_show(self) -> None:
+        """Get ready, because the dock was opened or its tab was chosen."""
+
     def on_close(self) -> None:
         """Let go of the viewer, because the dock was closed."""
 
@@ -91,7 +103,7 @@ class Panel(Container[Widget]):
         self._abandon()
         self._task = Task(work, done, self.watch, owner=self.native)
         self.status.value = f"{title}…"
-        self.bar.value = 0
+        self.bar.value, self.warnings.value = 0, ""
         self._show_busy(True)
 
     def cancel(self) -> None:
@@ -107,6 +119,7 @@ class Panel(Container[Widget]):
         if not task.active:
             self._show_busy(False)
             self.status.value = ""
+            self.warnings.value = "\n".join(f"⚠ {message}" for message in task.warnings)
 
     def _show_busy(self, busy: bool) -> None:
         self._progress.visible = busy
@@ -118,9 +131,16 @@ class Panel(Container[Widget]):
             self._task.cancel()
 
     def _on_new_parent(self) -> None:
-        if self.native.parent() is None:
+        if (dock := self.native.parent()) is None:
             self.cancel()
             self.on_close()
+        elif isinstance(dock, QDockWidget):
+            dock.visibilityChanged.connect(self._on_visibility)
+            QTimer.singleShot(0, partial(join_tabs, self.native))  # It is not in the window yet.
+
+    def _on_visibility(self, visible: bool) -> None:
+        if visible:
+            self.on_show()
 
     def ask_to_open(self, title: str, kinds: str) -> Path | None:
         """Ask for a file to read."""

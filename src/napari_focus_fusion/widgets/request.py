@@ -56,11 +56,7 @@ class Request:
     def show(self, viewer: Any, frame: Frame) -> None:
         """Add the layers, on the main thread."""
         fusion, specs = frame
-        for earlier in fusions_in(viewer):
-            if earlier.preview and not earlier.retouch.edited:
-                for layer in earlier.layers():
-                    if layer in viewer.layers:
-                        viewer.layers.remove(layer)
+        _remove_previews(viewer)
         layers = add_layers(viewer, specs, fusion)
         viewer.layers.selection.active = layers[0]
         if self._browses:
@@ -71,6 +67,15 @@ class Request:
     @property
     def _browses(self) -> bool:
         return self.browse and bool(self.source.series_axes)
+
+
+def _remove_previews(viewer: Any) -> None:
+    stale = [old for old in fusions_in(viewer) if old.preview and not old.retouch.edited]
+    layers = [layer for old in stale for layer in old.layers() if layer in viewer.layers]
+    if layers:
+        with viewer.layers.batched_update():  # Or napari collects garbage after each layer.
+            for layer in layers:
+                viewer.layers.remove(layer)
 
 
 def add_layers(viewer: Any, specs: Iterable[LayerSpec], fusion: Fusion | None = None) -> list[Any]:

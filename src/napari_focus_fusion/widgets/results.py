@@ -1,5 +1,6 @@
 """A fusion as the data and keywords of layers. Nothing here touches the viewer."""
 
+import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
@@ -14,12 +15,12 @@ from ..core.run import Progress, Run
 from ..core.window import Window
 from .fusion import DERIVED, Fusion
 from .source import Source
+from .stack_layers import PLANE_COLOURS
 
 EXTRAS = ("height", "confidence", "stages", "surface", "doubtful")
 MAP_OPACITY = 0.4
 
 _LOADED_STAGE_BYTES = 2**30
-_PLANE_COLOURS = "turbo"
 _DOUBT_COLOURS = Colormap(
     [(1, 0, 1, 0.6), (0, 0, 0, 0)], name="doubtful", controls=[0, 0.5, 1], interpolation="zero"
 )
@@ -85,7 +86,7 @@ def extra_specs(
 
 def plane_colours(depth: int) -> Array:
     """One RGBA colour for each plane, in an order that reads as height."""
-    return ensure_colormap(_PLANE_COLOURS).map(np.linspace(0.05, 0.95, depth))
+    return ensure_colormap(PLANE_COLOURS).map(np.linspace(0.05, 0.95, depth))
 
 
 def _maps(
@@ -129,7 +130,7 @@ def _height(fusion: Fusion) -> Iterator[LayerSpec]:
     heights = fusion.result.height * np.float32(step) + np.float32(start)
     limits = sorted([start, start + step * (fusion.job.layout.depth - 1)])
     title = f"height ({unit})"
-    return _maps(fusion, heights, "height", title, colormap=_PLANE_COLOURS, contrast_limits=limits)
+    return _maps(fusion, heights, "height", title, colormap=PLANE_COLOURS, contrast_limits=limits)
 
 
 def _confidence(fusion: Fusion) -> Iterator[LayerSpec]:
@@ -154,17 +155,23 @@ def _stages(fusion: Fusion, progress: Progress | None) -> Iterator[LayerSpec]:
         if stage.ndim == len(map_axes):
             yield from _plane_map(fusion, stage, kind, title)
             continue
-        # A lazy layer would compute on the main thread, so only a large one stays lazy.
-        with Run(progress=progress) as run:
-            if stage.nbytes <= _LOADED_STAGE_BYTES:
-                z = map_axes.index("Y")
-                stage = sample = np.stack(list(run.map(to_numpy, list(stage.swapaxes(0, z)))))
-                stage = stage.swapaxes(0, z)
-            else:
-                middle = stage.blocks[tuple(count // 2 for count in stage.numblocks)]
-                sample = run.call(partial(to_numpy, middle))
-        looks = {"colormap": "magma", "contrast_limits": (0, float(sample.max()) or 1)}
-        yield from _maps(fusion, stage, kind, title, map_axes.replace("Y", "ZY"), **looks)
+        planes = _computed(stage, map_axes.index("Y") + 1, progress)
+        looks = {"colormap": "magma", "contrast_limits": (0, float(planes.max()) or 1)}
+        yield from _maps(fusion, planes, kind, title, map_axes.replace("Y", "ZY"), **looks)
+
+
+def _computed(stage: Any, leading: int, progress: Progress | None) -> Array:
+    """A lazy stage in memory or, if large, on disk. napari would compute on the main thread."""
+    keys = list(np.ndindex(stage.shape[:leading]))
+    with Run(progress=progress) as run:
+        planes = run.map(lambda key: to_numpy(stage[key]), keys)
+        if stage.nbytes <= _LOADED_STAGE_BYTES:
+            return np.stack(list(planes)).reshape(stage.shape)
+        # Written and then mapped: writing through a map would crash on a full disk.
+        with tempfile.TemporaryFile() as file:
+            file.writelines(plane.tobytes() for plane in planes)
+            file.flush()
+            return np.memmap(file, stage.dtype, "r", shape=stage.shape)
 
 
 def _surface(fusion: Fusion) -> Iterator[LayerSpec]:

@@ -148,6 +148,10 @@ class RetouchWidget(ResultPanel):
     def _on_layer_event(self, event: Any) -> None:
         if event.type == "visible":
             self._follow_view()
+        elif event.type == "brush_size":  # napari's own slider and keys
+            if (active := self.viewer.layers.selection.active) in self.layers("index"):
+                with self.brush.changed.blocked():
+                    self.brush.value = int(min(active.brush_size, self.brush.max))
         elif event.type == "selected_label":  # napari's colour picker and label control
             active = self.viewer.layers.selection.active
             if active in self.layers("index") and active.selected_label <= self.plane.max:

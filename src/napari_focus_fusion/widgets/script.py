@@ -7,7 +7,6 @@ import shlex
 from dataclasses import fields
 from typing import Any
 
-from ..core.errors import FusionError
 from ..core.settings import METHODS, FusionSettings
 from ..io.command_line import command_line
 from .dictionaries import SHELF
@@ -59,10 +58,6 @@ def _method(method: Any) -> str:
 
 
 def _dictionary_path(method: Any) -> str:
-    if method.dictionary not in SHELF.paths:
-        raise FusionError(
-            "This dictionary has no file that a script could name. Save it in Train dictionary."
-        )
     return str(SHELF.paths[method.dictionary])
 
 

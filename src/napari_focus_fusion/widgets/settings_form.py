@@ -149,7 +149,7 @@ class SettingsForm:
         single = [(f"{name} [{number}]", number) for number, name in enumerate(names)]
         several = [("each channel for itself", "each"), *single] if len(names) > 1 else []
         offer(self.focus_channel, [("all channels", None), *several])
-        if self.focus_channel.native.parent() is not None:
+        if not several or self.focus_channel.native.parent() is not None:  # Or it is a window.
             self.focus_channel.visible = bool(several)
 
     def _on_method(self) -> None:

@@ -141,7 +141,7 @@ class Source:
             return names[0]
         shared = os.path.commonprefix(names)  # noqa: RUF071 (these are not paths)
         cut = shared.rfind(" ") if " " in shared else max(map(shared.rfind, "_-."))
-        return shared[: max(cut, 0)].rstrip(" _-.:") or names[0]
+        return shared[: max(cut, 0)].rstrip(" _-.:").removesuffix(" layer") or names[0]
 
 
 def _check_layers(layers: Sequence[Any]) -> None:

@@ -17,6 +17,8 @@ LayerData = tuple[Any, dict[str, Any], str]
 ORIGIN = "focus_fusion_origin"
 """The metadata key under which a layer says which files and which channel it shows."""
 
+PLANE_COLOURS = "turbo"
+
 _LOADED_BYTES = 512 * 2**20
 _SAMPLE_SIDE = 2048
 _COLOURS = ("green", "magenta", "cyan", "yellow", "red", "blue")
@@ -31,6 +33,8 @@ def stack_layers(stack: Stack, name: str, data: Any = None) -> list[LayerData]:
     order = [axes.index(letter) for letter in sorted(axes, key="ZYXS".find)]
     shown_axes = "".join(axes[n] for n in order)
     rgb = "S" in axes
+    content = record.content if (record := stack.sources[0].record) else "image"
+    is_map = content != "image"
     layers = []
     for channel in range(count):
         pixels = data[tuple(channel if a == "C" else slice(None) for a in stack.axes)]
@@ -38,7 +42,9 @@ def stack_layers(stack: Stack, name: str, data: Any = None) -> list[LayerData]:
         origin = {**stack.request, "axes": stack.axes, "channel": channel}
         keywords = calibrated_keywords(shown_axes, known)
         keywords.update(name=name, rgb=rgb, metadata={ORIGIN: origin})
-        if pixels.dtype != np.uint8:
+        if is_map:
+            keywords["colormap"] = "magma" if content == "confidence map" else PLANE_COLOURS
+        if pixels.dtype != np.uint8 or is_map:
             keywords["contrast_limits"] = _contrast(pixels, shown_axes)
         if count > 1:
             title = known.channel_names[channel] if known.channel_names else f"channel {channel}"

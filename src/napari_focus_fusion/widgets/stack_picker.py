@@ -5,6 +5,7 @@ from typing import Any
 from napari.layers import Image
 from psygnal import Signal
 
+from ..io.naming.order import is_text_order, natural_order
 from .controls import choice, layer_list, offer
 from .fusion import DERIVED
 from .geometry import axis_label
@@ -43,9 +44,18 @@ class StackPicker:
 
     @property
     def selected(self) -> list[Any]:
-        """The chosen layers, from the bottom up, which is the order of planes and channels."""
+        """The chosen layers in the order of planes and channels: from the bottom up.
+
+        Files that were dropped in the order 1, 10, 2 are taken by their numbers.
+        """
         chosen = self.layers.value
-        return [layer for layer in self._viewer.layers if layer in chosen]
+        layers = [layer for layer in self._viewer.layers if layer in chosen]
+        names = [layer.name for layer in layers]
+        return [layers[n] for n in natural_order(names)] if is_text_order(names) else layers
+
+    def guess_again(self) -> None:
+        """Let the next change of the layer list overrule a choice made by hand."""
+        self._by_hand = False
 
     def source(self) -> Source:
         """The chosen layers as the input of a fusion."""

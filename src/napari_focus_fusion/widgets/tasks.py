@@ -64,6 +64,8 @@ class _WarningRelay:
             if (message := self._messages.get()) not in self._shown:
                 self._shown.add(message)
                 show_warning(message)
+                for task in Task.running:
+                    task.warnings.append(message)
 
     def stop(self) -> None:
         self._hook.close()
@@ -75,7 +77,7 @@ class Task:
 
     `done` gets the outcome, unless the work failed or was cancelled. `watch` is called with the
     task many times a second, and a last time when `active` has turned False. The task is
-    cancelled when Qt deletes its `owner`.
+    cancelled when Qt deletes its `owner`. `warnings` lists those that were shown while it ran.
 
     napari's own workers can only be stopped between the yields of a generator, and they hang
     on a RuntimeError. Polling also means that the thread never touches a Qt object, which
@@ -98,6 +100,7 @@ class Task:
         self._owner = owner
         self.active = True
         self.fraction = 0.0
+        self.warnings: list[str] = []
         self._done, self._watch = done, watch
         self._outcome: Any = None
         self._error: Exception | None = None

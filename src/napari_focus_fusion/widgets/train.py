@@ -10,7 +10,7 @@ from ..core.sparse.dictionary import Dictionary, Round
 from ..core.sparse.learning import train_dictionary
 from ..io.reading import read_stack
 from .controls import button, collapsed, form, layer_list, note, offer, row
-from .dictionaries import SHELF
+from .dictionaries import DICTIONARY_FILES, SHELF
 from .fusion import DERIVED
 from .layer_stack import full_resolution
 from .panel import Panel
@@ -19,7 +19,6 @@ from .plots import ACCENT, MARK, count_along, small_plot
 from .stack_picker import image_layers
 from .tasks import Task
 
-_DICTIONARY_FILES = "Dictionary (*.npz)"
 _SIZES = {
     "atoms": Help("Atoms", "How many random atoms to start from. Fewer are left at the end."),
     "patches": Help("Patches", "How many patches of the highest variance to train on."),
@@ -134,11 +133,10 @@ class TrainWidget(Panel):
         dictionary = self.dictionary or next(reversed(SHELF.names), None)
         if dictionary is None:
             raise FusionError("There is no dictionary to save. Press Train first.")
-        if path := self.ask_to_save("Save the dictionary", "dictionary.npz", _DICTIONARY_FILES):
-            dictionary.save(path, overwrite=True)
-            SHELF.add(dictionary, path)
+        if path := self.ask_to_save("Save the dictionary", "dictionary.npz", DICTIONARY_FILES):
+            SHELF.save(dictionary, path)
             self.say(f"Saved {path.name}.")
 
     def _open(self) -> None:
-        if path := self.ask_to_open("Load a dictionary", _DICTIONARY_FILES):
+        if path := self.ask_to_open("Load a dictionary", DICTIONARY_FILES):
             self._show(Dictionary.load(path), path)

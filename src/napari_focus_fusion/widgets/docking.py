@@ -1,0 +1,60 @@
+"""How a widget sits in napari's window: in a tab, and open to dropped files."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from qtpy.compat import isalive
+from qtpy.QtCore import QEvent, QObject, Qt
+from qtpy.QtWidgets import QDockWidget, QMainWindow, QWidget
+
+from .tasks import notifying
+
+_TABBED = "focus_fusion_tab"
+
+
+def join_tabs(widget: QWidget) -> None:
+    """Make the widget's dock a tab beside the plugin's others.
+
+    napari would stack them, which leaves each a few rows of a laptop's screen.
+    """
+    dock = widget.parentWidget() if isalive(widget) else None
+    if not isinstance(dock, QDockWidget) or not isinstance(window := dock.parent(), QMainWindow):
+        return
+    siblings = [
+        other
+        for other in window.findChildren(QDockWidget)
+        if other.property(_TABBED)
+        and not (other.isHidden() or other.isFloating())
+        and window.dockWidgetArea(other) == window.dockWidgetArea(dock)
+    ]
+    dock.setProperty(_TABBED, True)
+    dock.setWindowTitle(dock.windowTitle().partition(" (")[0])  # The plugin's name fills a tab.
+    if siblings:
+        window.tabifyDockWidget(siblings[-1], dock)
+        dock.show()
+        dock.raise_()
+
+
+class DropTarget(QObject):
+    """Hands the files and folders that are dropped on a widget to `receive`."""
+
+    def __init__(self, widget: Any, receive: Callable[[list[Path]], object]) -> None:
+        super().__init__(widget)
+        self._receive = receive
+        widget.setAcceptDrops(True)
+        widget.installEventFilter(self)
+
+    def eventFilter(self, _: Any, event: Any) -> bool:
+        """Take a drag of local files."""
+        if event.type() not in (QEvent.Type.DragEnter, QEvent.Type.Drop):
+            return False
+        paths = [Path(url.toLocalFile()) for url in event.mimeData().urls() if url.isLocalFile()]
+        if not paths:
+            return False
+        event.setDropAction(Qt.DropAction.CopyAction)  # After a move, the sender deletes them.
+        event.accept()
+        if event.type() == QEvent.Type.Drop:
+            with notifying():
+                self._receive(paths)
+        return True
