@@ -54,6 +54,25 @@ def test_exposure_is_found_above_any_dark_level(name, fault, dark):
     assert unevenness(estimate(exposed(scene(name), exposures) + dark).gain, exposures) < 0.05
 
 
+@pytest.mark.parametrize("fault", [one_bright, bleaching])
+@pytest.mark.parametrize("noise", [0, 6, 20])
+def test_noise_on_a_dark_field_does_not_hide_the_dark_level(fault, noise):
+    rng = np.random.default_rng(0)
+    z, y, x = np.ogrid[:15, :192, :192]
+    light = np.zeros((15, 192, 192))
+    for cz, cy, cx in rng.uniform((3, 20, 20), (12, 172, 172), (15, 3)):
+        variance = 5 + 2 * (z - cz) ** 2
+        light += 7000 / variance * np.exp(-((y - cy) ** 2 + (x - cx) ** 2) / (2 * variance))
+    stack = exposed(light[..., None], fault(15)) + rng.normal(100, noise, (15, 192, 192, 1))
+    assert unevenness(estimate(stack).gain, fault(15)) < 0.05
+
+
+def test_a_channel_of_noise_alone_is_left_alone():
+    gain, offset = estimate(np.random.default_rng(0).normal(100, 5, (20, 192, 192, 3)))
+    assert (gain == 1).all()
+    assert (offset == 0).all()
+
+
 def test_added_light_is_subtracted_not_divided():
     haze = np.random.default_rng(0).uniform(0, 0.2, 12)
     gain, offset = estimate(scene("tissue") + haze[:, None, None, None])

@@ -18,6 +18,7 @@ _COARSE_SIDE = 32
 _EVEN = 0.02
 """A channel whose gains all lie this close to 1 is left alone."""
 _LARGEST_GAIN = 10.0
+_BLOCK_SIDES = 2 ** np.arange(4)
 
 
 class Exposure(NamedTuple):
@@ -44,7 +45,10 @@ class _Channel:
     def __init__(self) -> None:
         self.planes: list[int] = []
         self.steps: list[_Step] = []
-        self.depths: list[float] = []
+        self._depths: list[Array] = []
+        self._counts: list[int] = []
+        # Sharp texture passes for noise, so the most blurred plane knows best.
+        self._noise = np.inf
         self._first_mean = 0.0
         self._last: Array | None = None
 
@@ -52,6 +56,9 @@ class _Channel:
         values = thumbnail[np.isfinite(thumbnail)]
         if values.size == 0 or values.min() == values.max():
             return
+        self._noise = min(self._noise, _noise(thumbnail))
+        self._depths.append(values.mean() - _darkest_blocks(thumbnail))
+        self._counts.append(values.size)
         if self._last is None:
             self.steps.append(_Step(0.0))
         else:
@@ -61,7 +68,6 @@ class _Channel:
                 self._first_mean = float(np.nanmean(self._last))
             self.steps.append(_compare(self._last, thumbnail))
         self.planes.append(z)
-        self.depths.append(float(values.mean() - values.min()))
         self._last = thumbnail
 
     def correction(self) -> tuple[Array, Array]:
@@ -71,15 +77,28 @@ class _Channel:
         target = np.median(means)
         excess = means - target
         # The dark level is no brighter than the darkest spot of a typical plane.
-        steepest = 1 / np.median(self.depths)
+        steepest = 1 / self._depth()
         sensitivity = _sensitivity(excess, contrasts[1:], weights[1:], steepest)
         exposure = 1 + sensitivity * excess
-        if np.abs(excess).max() * max(sensitivity, steepest / 2) < _EVEN:
+        beyond_noise = np.abs(excess).max() - 4 * self._noise / np.sqrt(np.median(self._counts))
+        if beyond_noise * max(sensitivity, steepest / 2) < _EVEN:
             return np.ones_like(means), np.zeros_like(means)
         # Far too little light is left of a black plane to bring it back.
         lit = exposure > 1 / _LARGEST_GAIN
         gain = 1 / np.where(lit, exposure, 1)
         return gain, np.where(lit, target - gain * means, 0)
+
+    def _depth(self) -> float:
+        """How far the darkest spot of a typical plane would lie below its mean, without noise.
+
+        The least of `n` noisy values is up to ``√(2 ln n)`` deviations too low, which on a dark
+        field can be more than all the light. Blocks have less noise, but miss small spots.
+        """
+        counts = np.maximum(np.array(self._counts)[:, None] / _BLOCK_SIDES**2, 1)
+        allowances = self._noise / _BLOCK_SIDES * np.sqrt(2 * np.log(counts))
+        depths = (np.array(self._depths) - allowances).max(axis=1)
+        # In planes of noise alone nothing is left.
+        return max(float(np.median(depths)), self._noise / 4)
 
 
 def estimate_exposure(read: Callable[[int], Array], depth: int, run: Run) -> Exposure:
@@ -116,6 +135,23 @@ def estimate_exposure(read: Callable[[int], Array], depth: int, run: Run) -> Exp
         if len(channel.planes) > 1:
             gain[channel.planes, k], offset[channel.planes, k] = channel.correction()
     return Exposure(gain, offset)
+
+
+def _noise(plane: Array) -> float:
+    """The deviation of white noise, from the median size of the finest diagonal detail."""
+    detail = np.abs(np.diff(np.diff(plane, axis=0), axis=1))
+    detail = detail[np.isfinite(detail)]
+    return float(np.median(detail) / (2 * 0.6745)) if detail.size else 0.0
+
+
+def _darkest_blocks(plane: Array) -> Array:
+    """The least mean of a block, for each of `_BLOCK_SIDES`. Infinite where none has data."""
+    darkest = []
+    for _ in _BLOCK_SIDES:
+        darkest.append(plane[np.isfinite(plane)].min(initial=np.inf))
+        for _ in range(2):
+            plane = (plane[:-1:2] + plane[1::2]).T / 2
+    return np.array(darkest)
 
 
 def _unclipped(plane: Array, guide: Array) -> Array:
