@@ -135,6 +135,7 @@ def window(tmp_path_factory):
 @pytest.fixture
 def user(window, monkeypatch, qtbot):
     from napari.utils.notifications import notification_manager
+    from qtpy.QtCore import QCoreApplication, QEvent
 
     from napari_focus_fusion.widgets.dictionaries import SHELF
 
@@ -147,6 +148,8 @@ def user(window, monkeypatch, qtbot):
     window.canvas.grid.enabled = False
     window.layers.clear()
     window.dims.ndisplay = 2
+    # Outside its event loop Qt deletes nothing, and old layer controls would slow each test.
+    QCoreApplication.sendPostedEvents(None, QEvent.Type.DeferredDelete)
     SHELF.names.clear()
     SHELF.paths.clear()
     assert person.errors() == []

@@ -74,6 +74,10 @@ def test_a_click_after_retouching_inspects_and_does_not_paint(user, viewer, stac
     user.drag((30, 16))
     assert "plane 1" in widget.pixel.value
     np.testing.assert_array_equal(viewer.layers["s index map"].data, result.index_map)
+    user.press(widget.jump_button)
+    assert (retouch.looking_at.value, retouch.plane.value) == ("source plane", 1)
+    retouch.looking_at.value = "result"
+    assert viewer.layers["s fused"].visible
 
 
 @pytest.mark.parametrize(("units", "stretched"), [("pixel", True), ("um", False)])

@@ -13,7 +13,7 @@ def open_demo(viewer: Any) -> Any:
     widget = viewer.window.add_plugin_dock_widget(PLUGIN, "Fuse")[1]
     QApplication.processEvents()  # The picture is fitted to the room that the dock leaves.
     viewer.open_sample(PLUGIN, "brightfield")
-    viewer.dims.set_current_step(0, viewer.dims.nsteps[0] // 2)
+    viewer.dims.set_current_step(0, viewer.dims.nsteps[0] // 4)  # Partly sharp, partly blurred.
     return widget
 
 

@@ -146,8 +146,8 @@ class FuseWidget(Panel):
         started = time.monotonic()
 
         def show(frame: Frame) -> None:
-            request.show(self.viewer, frame)
             planes, seconds = frame[0].job.layout.depth, time.monotonic() - started
+            request.show(self.viewer, frame)
             self.status.value = f"Fused {planes} planes in {seconds:.1f} s."
 
         self.start(title, partial(request.compute, self.viewer.dims.point), show)

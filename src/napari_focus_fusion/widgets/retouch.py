@@ -92,9 +92,9 @@ class RetouchWidget(ResultPanel):
     def on_result(self) -> None:
         """Fit the controls to the result."""
         if self.fusion is not None:
-            with self.plane.changed.blocked(), self.looking_at.changed.blocked():
+            with self.plane.changed.blocked():
                 self.plane.max = self.fusion.job.layout.depth - 1
-                self.looking_at.value = FUSED
+            self._follow_visibility()
             self._follow_view()
 
     def _editable(self) -> Fusion:
@@ -147,6 +147,7 @@ class RetouchWidget(ResultPanel):
 
     def _on_layer_event(self, event: Any) -> None:
         if event.type == "visible":
+            self._follow_visibility()
             self._follow_view()
         elif event.type == "brush_size":  # napari's own slider and keys
             if (active := self.viewer.layers.selection.active) in self.layers("index"):
@@ -156,6 +157,11 @@ class RetouchWidget(ResultPanel):
             active = self.viewer.layers.selection.active
             if active in self.layers("index") and active.selected_label <= self.plane.max:
                 self.plane.value = active.selected_label
+
+    def _follow_visibility(self) -> None:
+        if fused := self.layers("fused"):
+            with self.looking_at.changed.blocked():
+                self.looking_at.value = FUSED if any(layer.visible for layer in fused) else PLANE
 
     def _follow_view(self, *_: Any) -> None:
         if self.fusion is None or not self.from_view.value:
