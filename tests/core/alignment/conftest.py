@@ -65,3 +65,22 @@ def beads():
         variance = 1.5 + 0.6 * (z - cz) ** 2
         stack += 1.5 / variance * np.exp(-((y - cy) ** 2 + (x - cx) ** 2) / (2 * variance))
     return stack.astype(np.float32)
+
+
+@pytest.fixture(scope="session")
+def discs():
+    """Some of the 25 planes of a still stack of six plain discs, each sharp in its own plane."""
+
+    def planes(seed, numbers=range(25)):
+        rng = np.random.default_rng(seed)
+        stack = np.full((len(numbers), 192, 192), 0.04)
+        y, x = np.mgrid[:192, :192]
+        for _ in range(6):
+            cy, cx = rng.integers(20, 172, 2)
+            disc = 0.9 * (np.hypot(y - cy, x - cx) < rng.uniform(5, 14))
+            sharpest = rng.integers(2, 23)
+            stack += [ndimage.gaussian_filter(disc, 0.9 * abs(z - sharpest)) for z in numbers]
+        noisy = 255 * stack + np.random.default_rng(1).normal(size=stack.shape)
+        return np.clip(np.rint(noisy), 0, 255).astype(np.float32) / 255
+
+    return planes

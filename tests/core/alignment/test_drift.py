@@ -34,6 +34,10 @@ def test_beads_noise_and_blank_planes_do_not_drift(beads):
     assert detect_drift(np.ones((2, 3, 500))) == 0
 
 
+def test_discs_that_swell_with_defocus_do_not_drift(discs):
+    assert [detect_drift(discs(seed, range(0, 25, 6))) for seed in range(10)] == [0] * 10
+
+
 def test_fusing_drifting_planes_warns_and_names_the_option(scene, film):
     stack, _ = film(scene("tissue"), np.outer(range(12), [0.5, 0, 0, 0]), (224, 224))
     with pytest.warns(ff.FusionWarning, match="drift.*align"):

@@ -57,6 +57,10 @@ def test_a_swelling_blob_is_not_magnification():
     assert (estimate(stack).transforms == np.eye(3)).all()
 
 
+def test_a_few_discs_that_merge_with_defocus_do_not_turn(discs):
+    assert (estimate(discs(0)).transforms == np.eye(3)).all()
+
+
 def test_turning_and_magnification_are_found_despite_flicker(drifting, corner_errors):
     stack, true = drifting
     gains = np.random.default_rng(0).uniform(0.6, 1.5, (12, 1, 1))

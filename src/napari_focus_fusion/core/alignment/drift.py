@@ -20,6 +20,13 @@ _STANDARD_ERRORS = 3.5
 _CLEAR_PEAK = 0.6
 """Noise seldom correlates this well."""
 
+_FEWEST_VIEWS = 2.0
+"""Tiles that overlap see the same object, and share its errors. This many must be independent."""
+
+_SWELLING = 0.2
+"""An object that swells in a tile's flank seems to move by about this part of the change in the
+tile's mean wavelength."""
+
 
 def detect_drift(planes: Sequence[Array]) -> float:
     """Measure plain drift or change of magnification.
@@ -51,15 +58,23 @@ def _drift_at(planes: Sequence[Array], step: int) -> float:
     places = (corners[:, 0] + 1j * corners[:, 1]) / step
     spectra = [_spectra(plane, corners.astype(int), side, step) for plane in planes]
     shifts = [_shifts(*pair) for pair in pairwise(spectra)]
-    moves, variances = zip(*(_agreed(places, *pair) for pair in shifts), strict=True)
+    wavelengths = [_wavelengths(tiles) for tiles in spectra]
+    moves, variances = [], []
+    for (moved, clear), (before, after) in zip(shifts, pairwise(wavelengths), strict=True):
+        move, variance = _agreed(places / side, moved, clear)
+        if move.any():
+            illusion = _SWELLING * np.median(np.abs(after - before)[clear])
+            variance += illusion**2 / _views(places[clear] / side)
+        moves.append(move)
+        variances.append(variance)
     # A fit to a few objects in one corner says nothing about the empty rest.
     seen = np.any([clear for _, clear in shifts], axis=0)
     if not seen.any():
         return 0.0
     track = np.cumsum([0 * places, *moves], axis=0)[:, seen]
-    variance = np.cumsum([0, *variances])
+    summed = np.cumsum([0, *variances])
     moved = track[:, None] - track
-    doubt = _STANDARD_ERRORS * np.sqrt(np.abs(variance[:, None] - variance))
+    doubt = _STANDARD_ERRORS * np.sqrt(np.abs(summed[:, None] - summed))
     # Where only one pair of planes agrees on a motion, it must be a whole coarse pixel.
     lone = sum(move.any() for move in moves) < 2
     least = np.maximum(doubt, max(_EVIDENT_PIXELS / step, float(lone)))
@@ -86,7 +101,7 @@ def _spectra(plane: Array, corners: Array, side: int, step: int) -> Array:
         tiles /= np.abs(tiles).max(axis=(1, 2), keepdims=True)
     taper = np.hanning(side - 2).astype(np.float32)
     tiles = np.where(np.isfinite(tiles), tiles, 0) * np.outer(taper, taper)
-    frequency = np.hypot(np.fft.fftfreq(side)[:, None], np.fft.rfftfreq(side)).astype(np.float32)
+    frequency = _frequencies(side)
     # The lowest frequencies hold the lighting, and defocus leaves only noise at high ones.
     spectra = np.fft.rfft2(tiles, (side, side)) * (frequency * np.exp(-((frequency / 0.12) ** 2)))
     power = np.abs(spectra) ** 2
@@ -94,6 +109,17 @@ def _spectra(plane: Array, corners: Array, side: int, step: int) -> Array:
     # A tile that shows only the flank of a blob says nothing about where it is.
     detailed = (power * ((frequency * side) ** 2 - _FEWEST_CYCLES**2)).sum(axis=(1, 2)) > 0
     return spectra * (detailed / np.sqrt(energy + 1e-20))[:, None, None]
+
+
+def _frequencies(side: int) -> Array:
+    return np.hypot(np.fft.fftfreq(side)[:, None], np.fft.rfftfreq(side)).astype(np.float32)
+
+
+def _wavelengths(spectra: Array) -> Array:
+    """One over each tile's root-mean-square frequency. It grows with defocus."""
+    power = np.abs(spectra) ** 2
+    steepness = (power * _frequencies(spectra.shape[1]) ** 2).sum(axis=(1, 2))
+    return np.sqrt(power.sum(axis=(1, 2)) / (steepness + 1e-20))
 
 
 def _shifts(first: Array, second: Array) -> tuple[Array, Array]:
@@ -114,7 +140,10 @@ def _shifts(first: Array, second: Array) -> tuple[Array, Array]:
 
 
 def _agreed(places: Array, shifts: Array, clear: Array) -> tuple[Array, float]:
-    """Every tile's motion under the similarity that most clear tiles fit, and its variance."""
+    """Every tile's motion under the similarity that most clear tiles fit, and its variance.
+
+    `places` are in units of a tile's side.
+    """
     at, moved = places[clear], shifts[clear]
     if len(at) < 4:
         return 0 * places, 0.0
@@ -124,10 +153,17 @@ def _agreed(places: Array, shifts: Array, clear: Array) -> tuple[Array, float]:
     lines = moved[i, None] + slopes[:, None] * (at - at[i, None])
     fits = np.abs(lines - moved) < 0.3 + 0.1 * np.median(np.abs(moved))
     agree = fits[fits.sum(axis=1).argmax()]
-    if agree.sum() < max(4, 0.6 * len(at)):
+    if agree.sum() < max(4, 0.6 * len(at)) or _views(at[agree]) < _FEWEST_VIEWS:
         return 0 * places, 0.0
     at, moved = at[agree], moved[agree]
     offsets = at - at.mean()
     slope = np.vdot(offsets, moved) / np.vdot(offsets, offsets)
     misfit = np.abs(moved - moved.mean() - slope * offsets) ** 2
     return moved.mean() + slope * (places - at.mean()), misfit.sum() / (len(at) - 2) / len(at)
+
+
+def _views(places: Array) -> float:
+    """How many separate tiles are worth as much as these, which overlap."""
+    apart = places[:, None] - places
+    overlap = np.maximum(1 - np.abs(apart.real), 0) * np.maximum(1 - np.abs(apart.imag), 0)
+    return float(len(places) ** 2 / overlap.sum())

@@ -51,8 +51,10 @@ def adjust(links: Links, linked: Array, motion: Motion) -> Array:
     """
     fit = _solve(links, linked, motion, motion.size)
     evidence = _evidence(fit, linked)
-    solitary = sum(link.shift_only is not None for link in links.values()) > len(links) / 2
-    if motion.size > SHIFTS and (solitary or (evidence[SHIFTS:] < 1).all()):
+    # Few objects leave the error itself uncertain. The more links rest on them, the more
+    # evidence is asked for, and from half of the links on none is enough.
+    solitary = np.mean([link.shift_only is not None for link in links.values()])
+    if motion.size > SHIFTS and evidence[SHIFTS:].max() * max(1 - 2 * solitary, 0) < 1:
         links = {pair: link.shift_only or link for pair, link in links.items()}
         fit = _solve(links, linked, motion, SHIFTS)
         evidence = _evidence(fit, linked)
