@@ -182,3 +182,26 @@ def test_the_appendix_s_scores_are_reached(data_dir, folder, published, toleranc
         fused = ff.fuse(sources, method="ndcnp").image
         scores.append(list(ff.evaluate(sources, fused, metrics=["qabf", "q_cb"]).values()))
     assert (np.mean(scores, axis=0) >= np.subtract(published, tolerance)).all()
+
+
+# A saturated disc grows with defocus, as if it were magnified.
+@pytest.mark.filterwarnings("ignore:Much of the specimen", "ignore:The planes drift")
+def test_more_iterations_weaken_the_ring_beside_a_saturated_disc():
+    distance = np.hypot(*np.mgrid[-64:64, -64:64])
+    disc = 4.0 * (distance < 12)
+    planes = [np.minimum(gaussian_filter(disc, 0.9 * abs(z - 7)) + 0.04, 1) for z in range(15)]
+    stack = np.rint(255 * np.array(planes)).astype(np.uint8)
+
+    def ring(iterations):
+        image = ff.fuse(stack, method=ff.NDCNP(iterations=iterations)).image
+        return (image - stack[7].astype(float))[distance > 13].mean()
+
+    assert ring(400) < 0.7 * ring(110)
+
+
+def test_faint_texture_in_heavy_noise_keeps_its_plane_in_the_index_map():
+    rng = np.random.default_rng(0)
+    sharp = gaussian_filter(rng.normal(size=(96, 96)), 1)
+    sharp = 200 + 25 * sharp / sharp.std()
+    stack = rng.poisson([gaussian_filter(sharp, abs(z - 6)) for z in range(9)])
+    assert np.mean(ff.fuse(stack.astype(np.uint16), method="ndcnp").index_map == 6) > 0.75
