@@ -97,7 +97,7 @@ class Pipeline:
             f"Much of the specimen is sharpest in the {end} plane, so its focus may lie beyond "
             "the stack, and heights there are cut off. Record more planes at that end."
             for end, share in zip(("first", "last"), end_shares(grid), strict=True)
-            if depth >= _FEWEST_PLANES_FOR_RANGE_WARNING and share > max(0.25, 2 / depth)
+            if depth >= _FEWEST_PLANES_FOR_RANGE_WARNING and share > max(0.3, 2.4 / depth)
         )
         return Relief(fill_heights(grid), stand_ins(pooled, depth), doubts)
 

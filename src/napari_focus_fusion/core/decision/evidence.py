@@ -9,7 +9,7 @@ With d the band-passed plane and v the variance that noise alone gives it:
    others. Each sum counts only as far as it stands out from noise.
 3. The energy d² around a pixel counts as far as it passes a threshold tv and the codes support
    it. This puts boundaries and thin objects at the right pixel. With a small floor f,
-   focus = (c + f)^1.3 + c^0.3 · max(d² − tv, 0), so without codes no plane is preferred.
+   focus = (c + f)^1.15 + c^0.15 · max(d² − tv, 0), so without codes no plane is preferred.
 """
 
 import math
@@ -42,7 +42,7 @@ Coder = Callable[[Array], Array]
 _BAND_SIGMAS = (0.6, 1.9)
 # As in noise.py, for this band.
 _BAND_QUANTILE_BIAS = 0.83
-_PIXEL_SIGMA = 1.25
+_PIXEL_SIGMA = 1.15
 # Where the optics, not the pixels, set the resolution, blur has diffraction rings to span.
 _OVERSAMPLED_PIXEL_SIGMA = 3.5
 _PIXEL_THRESHOLD = 2.0
@@ -51,7 +51,7 @@ _NEAR_CONTEXT = (0.75, 0.7, 0.16)
 _FAR_CONTEXT = ((2.0, 0.16, 0.025), (4.0, 0.08, 0.01))
 _FAR_POWER = 6
 _CONTEXT_FLOOR = 0.08
-_CONTEXT_POWER = 0.3
+_CONTEXT_POWER = 0.15
 _CONTEXT_TRACE = 0.002
 # The ramp of a blurred edge leaks into the band, and compression leaves steps in it.
 _SLOPE_ALLOWANCE = 0.003
@@ -221,7 +221,7 @@ def _combine(
     share: Array,
     focus: Array,
 ) -> None:
-    """Step 3, a row at a time. `terms` are tv, c^0.3 and (c + f)^1.3, already `widened`."""
+    """Step 3, a row at a time. `terms` are tv, c^0.15 and (c + f)^1.15, already `widened`."""
     line = np.empty(energy.shape[1] + taps.size, np.float32)
     blurred = np.empty(energy.shape[1], np.float32)
     for y in range(focus.shape[0]):

@@ -6,6 +6,7 @@ from ..arrays import Array
 from ..jit import kernel
 
 _SIDE = 5
+_FALLOFF = 0.8
 _HALVINGS = 7
 _PIECE = 256
 
@@ -13,9 +14,9 @@ _PIECE = 256
 def guided_median(height: Array, weight: Array, guide: Array, contrast: float) -> Array:
     """Replace each height by the weighted median of the 5 × 5 around it.
 
-    A neighbour counts by its `weight`, and less the more its `guide` value differs from the
-    pixel's, in units of `contrast`. Heights within a plane of the median are then
-    averaged, which takes noise out of slopes but leaves steps.
+    A neighbour counts by its `weight`, less the further away it is, and less the more its
+    `guide` value differs from the pixel's, in units of `contrast`. Heights within a plane of the
+    median are then averaged, which takes noise out of slopes but leaves steps.
     """
     out = np.empty(height.shape, np.float32)
     height, weight, guide = (np.pad(a, _SIDE // 2, "edge") for a in (height, weight, guide))
@@ -46,9 +47,11 @@ def _guided_median(
                     guide[row, column:],
                 )
                 h, w = heights[tap], weights[tap]
+                squared = (row - y - reach) ** 2 + (column - left - reach) ** 2
+                nearness = np.float32(_FALLOFF**squared)
                 for x in range(count):
                     unlike = (grey[x] - centre[x]) * sharpness
-                    w[x] = belief[x] / (one + unlike * unlike)
+                    w[x] = nearness * belief[x] / (one + unlike * unlike)
                 for x in range(count):
                     h[x] = source[x]
                     low[x], high[x] = min(low[x], h[x]), max(high[x], h[x])

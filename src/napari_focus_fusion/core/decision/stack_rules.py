@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from ..arrays import Array
-from ..filters import repeat_blocks
+from ..filters import gaussian, repeat_blocks
 from ..methods.base import Decision
 from ..planes import Planes
 from ..run import Run
@@ -17,7 +17,7 @@ from .quiet import quietest_planes
 from .refinement import guided_median
 
 # Grey values that differ by less than this, or than three times the noise, are one surface.
-_EDGE_CONTRAST = 0.04
+_EDGE_CONTRAST = 0.08
 
 
 def measure(
@@ -51,13 +51,15 @@ def settle(
     guide = decision.guide
     assert guide is not None
     contrast = np.hypot(_EDGE_CONTRAST, 3 * np.sqrt(traits.typical))
+    # Blurred a little, or a stray pixel would be an edge that protects itself.
+    edges = gaussian(guide, 1.0)
     weight = trust(decision.confidence) + np.float32(0.05)
     refining, quieting = run.split(1, 2)
     # The context lends a height to bare ground, but nothing is sharp there.
     height, confidence = refining.map(
         lambda step: step(),
         [
-            lambda: guided_median(decision.height, weight, guide, contrast),
+            lambda: guided_median(decision.height, weight, edges, contrast),
             lambda: decision.confidence * presence(guide, traits),
         ],
     )
