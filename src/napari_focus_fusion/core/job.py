@@ -49,7 +49,7 @@ class FusionJob:
         self.layout = Layout(resolve_axes(shape, axes), shape, self.settings.focus_channel)
         calibration = getattr(images, "calibration", None)
         self.calibration = calibration if isinstance(calibration, Calibration) else Calibration()
-        self._paths = tuple(getattr(images, "paths", ()))
+        self._paths = tuple(sorted(getattr(images, "files", ())))
         self._check_exclusions()
         self._transforms = None if transforms is None else self._checked(transforms)
         self._prepared: dict[Position, Preparation] = {}
