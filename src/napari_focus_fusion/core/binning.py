@@ -1,5 +1,8 @@
 """Measuring focus on binned pixels, for images whose finest detail is several pixels wide."""
 
+from collections.abc import Sequence
+from functools import reduce
+
 import numpy as np
 
 from .arrays import Array
@@ -39,7 +42,7 @@ def binned(planes: Planes, side: int) -> Planes:
 
 
 def fitting_bin_side(planes: Planes, run: Run) -> int:
-    """The smallest bin at which the strongest edges of a few planes look sharp.
+    """The smallest bin at which the strongest edges of the planes look sharp.
 
     In a band that is finer than the optics resolve, noise and ringing decide, and the result
     is speckled.
@@ -52,15 +55,18 @@ def fitting_bin_side(planes: Planes, run: Run) -> int:
         crops = grey_crops(planes, z)
         return np.array([np.hstack([_energies(crop, side) for crop in crops]) for side in _SIDES])
 
-    sharpest = np.max(list(run.map(band_energies, sample_planes(planes.depth))), axis=0)
-    strongest = sharpest[:, np.argsort(sharpest[1])[-sharpest.shape[1] // 50 :]]
-    for side, finer, coarser in zip(_SIDES, strongest, strongest[1:], strict=False):
-        if (
-            pixels < side**2 * _FEWEST_PIXELS
-            or np.mean(finer >= _OVERSAMPLED_RATIO * coarser) > 0.3
-        ):
-            return side
-    return _SIDES[-1]
+    def side_for(numbers: Sequence[int]) -> int:
+        sharpest = reduce(np.maximum, run.map(band_energies, numbers))
+        strongest = sharpest[:, np.argsort(sharpest[1])[-sharpest.shape[1] // 50 :]]
+        for side, finer, coarser in zip(_SIDES, strongest, strongest[1:], strict=False):
+            sharp = np.mean(finer >= _OVERSAMPLED_RATIO * coarser) > 0.3
+            if sharp or pixels < side**2 * _FEWEST_PIXELS:
+                return side
+        return _SIDES[-1]
+
+    side = side_for(sample := sample_planes(planes.depth))
+    # A few planes can show that a stack is sharp. If they are blurred, they may have missed it.
+    return side if side == 1 or len(sample) == planes.depth else side_for(range(planes.depth))
 
 
 def _energies(crop: Array, side: int) -> Array:

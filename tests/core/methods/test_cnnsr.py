@@ -68,7 +68,8 @@ def test_quiet_lowers_heavy_noise_without_shifting_the_mean(scene, rms):
 @pytest.mark.parametrize(("sigma", "side"), [(0, 1), (2.5, 2)])
 def test_only_oversampled_planes_are_binned(sigma, side):
     shapes = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=(1024, 1024)), 6) > 0
-    planes = [ndimage.gaussian_filter(shapes.astype("f4"), sigma + blur) for blur in (0, 4)]
+    planes = [ndimage.gaussian_filter(shapes.astype("f4"), sigma + blur) for blur in (4, 0, 4)]
+    planes += planes[-1:] * 6  # The sharp one is not among the five that are sampled.
     with Run() as run:
         assert fitting_bin_side(GreyStack(planes), run) == side
 
