@@ -20,6 +20,8 @@ from .stack import StoredStack
 from .window import BLOCK, LARGEST_TILE, Window
 
 _TILE_SIDE = 2048
+# Smaller, because every core works on a tile of its own.
+_LAZY_TILE_SIDE = 1280
 
 
 class FusionJob:
@@ -84,7 +86,7 @@ class FusionJob:
         layout, chunks = self.layout, chunk_shape(self.array) or self.layout.shape
         side = max(chunks[layout.axes.index(letter)] for letter in "YX")
         if is_dask(self.array):
-            side = max(side, min(max(layout.plane_shape) // 2, _TILE_SIDE))
+            side = max(side, min(max(layout.plane_shape) // 2, _LAZY_TILE_SIDE))
         else:
             side = max(side, _TILE_SIDE)
         return min(-(-side // BLOCK) * BLOCK, LARGEST_TILE)
