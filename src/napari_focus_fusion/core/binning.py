@@ -25,6 +25,7 @@ class BinnedPlanes:
     def __init__(self, planes: Planes, side: int) -> None:
         self.depth = planes.depth
         self.shape = Window.whole(planes.shape).binned(side).shape
+        self.piece_side = planes.piece_side // side
         self._planes = planes
         self._side = side
 

@@ -28,7 +28,9 @@ def channel_noise(stored: StoredStack, planes: Sequence[int], run: Run) -> list[
     """The noise of each channel in its own units, from a few planes."""
 
     def crops(number: int) -> Array:
-        parts = sample_crops(partial(stored.read, planes[number]), stored.layout.plane_shape)
+        parts = sample_crops(
+            partial(stored.read, planes[number]), stored.layout.plane_shape, stored.piece_side
+        )
         # As (C, crop and colour, Y, X).
         pixels = colour_samples(np.stack(parts)).transpose(3, 0, 4, 1, 2)
         return pixels.reshape(len(pixels), -1, *pixels.shape[3:]).astype(np.float32)

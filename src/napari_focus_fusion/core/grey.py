@@ -36,6 +36,7 @@ class FocusPlanes:
     ) -> None:
         self.depth = len(planes)
         self.shape = stored.layout.plane_shape
+        self.piece_side = stored.piece_side
         self._stored = stored
         self._planes = planes
         self._corrections = corrections

@@ -37,6 +37,10 @@ class Planes(Protocol):
     def shape(self) -> tuple[int, int]:
         """The rows and columns of each."""
 
+    @property
+    def piece_side(self) -> int:
+        """The side of the largest square to read at once. It is a multiple of `BLOCK`."""
+
     def read(self, z: int, window: Window) -> GreyPlane:
         """Read part of plane `z`. The caller must not write to it."""
 
@@ -47,6 +51,7 @@ class GreyStack:
     def __init__(self, planes: Sequence[Array] | Array) -> None:
         self._planes = planes
         self.depth = len(planes)
+        self.piece_side = LARGEST_TILE
         self.shape = (planes[0].shape[0], planes[0].shape[1])
 
     def read(self, z: int, window: Window) -> GreyPlane:
@@ -59,7 +64,9 @@ def sample_planes(depth: int) -> list[int]:
     return sorted({round(step * (depth - 1) / 4) for step in range(5)})
 
 
-def sample_crops(read: Callable[[Window], Array], shape: tuple[int, int]) -> list[Array]:
+def sample_crops(
+    read: Callable[[Window], Array], shape: tuple[int, int], piece_side: int
+) -> list[Array]:
     """About half a megapixel of a plane, in up to 16 crops that are spread over it."""
     whole, side = Window.whole(shape), 192
     if shape[0] * shape[1] <= 16 * side**2:
@@ -73,7 +80,7 @@ def sample_crops(read: Callable[[Window], Array], shape: tuple[int, int]) -> lis
         for top in tops
         for left in lefts
     ]
-    if max(shape) > LARGEST_TILE:
+    if max(shape) > piece_side:
         return [read(window) for window in windows]
     plane = read(whole)  # A JPEG would be decoded again for each window.
     return [plane[window.slices].copy() for window in windows]
@@ -81,4 +88,6 @@ def sample_crops(read: Callable[[Window], Array], shape: tuple[int, int]) -> lis
 
 def grey_crops(planes: Planes, z: int) -> list[Array]:
     """The `sample_crops` of a plane, with NaN where it has no data."""
-    return sample_crops(lambda window: planes.read(z, window).with_nan(), planes.shape)
+    return sample_crops(
+        lambda window: planes.read(z, window).with_nan(), planes.shape, planes.piece_side
+    )

@@ -16,7 +16,7 @@ from .ranges import ChannelRange, clearest, find_ranges
 from .run import Run
 from .settings import FusionSettings
 from .stack import CorrectedStack, Corrections, StoredStack
-from .window import LARGEST_TILE, Window
+from .window import Window
 
 _THUMBNAIL_SIDE = 128
 # Less change of magnification than this leaves no rim worth cropping.
@@ -122,7 +122,7 @@ def _evenly_exposed(stored: StoredStack, found: Preparation, run: Run) -> Prepar
             (*(-(-size // side) for size in layout.plane_shape), np.prod(aligned.sample_shape)),
             np.float32,
         )
-        for tile in stored.whole.tiles(LARGEST_TILE // side * side):
+        for tile in stored.whole.tiles(stored.piece_side // side * side):
             pixels, inside = aligned.read(found.planes[number], tile)
             for k, values in enumerate(np.moveaxis(pixels.reshape(*tile.shape, -1), 2, 0)):
                 means = block_means(
@@ -145,7 +145,7 @@ def _evenly_exposed(stored: StoredStack, found: Preparation, run: Run) -> Prepar
 def _drift_doubts(stored: StoredStack, found: Preparation, run: Run) -> tuple[str, ...]:
     """A warning if planes that were not aligned plainly move."""
     shape, focus = stored.layout.plane_shape, stored.layout.focus_channel
-    top, left = (max(size - LARGEST_TILE, 0) // 2 for size in shape)
+    top, left = (max(size - stored.piece_side, 0) // 2 for size in shape)
     middle = Window(top, left, shape[0] - top, shape[1] - left)
     channel = focus if isinstance(focus, int) else clearest(found.ranges)
     green = 1 if stored.layout.size("S") >= 3 else 0

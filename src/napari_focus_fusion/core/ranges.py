@@ -10,7 +10,6 @@ from .arrays import Array
 from .planes import sample_crops, sample_planes
 from .run import Run
 from .stack import StoredStack, colour_samples
-from .window import LARGEST_TILE
 
 
 @dataclass(frozen=True)
@@ -79,7 +78,7 @@ def clearest(ranges: Sequence[ChannelRange]) -> int:
 def _extremes(stored: StoredStack, z: int, run: Run) -> Array:
     """(3, C): a plane's lowest and highest finite values, and the highest that is no speck."""
     extremes = np.full((3, stored.layout.size("C")), [[np.inf], [-np.inf], [-np.inf]])
-    for tile in stored.whole.tiles(LARGEST_TILE):
+    for tile in stored.whole.tiles(stored.piece_side):
         run.check()
         pixels = colour_samples(stored.read(z, tile))
         for channel, (low, high, broad) in enumerate(extremes.T):
@@ -103,7 +102,7 @@ def _finite(values: Array) -> Array:
 def _above(stored: StoredStack, channel: int, bound: float, z: int) -> Array:
     """The flat indexes of a plane's pixels that pass `bound`."""
     found = []
-    for tile in stored.whole.tiles(LARGEST_TILE):
+    for tile in stored.whole.tiles(stored.piece_side):
         passes = colour_samples(stored.read(z, tile))[:, :, channel] > bound
         rows, columns, _ = np.nonzero(passes)
         found.append((tile.top + rows) * stored.whole.right + tile.left + columns)
@@ -124,7 +123,7 @@ def _compared(
 
 def _detail_moments(stored: StoredStack, ranges: list[ChannelRange], z: int) -> Array:
     """A row of each channel's noise, above the (C, C) products of their second differences."""
-    crops = sample_crops(partial(stored.read, z), stored.layout.plane_shape)
+    crops = sample_crops(partial(stored.read, z), stored.layout.plane_shape, stored.piece_side)
     with np.errstate(invalid="ignore", over="ignore"):
         grey = colour_samples(np.concatenate(crops)).mean(axis=3, dtype=np.float64)
         grey = np.minimum(grey, [limits.high for limits in ranges])

@@ -9,9 +9,10 @@ import numpy as np
 from .arrays import Array, ArrayLike, to_numpy
 from .axes import Layout, Position, rearranged
 from .inputs import chunk_shape
-from .window import Window
+from .window import LARGEST_TILE, Window
 
 _HELD_BYTES = 320 * 2**20
+_SMALL_PIECE = 2560
 _SLAB_BYTES = 128 * 2**20
 
 
@@ -25,13 +26,18 @@ class StoredStack:
         self._fixed = dict(zip(layout.stack_axes, stack, strict=True))
         chunks = chunk_shape(array)
         self._chunk_depth = chunks[layout.axes.index("Z")] if chunks else 1
+        in_parts = chunks and max(chunks[layout.axes.index(a)] for a in "YX") <= _SMALL_PIECE
+        self.piece_side = _SMALL_PIECE if in_parts else LARGEST_TILE
+        """The side of the largest square that a pass over a whole plane should read at once."""
         self._slabs: dict[tuple[int, Window], Array] = {}
         self._slab_lock = threading.Lock()
         self._held: dict[int, Array] = {}
 
     def hold(self, z: int) -> None:
         """Keep a plane that is about to be read several times, if a few like it fit."""
-        if z not in self._held and 5 * self._bytes(whole := self.whole) <= _HELD_BYTES:
+        whole = self.whole
+        fits = max(whole.shape) <= self.piece_side and 5 * self._bytes(whole) <= _HELD_BYTES
+        if fits and z not in self._held:
             self._held[z] = self.read(z, whole)
 
     @property

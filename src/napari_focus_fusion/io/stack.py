@@ -15,7 +15,7 @@ from ..core.calibration import Calibration
 from ..core.window import Window
 from .sources.base import Source, reading
 
-_TILE_SIDE = 2048
+_TILE_SIDE = 1024
 
 
 @dataclass(frozen=True, eq=False, repr=False)

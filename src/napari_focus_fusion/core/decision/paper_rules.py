@@ -10,7 +10,7 @@ from ..filters import gaussian, interpolate_blocks, repeat_blocks
 from ..methods.base import Decision
 from ..planes import Planes
 from ..run import Run
-from ..window import BLOCK, LARGEST_TILE, Window
+from ..window import BLOCK, Window
 from .evidence import Coder
 from .peaks import PeakTracker
 from .rectification import fold_pairs
@@ -33,7 +33,7 @@ def survey(
 
     def plane_activity(z: int) -> Array:
         activity = np.empty(whole.patches.shape, np.float32)
-        for tile in whole.tiles(LARGEST_TILE):
+        for tile in whole.tiles(planes.piece_side):
             activity[tile.patches.slices] = code(planes.read(z, tile).values)
         return activity
 
