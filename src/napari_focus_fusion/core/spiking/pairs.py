@@ -19,7 +19,7 @@ class _Pair:
     depth = 2
 
     def __init__(self, planes: Planes) -> None:
-        self.shape = planes.shape
+        self.shape, self.piece_side = planes.shape, planes.piece_side
         self.challenger = 0
         self.values = np.zeros(planes.shape, np.float32)
         self.valid = np.zeros(planes.shape, bool)
