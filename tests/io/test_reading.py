@@ -79,7 +79,7 @@ def test_a_stitched_plane_is_read_by_tiles(tmp_path):
         1, -1, -1
     ] = 7
     stack = read_stack(tmp_path / "a.zarr")
-    assert stack.chunks == (1, 2000, 2000)
+    assert stack.chunks == (1, 1000, 1000)
     assert stack[1, -1, -2:].tolist() == [0, 7]
 
 
