@@ -46,6 +46,14 @@ def test_boundaries_do_not_follow_the_patch_grid():
     assert wrong.sum() < 0.5 * np.sum(result.stages["initial"] != truth)
 
 
+@pytest.mark.parametrize("side", [1, 2, 3, 4, 8])
+def test_a_chequerboard_is_detail(side):
+    sharp = (np.indices((64, 128)) // side).sum(axis=0) % 2 * 200.0
+    blurred, right = ndimage.gaussian_filter(sharp, 2), np.arange(128) >= 64
+    result = ff.fuse([np.where(right, blurred, sharp), np.where(right, sharp, blurred)])
+    assert np.mean(result.index_map == right) > 0.95
+
+
 def test_the_codes_drive_the_decisions(scene, rms):
     noisy = scene("noisy")
     coded = ff.fuse(noisy.stack)

@@ -147,9 +147,23 @@ def find_traits(planes: Planes, code: Coder, run: Run, *, oversampled: bool) -> 
     band = _band_noise([coarser for _, coarser in samples], pixel)
     typical = float(np.median(band.variances))
     noise = np.random.default_rng(0).standard_normal((BLOCK, 2 * BLOCK), np.float32)
-    gain = np.mean(code(detail(noise * np.float32(0.02))) ** 2, dtype=np.float64) / 0.02**2
+    gain = (
+        np.mean(_activity(detail(noise * np.float32(0.02)), code) ** 2, dtype=np.float64) / 0.02**2
+    )
     sigma = _OVERSAMPLED_PIXEL_SIGMA if oversampled else _PIXEL_SIGMA
     return Traits(pixel, band, typical, float(gain) or 1.0, sigma)
+
+
+def _activity(band: Array, code: Coder) -> Array:
+    """Code the band with one pixel of each patch at zero.
+
+    The solver takes away a patch's minimum, which would erase the even band of a chequerboard.
+    """
+    corners = band[::PATCH, ::PATCH]
+    kept, corners[:] = corners.copy(), 0
+    activity = code(band)
+    corners[:] = kept
+    return activity
 
 
 def _band_noise(samples: list[Array], pixel: NoiseModel) -> NoiseModel:
@@ -176,7 +190,7 @@ def measure_focus(
     if valid is not None:
         band *= valid
     band = np.ascontiguousarray(band[coded.within(read)])
-    activity = code(band)
+    activity = _activity(band, code)
     brightness = block_means(grey[coded.within(read)])
     variance = traits.band.variance(brightness)
     _raise_at_borders(variance, coded, planes.shape)
