@@ -43,8 +43,8 @@ def test_alpha_is_carried_along_but_does_not_decide(bands):
 
 def test_excluded_planes_are_not_chosen_and_the_others_keep_their_numbers(bands):
     stack, truth = bands()
-    chequers = (np.indices(truth.shape) // 2).sum(axis=0) % 2 * 255
-    spoiled = np.insert(stack, 1, chequers, 0)
+    blotches = np.kron(np.random.default_rng(0).integers(0, 2, (24, 60)), np.full((2, 2), 255))
+    spoiled = np.insert(stack, 1, blotches, 0)
     assert np.mean(ff.fuse(spoiled).index_map == 1) > 0.9
     result, clean = ff.fuse(spoiled, exclude=[1], blend="smooth"), ff.fuse(stack, blend="smooth")
     np.testing.assert_array_equal(result.image, clean.image)

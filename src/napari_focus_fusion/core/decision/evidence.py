@@ -155,12 +155,18 @@ def find_traits(planes: Planes, code: Coder, run: Run, *, oversampled: bool) -> 
 
 
 def _activity(band: Array, code: Coder) -> Array:
-    """Code the band with one pixel of each patch at zero.
+    """Code the band, with one pixel set to zero in each patch that is even.
 
     The solver takes away a patch's minimum, which would erase the even band of a chequerboard.
     """
     corners = band[::PATCH, ::PATCH]
-    kept, corners[:] = corners.copy(), 0
+    kept = corners.copy()
+    rows, columns = (np.arange(0, size, PATCH) for size in band.shape)
+    probes = [
+        band.take(rows + down, 0, mode="clip").take(columns + across, 1, mode="clip")
+        for down, across in ((1, 2), (2, 5), (4, 4), (5, 1), (7, 6))
+    ]
+    corners[np.min(probes, axis=0) > 0.8 * np.max(probes, axis=0)] = 0
     activity = code(band)
     corners[:] = kept
     return activity
@@ -174,6 +180,9 @@ def _band_noise(samples: list[Array], pixel: NoiseModel) -> NoiseModel:
     # JPEG flattens some patches and rings in others, so its noise has a long tail.
     usual = NoiseModel.fit(samples, quantile=0.65, bias=1.1).variances
     variances = np.maximum(variances, np.minimum.reduce([usual, white + _FAINT, 5 * variances]))
+    # Shot noise grows no faster than the light. A brightness with far more has only texture.
+    light = np.maximum(quiet.levels / max(np.median(quiet.levels), 1e-6), 1)
+    variances = np.minimum(variances, 8 * light * np.median(variances))
     # Clipped black and white show no noise, but the patches that border on them do.
     least = max(0.3 * np.median(variances), _LEAST_VARIANCE)
     return NoiseModel(quiet.levels, np.maximum(variances, least))
