@@ -1,3 +1,4 @@
+import gc
 import shutil
 import sys
 from pathlib import Path
@@ -120,6 +121,18 @@ def test_a_terminal_gets_a_progress_bar(command, sharp, monkeypatch):
     monkeypatch.setenv("TERM", "xterm")
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     assert "100%" in command("fuse", "stack.tif", "-o", "a.tif").err
+
+
+def test_a_failed_connection_does_not_become_the_default_scheduler(command, sharp):
+    distributed = pytest.importorskip("distributed")
+    gc.disable()  # Collecting the half-made client would hide it.
+    try:
+        outcome = command("fuse", "stack.tif", "-o", "a.tif", "--scheduler", "no-such-scheme://")
+        assert "Cannot reach" in outcome.err
+        with pytest.raises(ValueError, match="No clients found"):
+            distributed.default_client()
+    finally:
+        gc.enable()
 
 
 def test_a_cluster_gives_the_same_files_and_warnings(command, sharp):

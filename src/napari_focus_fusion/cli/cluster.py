@@ -21,13 +21,14 @@ def connected(address: str | None) -> Iterator[None]:
             '--scheduler needs an extra: pip install "napari-focus-fusion[distributed]"'
         ) from error
     try:
-        client = Client(address)
+        # A default client stays the default though it fails to connect, and hangs later work.
+        client = Client(address, set_as_default=False)
     except (OSError, ValueError) as error:
         raise FusionError(
             f"Cannot reach a dask scheduler at {address!r}: {error}. Check that it is running, "
             "and give an address such as tcp://HOST:8786."
         ) from error
-    with client:
+    with client, client.as_current():
         if not client.nthreads():
             say(f"Waiting for a worker to join {address}.")
         try:
