@@ -9,6 +9,7 @@ from ..core.errors import FusionError
 from ..core.result import FusionResult
 from ..core.run import Progress
 from ..core.settings import FusionSettings
+from .canvas import guard_removals
 from .file_metadata import adopt_file_calibration
 from .panel import unwrapped
 from .request import Request
@@ -54,6 +55,7 @@ def fuse_layer(
     viewer = unwrapped(napari.current_viewer() if viewer is None else viewer)
     if viewer is None:
         raise FusionError("There is no viewer. Open one with napari.Viewer(), or call fuse().")
+    guard_removals(viewer)
     several = isinstance(layer, Iterable) and not hasattr(layer, "shape")
     layers = [unwrapped(item) for item in layer] if several else [unwrapped(layer)]
     chosen = FusionSettings(**settings)

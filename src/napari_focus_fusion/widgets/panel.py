@@ -17,6 +17,7 @@ from qtpy.QtWidgets import (
 )
 
 from ..core.errors import FusionError
+from .canvas import guard_removals
 from .controls import button, column, note, row
 from .docking import join_tabs
 from .tasks import Task, Work
@@ -35,6 +36,7 @@ class Panel(Container[Widget]):
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__(labels=False)
         self.viewer = unwrapped(napari_viewer)
+        guard_removals(self.viewer)
         self.status = note()
         # napari shows one notification at a time, and only its first words.
         self.warnings = note()
