@@ -11,7 +11,7 @@ from qtpy.QtWidgets import QHeaderView
 from ..core.errors import FusionError
 from ..core.run import Progress
 from ..io.batch import BatchItem, run_batch
-from .controls import button, choice, form, row, table
+from .controls import button, choice, column, form, row, table
 from .open_stack import axes_field, pattern_field
 from .panel import Panel
 from .settings_form import SettingsForm
@@ -53,7 +53,8 @@ class BatchWidget(Panel):
         self.table.native.cellClicked.connect(self._show_message)
         self.run_button = button("Run batch", self._run, main=True)
         files = (self.folder, self.pattern, self.axes, self.output, self.suffix)
-        maps = row(*self.maps.values(), label="Maps")
+        *first, last = self.maps.values()
+        maps = column(row(*first), last, label="Maps")  # One row would be wider than the dock.
         main = form(*files, maps, self.overwrite, *self.settings.main)
         self.settings.list_channels(["channel"] * _CHANNELS_OFFERED)
         self.lay_out(

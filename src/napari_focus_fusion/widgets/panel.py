@@ -49,6 +49,7 @@ class Panel(Container[Widget]):
         self._task: Task | None = None
         self._starters: Sequence[Widget] = ()
         self._parts: list[Any] = []
+        self._closed = False
         # A closed dock sends its widget no close event, but it does let go of it.
         self.native_parent_changed.connect(self._on_new_parent)
 
@@ -78,8 +79,8 @@ class Panel(Container[Widget]):
         self.follow_layers()
 
     def reset_choices(self, *_: Any) -> None:
-        """Answer napari, which calls this whenever the layer list changes."""
-        if self._parts:
+        """Answer napari, which calls this whenever the layer list changes, even after closing."""
+        if self._parts and not self._closed:
             self.follow_layers()
 
     def follow_layers(self) -> None:
@@ -133,7 +134,9 @@ class Panel(Container[Widget]):
             self._task.cancel()
 
     def _on_new_parent(self) -> None:
-        if (dock := self.native.parent()) is None:
+        dock = self.native.parent()
+        self._closed = dock is None
+        if self._closed:
             self.cancel()
             self.on_close()
         elif isinstance(dock, QDockWidget):
