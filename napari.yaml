@@ -26,7 +26,7 @@ contributions:
       title: Open a stack with its calibration
       python_name: napari_focus_fusion.widgets.open_stack:OpenStackWidget
     - id: napari-focus-fusion.read
-      title: Read an OME-TIFF with its calibration
+      title: Read an OME-TIFF or a folder with its calibration
       python_name: napari_focus_fusion.widgets.stack_layers:get_reader
     - id: napari-focus-fusion.colour_pair
       title: Colour pair (simulated)
@@ -69,10 +69,11 @@ contributions:
       - command: napari-focus-fusion.open_stack
       - command: napari-focus-fusion.batch
 
-  # Only OME-TIFF: claiming *.tif would make napari ask which reader to use for every TIFF.
+  # Of files, only OME-TIFF: claiming *.tif would make napari ask which reader to use for every TIFF.
   readers:
     - command: napari-focus-fusion.read
       filename_patterns: ["*.ome.tif", "*.ome.tiff"]
+      accepts_directories: true
 
   sample_data:
     - key: colour_pair

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import tifffile
+from napari.layers._layer_actions import _split_stack
 from npe2 import PluginManager
 from qtpy.QtCore import Qt
 from qtpy.QtTest import QTest
@@ -93,3 +94,76 @@ def test_plain_tiffs_are_left_to_other_readers(viewer):
 
     assert PLUGIN not in readers("a.tif")
     assert PLUGIN in readers("a.ome.tif")
+
+
+def test_a_folder_that_is_dropped_on_the_canvas_can_be_read_by_the_plugin(viewer, stack, tmp_path):
+    for z, plane in enumerate(stack):
+        (tmp_path / "well" / f"ZStep_{z}").mkdir(parents=True)
+        tifffile.imwrite(tmp_path / "well" / f"ZStep_{z}" / "image.tif", plane)
+    (layer,) = viewer.open(tmp_path / "well", plugin=PLUGIN)
+    np.testing.assert_array_equal(layer.data, stack)
+    ff.write_result(ff.fuse_layer(layer), tmp_path / "fused.ome.zarr")
+    (again,) = viewer.open(tmp_path / "fused.ome.zarr", plugin=PLUGIN)
+    np.testing.assert_array_equal(again.data, viewer.layers["well fused"].data)
+
+
+@pytest.fixture
+def two_channels(make_stack, tmp_path):
+    """Write a calibrated stack with its axes in some order. Returns its path and fused image."""
+
+    def write(axes):
+        data = np.stack([make_stack(seed)[0] for seed in range(2)], axis=axes.index("C"))
+        sizes = {"PhysicalSizeX": 0.25, "PhysicalSizeY": 0.25, "PhysicalSizeZ": 2.0}
+        path = tmp_path / "cells.ome.tif"
+        tifffile.imwrite(path, data, photometric="minisblack", metadata={"axes": axes, **sizes})
+        return path, ff.fuse(data, axes=axes).image
+
+    return write
+
+
+@pytest.mark.parametrize(
+    ("axes", "how"),
+    [("CZYX", "menu"), ("ZCYX", "menu"), ("ZCYX", "keyword"), ("CZYX", "menu, after fusing")],
+)
+def test_a_stack_that_napari_has_split_keeps_its_calibration(
+    user, viewer, two_channels, tmp_path, axes, how
+):
+    path, expected = two_channels(axes)
+    widget = user.open("Fuse")
+    if how == "keyword":
+        viewer.open(path, plugin="napari", channel_axis=1)
+    else:
+        (layer,) = viewer.open(path, plugin="napari")
+        if "after fusing" in how:
+            user.fuse()
+            del viewer.layers[1:]
+        viewer.layers.selection.active = layer
+        _split_stack(viewer.layers)
+    assert widget.calibration.value == "Pixel size: 0.25 µm. Z step: 2 µm."
+    user.fuse()
+    for layer in viewer.layers:
+        assert (layer.scale[-1], str(layer.units[-1])) == (0.25, "micrometer")
+
+    user.will_choose(tmp_path / "out.ome.tif")
+    user.press(widget.save_button)
+    saved = ff.read_stack(tmp_path / "out.ome.tif")
+    np.testing.assert_array_equal(saved, expected)
+    assert saved.calibration.scale == {"Z": 2, "Y": 0.25, "X": 0.25}
+    user.will_choose(path)
+    user.press(widget.save_button)
+    assert "among the files of this stack" in user.errors()[0]
+
+
+def test_fuse_says_when_it_knows_no_calibration(user, viewer, two_channels):
+    viewer.open(two_channels("CZYX")[0], plugin="napari")
+    _split_stack(viewer.layers)
+    assert user.open("Fuse").calibration.value == "Pixel size: unknown. Z step: unknown."
+
+
+def test_a_folder_opened_the_usual_way_keeps_its_pixel_size(viewer, stack, tmp_path):
+    (tmp_path / "planes").mkdir()
+    for z, plane in enumerate(stack):
+        calibration = {"resolution": (4, 4), "metadata": {"unit": "um"}}
+        tifffile.imwrite(tmp_path / "planes" / f"{z}.tif", plane, imagej=True, **calibration)
+    ff.fuse_layer(viewer.open(tmp_path / "planes", plugin="napari"))
+    assert tuple(viewer.layers["planes fused"].scale) == (0.25, 0.25)

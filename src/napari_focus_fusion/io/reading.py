@@ -74,9 +74,12 @@ def read_images(paths: PathLike | Iterable[PathLike], *, axes: str | None = None
     return [read_stack(file, axes=axes) for file in list_images(as_paths(paths))]
 
 
-def read_metadata(path: PathLike, shape: tuple[int, ...]) -> tuple[str, Calibration] | None:
+def read_metadata(
+    path: PathLike, shape: tuple[int, ...], *, one_channel: bool = False
+) -> tuple[str, Calibration] | None:
     """The axes and calibration of a file that another reader has opened with this shape.
 
+    With `one_channel`, the shape is that of a single channel of the file.
     Only headers are read. The outcome is None if the file is unreadable or has another shape.
     """
     try:
@@ -85,11 +88,13 @@ def read_metadata(path: PathLike, shape: tuple[int, ...]) -> tuple[str, Calibrat
             stack = read_stack(path)
     except FusionError:
         return None
-    if stack.shape == tuple(shape):
-        return stack.axes, stack.calibration
-    long = [(a, n) for a, n in zip(stack.axes, stack.shape, strict=True) if n > 1 or a in "YX"]
-    if [size for _, size in long] == list(shape):
-        return "".join(axis for axis, _ in long), stack.calibration
+    sizes, calibration = dict(zip(stack.axes, stack.shape, strict=True)), stack.calibration
+    if one_channel:
+        sizes.pop("C", None)
+        calibration = replace(calibration, channel_names=(), channel_colors=())
+    for kept in (sizes, {a: n for a, n in sizes.items() if n > 1 or a in "YX"}):
+        if tuple(kept.values()) == tuple(shape):
+            return "".join(kept), calibration
     return None
 
 

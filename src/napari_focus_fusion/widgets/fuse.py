@@ -11,6 +11,7 @@ from magicgui.widgets import CheckBox
 from napari.layers import Shapes
 from qtpy.QtWidgets import QApplication
 
+from ..core.calibration import Calibration
 from ..core.errors import FusionError
 from .browsing import Frame, point_in_view
 from .controls import button, choice, column, form, note, row
@@ -74,9 +75,10 @@ class FuseWidget(Panel):
         self.picker.changed.connect(self._on_source)
         self.preview_area.changed.connect(self._on_preview_area)
         starters = [self.fuse_button, self.preview_button, self.save_button, self.copy_button]
-        self.hint = note("Drop a file, a folder or the planes of a stack here to open them.")
+        self.calibration = note()
+        hint = note("Drop a file, a folder or the planes of a stack here to open them.")
         DropTarget(self.native, self._open)
-        self.lay_out([main, *self.settings.sections, self.hint], footer, starters)
+        self.lay_out([main, *self.settings.sections, self.calibration, hint], footer, starters)
 
     def follow_layers(self) -> None:
         """List the layers that can be fused."""
@@ -94,8 +96,10 @@ class FuseWidget(Panel):
         except FusionError:  # Pressing Fuse will say what is wrong.
             self.settings.list_channels(())
             self.series.hide()
+            self.calibration.value = ""
             return
         self.settings.list_channels(source.channel_names)
+        self.calibration.value = _describe(source.calibration)
         self.series.visible = bool(source.series_axes)
         long = source.series_axes and math.prod(source.stack.shape) > _LONG_SERIES_SAMPLES
         self.series.value = BROWSE if long else ALL
@@ -144,6 +148,7 @@ class FuseWidget(Panel):
 
     def _run(self, title: str, request: Request) -> None:
         started = time.monotonic()
+        self.calibration.value = _describe(request.source.calibration)  # It may have been edited.
 
         def show(frame: Frame) -> None:
             planes, seconds = frame[0].job.layout.depth, time.monotonic() - started
@@ -180,3 +185,14 @@ class FuseWidget(Panel):
 
         retouched = fusion is not None and fusion.retouch.edited
         self.start("Copying", lambda _: script(request, retouched=retouched), copy)
+
+
+def _describe(calibration: Calibration) -> str:
+    """The steps that results will have, so that a calibration is never lost unnoticed."""
+
+    def step(letter: str) -> str:
+        if letter not in calibration.scale:
+            return "unknown"
+        return f"{calibration.scale[letter]:.4g} {calibration.units.get(letter, '(no unit)')}"
+
+    return f"Pixel size: {step('X')}. Z step: {step('Z')}."

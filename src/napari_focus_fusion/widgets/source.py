@@ -12,7 +12,7 @@ from napari.layers import Image
 from ..core.axes import resolve_axes
 from ..core.calibration import Calibration
 from ..core.errors import FusionError
-from .file_metadata import file_metadata, is_uncalibrated
+from .file_metadata import FileMetadata, file_metadata, file_of, lost_metadata
 from .geometry import Axis, Geometry
 from .guessing import guess_axes
 from .layer_stack import LayerStack, full_resolution
@@ -75,8 +75,10 @@ class Source:
             )
         members = tuple(_member(layer, axes) for layer in layers)
         calibration = members[0].geometry.calibration()
-        if is_uncalibrated(first) and (metadata := file_metadata(first)):
+        if metadata := lost_metadata(first):
             calibration = _relettered(metadata.calibration, metadata.axes, axes)
+        if across == "Z" and (metadata := file_metadata(first)):
+            calibration = _with_z_step(calibration, metadata, len(layers))
         if across == "C":
             calibration = replace(
                 calibration,
@@ -178,7 +180,7 @@ def _member(layer: Any, axes: str) -> Member:
         full_resolution(layer),
         Geometry.of(layer, axes),
         looks,
-        layer.source.path,
+        file_of(layer),
         dict(layer.metadata),
         weakref.ref(layer),
     )
@@ -186,6 +188,21 @@ def _member(layer: Any, axes: str) -> Member:
 
 def _colour(layer: Any) -> str:
     return "#" + bytes(round(255 * part) for part in layer.colormap.map([1.0])[0, :3]).hex()
+
+
+def _with_z_step(calibration: Calibration, metadata: FileMetadata, planes: int) -> Calibration:
+    """Add the file's Z step, if napari has split it into planes and all of them are used."""
+    known = metadata.calibration
+    if metadata.split.get("Z") != planes:
+        return calibration
+
+    def with_z(name: str) -> dict[str, Any]:
+        z = {letter: value for letter, value in getattr(known, name).items() if letter == "Z"}
+        return {**getattr(calibration, name), **z}
+
+    return replace(
+        calibration, scale=with_z("scale"), units=with_z("units"), translate=with_z("translate")
+    )
 
 
 def _relettered(calibration: Calibration, before: str, after: str) -> Calibration:

@@ -77,7 +77,7 @@ def name_of(path: Path) -> str:
 
 
 def get_reader(path: str | list[str]) -> Callable[[Any], list[LayerData]]:
-    """The reader that napari offers for OME-TIFF files."""
+    """The reader that napari offers for OME-TIFF files, folders of planes and Zarr images."""
 
     def read(paths: str | list[str]) -> list[LayerData]:
         stack = read_stack(paths)

@@ -7,6 +7,7 @@ from psygnal import Signal
 
 from ..io.naming.order import is_text_order, natural_order
 from .controls import choice, layer_list, offer
+from .file_metadata import remember_file
 from .fusion import DERIVED
 from .geometry import axis_label
 from .guessing import guess_axes, guess_stack, known_letters, spell_axes
@@ -73,6 +74,8 @@ class StackPicker:
         """List the viewer's Image layers. Results come last, because they are rarely meant."""
         images = image_layers(self._viewer)
         originals = [layer for layer in images if DERIVED not in layer.metadata]
+        for layer in originals:
+            remember_file(layer)
         listed = originals + [layer for layer in images if layer not in originals]
         offer(self.layers, [(layer.name, layer) for layer in listed])
         self._by_hand &= bool(self.layers.value)
