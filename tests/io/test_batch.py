@@ -128,3 +128,11 @@ def test_the_stack_field_divides_a_folder(numbered):
     assert [stack.name for stack in found] == ["E07_s1", "E08_s1"]
     second = read_stack(found[1].paths, pattern=found[1].pattern)
     assert second[..., 0, 0].tolist() == [[4, 5], [6, 7]]
+
+
+def test_planes_saved_as_channels_are_left_out_with_advice_that_works(tmp_path, noise):
+    tifffile.imwrite(tmp_path / "a.tif", noise(5, 8, 8), imagej=True, metadata={"axes": "ZYX"})
+    tifffile.imwrite(tmp_path / "b.tif", noise(5, 8, 8), imagej=True)
+    with pytest.warns(FusionWarning, match="b.tif .* give the axes, such as ZYX"):
+        find_stacks(tmp_path)
+    assert [stack.name for stack in find_stacks(tmp_path, axes="ZYX")] == ["a", "b"]

@@ -163,3 +163,17 @@ def test_what_is_not_a_stack_is_refused(tmp_path, monkeypatch, paths):
     monkeypatch.chdir(tmp_path)
     with pytest.raises(FusionError):
         read_stack(paths)
+
+
+@pytest.mark.parametrize(
+    "form", ["r02c{w:02}f{f:02}p{z:02}-ch{c}sk1.png", "B{w:02}_T01F{f:03}L01A{c:02}Z{z}C{c}.png"]
+)
+@pytest.mark.parametrize(("sites", "channels"), [(2, 2), (1, 2), (1, 1)])
+def test_the_wells_of_a_plate_are_never_taken_for_channels_or_time(numbered, form, sites, channels):
+    places = np.ndindex(2, sites, 3, channels)
+    folder = numbered([form.format(w=w + 2, f=f + 1, z=z + 1, c=c + 1) for w, f, z, c in places])
+    with pytest.raises(FusionError, match="pattern") as error:
+        read_stack(folder)
+    stack = read_stack(folder, pattern=re.findall('"(.*?)"', str(error.value))[0])
+    assert stack.axes == ("PZCYX" if channels > 1 else "PZYX")
+    assert (stack.shape[:2], order(stack)) == ((2 * sites, 3), list(range(6 * sites * channels)))

@@ -126,7 +126,12 @@ def _in_folder(
     if len(planes) > 1 or (planes and is_leaf and len(files) == 1):
         yield FoundStack("_".join(place), (folder,) if len(planes) == len(files) else (*planes,))
     elif planes:
-        warnings.warn(f"{planes[0]} is a single picture, and is left out.", FusionWarning, 2)
+        warnings.warn(
+            f"{planes[0]} is a single picture, and is left out. If it is a stack whose planes "
+            "were saved as channels or colours, give the axes, such as ZYX.",
+            FusionWarning,
+            stacklevel=2,
+        )
 
 
 def _kind(file: Path, axes: str | None) -> str:

@@ -23,6 +23,7 @@ _CHANNEL = re.compile(
     r"|bf|brightfield|dic|phase|trans|red|green|blue",
     re.IGNORECASE,
 )
+_SPELT_CHANNEL = r"(?<![a-z])ch(?:an|annel)?[-_ =]?"
 _Z_NUMBER = re.compile(r"(?<![a-z])z(?:step)?[_ ]?(-?\d+(?:\.\d+)?)", re.IGNORECASE)
 
 
@@ -64,8 +65,11 @@ def infer_pattern(names: Sequence[str]) -> str | None:
     columns, ending = _columns(stems)
     ending += suffixes[0] if len({suffix.lower() for suffix in suffixes}) == 1 else ".*"
     fields: dict[str, _Column] = {}
+    # Beside "ch1", the "c03" of "r02c03" is a plate's column, and "w3" a well.
+    spelt = re.search(_SPELT_CHANNEL + r"\d", stems[0], re.IGNORECASE)
     for column in columns:
-        if column.field:
+        short = column.numeric and not re.search(_SPELT_CHANNEL + "$", column.before, re.IGNORECASE)
+        if column.field and not (column.field == "c" and spelt and short):
             fields.setdefault(column.field, column)
     free: list[_Column] = []
     for column in sorted(columns, key=lambda column: (column.steps, not column.numeric)):
@@ -107,15 +111,30 @@ def _ambiguous(
     free: list[_Column],
     ending: str,
 ) -> FusionError:
-    spare = [field for field in "zpct" if field not in fields]
-    last_first = [column for column in reversed(columns) if column in free]
-    guess = _spell(columns, fields | dict(zip(spare, last_first, strict=False)), ending)
+    guess = _guess(columns, fields, free, ending)
     return FusionError(
         f"Names such as {names[0]} and {names[-1]} differ in more than the plane. Say what their "
         f'parts mean with a pattern such as "{guess}", where {{z}} is the plane, {{c}} the '
         "channel, {t} the time and {p} a position (in a batch, {stack} gives each its own result). "
         'If the files are all planes of one stack, give the pattern "**/*".'
     )
+
+
+def _guess(
+    columns: list[_Column], fields: dict[str, _Column], free: list[_Column], ending: str
+) -> str:
+    """Call the last unlabelled part Z, and the others, such as well and field, one position."""
+    fields, free = dict(fields), [column for column in columns if column in free]
+    if "z" not in fields and free:
+        fields["z"] = free.pop()
+    places = [n for n, column in enumerate(columns) if column in [*free, fields.get("p")]]
+    span = columns[places[0] : places[-1] + 1] if places else []
+    others = [column for field, column in fields.items() if field != "p"]
+    if span and not any(c in others for c in span) and not any("/" in c.before for c in span[1:]):
+        shortened = [column for column in columns if column not in span[1:]]
+        return _spell(shortened, fields | {"p": span[0]}, ending)
+    spare = [field for field in "pct" if field not in fields]
+    return _spell(columns, fields | dict(zip(spare, reversed(free), strict=False)), ending)
 
 
 def _places(columns: list[_Column]) -> int:
