@@ -71,3 +71,10 @@ def test_the_demo_says_how_to_get_qt(command, monkeypatch):
     monkeypatch.setenv("DISPLAY", ":0")
     monkeypatch.setitem(sys.modules, "qtpy.QtWidgets", None)
     assert "napari-focus-fusion[all]" in command("demo").err
+
+
+@pytest.mark.parametrize("align", ["none", "translation"])
+def test_evaluate_warns_that_an_aligned_result_scores_too_low(command, sharp, align):
+    command("fuse", "stack.tif", "-o", "out.png", "--align", align)
+    outcome = command("evaluate", "stack.tif", "--fused", "out.png", "--metric", "q_mi")
+    assert (outcome.status, "out.png was aligned" in outcome.err) == (0, align != "none")

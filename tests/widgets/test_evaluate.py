@@ -63,3 +63,17 @@ def test_compare_methods_shows_each_result_side_by_side_with_its_time(user, view
     assert viewer.canvas.grid.enabled
     for name, layer in zip(METHODS, shown, strict=True):
         np.testing.assert_array_equal(layer.data, ff.fuse(stack, method=name).image)
+
+
+def test_scoring_an_aligned_result_warns_also_after_it_was_saved(user, viewer, stack, tmp_path):
+    layer = viewer.add_image(stack, name="s")
+    ff.fuse_layer(layer)
+    ff.write_result(ff.fuse_layer(layer, align="translation"), tmp_path / "saved.ome.tif")
+    (saved,) = viewer.open(tmp_path / "saved.ome.tif", plugin="napari-focus-fusion")
+    widget = user.open("Evaluate")
+    widget.fused.value = [*widget.fused.value, saved]
+    user.press(widget.evaluate_button, wait=False)
+    assert "choose under Metrics" in widget.status.value
+    user.wait()
+    warned = [line.partition(" was aligned")[0] for line in widget.warnings.value.splitlines()]
+    assert warned == ["⚠ s fused [1]", "⚠ saved"]

@@ -10,6 +10,7 @@ from typer import Argument, Option
 
 from ..core.axes import rearranged
 from ..io.reading import read_stack
+from ..io.record import warn_if_aligned
 from ..io.stack import Stack
 from . import options
 from .messages import working
@@ -36,8 +37,11 @@ def evaluate(
     from ..core import metrics as scoring
 
     stack = read_stack(sources, pattern=pattern, axes=axes)
-    image = _like_a_plane(fused, stack)
-    truth = None if reference is None else _like_a_plane(reference, stack)
+    result = read_stack(fused)
+    if record := result.sources[0].record:
+        warn_if_aligned(fused, record.provenance)
+    image = _like_a_plane(result, stack)
+    truth = None if reference is None else _like_a_plane(read_stack(reference), stack)
     names = ",".join(metrics).replace(",", " ").split() if metrics else None
     with working("Scoring") as progress:
         scores = scoring.evaluate(stack, image, truth, names, workers=workers, progress=progress)
@@ -50,9 +54,8 @@ def evaluate(
         print(f"{name:<15}{score:>12.6g}  {better + ' is better':<18}{metric.title}")
 
 
-def _like_a_plane(path: Path, stack: Stack) -> Any:
-    """Open an image with its axes in the stack's order, which formats do not keep."""
-    image = read_stack(path)
+def _like_a_plane(image: Stack, stack: Stack) -> Any:
+    """An image with its axes in the stack's order, which formats do not keep."""
     wanted = {a: n for a, n in zip(stack.axes, stack.shape, strict=True) if a != "Z"}
     found = dict(zip(image.axes, image.shape, strict=True))
     fits = all(found.get(axis, 1) == wanted.get(axis, 1) for axis in found | wanted)

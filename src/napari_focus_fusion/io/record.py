@@ -3,13 +3,14 @@
 import json
 import math
 import re
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from ..core.calibration import Calibration
-from ..core.errors import FusionError
+from ..core.errors import FusionError, FusionWarning
 
 KEY = "napari-focus-fusion"
 VERSION = 1
@@ -122,3 +123,14 @@ def still_describes(record: Record, shape: tuple[int, ...], found: Calibration) 
         for axis in "YX"
         if axis in found.scale
     )
+
+
+def warn_if_aligned(name: object, provenance: Mapping[str, Any] | None) -> None:
+    """Warn that a result with this provenance is about to be scored against unaligned planes."""
+    if isinstance(provenance, Mapping) and provenance.get("align", "none") != "none":
+        warnings.warn(
+            f"{name} was aligned and its sources are not, so scores against the sources are too "
+            "low. Compare it only with results that have the same alignment.",
+            FusionWarning,
+            stacklevel=2,
+        )

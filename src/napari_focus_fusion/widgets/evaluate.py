@@ -11,6 +11,7 @@ from ..core.errors import FusionError
 from ..core.metrics import METRICS, evaluate, quality_map
 from ..core.run import TOTAL, Progress
 from ..core.settings import METHODS, FusionSettings
+from ..io.record import warn_if_aligned
 from .browsing import Frame
 from .controls import button, choice, collapsed, form, layer_list, offer, row, table
 from .fusion import ROLES, fusions_in
@@ -21,6 +22,7 @@ from .score_table import SECONDS, Scores, export_scores, show_scores
 from .scoring import Candidate, candidates
 from .source import Source
 from .stack_picker import StackPicker, image_layers
+from .tasks import Work
 
 _WARM_UP = {"Z": slice(2), "Y": slice(64), "X": slice(64), "C": slice(None), "S": slice(None)}
 
@@ -101,10 +103,18 @@ class EvaluateWidget(Panel):
         fused, score = self._candidates(source), self._scorer(source)
 
         def work(progress: Progress) -> Scores:
-            parts = _shares(progress, len(fused))
-            return [(n, score(image, part)) for (n, image), part in zip(fused, parts, strict=True)]
+            scores = []
+            for one, part in zip(fused, _shares(progress, len(fused)), strict=True):
+                warn_if_aligned(one.name, one.provenance)
+                scores.append((one.name, score(one.image, part)))
+            return scores
 
-        self.start("Scoring", work, self._tabulate)
+        self._start_scoring("Scoring", work, self._tabulate)
+
+    def _start_scoring(self, title: str, work: Work, done: Callable[[Any], object]) -> None:
+        self.start(title, work, done)
+        if not self.metrics.value:
+            self.say(f"{title}… Q_P and FMI_w take longest. To skip them, choose under Metrics.")
 
     def _compare(self) -> None:
         source, point = self.picker.source(), self.viewer.dims.point
@@ -136,7 +146,7 @@ class EvaluateWidget(Panel):
             self._side_by_side(len(frames))
             self._tabulate(scores)
 
-        self.start("Comparing", work, show)
+        self._start_scoring("Comparing", work, show)
 
     def _side_by_side(self, count: int) -> None:
         """Show only the newest results, each in a cell of napari's grid."""
@@ -166,13 +176,14 @@ class EvaluateWidget(Panel):
 
         def work(progress: Progress) -> list[LayerSpec]:
             specs = []
-            for (name, image), part in zip(fused, _shares(progress, len(fused)), strict=True):
-                local = quality_map(source.stack, image, metric, reference, progress=part)
+            for one, part in zip(fused, _shares(progress, len(fused)), strict=True):
+                warn_if_aligned(one.name, one.provenance)
+                local = quality_map(source.stack, one.image, metric, reference, progress=part)
                 low, high = float(np.nanmin(local)), float(np.nanmax(local))
                 looks = {"colormap": colormap, "contrast_limits": (low, max(high, low + 1e-6))}
                 for channel, data, keywords in placed(source, local, axes):
                     suffix = f" channel {channel}" * (source.across == "C")
-                    keywords |= {"name": f"{name} {metric}{suffix}", "rgb": False, **looks}
+                    keywords |= {"name": f"{one.name} {metric}{suffix}", "rgb": False, **looks}
                     specs.append(LayerSpec(data, keywords, "image"))
             return specs
 

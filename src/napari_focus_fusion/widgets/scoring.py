@@ -5,15 +5,18 @@ from typing import Any, NamedTuple
 
 from ..core.calibration import Calibration
 from ..core.errors import FusionError
+from .fusion import DERIVED
 from .layer_stack import LayerStack, full_resolution
 from .source import Source
+from .stack_layers import ORIGIN
 
 
 class Candidate(NamedTuple):
-    """A fused image with the source's axes but for Z, and its name."""
+    """A fused image with the source's axes but for Z, its name, and how it was made if known."""
 
     name: str
     image: Any
+    provenance: Any
 
 
 def candidates(source: Source, layers: Sequence[Any]) -> list[Candidate]:
@@ -25,7 +28,11 @@ def candidates(source: Source, layers: Sequence[Any]) -> list[Candidate]:
             "image, and for the reference."
         )
     groups = [layers[start : start + count] for start in range(0, len(layers), count)]
-    return [Candidate(group[0].name, _image(source, group)) for group in groups]
+    return [Candidate(g[0].name, _image(source, g), _provenance(g[0])) for g in groups]
+
+
+def _provenance(layer: Any) -> Any:
+    return layer.metadata.get(DERIVED) or layer.metadata.get(ORIGIN, {}).get("provenance")
 
 
 def _image(source: Source, layers: Sequence[Any]) -> Any:

@@ -40,6 +40,7 @@ def stack_layers(stack: Stack, name: str, data: Any = None) -> list[LayerData]:
         pixels = data[tuple(channel if a == "C" else slice(None) for a in stack.axes)]
         pixels = pixels.transpose(order)
         origin = {**stack.request, "axes": stack.axes, "channel": channel}
+        origin["provenance"] = record and record.provenance
         keywords = calibrated_keywords(shown_axes, known)
         keywords.update(name=name, rgb=rgb, metadata={ORIGIN: origin})
         if is_map:
