@@ -379,3 +379,15 @@ def test_fuse_layer_refuses_bad_options(viewer, stack):
         with pytest.raises(ff.FusionError, match=complaint):
             ff.fuse_layer(layer, **options)
     assert len(viewer.layers) == 1
+
+
+def test_the_window_answers_between_the_layers_of_a_result(user, viewer, stack):
+    viewer.add_image(stack, name="s")
+    widget = user.open("Fuse")
+    widget.extras["height"].value = True
+    user.press(widget.fuse_button, wait=False)
+    user.wait(lambda: len(viewer.layers) > 1)
+    assert names(viewer) == ["s", "s fused"]
+    viewer.layers.remove("s fused")
+    user.wait()
+    assert names(viewer) == ["s", "s index map", "s height (planes)"]

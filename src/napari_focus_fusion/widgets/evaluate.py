@@ -1,7 +1,7 @@
 """The Evaluate widget: scores, quality maps, and the methods side by side."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -137,12 +137,12 @@ class EvaluateWidget(Panel):
                 scores.append((name, {SECONDS: seconds, **score(image, next(parts))}))
             return frames, scores
 
-        def show(outcome: tuple[list[Frame], Scores]) -> None:
+        def show(outcome: tuple[list[Frame], Scores]) -> Iterator[None]:
             frames, scores = outcome
             for (name, request), frame in zip(requests.items(), frames, strict=True):
                 for spec in frame[1]:
                     spec.keywords["name"] = f"{name}: {spec.keywords['name']}"
-                request.show(self.viewer, frame)
+                yield from request.showing(self.viewer, frame)
             self._side_by_side(len(frames))
             self._tabulate(scores)
 

@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -150,10 +151,10 @@ class FuseWidget(Panel):
         started = time.monotonic()
         self.calibration.value = _describe(request.source.calibration)  # It may have been edited.
 
-        def show(frame: Frame) -> None:
+        def show(frame: Frame) -> Iterator[None]:
             planes, seconds = frame[0].job.layout.depth, time.monotonic() - started
-            request.show(self.viewer, frame)
             self.status.value = f"Fused {planes} planes in {seconds:.1f} s."
+            yield from request.showing(self.viewer, frame)
 
         self.start(title, partial(request.compute, self.viewer.dims.point), show)
 

@@ -218,7 +218,7 @@ class InspectWidget(ResultPanel):
         settings = replace(fusion.settings, exclude=parse_planes(self.exclude.value))
         request = replace(Request.behind(fusion), settings=settings, preview=fusion.preview)
         work = partial(request.compute, self.viewer.dims.point)
-        self.start("Fusing", work, partial(request.show, self.viewer))
+        self.start("Fusing", work, partial(request.showing, self.viewer))
 
     def _add(self, extra: str) -> None:
         fusion = self.required()

@@ -1,6 +1,6 @@
 """One way from layers to layers, for the widgets and for the console."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -55,14 +55,24 @@ class Request:
 
     def show(self, viewer: Any, frame: Frame) -> None:
         """Add the layers, on the main thread."""
+        for _ in self.showing(viewer, frame):
+            pass
+
+    def showing(self, viewer: Any, frame: Frame) -> Iterator[None]:
+        """`show`, with a yield between layers: napari takes 0.1 s or more to add each."""
         fusion, specs = frame
         _remove_previews(viewer)
-        layers = add_layers(viewer, specs, fusion)
-        viewer.layers.selection.active = layers[0]
+        first, *others = [_create(spec, fusion) for spec in specs]
+        viewer.add_layer(first)
         if self._browses:
             SeriesBrowser(viewer, frame, self.source)
         else:
             fusion.follower = PaintFollower(fusion, viewer.dims)
+        for layer in others:
+            yield
+            viewer.add_layer(layer)
+        if first in viewer.layers:
+            viewer.layers.selection.active = first
 
     @property
     def _browses(self) -> bool:
@@ -80,10 +90,11 @@ def _remove_previews(viewer: Any) -> None:
 
 def add_layers(viewer: Any, specs: Iterable[LayerSpec], fusion: Fusion | None = None) -> list[Any]:
     """Add new layers. napari numbers a name that is taken, so nothing is replaced."""
-    layers = []
-    for spec in specs:
-        layer = Layer.create(spec.data, spec.keywords, spec.layer_type)
-        if fusion is not None:
-            ROLES[layer] = Role(fusion, spec.kind, spec.channel)
-        layers.append(viewer.add_layer(layer))
-    return layers
+    return [viewer.add_layer(_create(spec, fusion)) for spec in specs]
+
+
+def _create(spec: LayerSpec, fusion: Fusion | None) -> Any:
+    layer = Layer.create(spec.data, spec.keywords, spec.layer_type)
+    if fusion is not None:
+        ROLES[layer] = Role(fusion, spec.kind, spec.channel)
+    return layer

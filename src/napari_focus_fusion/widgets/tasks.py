@@ -2,8 +2,9 @@
 
 import threading
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from queue import SimpleQueue
 from typing import Any, ClassVar
 
@@ -78,6 +79,7 @@ class Task:
     `done` gets the outcome, unless the work failed or was cancelled. `watch` is called with the
     task many times a second, and a last time when `active` has turned False. The task is
     cancelled when Qt deletes its `owner`. `warnings` lists those that were shown while it ran.
+    If `done` is a generator, the window draws and answers at each of its yields.
 
     napari's own workers can only be stopped between the yields of a generator, and they hang
     on a RuntimeError. Polling also means that the thread never touches a Qt object, which
@@ -85,7 +87,7 @@ class Task:
     """
 
     running: ClassVar[set["Task"]] = set()
-    """The tasks whose threads have not ended, cancelled ones included."""
+    """The tasks whose threads or last steps have not ended, cancelled ones included."""
 
     _relay: ClassVar[_WarningRelay] = _WarningRelay()
 
@@ -138,14 +140,23 @@ class Task:
             if self.active:
                 self._watch(self)
             return
-        Task.running.discard(self)
-        if not Task.running:
-            self._relay.stop()
+        steps = None
         if self.active:
             self.active = False
             with notifying():
                 self._watch(self)
                 if self._error is not None:
                     raise self._error
-                self._done(self._outcome)
+                steps = self._done(self._outcome)
         self._outcome = self._error = None
+        self._step(steps)
+
+    def _step(self, steps: object) -> None:
+        if isinstance(steps, Generator) and (self._owner is None or isalive(self._owner)):
+            with notifying():
+                for _ in steps:
+                    QTimer.singleShot(_POLL_MILLISECONDS, partial(self._step, steps))
+                    return
+        Task.running.discard(self)
+        if not Task.running:
+            self._relay.stop()
