@@ -78,3 +78,10 @@ def test_evaluate_warns_that_an_aligned_result_scores_too_low(command, sharp, al
     command("fuse", "stack.tif", "-o", "out.png", "--align", align)
     outcome = command("evaluate", "stack.tif", "--fused", "out.png", "--metric", "q_mi")
     assert (outcome.status, "out.png was aligned" in outcome.err) == (0, align != "none")
+
+
+@pytest.mark.parametrize("words", [(), ("fuse",), ("train",), ("evaluate",)])
+def test_help_is_neither_cut_short_nor_doubled(command, words):
+    usage, _, rest = command(*words, "--help").out.partition("\n")
+    assert usage.count("...") == 1
+    assert "...\n" not in rest

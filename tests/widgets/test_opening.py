@@ -167,3 +167,17 @@ def test_a_folder_opened_the_usual_way_keeps_its_pixel_size(viewer, stack, tmp_p
         tifffile.imwrite(tmp_path / "planes" / f"{z}.tif", plane, imagej=True, **calibration)
     ff.fuse_layer(viewer.open(tmp_path / "planes", plugin="napari"))
     assert tuple(viewer.layers["planes fused"].scale) == (0.25, 0.25)
+
+
+def test_a_dropped_file_that_needs_its_axes_says_where_to_give_them(user, viewer, stack, tmp_path):
+    tifffile.imwrite(tmp_path / "cells.tif", np.stack([stack, stack]), photometric="minisblack")
+    user.drop(user.open("Fuse"), tmp_path / "cells.tif")
+    assert "Open stack" in user.errors()[0]
+    widget = user.open("Open stack")
+    widget.axes.value = "CZYX"
+    user.drop(widget, tmp_path / "cells.tif")
+    user.fuse()
+    assert [layer.name for layer in viewer.layers[-2:]] == [
+        "cells channel 1 fused",
+        "cells index map",
+    ]

@@ -18,7 +18,7 @@ from .messages import working
 
 def evaluate(
     sources: Annotated[
-        list[str], Argument(metavar="SOURCE...", help="The stack or the planes that were fused.")
+        list[str], Argument(metavar="SOURCE", help="The stack or the planes that were fused.")
     ],
     fused: Annotated[Path, Option(metavar="FILE", help="The fused image.")],
     reference: Annotated[
@@ -33,7 +33,7 @@ def evaluate(
     axes: options.Axes = None,
     workers: options.Workers = None,
 ) -> None:
-    """Score a fused image against its sources, and against a reference."""
+    """Score a fused image against its sources and a reference."""
     from ..core import metrics as scoring
 
     stack = read_stack(sources, pattern=pattern, axes=axes)

@@ -28,7 +28,7 @@ def fuse(
     ],
     inputs: Annotated[
         list[str] | None,
-        Argument(metavar="INPUT...", help="A stack file, a folder of planes, or the planes."),
+        Argument(metavar="INPUT", help="A stack file, a folder of planes, or the planes."),
     ] = None,
     index_map: Annotated[
         Path | None, Option(metavar="FILE", help="Also write each pixel's plane, from 0.")

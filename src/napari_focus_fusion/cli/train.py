@@ -17,7 +17,7 @@ _DEFAULT = train_dictionary.__kwdefaults__ or {}
 
 def train(
     inputs: Annotated[
-        list[str], Argument(metavar="INPUT...", help="Sharp images or stacks, or folders of them.")
+        list[str], Argument(metavar="INPUT", help="Sharp images or stacks, or folders of them.")
     ],
     output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="The .npz to write.")],
     atoms: Annotated[int, Option(help="The atoms to start from.")] = _DEFAULT["atoms"],

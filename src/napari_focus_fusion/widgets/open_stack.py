@@ -1,7 +1,8 @@
 """The Open stack widget: files as layers, with the axes and calibration that napari drops."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +12,11 @@ from qtpy.QtWidgets import QFileDialog
 from ..core.errors import FusionError
 from ..core.run import Progress
 from ..io.reading import read_stack
+from ..io.stack import Stack
 from .controls import button, form, note, row
 from .docking import DropTarget
 from .panel import Panel
-from .stack_layers import LayerData, loaded, name_of, stack_layers
+from .stack_layers import LayerData, loaded, name_of, read_dropped, stack_layers
 
 
 def pattern_field() -> LineEdit:
@@ -39,13 +41,13 @@ def axes_field() -> LineEdit:
 
 
 def open_paths(
-    panel: Panel, paths: Sequence[Path], pattern: str | None = None, axes: str | None = None
+    panel: Panel, paths: Sequence[Path], read: Callable[[Sequence[Path]], Stack] = read_dropped
 ) -> None:
     """Read files or folders as one stack in the background, and add its layers."""
     name = name_of(Path(os.path.commonpath(paths)))
 
     def work(progress: Progress) -> list[LayerData]:
-        stack = read_stack(paths, pattern=pattern, axes=axes)
+        stack = read(paths)
         return stack_layers(stack, name, loaded(stack, progress))
 
     def add(layers: list[LayerData]) -> None:
@@ -89,4 +91,5 @@ class OpenStackWidget(Panel):
         self._read([Path(self.path.value.strip()).expanduser()])
 
     def _read(self, paths: list[Path]) -> None:
-        open_paths(self, paths, self.pattern.value.strip() or None, self.axes.value.strip() or None)
+        pattern, axes = self.pattern.value.strip() or None, self.axes.value.strip() or None
+        open_paths(self, paths, partial(read_stack, pattern=pattern, axes=axes))

@@ -143,7 +143,8 @@ class Source:
             return names[0]
         shared = os.path.commonprefix(names)  # noqa: RUF071 (these are not paths)
         cut = shared.rfind(" ") if " " in shared else max(map(shared.rfind, "_-."))
-        return shared[: max(cut, 0)].rstrip(" _-.:").removesuffix(" layer") or names[0]
+        common = shared[: max(cut, 0)].rstrip(" _-.:")
+        return common.removesuffix(" layer").removesuffix(" channel") or names[0]
 
 
 def _check_layers(layers: Sequence[Any]) -> None:

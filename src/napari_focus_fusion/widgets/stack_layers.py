@@ -1,5 +1,6 @@
 """Files as layers, with their axes, calibration and channel colours."""
 
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..core.arrays import to_numpy
+from ..core.errors import FusionError
 from ..core.run import Progress, Run
 from ..io.reading import read_stack
 from ..io.stack import Stack
@@ -77,11 +79,21 @@ def name_of(path: Path) -> str:
     return path.name if plain_folder else path.stem.removesuffix(".ome")
 
 
+def read_dropped(paths: Any) -> Stack:
+    """Read a stack where there is no field for a pattern or axes, and say where there is one."""
+    try:
+        return read_stack(paths)
+    except FusionError as error:
+        if not re.search("with a pattern|the axes, such as", str(error)):
+            raise
+        raise FusionError(f"{error} Use Plugins > Focus Fusion > Open stack for that.") from error
+
+
 def get_reader(path: str | list[str]) -> Callable[[Any], list[LayerData]]:
     """The reader that napari offers for OME-TIFF files, folders of planes and Zarr images."""
 
     def read(paths: str | list[str]) -> list[LayerData]:
-        stack = read_stack(paths)
+        stack = read_dropped(paths)
         return stack_layers(stack, name_of(Path(stack.request["paths"][0])))
 
     return read
