@@ -35,3 +35,16 @@ def test_a_settings_file_brings_its_pattern_and_axes(user, tmp_path):
     user.will_choose(tmp_path / "out.json")
     user.press(widget.settings.save_button)
     assert load_input(tmp_path / "out.json") == ((), "z{z}_c{c}.tif", "ZCYX")
+
+
+def test_a_warning_below_the_fold_is_scrolled_into_view(user, stack, tmp_path):
+    (tmp_path / "in").mkdir()
+    tifffile.imwrite(tmp_path / "in" / "stack.tif", stack, photometric="minisblack")
+    tifffile.imwrite(tmp_path / "in" / "overview.tif", stack[0])
+    widget = user.open("Batch")
+    widget.settings.sections[0].expand(animate=False)
+    widget.folder.value, widget.output.value = tmp_path / "in", tmp_path / "out"
+    user.press(widget.run_button)
+    assert "overview.tif" in widget.warnings.value
+    label = widget.warnings.native
+    user.wait(lambda: label.visibleRegion().boundingRect().height() == label.height())

@@ -391,3 +391,10 @@ def test_the_window_answers_between_the_layers_of_a_result(user, viewer, stack):
     viewer.layers.remove("s fused")
     user.wait()
     assert names(viewer) == ["s", "s index map", "s height (planes)"]
+
+
+def test_a_name_with_a_decimal_point_gets_the_formats_ending(user, stack, tmp_path):
+    widget = user.fuse(stack)
+    user.will_choose(tmp_path / "cells_0.5um")
+    user.press(widget.save_button)
+    assert (tmp_path / "cells_0.5um.ome.tif").exists()

@@ -7,6 +7,7 @@ from typing import Any
 
 from magicgui.widgets import Container, ProgressBar, Widget
 from napari.utils.theme import get_theme
+from qtpy.compat import isalive
 from qtpy.QtCore import QTimer
 from qtpy.QtWidgets import (
     QDockWidget,
@@ -23,6 +24,7 @@ from .docking import join_tabs
 from .tasks import Task, Work
 
 _BAR_STEPS = 1000
+_LAYOUT_MILLISECONDS = 50
 
 
 def unwrapped(item: Any) -> Any:
@@ -65,7 +67,7 @@ class Panel(Container[Widget]):
         content.native.layout().addStretch()
         content.margins = (0, 0, 4, 0)
         self._parts.append(content)
-        area = QScrollArea()
+        self._area = area = QScrollArea()
         selected = get_theme(self.viewer.theme).current.as_hex()
         area.setStyleSheet(f"QListWidget::item:selected {{ background: {selected} }}")
         area.setWidgetResizable(True)
@@ -123,6 +125,12 @@ class Panel(Container[Widget]):
             self._show_busy(False)
             self.status.value = ""
             self.warnings.value = "\n".join(f"⚠ {message}" for message in task.warnings)
+            if task.warnings:  # They may lie below the fold, and are not laid out yet.
+                QTimer.singleShot(_LAYOUT_MILLISECONDS, self._show_warnings)
+
+    def _show_warnings(self) -> None:
+        if isalive(self._area):
+            self._area.ensureWidgetVisible(self.warnings.native)
 
     def _show_busy(self, busy: bool) -> None:
         self._progress.visible = busy
@@ -163,7 +171,7 @@ class Panel(Container[Widget]):
         if not chosen:
             return None
         path = Path(chosen)
-        if not path.suffix:
+        if not path.suffix[1:].isalpha():  # "cells_0.5um" has no ending.
             path = path.with_name(path.name + (kind or kinds).split("*")[1].split(")")[0].strip())
             if path.exists():  # The dialog has not asked about this name.
                 raise FusionError(f"{path} exists. Choose it by its full name to replace it.")
