@@ -132,9 +132,10 @@ def test_p8_pixels_at_full_scale_do_not_disturb_a_dim_stack(method, scene):
     assert np.mean(np.abs(spoiled - expected) > 1) < 0.002
 
 
-def test_dim_texture_keeps_its_plane_beside_a_bright_object():
+@pytest.mark.parametrize(("brighter", "gap"), [(10, 16), (30, 32)])
+def test_dim_texture_keeps_its_plane_beside_a_bright_object(brighter, gap):
     light = 100 + 40 * texture((96, 256)).clip(-2, 2)
-    light[:, :64] *= 30
+    light[:, :64] *= brighter
     height = np.where(np.arange(256) < 64, 2, 6)
     stack = [
         np.where(
@@ -144,7 +145,9 @@ def test_dim_texture_keeps_its_plane_beside_a_bright_object():
         for z in range(9)
     ]
     result = ff.fuse(np.random.default_rng(0).poisson(stack))
-    assert np.mean(result.index_map[:, 96:] == 6) > 0.98
+    right = result.index_map[:, 64 + gap :] == 6
+    assert right.mean() > 0.98
+    assert right[:, :4].mean() > 0.98
 
 
 def test_smooth_does_not_take_fine_texture_for_noise(rms):

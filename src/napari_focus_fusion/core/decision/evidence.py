@@ -47,9 +47,8 @@ _PIXEL_SIGMA = 1.15
 _OVERSAMPLED_PIXEL_SIGMA = 3.5
 _PIXEL_THRESHOLD = 2.0
 # The width in patches, the threshold in units of v, and the weight of each sum.
-_NEAR_CONTEXT = (0.75, 0.7, 0.16)
-_FAR_CONTEXT = ((2.0, 0.16, 0.025), (4.0, 0.08, 0.01))
-_FAR_POWER = 6
+_CONTEXTS = ((1.0, 0.3, 0.16), (2.0, 0.16, 0.04), (4.0, 0.08, 0.04))
+_CONTEXT_ROOT = 6
 _CONTEXT_FLOOR = 0.08
 _CONTEXT_POWER = 0.15
 _CONTEXT_TRACE = 0.002
@@ -60,7 +59,7 @@ _LEAST_VARIANCE = 1e-8
 _FAINT = (1.3 / 255) ** 2
 
 BAND_REACH = gaussian_reach(_BAND_SIGMAS[1])
-_CONTEXT_REACH = PATCH * (gaussian_reach(_FAR_CONTEXT[-1][0]) + 1)
+_CONTEXT_REACH = PATCH * (gaussian_reach(_CONTEXTS[-1][0]) + 1)
 
 
 @dataclass(frozen=True)
@@ -277,12 +276,11 @@ def _raise_at_borders(variance: Array, coded: Window, shape: tuple[int, int]) ->
 
 
 def _context(activity: Array, variance: Array) -> Array:
-    sigma, threshold, weight = _NEAR_CONTEXT
-    context = weight * np.maximum(gaussian(activity - (1 + threshold) * variance, sigma), 0)
+    context = np.zeros_like(activity)
     # Roots are averaged, or one bright object would rule over dim texture far around it.
-    root, noise_root = activity ** (1 / _FAR_POWER), variance ** (1 / _FAR_POWER)
-    for sigma, threshold, weight in _FAR_CONTEXT:
-        around, noise = (gaussian(values, sigma) ** _FAR_POWER for values in (root, noise_root))
+    root, noise_root = activity ** (1 / _CONTEXT_ROOT), variance ** (1 / _CONTEXT_ROOT)
+    for sigma, threshold, weight in _CONTEXTS:
+        around, noise = (gaussian(values, sigma) ** _CONTEXT_ROOT for values in (root, noise_root))
         context += weight * np.maximum(around - (1 + threshold) * noise, 0)
     # A trace of all activity settles the places where none stands out, as beside a blank plane.
     return context + _CONTEXT_TRACE * around
