@@ -103,6 +103,12 @@ def test_f8_f9_bad_input_is_explained_before_any_work(command, sharp, monkeypatc
     assert sorted(Path().rglob("*")) == before
 
 
+def test_a_mistake_in_a_settings_file_is_explained_by_its_keys(command, sharp):
+    Path("a.json").write_text('{"settings_version": 1, "exposure": true}')
+    outcome = command("fuse", "stack.tif", "-o", "a.tif", "--settings", "a.json")
+    assert "match_exposure" in outcome.err
+
+
 def test_four_planes_saved_as_colour_get_the_advice_that_fuses_them(command, sharp):
     tifffile.imwrite("four.tif", read("stack.tif"), photometric="rgb", planarconfig="separate")
     assert "--axes ZYX" in command("fuse", "four.tif", "-o", "a.tif").err

@@ -26,9 +26,10 @@ _ADVICE = {
 
 def say(text: str) -> None:
     """Print a line on standard error, with advice in the command line's own terms."""
-    text = _KEYWORD.sub(lambda m: f"--{m[1].replace('_', '-')} {m[2] or m[3]}", text)
-    for general, specific in _ADVICE.items():
-        text = re.sub(rf"(?<![/\\]){general}", specific, text)
+    if ".json: " not in text:  # A settings file is mended by its keys, not by options.
+        text = _KEYWORD.sub(lambda m: f"--{m[1].replace('_', '-')} {m[2] or m[3]}", text)
+        for general, specific in _ADVICE.items():
+            text = re.sub(rf"(?<![/\\]){general}", specific, text)
     print(text, file=sys.stderr)
 
 
