@@ -4,9 +4,9 @@ With d the band-passed plane and v the variance that noise alone gives it:
 
 1. CNNSR codes the patches of |d|. The activity a = ‖x‖₂², scaled so that noise gives a = v, is
    the evidence that a patch is in focus.
-2. The *context* c sums a − v over three radii, with weights that fall about as fast as the light
-   of a blurred neighbour does. Beside a bright object its own plane so outweighs its halo in the
-   others. Each sum counts only as far as it stands out from noise.
+2. The *context* c sums power means of a over three radii, and the nearest counts most. Beside a
+   bright object its own plane so outweighs its halo in the others. Each mean counts only as far
+   as it stands out from noise.
 3. The energy d² around a pixel counts as far as it passes a threshold tv and the codes support
    it. This puts boundaries and thin objects at the right pixel. With a small floor f,
    focus = (c + f)^1.15 + c^0.15 · max(d² − tv, 0), so without codes no plane is preferred.
@@ -46,7 +46,7 @@ _PIXEL_SIGMA = 1.15
 # Where the optics, not the pixels, set the resolution, blur has diffraction rings to span.
 _OVERSAMPLED_PIXEL_SIGMA = 3.5
 _PIXEL_THRESHOLD = 2.0
-# The width in patches, the threshold in units of v, and the weight of each sum.
+# The width in patches, the threshold in units of v, and the weight of each mean.
 _CONTEXTS = ((1.0, 0.3, 0.16), (2.0, 0.16, 0.04), (4.0, 0.08, 0.04))
 _CONTEXT_ROOT = 6
 _CONTEXT_FLOOR = 0.08
