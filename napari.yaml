@@ -6,37 +6,37 @@ contributions:
   commands:
     - id: napari-focus-fusion.fuse
       title: Fuse a focal stack
-      python_name: napari_focus_fusion.widgets.fuse:FuseWidget
+      python_name: napari_focus_fusion.widgets.docks.fuse:FuseWidget
     - id: napari-focus-fusion.inspect
       title: Inspect a fusion
-      python_name: napari_focus_fusion.widgets.inspect:InspectWidget
+      python_name: napari_focus_fusion.widgets.docks.inspect:InspectWidget
     - id: napari-focus-fusion.retouch
       title: Retouch a fusion
-      python_name: napari_focus_fusion.widgets.retouch:RetouchWidget
+      python_name: napari_focus_fusion.widgets.docks.retouch:RetouchWidget
     - id: napari-focus-fusion.evaluate
       title: Evaluate a fusion
-      python_name: napari_focus_fusion.widgets.evaluate:EvaluateWidget
+      python_name: napari_focus_fusion.widgets.docks.evaluate:EvaluateWidget
     - id: napari-focus-fusion.train
       title: Train a fusion dictionary
-      python_name: napari_focus_fusion.widgets.train:TrainWidget
+      python_name: napari_focus_fusion.widgets.docks.train:TrainWidget
     - id: napari-focus-fusion.batch
       title: Fuse a folder of stacks
-      python_name: napari_focus_fusion.widgets.batch:BatchWidget
+      python_name: napari_focus_fusion.widgets.docks.batch:BatchWidget
     - id: napari-focus-fusion.open_stack
       title: Open a stack with its calibration
-      python_name: napari_focus_fusion.widgets.open_stack:OpenStackWidget
+      python_name: napari_focus_fusion.widgets.docks.open_stack:OpenStackWidget
     - id: napari-focus-fusion.read
       title: Read an OME-TIFF or a folder with its calibration
-      python_name: napari_focus_fusion.widgets.stack_layers:get_reader
+      python_name: napari_focus_fusion.widgets.opening.file_layers:get_reader
     - id: napari-focus-fusion.colour_pair
       title: Colour pair (simulated)
-      python_name: napari_focus_fusion.widgets.samples:colour_pair
+      python_name: napari_focus_fusion.widgets.opening.samples:colour_pair
     - id: napari-focus-fusion.brightfield
       title: Brightfield stack (simulated)
-      python_name: napari_focus_fusion.widgets.samples:brightfield
+      python_name: napari_focus_fusion.widgets.opening.samples:brightfield
     - id: napari-focus-fusion.fluorescence
       title: Two-channel fluorescence stack (simulated)
-      python_name: napari_focus_fusion.widgets.samples:fluorescence
+      python_name: napari_focus_fusion.widgets.opening.samples:fluorescence
 
   widgets:
     - command: napari-focus-fusion.fuse

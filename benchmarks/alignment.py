@@ -15,11 +15,11 @@ import numpy as np
 from scipy import ndimage
 
 import napari_focus_fusion as ff
-from napari_focus_fusion.core.alignment.estimate import estimate_transforms
-from napari_focus_fusion.core.alignment.motion import Motion
-from napari_focus_fusion.core.planes import GreyStack
-from napari_focus_fusion.core.run import Run
+from napari_focus_fusion.core.base.run import Run
+from napari_focus_fusion.core.prepare.alignment.estimate import estimate_transforms
+from napari_focus_fusion.core.prepare.alignment.motion import Motion
 from napari_focus_fusion.core.simulation import simulate
+from napari_focus_fusion.core.stack.planes import GreyStack
 
 SCENES = ("tissue", "steps", "smooth", "cells", "fibres", "noisy")
 SIDE, MARGIN = 384, 32

@@ -3,7 +3,7 @@
 import numpy as np
 
 import napari_focus_fusion as ff
-from napari_focus_fusion.core.run import Run
+from napari_focus_fusion.core.base.run import Run
 from napari_focus_fusion.core.sparse.blas import single_threaded_blas
 from napari_focus_fusion.core.sparse.learning import code_moments, random_atoms, update_atoms
 from napari_focus_fusion.core.sparse.sampling import sample_patches

@@ -9,7 +9,7 @@ from pathlib import Path
 import reproduce_cnnsr
 import reproduce_ndcnp
 
-from napari_focus_fusion.core.atomic import whole_file
+from napari_focus_fusion.core.base.atomic import whole_file
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "reproduction.md"
 DATA_SETS = ("lytro", "lytro-jpeg", "mffw", "grey")

@@ -18,8 +18,8 @@ import numpy as np
 from PIL import Image
 
 import napari_focus_fusion as ff
-from napari_focus_fusion.core.job import FusionJob
-from napari_focus_fusion.core.retouch import Retouch
+from napari_focus_fusion.core.engine.job import FusionJob
+from napari_focus_fusion.core.engine.retouch import Retouch
 from napari_focus_fusion.core.settings import FusionSettings
 
 SHAPE = (3648, 5472)
@@ -68,7 +68,7 @@ def in_viewer(viewer, open_layer):
     """From the brush to the repainted canvas, and the longest that the window was held."""
     from qtpy.QtWidgets import QApplication
 
-    from napari_focus_fusion.widgets.tasks import Task
+    from napari_focus_fusion.widgets.kit.tasks import Task
 
     viewer.layers.clear()
     ff.fuse_layer(open_layer(), viewer=viewer, axes="ZYXS")

@@ -13,7 +13,7 @@ import numpy as np
 from skimage import data
 
 import napari_focus_fusion as ff
-from napari_focus_fusion.core.run import default_workers
+from napari_focus_fusion.core.base.run import default_workers
 from napari_focus_fusion.core.sparse.activity import patch_activity
 from napari_focus_fusion.core.sparse.blas import single_threaded_blas
 from napari_focus_fusion.core.sparse.bundle import IMAGES

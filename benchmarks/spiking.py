@@ -12,12 +12,12 @@ import numpy as np
 from skimage import data
 
 import napari_focus_fusion as ff
-from napari_focus_fusion.core.planes import GreyStack
-from napari_focus_fusion.core.run import Run
-from napari_focus_fusion.core.spiking.kernels import count_coupled, count_leaky
-from napari_focus_fusion.core.spiking.neurons import LeakyNeurons
-from napari_focus_fusion.core.spiking.stimulus import modified_laplacian
-from napari_focus_fusion.core.window import Window
+from napari_focus_fusion.core.base.run import Run
+from napari_focus_fusion.core.base.window import Window
+from napari_focus_fusion.core.methods.ndcnp.kernels import count_coupled, count_leaky
+from napari_focus_fusion.core.methods.ndcnp.neurons import LeakyNeurons
+from napari_focus_fusion.core.methods.ndcnp.stimulus import modified_laplacian
+from napari_focus_fusion.core.stack.planes import GreyStack
 
 MIN_SPEEDUP = 5
 MAX_DIFFERING = 1e-3

@@ -13,7 +13,7 @@ from PIL import Image
 from qtpy.QtWidgets import QApplication
 
 from napari_focus_fusion.widgets.demo import PLUGIN
-from napari_focus_fusion.widgets.tasks import Task
+from napari_focus_fusion.widgets.kit.tasks import Task
 
 IMAGES = Path(__file__).with_name("images")
 WINDOW = (1280, 760)

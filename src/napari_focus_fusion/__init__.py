@@ -3,13 +3,13 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from .core.errors import FusionError, FusionWarning
+from .core.base.errors import FusionError, FusionWarning
 from .core.version import __version__
 
 if TYPE_CHECKING:
     from .core.api import compose, fuse
-    from .core.methods.cnnsr import CNNSR
-    from .core.methods.ndcnp import NDCNP
+    from .core.methods.cnnsr.method import CNNSR
+    from .core.methods.ndcnp.method import NDCNP
     from .core.metrics import evaluate
     from .core.result import FusionResult
     from .core.sparse.dictionary import Dictionary
@@ -37,8 +37,8 @@ __all__ = [
 
 # Names load on first use, because start-up counts in every command-line run.
 _MODULE_OF = {
-    "CNNSR": ".core.methods.cnnsr",
-    "NDCNP": ".core.methods.ndcnp",
+    "CNNSR": ".core.methods.cnnsr.method",
+    "NDCNP": ".core.methods.ndcnp.method",
     "Dictionary": ".core.sparse.dictionary",
     "FusionResult": ".core.result",
     "compose": ".core.api",

@@ -9,9 +9,9 @@ import tifffile
 from scipy.ndimage import gaussian_filter
 
 import napari_focus_fusion as ff
-from napari_focus_fusion.core.calibration import Calibration
-from napari_focus_fusion.core.job import FusionJob
+from napari_focus_fusion.core.engine.job import FusionJob
 from napari_focus_fusion.core.settings import FusionSettings
+from napari_focus_fusion.core.stack.calibration import Calibration
 from napari_focus_fusion.io.command_line import command_line
 from napari_focus_fusion.io.settings import load_input, load_settings
 from napari_focus_fusion.io.writing import write_image

@@ -6,9 +6,9 @@ import pytest
 import zarr
 
 import napari_focus_fusion as ff
-from napari_focus_fusion.core.job import FusionJob
+from napari_focus_fusion.core.base.window import Window
+from napari_focus_fusion.core.engine.job import FusionJob
 from napari_focus_fusion.core.settings import FusionSettings
-from napari_focus_fusion.core.window import Window
 
 
 def test_channels_decide_together_alone_or_by_one(bands):

@@ -2,14 +2,14 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
+from napari_focus_fusion.core.base.window import Window
 from napari_focus_fusion.core.filters import (
     block_means,
     gaussian,
     gaussian_reach,
     interpolate_blocks,
 )
-from napari_focus_fusion.core.noise import NoiseModel, noise_samples
-from napari_focus_fusion.core.window import Window
+from napari_focus_fusion.core.prepare.noise import NoiseModel, noise_samples
 
 IMAGE = np.random.default_rng(0).random((45, 83), np.float32)
 

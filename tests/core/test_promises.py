@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from scipy import ndimage
 
 import napari_focus_fusion as ff
-from napari_focus_fusion.core.calibration import Calibration
 from napari_focus_fusion.core.settings import FusionSettings
+from napari_focus_fusion.core.stack.calibration import Calibration
 
 pytestmark = pytest.mark.filterwarnings("ignore::napari_focus_fusion.FusionWarning")
 quick = settings(max_examples=25, deadline=None, derandomize=True, database=None)

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import napari_focus_fusion as ff
-from napari_focus_fusion.core.calibration import Calibration
 from napari_focus_fusion.core.settings import FusionSettings
+from napari_focus_fusion.core.stack.calibration import Calibration
 from napari_focus_fusion.io.settings import load_input, load_settings
 from napari_focus_fusion.io.writing import read_provenance
 

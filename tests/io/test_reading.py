@@ -14,7 +14,7 @@ from hypothesis.extra.numpy import basic_indices
 from PIL import Image, ImageOps
 
 from napari_focus_fusion import FusionError, FusionWarning, fuse, read_stack
-from napari_focus_fusion.io.discovery import find_stacks
+from napari_focus_fusion.io.batch.discovery import find_stacks
 from napari_focus_fusion.io.reading import read_images, read_metadata
 
 LAYOUTS = {

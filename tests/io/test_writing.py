@@ -14,8 +14,8 @@ import zarr
 from PIL import Image
 
 from napari_focus_fusion import FusionError, FusionResult, fuse, read_stack, write_result
-from napari_focus_fusion.core.axes import rearranged
-from napari_focus_fusion.core.calibration import Calibration
+from napari_focus_fusion.core.stack.axes import rearranged
+from napari_focus_fusion.core.stack.calibration import Calibration
 from napari_focus_fusion.io.sinks import tiff as tiff_sink
 from napari_focus_fusion.io.writing import (
     check_outputs,

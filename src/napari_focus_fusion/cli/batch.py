@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from ..io.batch import SUFFIXES, SUMMARY, BatchItem, run_batch
+from ..io.batch.running import SUFFIXES, SUMMARY, BatchItem, run_batch
 from . import options
 from .cluster import connected
 from .messages import say, working

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
 
-from ..core.errors import FusionError
+from ..core.base.errors import FusionError
 from .messages import say
 
 

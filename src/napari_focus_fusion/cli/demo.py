@@ -4,7 +4,7 @@ import os
 import sys
 from importlib import import_module
 
-from ..core.errors import FusionError
+from ..core.base.errors import FusionError
 
 
 def demo() -> None:

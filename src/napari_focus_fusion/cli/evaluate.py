@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import numpy as np
 from typer import Argument, Option
 
-from ..core.axes import rearranged
+from ..core.stack.axes import rearranged
 from ..io.reading import read_stack
 from ..io.record import warn_if_aligned
 from ..io.stack import Stack

@@ -5,11 +5,11 @@ from typing import Annotated
 
 from typer import Argument, BadParameter, Option
 
-from ..io.fusing import fuse_to_files
-from ..io.listing import as_path
+from ..io.naming.listing import as_path
 from ..io.reading import read_stack
 from ..io.settings import save_settings
-from ..io.targets import check_paths
+from ..io.sinks.targets import check_paths
+from ..io.stack_to_files import fuse_to_files
 from ..io.writing import height_unit
 from . import options
 from .cluster import connected

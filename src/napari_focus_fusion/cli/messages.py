@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from ..core.errors import FusionWarning
-from ..core.run import Progress
+from ..core.base.errors import FusionWarning
+from ..core.base.run import Progress
 
 # The core's advice names Python's keywords.
 _KEYWORD = re.compile(r"\b(axes|align|blend|method|prefer|focus_channel)=(?:'([\w-]+)'|(-?\d+))")

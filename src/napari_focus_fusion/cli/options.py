@@ -8,11 +8,11 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from ..core.axes import MAX_PLANES
-from ..core.errors import FusionError
+from ..core.base.errors import FusionError
 from ..core.settings import ALIGNMENTS, BLENDS, METHODS, PREFERENCES, FusionSettings, resolve_method
 from ..core.sparse.dictionary import Dictionary
-from ..io.listing import as_path
+from ..core.stack.axes import MAX_PLANES
+from ..io.naming.listing import as_path
 from ..io.settings import RecordedInput, load_input, load_settings
 
 _DEFAULT = FusionSettings()

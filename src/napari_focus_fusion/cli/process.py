@@ -7,7 +7,7 @@ import signal
 import sys
 from collections.abc import Sequence
 
-from ..core.errors import FusionError
+from ..core.base.errors import FusionError
 from .messages import plain_warnings, say
 
 FAILED = 1

@@ -6,9 +6,9 @@ from typing import Annotated
 from typer import Argument, Option
 
 from ..core.sparse.learning import train_dictionary
-from ..io.listing import as_path
+from ..io.naming.listing import as_path
 from ..io.reading import read_images
-from ..io.targets import check_paths
+from ..io.sinks.targets import check_paths
 from . import options
 from .messages import working
 

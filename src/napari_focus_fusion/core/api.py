@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from .arrays import is_dask
-from .axes import rearranged
-from .errors import FusionError
-from .job import FusionJob
+from .base.arrays import is_dask
+from .base.errors import FusionError
+from .base.run import Progress
+from .engine.job import FusionJob
 from .methods.base import Method
 from .result import FusionResult
-from .run import Progress
 from .settings import FusionSettings
+from .stack.axes import rearranged
 
 _DEFAULT = FusionSettings()
 
@@ -174,7 +174,7 @@ def compose(
             f"({map_axes}). Use a map that was made from a stack of this size."
         )
     if is_dask(job.array):
-        from .graph import composing_graph
+        from .engine.graph import composing_graph
 
         return composing_graph(job, index_map)
     return job.compose(index_map, workers, progress)

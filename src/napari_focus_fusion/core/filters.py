@@ -7,10 +7,10 @@ from functools import cache
 
 import numpy as np
 
-from .arrays import Array, plain_floats
-from .jit import kernel
-from .lanes import LANES, load, splat, store
-from .window import PATCH, Window
+from .base.arrays import Array, plain_floats
+from .base.jit import kernel
+from .base.lanes import LANES, load, splat, store
+from .base.window import PATCH, Window
 
 
 @cache

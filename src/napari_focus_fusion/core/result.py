@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from .calibration import Calibration
+from .stack.calibration import Calibration
 
 
 class Stages(Mapping[str, Any]):

@@ -5,10 +5,10 @@ from dataclasses import dataclass, fields, replace
 from numbers import Integral
 from typing import Any, Self
 
-from .errors import FusionError, check_choice, check_flag, check_number
+from .base.errors import FusionError, check_choice, check_flag, check_number
 from .methods.base import Method
-from .methods.cnnsr import CNNSR
-from .methods.ndcnp import NDCNP
+from .methods.cnnsr.method import CNNSR
+from .methods.ndcnp.method import NDCNP
 from .sparse.dictionary import Dictionary
 from .version import __version__
 

@@ -6,7 +6,7 @@ from dataclasses import fields
 from typing import Any
 
 from ..core.settings import METHODS, FusionSettings
-from .listing import PathLike, as_path, as_paths
+from .naming.listing import PathLike, as_path, as_paths
 
 
 def command_line(

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from ..core.calibration import Calibration
-from ..core.errors import FusionError, FusionWarning
-from .listing import Listing, PathLike, as_path, as_paths, list_files, list_images
+from ..core.base.errors import FusionError, FusionWarning
+from ..core.stack.calibration import Calibration
+from .naming.listing import Listing, PathLike, as_path, as_paths, list_files, list_images
 from .sources.base import UNNAMED, Source
 from .sources.detect import open_source
 from .stack import Stack

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ..core.calibration import Calibration
-from ..core.errors import FusionError, FusionWarning
+from ..core.base.errors import FusionError, FusionWarning
+from ..core.stack.calibration import Calibration
 
 KEY = "napari-focus-fusion"
 VERSION = 1

@@ -6,10 +6,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ..core.atomic import whole_file
-from ..core.errors import FusionError, FusionWarning
+from ..core.base.atomic import whole_file
+from ..core.base.errors import FusionError, FusionWarning
 from ..core.settings import FusionSettings
-from .listing import PathLike, as_path
+from .naming.listing import PathLike, as_path
 from .reading import read_provenance
 from .sources.base import reading
 from .sources.detect import kind_of

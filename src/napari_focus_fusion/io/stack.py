@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from ..core.arrays import Array
-from ..core.calibration import Calibration
-from ..core.window import Window
+from ..core.base.arrays import Array
+from ..core.base.window import Window
+from ..core.stack.calibration import Calibration
 from .sources.base import Source, reading
 
 _TILE_SIDE = 1024

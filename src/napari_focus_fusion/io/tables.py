@@ -4,8 +4,8 @@ import csv
 from collections.abc import Iterable, Sequence
 from numbers import Real
 
-from ..core.atomic import whole_file
-from .listing import PathLike, as_path
+from ..core.base.atomic import whole_file
+from .naming.listing import PathLike, as_path
 
 ENCODING = "utf-8-sig"  # Excel takes a file without the mark for its own code page
 _FORMULA_STARTS = ("=", "+", "-", "@", "＝", "＋", "－", "＠")

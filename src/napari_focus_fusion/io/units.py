@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from ..core.calibration import Calibration
+from ..core.stack.calibration import Calibration
 
 # Symbol -> the name in OME-Zarr, and the size in metres or seconds.
 LENGTHS = {

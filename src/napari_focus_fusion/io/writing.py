@@ -8,19 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from ..core.arrays import Array, ArrayLike
-from ..core.atomic import whole_file
-from ..core.axes import Layout, rearranged, resolve_axes
-from ..core.calibration import Calibration
-from ..core.errors import FusionError
+from ..core.base.arrays import Array, ArrayLike
+from ..core.base.atomic import whole_file
+from ..core.base.errors import FusionError
+from ..core.base.run import Progress
 from ..core.result import FusionResult
-from ..core.run import Progress
-from .listing import PathLike, as_path
+from ..core.stack.axes import Layout, rearranged, resolve_axes
+from ..core.stack.calibration import Calibration
+from .naming.listing import PathLike, as_path
 from .reading import read_provenance, read_stack
 from .record import Record
+from .sinks.streaming import stream
+from .sinks.targets import Target, check_targets, open_sink
 from .stack import Stack
-from .streaming import stream
-from .targets import Target, check_targets, open_sink
 
 __all__ = [
     "check_outputs",

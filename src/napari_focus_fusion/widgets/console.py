@@ -5,15 +5,15 @@ from typing import Any
 
 import napari
 
-from ..core.errors import FusionError
+from ..core.base.errors import FusionError
+from ..core.base.run import Progress
 from ..core.result import FusionResult
-from ..core.run import Progress
 from ..core.settings import FusionSettings
-from .canvas import guard_removals
-from .file_metadata import adopt_file_calibration
-from .panel import unwrapped
-from .request import Request
-from .source import Source
+from .inputs.file_metadata import adopt_file_calibration
+from .inputs.layer_input import Source
+from .kit.canvas import guard_removals
+from .kit.panel import unwrapped
+from .outputs.request import Request
 
 
 def fuse_layer(

@@ -4,10 +4,10 @@ from scipy.ndimage import gaussian_filter
 from skimage import data
 
 from napari_focus_fusion import Dictionary
-from napari_focus_fusion.core.run import Run
+from napari_focus_fusion.core.base.run import Run
+from napari_focus_fusion.core.base.window import Window
 from napari_focus_fusion.core.sparse.activity import patch_activity
 from napari_focus_fusion.core.sparse.solver import CodingSettings, code_plane
-from napari_focus_fusion.core.window import Window
 
 PHOTO = (data.camera()[100:401, 150:425] / 255).astype(np.float32)
 DEFAULTS = CodingSettings()

@@ -5,7 +5,7 @@ from skimage import data
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from napari_focus_fusion import FusionError, train_dictionary
-from napari_focus_fusion.core.run import Run
+from napari_focus_fusion.core.base.run import Run
 from napari_focus_fusion.core.sparse.blas import single_threaded_blas
 from napari_focus_fusion.core.sparse.learning import (
     Moments,

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..arrays import Array
+from ..base.arrays import Array
+from ..base.window import Window
 from ..filters import block_means, gaussian, interpolate_blocks
 from ..methods.base import Decision
-from ..window import Window
 
 
 def trust(confidence: Array) -> Array:

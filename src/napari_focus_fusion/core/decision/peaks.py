@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array, plain_floats
-from ..jit import kernel
+from ..base.arrays import Array, plain_floats
+from ..base.jit import kernel
+from ..base.run import Run
+from ..base.window import Window
 from ..methods.base import Decision, Method
-from ..planes import Planes
-from ..run import Run
-from ..window import Window
+from ..stack.planes import Planes
 
 # With a preference, a peak counts as a surface once the curve has fallen to this part of it...
 _VALLEY = 0.6

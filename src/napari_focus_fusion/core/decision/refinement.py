@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ..arrays import Array
-from ..jit import kernel
+from ..base.arrays import Array
+from ..base.jit import kernel
 
 _SIDE = 5
 _FALLOFF = 0.8

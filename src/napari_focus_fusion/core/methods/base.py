@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
-from ..arrays import Array
-from ..planes import Planes
-from ..run import Run
-from ..window import Window
+from ..base.arrays import Array
+from ..base.run import Run
+from ..base.window import Window
+from ..stack.planes import Planes
 
 SETTLE_REACH = 24
 """How many pixels to each side `Method.settle` may look."""

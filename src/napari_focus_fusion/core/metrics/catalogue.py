@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from types import MappingProxyType
 
-from ..run import Run
+from ..base.run import Run
 from . import gradient, information, perception, phase, pixel_error, structure, wavelet
 from .inputs import Inputs
 from .levels import Levels

@@ -5,8 +5,8 @@ from typing import Literal
 
 import numpy as np
 
-from ..arrays import Array
-from ..run import Run
+from ..base.arrays import Array
+from ..base.run import Run
 from .tiling import strips
 
 Border = Literal["zero", "edge"]

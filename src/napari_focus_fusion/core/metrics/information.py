@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ..arrays import Array
-from ..run import Run
+from ..base.arrays import Array
+from ..base.run import Run
 from .levels import Levels
 from .tiling import Quality, strips
 

@@ -6,11 +6,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from ..arrays import Array, ArrayLike, to_numpy
-from ..axes import Layout, Position, rearranged, resolve_axes
-from ..errors import FusionError
-from ..inputs import PlaneList, as_array
-from ..run import Run
+from ..base.arrays import Array, ArrayLike, to_numpy
+from ..base.errors import FusionError
+from ..base.run import Run
+from ..stack.axes import Layout, Position, rearranged, resolve_axes
+from ..stack.inputs import PlaneList, as_array
 from .tiling import silent
 
 # Images of different types whose brightness differs this much are on different scales.

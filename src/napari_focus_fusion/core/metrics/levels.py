@@ -5,9 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
-from ..arrays import Array
-from ..axes import Position
-from ..run import Run
+from ..base.arrays import Array
+from ..base.run import Run
+from ..stack.axes import Position
 from .inputs import Inputs
 from .tiling import strips
 

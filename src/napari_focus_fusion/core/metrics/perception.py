@@ -4,8 +4,8 @@ from functools import partial
 
 import numpy as np
 
-from ..arrays import Array
-from ..run import Run
+from ..base.arrays import Array
+from ..base.run import Run
 from .filters import signed_index, smooth, transform_rows
 from .levels import Levels
 from .tiling import Quality, map_tiles, mean, strips

@@ -6,8 +6,8 @@ six orientations of log-Gabor filters, with the noise estimated from the finest 
 
 import numpy as np
 
-from ..arrays import Array
-from ..run import Run
+from ..base.arrays import Array
+from ..base.run import Run
 from .filters import gaussian_taps, signed_index, smooth, transform_in_place
 from .levels import Levels
 from .tiling import Quality, map_tiles, silent, strips

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from ..arrays import Array
-from ..axes import Position
-from ..run import Run
+from ..base.arrays import Array
+from ..base.run import Run
+from ..stack.axes import Position
 from .inputs import Inputs
 from .levels import Levels, finite_range
 from .tiling import Quality, map_tiles, strips

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array
-from ..errors import FusionError, FusionWarning, check_choice
-from ..run import Progress, Run
+from ..base.arrays import Array
+from ..base.errors import FusionError, FusionWarning, check_choice
+from ..base.run import Progress, Run
 from .catalogue import METRICS
 from .inputs import Inputs
 from .levels import Levels

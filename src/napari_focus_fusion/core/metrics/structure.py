@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..arrays import Array
-from ..run import Run
+from ..base.arrays import Array
+from ..base.run import Run
 from .filters import gaussian_taps, smooth
 from .levels import Levels
 from .tiling import Quality, local_map, map_tiles, mean

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..arrays import Array
-from ..run import Run
-from ..window import Window
+from ..base.arrays import Array
+from ..base.run import Run
+from ..base.window import Window
 
 _STRIP_PIXELS = 1 << 18
 _TILE = 320

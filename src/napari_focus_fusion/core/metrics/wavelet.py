@@ -5,9 +5,9 @@ from functools import cache
 
 import numpy as np
 
-from ..arrays import Array
-from ..jit import kernel
-from ..run import Run
+from ..base.arrays import Array
+from ..base.jit import kernel
+from ..base.run import Run
 from .levels import Levels
 from .tiling import Quality, map_tiles, silent, strips
 

@@ -7,8 +7,8 @@ from functools import cache
 import numpy as np
 from scipy import fft
 
-from ..arrays import Array
-from ..stack import cast_like
+from ..base.arrays import Array
+from ..stack.reading import cast_like
 
 _SLAB = 0.5
 

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.random import Generator
 from scipy import ndimage
 
-from ..arrays import Array
-from ..errors import check_choice
+from ..base.arrays import Array
+from ..base.errors import check_choice
 from .optics import Scene, Surface, photograph
 
 Specimen = tuple[list[Surface], dict[str, Any]]

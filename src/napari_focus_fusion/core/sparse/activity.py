@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..arrays import Array
-from ..lanes import LANES
-from ..run import Run
-from ..window import BLOCK, PATCH
+from ..base.arrays import Array
+from ..base.lanes import LANES
+from ..base.run import Run
+from ..base.window import BLOCK, PATCH
 from .dictionary import Dictionary
 from .kernels import TILE, code_blocks
 from .patches import PIXELS, grid_shape

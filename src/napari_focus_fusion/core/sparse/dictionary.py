@@ -14,10 +14,10 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..arrays import Array
-from ..atomic import whole_file
-from ..errors import FusionError
-from ..window import PATCH
+from ..base.arrays import Array
+from ..base.atomic import whole_file
+from ..base.errors import FusionError
+from ..base.window import PATCH
 from .patches import PIXELS
 
 FORMAT_VERSION = 1

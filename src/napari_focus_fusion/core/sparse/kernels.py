@@ -14,9 +14,9 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array
-from ..jit import kernel
-from ..lanes import (
+from ..base.arrays import Array
+from ..base.jit import kernel
+from ..base.lanes import (
     LANES,
     evens,
     from_last,
@@ -29,7 +29,7 @@ from ..lanes import (
     splat,
     store,
 )
-from ..window import BLOCK, PATCH
+from ..base.window import BLOCK, PATCH
 from .patches import PIXELS
 
 TILE = 6

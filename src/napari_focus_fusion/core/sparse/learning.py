@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..arrays import Array, ArrayLike
-from ..errors import FusionError, check_number
-from ..run import Progress, Run
+from ..base.arrays import Array, ArrayLike
+from ..base.errors import FusionError, check_number
+from ..base.run import Progress, Run
 from .blas import single_threaded_blas
 from .dictionary import MAX_ATOMS, Dictionary, Round
 from .patches import PIXELS

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ..arrays import Array
-from ..window import PATCH
+from ..base.arrays import Array
+from ..base.window import PATCH
 
 PIXELS = PATCH * PATCH
 """The length of a patch as a vector, and so of an atom."""

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from ..arrays import Array, ArrayLike, to_numpy
-from ..axes import rearranged
-from ..errors import FusionError
-from ..run import Run
-from ..stack import colour_samples
-from ..window import PATCH
+from ..base.arrays import Array, ArrayLike, to_numpy
+from ..base.errors import FusionError
+from ..base.run import Run
+from ..base.window import PATCH
+from ..stack.axes import rearranged
+from ..stack.reading import colour_samples
 from .patches import PIXELS
 
 # The paper keeps about 20,000 patches of a million.

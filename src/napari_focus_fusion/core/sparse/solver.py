@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..arrays import Array
-from ..errors import check_number
-from ..window import BLOCK, PATCH
+from ..base.arrays import Array
+from ..base.errors import check_number
+from ..base.window import BLOCK, PATCH
 from .patches import grid_shape, patch_matrix
 
 if TYPE_CHECKING:

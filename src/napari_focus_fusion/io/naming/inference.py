@@ -7,7 +7,7 @@ from itertools import takewhile
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
-from ...core.errors import FusionError
+from ...core.base.errors import FusionError
 from .order import split_numbers
 from .pattern import GUID, HIDDEN
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from itertools import product
 from typing import NamedTuple
 
-from ...core.errors import FusionError
+from ...core.base.errors import FusionError
 from .order import natural_order
 
 FIELDS = "ptzc"

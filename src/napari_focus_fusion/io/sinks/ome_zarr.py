@@ -12,9 +12,9 @@ import numpy as np
 from yaozarrs import v05
 from yaozarrs.write.v05 import prepare_image
 
-from ...core.arrays import Array
-from ...core.axes import rearranged
-from ...core.window import Window
+from ...core.base.arrays import Array
+from ...core.base.window import Window
+from ...core.stack.axes import rearranged
 from ..record import KEY, Record
 from ..units import LENGTHS, TIMES, unit_symbol
 from .base import Sink

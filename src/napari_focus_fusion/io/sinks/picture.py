@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ...core.arrays import Array
+from ...core.base.arrays import Array
 from ..record import KEY, Record
 from ..units import LENGTHS, unit_symbol
 from .base import Sink

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import tifffile
 
-from ...core.arrays import Array
+from ...core.base.arrays import Array
 from ..record import Record
 from ..units import LENGTHS, TIMES, unit_symbol
 from .base import Sink

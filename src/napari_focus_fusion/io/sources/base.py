@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from ...core.arrays import Array
-from ...core.calibration import Calibration
-from ...core.errors import FusionError, FusionWarning
-from ...core.window import Window
+from ...core.base.arrays import Array
+from ...core.base.errors import FusionError, FusionWarning
+from ...core.base.window import Window
+from ...core.stack.calibration import Calibration
 from ..record import Record
 
 UNNAMED = "?"

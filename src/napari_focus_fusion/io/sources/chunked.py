@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ...core.arrays import Array, to_numpy
-from ...core.window import Window
+from ...core.base.arrays import Array, to_numpy
+from ...core.base.window import Window
 from .base import Source
 
 

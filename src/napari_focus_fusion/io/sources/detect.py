@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from ...core.errors import FusionError
+from ...core.base.errors import FusionError
 from .base import Source, reading
 from .picture import open_picture
 from .vendor import PLUGINS, open_vendor

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 import zarr
 
-from ...core.calibration import Calibration
-from ...core.errors import FusionError
-from ..limits import check_piece, check_size
+from ...core.base.errors import FusionError
+from ...core.stack.calibration import Calibration
 from ..record import KEY, parse_record, still_describes
 from ..units import calibrate
 from .base import UNNAMED, Source
 from .chunked import wrap_array
+from .limits import check_piece, check_size
 
 _LETTER_OF_TYPE = {"time": "T", "channel": "C"}
 

@@ -9,13 +9,13 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from ...core.arrays import Array
-from ...core.calibration import Calibration
-from ...core.errors import FusionError
-from ...core.window import Window
-from ..limits import check_piece, too_short
+from ...core.base.arrays import Array
+from ...core.base.errors import FusionError
+from ...core.base.window import Window
+from ...core.stack.calibration import Calibration
 from ..record import KEY, find_record
 from .base import Source, damaged
+from .limits import check_piece, too_short
 
 # No JPEG, PNG or BMP packs more pixels into a byte: deflate's 1032 to 1, at one bit per pixel.
 _MOST_PIXELS_PER_BYTE = 8256

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import tifffile
 
-from ...core.arrays import Array
-from ...core.errors import FusionError, FusionWarning
-from ..limits import check_piece, check_size, too_short
+from ...core.base.arrays import Array
+from ...core.base.errors import FusionError, FusionWarning
 from ..record import still_describes
 from .base import UNNAMED, damaged
+from .limits import check_piece, check_size, too_short
 from .tiff_metadata import read_tiff_metadata
 from .tiff_pages import Page, TiffSource, piece_of
 

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
-from ...core.calibration import Calibration
+from ...core.stack.calibration import Calibration
 from ..record import Record, find_record
 from ..units import LENGTHS, calibrate, finite, unit_symbol
 

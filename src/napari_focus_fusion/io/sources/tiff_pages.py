@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import tifffile
 
-from ...core.arrays import Array
-from ...core.window import Window
+from ...core.base.arrays import Array
+from ...core.base.window import Window
 from .base import Source, damaged
 
 

@@ -4,11 +4,11 @@ import math
 import warnings
 from pathlib import Path
 
-from ...core.errors import FusionError, FusionWarning
-from ..limits import check_size
+from ...core.base.errors import FusionError, FusionWarning
 from ..units import calibrate
 from .base import Source
 from .chunked import wrap_array
+from .limits import check_size
 
 # Suffix -> the bioio plugin that reads it.
 PLUGINS = {

@@ -1,0 +1,1 @@
+"""The blends: each makes the picture from the planes and the decision."""

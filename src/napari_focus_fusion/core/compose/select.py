@@ -1,0 +1,113 @@
+"""Composing by selection: each pixel is copied from the plane that the index map names."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..base.arrays import Array
+from ..base.run import Run
+from ..base.window import Window
+from ..stack.reading import CorrectedStack
+
+
+def select(
+    stack: CorrectedStack,
+    index: Array,
+    window: Window,
+    substitutes: Sequence[int],
+    run: Run,
+    *,
+    fallback: Array | None = None,
+) -> tuple[Array, Array]:
+    """Copy the pixels that `index` names within a window.
+
+    A pixel that lies outside its aligned plane comes from the nearest of the `substitutes`
+    that has it. With a `fallback` map, that is tried first, and NaN or infinite pixels are
+    replaced in the same way.
+
+    Returns
+    -------
+    image : (Y, X, C, S) array
+    index : (Y, X) array
+        The planes that were really used.
+    """
+    image = np.empty(window.shape + stack.sample_shape, stack.dtype)
+    defects = np.zeros(window.shape, np.uint16)
+    want_finite = fallback is not None
+
+    def copy(among: Array | None, run: Run) -> None:
+        def copy_from(z: int) -> None:
+            wanted = index == z if among is None else (index == z) & among
+            box = bounding_box(wanted)
+            wanted, target = wanted[box.slices], image[box.slices]
+            pixels, inside = stack.read(z, box.shifted(window.top, window.left), wanted)
+            for channel, sample in np.ndindex(stack.sample_shape):
+                np.copyto(target[..., channel, sample], pixels[..., channel, sample], where=wanted)
+            np.copyto(defects[box.slices], _flaws(pixels, inside, want_finite), where=wanted)
+
+        for _ in run.map(copy_from, planes_in(index if among is None else index[among])):
+            pass
+
+    copying, retrying, mending = run.split(8, 1, 1)
+    copy(None, copying)
+    if (
+        fallback is not None
+        and defects.any()
+        and (retry := (defects > 0) & (fallback != index)).any()
+    ):
+        index = np.where(retry, fallback, index)
+        copy(retry, retrying)
+    if defects.any():
+        index = index.copy()
+        _mend(stack, image, index, defects, window, substitutes, mending, want_finite)
+    return image, index
+
+
+def planes_in(index: Array) -> list[int]:
+    """The planes that an index map uses."""
+    used = np.zeros(int(index.max()) + 1, bool)
+    used[index] = True
+    return [int(z) for z in np.flatnonzero(used)]
+
+
+def bounding_box(mask: Array) -> Window:
+    """The smallest window around the true pixels of a mask that has some."""
+    rows, columns = np.flatnonzero(mask.any(axis=1)), np.flatnonzero(mask.any(axis=0))
+    return Window(int(rows[0]), int(columns[0]), int(rows[-1]) + 1, int(columns[-1]) + 1)
+
+
+def _flaws(pixels: Array, inside: Array | None, want_finite: bool) -> Array:
+    """How many samples each (..., C, S) pixel lacks. It may be one number for all."""
+    flaws = np.zeros((), np.uint16)
+    if want_finite and pixels.dtype.kind == "f":
+        flaws = np.sum(~np.isfinite(pixels), axis=(-2, -1), dtype=np.uint16)
+    return flaws if inside is None else np.where(inside, flaws, np.iinfo(np.uint16).max)
+
+
+def _mend(
+    stack: CorrectedStack,
+    image: Array,
+    index: Array,
+    defects: Array,
+    window: Window,
+    substitutes: Sequence[int],
+    run: Run,
+    want_finite: bool,
+) -> None:
+    """Give each defective pixel the most complete plane, and of those the nearest."""
+    rows, columns = np.nonzero(defects)
+    box = bounding_box(holes := defects > 0)
+    at = (rows - box.top, columns - box.left)
+    named = index[holes].astype(np.int64)
+    cost = defects[holes].astype(np.int64) * stack.depth
+
+    def offer(z: int) -> tuple[Array, Array]:
+        pixels, inside = stack.read(z, box.shifted(window.top, window.left), holes[box.slices])
+        flaws = _flaws(pixels[at], None if inside is None else inside[at], want_finite)
+        return pixels[at], flaws.astype(np.int64) * stack.depth + np.abs(named - z)
+
+    for z, (pixels, price) in zip(substitutes, run.map(offer, substitutes), strict=True):
+        better = price < cost
+        cost[better] = price[better]
+        image[rows[better], columns[better]] = pixels[better]
+        index[rows[better], columns[better]] = z

@@ -1,0 +1,1 @@
+"""CNNSR: focus from non-negative sparse codes, under our rules or the paper's."""

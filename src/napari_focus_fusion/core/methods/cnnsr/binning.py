@@ -1,0 +1,75 @@
+"""Measuring focus on binned pixels, for images whose finest detail is several pixels wide."""
+
+from collections.abc import Sequence
+from functools import reduce
+
+import numpy as np
+
+from ...base.arrays import Array
+from ...base.run import Run
+from ...base.window import Window
+from ...filters import block_means
+from ...stack.planes import GreyPlane, Planes, grey_crops, sample_planes
+from .evidence import detail
+
+# Smaller planes are left alone: they rarely are oversampled, and have no pixels to spare.
+_FEWEST_PIXELS = 2**20
+# A sharp edge has about half the energy in a band that it has in the next coarser one.
+_OVERSAMPLED_RATIO = 0.25
+_SIDES = (1, 2, 4)
+
+
+class BinnedPlanes:
+    """`Planes` with each square of pixels replaced by its mean."""
+
+    def __init__(self, planes: Planes, side: int) -> None:
+        self.depth = planes.depth
+        self.shape = Window.whole(planes.shape).binned(side).shape
+        self.piece_side = planes.piece_side // side
+        self._planes = planes
+        self._side = side
+
+    def read(self, z: int, window: Window) -> GreyPlane:
+        """Read a window of bins."""
+        pixels = Window(*(self._side * edge for edge in window)).grown(0, self._planes.shape)
+        values, valid = self._planes.read(z, pixels)
+        whole = None if valid is None else block_means(valid, self._side) == 1
+        return GreyPlane(block_means(values, self._side), whole)
+
+
+def binned(planes: Planes, side: int) -> Planes:
+    """The planes binned by `side`, or themselves for 1."""
+    return planes if side == 1 else BinnedPlanes(planes, side)
+
+
+def fitting_bin_side(planes: Planes, run: Run) -> int:
+    """The smallest bin at which the strongest edges of the planes look sharp.
+
+    In a band that is finer than the optics resolve, noise and ringing decide, and the result
+    is speckled.
+    """
+    pixels = planes.shape[0] * planes.shape[1]
+    if pixels < _FEWEST_PIXELS:
+        return 1
+
+    def band_energies(z: int) -> Array:
+        crops = grey_crops(planes, z)
+        return np.array([np.hstack([_energies(crop, side) for crop in crops]) for side in _SIDES])
+
+    def side_for(numbers: Sequence[int]) -> int:
+        sharpest = reduce(np.maximum, run.map(band_energies, numbers))
+        strongest = sharpest[:, np.argsort(sharpest[1])[-sharpest.shape[1] // 50 :]]
+        for side, finer, coarser in zip(_SIDES, strongest, strongest[1:], strict=False):
+            sharp = np.mean(finer >= _OVERSAMPLED_RATIO * coarser) > 0.3
+            if sharp or pixels < side**2 * _FEWEST_PIXELS:
+                return side
+        return _SIDES[-1]
+
+    side = side_for(sample := sample_planes(planes.depth))
+    # A few planes can show that a stack is sharp. If they are blurred, they may have missed it.
+    return side if side == 1 or len(sample) == planes.depth else side_for(range(planes.depth))
+
+
+def _energies(crop: Array, side: int) -> Array:
+    """The energy of the binned detail in each square of 16 pixels; 0 where data is missing."""
+    return np.nan_to_num(block_means(detail(block_means(crop, side)) ** 2, 16 // side)).ravel()

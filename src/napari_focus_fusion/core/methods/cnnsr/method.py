@@ -1,0 +1,146 @@
+"""Fusion by non-negative sparse codes with local consistency (CNNSR)."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from functools import partial
+from typing import Any, ClassVar
+
+from ...base.arrays import Array
+from ...base.errors import FusionError, check_choice, check_flag, check_number
+from ...base.run import Run
+from ...base.window import Window
+from ...sparse.activity import patch_activity
+from ...sparse.dictionary import Dictionary
+from ...sparse.solver import CodingSettings
+from ...stack.planes import Planes
+from ..base import Decision, Method
+from . import paper_rules, stack_rules
+from .binning import BinnedPlanes, fitting_bin_side
+from .evidence import Coder, find_traits
+from .rectification import MIN_REGION
+
+RULES = ("stack", "paper")
+BINNINGS = (0, 1, 2, 4)
+
+
+@dataclass(frozen=True, kw_only=True)
+class CNNSR(Method):
+    """Measure focus by the length of each 8 × 8 patch's non-negative sparse code.
+
+    Parameters
+    ----------
+    dictionary
+        The atoms; by default the bundled ones.
+    alpha1, alpha2
+        The weights of sparsity, and of agreement between similar neighbouring patches.
+    eta, rho, iterations
+        The solver's first penalty, its growth per iteration, and the number of iterations.
+    rules
+        ``"stack"`` makes one decision among all planes and places boundaries per pixel.
+        ``"paper"`` is Section 4.3 of the paper: patch by patch, and pair by pair.
+    binning
+        For the stack rules. Measure focus on squares of 1, 2 or 4 pixels, which suits images
+        whose finest detail is several pixels wide. 0 chooses from the planes. The fused image
+        is never binned.
+    quiet
+        For the stack rules. In heavy noise, where the planes next to the sharpest are as sharp,
+        choose the one of the three that has the middle value.
+    rectify, min_region
+        For the paper's rules. Whether to take a 3 × 3 vote, and the share of the picture below
+        which a region is removed.
+
+    References
+    ----------
+    Q. Zhang, G. Li, Y. Cao and J. Han, "Multi-focus image fusion based on non-negative sparse
+    representation and patch-level consistency rectification", 2020.
+
+    Examples
+    --------
+    >>> CNNSR(rules="paper", alpha2=1e-4).name
+    'cnnsr-paper'
+    """
+
+    dictionary: Dictionary | None = None
+    alpha1: float = CodingSettings.alpha1
+    alpha2: float = CodingSettings.alpha2
+    eta: float = CodingSettings.eta
+    rho: float = CodingSettings.rho
+    iterations: int = CodingSettings.iterations
+    rules: str = "stack"
+    binning: int = 0
+    quiet: bool = True
+    rectify: bool = True
+    min_region: float = MIN_REGION
+
+    plane_stages: ClassVar[Mapping[str, str]] = {"activity": "float32", "focus": "float32"}
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.dictionary, Dictionary | None):
+            raise FusionError(
+                f"dictionary must be a Dictionary, not {type(self.dictionary).__name__}. "
+                "Open a file with Dictionary.load(path)."
+            )
+        check_choice("rules", self.rules, RULES)
+        if self.binning not in BINNINGS:
+            raise FusionError(f"binning must be 0 (automatic), 1, 2 or 4; got {self.binning!r}.")
+        check_flag("quiet", self.quiet)
+        check_flag("rectify", self.rectify)
+        check_number("min_region", self.min_region, 0, 0.5)
+        self._coding_settings()
+
+    @property
+    def name(self) -> str:
+        """The name by which users choose the method."""
+        return "cnnsr-paper" if self.rules == "paper" else "cnnsr"
+
+    @property
+    def stages(self) -> tuple[str, ...]:
+        """The decision maps before the final one."""
+        return ("initial", "rectified") if self.rules == "paper" else ("initial", "pixels")
+
+    @property
+    def compares_all_planes(self) -> bool:
+        """False for the paper's rules, which go pair by pair."""
+        return self.rules == "stack"
+
+    def bin_side(self, planes: Planes, run: Run) -> int:
+        """By how much pixels are binned before focus is measured."""
+        return 1 if self.rules == "paper" else int(self.binning) or fitting_bin_side(planes, run)
+
+    def survey(self, planes: Planes, run: Run) -> Any:
+        """Find the stack's noise, or make all of the paper's decisions."""
+        if self.rules == "paper":
+            return paper_rules.survey(planes, self._coder(run), self.rectify, self.min_region, run)
+        return find_traits(
+            planes, self._coder(run), run, oversampled=isinstance(planes, BinnedPlanes)
+        )
+
+    def measure(
+        self, planes: Planes, survey: Any, z: int, window: Window, run: Run
+    ) -> dict[str, Array]:
+        """The length of each patch's code, and the focus that follows from it."""
+        if self.rules == "paper":
+            return paper_rules.measure(planes, z, window, self._coder(run))
+        return stack_rules.measure(planes, z, window, self._coder(run), survey)
+
+    def scan(self, planes: Planes, survey: Any, window: Window, prefer: str, run: Run) -> Decision:
+        """Decide every pixel of a window."""
+        if self.rules == "paper":
+            return paper_rules.scan(survey, window)
+        return stack_rules.scan(planes, window, self._coder(run), survey, prefer, run)
+
+    def settle(
+        self, planes: Planes, survey: Any, decision: Decision, window: Window, run: Run
+    ) -> Decision:
+        """Under the stack rules, choose planes by the filled and refined height."""
+        if self.rules == "paper":
+            return decision
+        return stack_rules.settle(planes, decision, window, survey, self.quiet, run)
+
+    def _coding_settings(self) -> CodingSettings:
+        return CodingSettings(**{f.name: getattr(self, f.name) for f in fields(CodingSettings)})
+
+    def _coder(self, run: Run) -> Coder:
+        dictionary = self.dictionary or Dictionary.bundled()
+        settings = self._coding_settings()
+        return partial(patch_activity, dictionary=dictionary, settings=settings, check=run.check)

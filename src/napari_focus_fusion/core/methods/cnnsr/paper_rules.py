@@ -1,0 +1,66 @@
+"""The paper's rules (Section 4.3) for whole stacks: every decision is made on the patch grid."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from ...base.arrays import Array
+from ...base.run import Run
+from ...base.window import BLOCK, Window
+from ...decision.peaks import PeakTracker
+from ...filters import gaussian, interpolate_blocks, repeat_blocks
+from ...stack.planes import Planes
+from ..base import Decision
+from .evidence import Coder
+from .rectification import fold_pairs
+
+
+@dataclass(frozen=True)
+class PatchDecisions:
+    """The paper's map after each step, and the peak of each patch's activity."""
+
+    maps: dict[str, Array]
+    peaks: Decision
+
+
+def survey(
+    planes: Planes, code: Coder, rectify: bool, min_region: float, run: Run
+) -> PatchDecisions:
+    """Code every plane and fuse them pair by pair. Small regions need the whole picture."""
+    whole = Window.whole(planes.shape)
+    tracker = PeakTracker(whole.patches.shape)
+
+    def plane_activity(z: int) -> Array:
+        activity = np.empty(whole.patches.shape, np.float32)
+        for tile in whole.tiles(planes.piece_side):
+            activity[tile.patches.slices] = code(planes.read(z, tile).values)
+        return activity
+
+    def activities() -> Iterator[Array]:
+        for z, activity in enumerate(run.map(plane_activity, range(planes.depth))):
+            # The paper has no height. Ours is the peak of the squared activity around a patch.
+            tracker.add(z, gaussian(activity**2, 1.0))
+            yield activity
+
+    maps = fold_pairs(activities(), planes.shape, rectify=rectify, min_region=min_region)
+    return PatchDecisions(maps, tracker.decision())
+
+
+def measure(planes: Planes, z: int, window: Window, code: Coder) -> dict[str, Array]:
+    """The activity of one plane at every pixel of a window. It is the focus too."""
+    coded = window.grown(0, planes.shape, snap=BLOCK)
+    grey, valid = planes.read(z, coded)
+    activity = repeat_blocks(code(grey), window.shifted(-coded.top, -coded.left))
+    focus = activity if valid is None else np.where(valid[window.within(coded)], activity, -1)
+    return {"activity": activity, "focus": focus}
+
+
+def scan(decided: PatchDecisions, window: Window) -> Decision:
+    """Give each pixel of a window the decision of its patch (Eq. 22)."""
+    stages = {
+        name: repeat_blocks(grid, window).astype(np.uint16) for name, grid in decided.maps.items()
+    }
+    height = repeat_blocks(decided.peaks.height, window)
+    confidence = interpolate_blocks(decided.peaks.confidence, window)
+    return Decision(stages.pop("final"), height, confidence, stages)

@@ -1,0 +1,127 @@
+"""ND-CNPFuse: the sharper plane is the one whose neurons fire more."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
+
+import numpy as np
+
+from ...base.arrays import Array
+from ...base.errors import check_choice, check_flag, check_number
+from ...base.run import Run
+from ...base.window import Window
+from ...stack.planes import Planes
+from ..base import Decision, Method
+
+if TYPE_CHECKING:
+    from .network import Network
+
+NEURONS = ("cnp", "lif")
+MAX_RADIUS = 128
+MAX_ITERATIONS = 500
+
+
+class _Survey(NamedTuple):
+    network: "Network"
+    pairwise_index: Array | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class NDCNP(Method):
+    """Settings of ND-CNPFuse, which measures focus with a lattice of spiking neurons.
+
+    Parameters
+    ----------
+    radius
+        The coupling radius: spikes are averaged over this many pixels around each pixel.
+    iterations
+        The number of time steps for which the neurons run.
+    laplacian
+        Feed the neurons the modified Laplacian of each plane, and not its grey values.
+    neuron
+        "cnp" for coupled neural P neurons, or "lif" for uncoupled leaky integrators.
+    pairwise
+        Fuse the planes pair by pair, in order, and not all at once.
+    """
+
+    radius: int = 16
+    iterations: int = 110
+    laplacian: bool = True
+    neuron: str = "cnp"
+    pairwise: bool = False
+
+    plane_stages: ClassVar[Mapping[str, str]] = {"focus": "float32", "spike_counts": "uint16"}
+
+    def __post_init__(self) -> None:
+        check_number("radius", self.radius, 0, MAX_RADIUS, whole=True)
+        check_number("iterations", self.iterations, 1, MAX_ITERATIONS, whole=True)
+        check_flag("laplacian", self.laplacian)
+        check_choice("neuron", self.neuron, NEURONS)
+        check_flag("pairwise", self.pairwise)
+        # NumPy scalars pass the checks, but JSON refuses them.
+        for name, plain in [
+            ("radius", int),
+            ("iterations", int),
+            ("laplacian", bool),
+            ("pairwise", bool),
+        ]:
+            object.__setattr__(self, name, plain(getattr(self, name)))
+
+    @property
+    def name(self) -> str:
+        """The name by which users choose the method."""
+        return "ndcnp"
+
+    @property
+    def stages(self) -> tuple[str, ...]:
+        """There is one decision, with no steps before it."""
+        return ()
+
+    @property
+    def compares_all_planes(self) -> bool:
+        """Whether one decision is made among all planes."""
+        return not self.pairwise
+
+    def survey(self, planes: Planes, run: Run) -> _Survey:
+        """Set the neurons from all planes, and fuse pair by pair if that was asked for."""
+        from .pairs import fuse_pairs
+
+        if not self.pairwise:
+            return _Survey(self._configure(planes, run))
+        setting, folding = run.split(1, 16)
+        return _Survey(
+            self._configure(planes, setting), fuse_pairs(planes, self._configure, folding)
+        )
+
+    def measure(
+        self, planes: Planes, survey: _Survey, z: int, window: Window, run: Run
+    ) -> dict[str, Array]:
+        """Count the spikes of one plane. Its focus rises with their local mean."""
+        counts, focus = survey.network.measure(planes, z, window, run)
+        return {"focus": focus, "spike_counts": counts}
+
+    def scan(
+        self, planes: Planes, survey: _Survey, window: Window, prefer: str, run: Run
+    ) -> Decision:
+        """Give each pixel to the plane with the most spikes around it."""
+        from ...decision.peaks import strongest_planes
+
+        strongest = strongest_planes(self, planes, survey, window, prefer, run)
+        if survey.pairwise_index is None:
+            return Decision(strongest.index, strongest.height, strongest.confidence)
+        # Pairs yield no focus curve, so the one of all planes serves where it agrees with them.
+        index = survey.pairwise_index[window.slices].copy()
+        height = np.where(index == strongest.index, strongest.height, index)
+        return Decision(index, height, strongest.confidence)
+
+    def _configure(self, planes: Planes, run: Run) -> "Network":
+        from .network import Network
+
+        return Network.for_planes(
+            planes,
+            run,
+            neuron=self.neuron,
+            laplacian=self.laplacian,
+            iterations=self.iterations,
+            radius=self.radius,
+        )

@@ -1,0 +1,1 @@
+"""What is found once for a whole stack: intensity range, noise, exposure and alignment."""

@@ -1,0 +1,161 @@
+"""What must be known about a whole stack before any tile of it is fused."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ..base.arrays import Array
+from ..base.run import Run
+from ..base.window import Window
+from ..compose.smooth import channel_noise
+from ..filters import block_means
+from ..settings import FusionSettings
+from ..stack.planes import sample_planes
+from ..stack.reading import CorrectedStack, Corrections, StoredStack
+from .alignment.drift import detect_drift
+from .grey import FocusPlanes
+from .noise import NoiseModel
+from .ranges import ChannelRange, clearest, find_ranges
+
+_THUMBNAIL_SIDE = 128
+# Less change of magnification than this leaves no rim worth cropping.
+_BREATHING = 0.005
+
+
+@dataclass(frozen=True)
+class Preparation:
+    """The constants of one stack.
+
+    Attributes
+    ----------
+    planes
+        The planes that take part.
+    noise
+        A model per channel for the smooth blend; empty for selection.
+    doubts
+        The text of each warning.
+    """
+
+    planes: tuple[int, ...]
+    ranges: Sequence[ChannelRange]
+    corrections: Corrections
+    noise: Sequence[NoiseModel] = ()
+    doubts: tuple[str, ...] = ()
+
+    def focus_planes(self, stored: StoredStack, channels: range) -> FocusPlanes:
+        """The grey planes on which focus is measured for these channels."""
+        focus = stored.layout.focus_channel
+        chosen = [channels[focus]] if isinstance(focus, int) else channels
+        return FocusPlanes(stored, self.ranges, chosen, self.planes, self.corrections)
+
+
+def prepare(
+    stored: StoredStack, settings: FusionSettings, run: Run, transforms: Array | None = None
+) -> Preparation:
+    """Find a stack's intensity scale, alignment, exposure and noise.
+
+    All its channels share one alignment, so that they stay registered. Known `transforms`
+    are used as they are.
+    """
+    depth = stored.layout.depth
+    planes = tuple(sorted(set(range(depth)) - set(settings.exclude)))
+    aligning = settings.align != "none" and transforms is None
+    ranging, moving, exposing = run.split(1, 10 * aligning, 4 * settings.match_exposure)
+    known = Corrections.none(depth) if transforms is None else Corrections(transforms)
+    found = Preparation(planes, find_ranges(stored, planes, ranging), known)
+    if aligning:
+        found = _aligned(stored, found, settings.align, moving)
+    elif transforms is None:
+        found = replace(found, doubts=_drift_doubts(stored, found, ranging))
+    if settings.match_exposure:
+        found = _evenly_exposed(stored, found, exposing)
+    if settings.blend == "smooth":
+        found = replace(found, noise=channel_noise(stored, planes, ranging))
+    return found
+
+
+def _for_every_plane(values: Array, planes: Sequence[int], depth: int) -> Array:
+    """Give a plane that was left out the values of the next one that was not."""
+    return values[np.minimum(np.searchsorted(planes, range(depth)), len(planes) - 1)]
+
+
+def _aligned(stored: StoredStack, found: Preparation, model: str, run: Run) -> Preparation:
+    from .alignment.estimate import estimate_transforms
+
+    grey = found.focus_planes(stored, range(stored.layout.size("C")))
+    alignment = estimate_transforms(grey, model, run)
+    transforms = _for_every_plane(
+        _in_narrowest_view(alignment.transforms), found.planes, stored.layout.depth
+    )
+    doubts: tuple[str, ...] = ()
+    if alignment.failed:
+        numbers = ", ".join(str(found.planes[number]) for number in alignment.failed)
+        subject = f"Planes {numbers}" if len(alignment.failed) > 1 else f"Plane {numbers}"
+        doubts = (
+            f"{subject} could not be aligned, for lack of detail in common with the others, and "
+            "took the motion of the planes around. Check the result, or exclude what is blank.",
+        )
+    return replace(found, corrections=Corrections(transforms), doubts=doubts)
+
+
+def _in_narrowest_view(transforms: Array) -> Array:
+    """Make the most magnified plane the frame, so that the others cover its rim too."""
+    scales = np.sqrt(np.abs(np.linalg.det(transforms)))
+    narrowest = int(scales.argmin())
+    if scales[narrowest] > 1 - _BREATHING:
+        return transforms
+    moved = np.linalg.inv(transforms[narrowest]) @ transforms
+    moved[narrowest], moved[:, 2] = np.eye(3), (0, 0, 1)
+    return moved
+
+
+def _evenly_exposed(stored: StoredStack, found: Preparation, run: Run) -> Preparation:
+    from .exposure import estimate_exposure
+
+    layout = stored.layout
+    aligned = CorrectedStack(stored, found.corrections, range(layout.size("C")))
+    side = -(-max(layout.plane_shape) // _THUMBNAIL_SIDE)
+
+    def thumbnail(number: int) -> Array:
+        small = np.empty(
+            (*(-(-size // side) for size in layout.plane_shape), np.prod(aligned.sample_shape)),
+            np.float32,
+        )
+        for tile in stored.whole.tiles(stored.piece_side // side * side):
+            pixels, inside = aligned.read(found.planes[number], tile)
+            for k, values in enumerate(np.moveaxis(pixels.reshape(*tile.shape, -1), 2, 0)):
+                means = block_means(
+                    values if inside is None else np.where(inside, values, np.nan), side
+                )
+                cells = Window.whole(means.shape).shifted(tile.top // side, tile.left // side)
+                small[(*cells.slices, k)] = np.where(np.isfinite(means), means, np.nan)
+        return small
+
+    exposure = estimate_exposure(thumbnail, len(found.planes), run)
+    gain, offset = (
+        _for_every_plane(values, found.planes, layout.depth).reshape(-1, *aligned.sample_shape)
+        for values in (exposure.gain, exposure.offset)
+    )
+    if layout.size("S") in (2, 4):
+        gain[..., -1], offset[..., -1] = 1, 0  # Alpha is not light.
+    return replace(found, corrections=replace(found.corrections, gain=gain, offset=offset))
+
+
+def _drift_doubts(stored: StoredStack, found: Preparation, run: Run) -> tuple[str, ...]:
+    """A warning if planes that were not aligned plainly move."""
+    shape, focus = stored.layout.plane_shape, stored.layout.focus_channel
+    top, left = (max(size - stored.piece_side, 0) // 2 for size in shape)
+    middle = Window(top, left, shape[0] - top, shape[1] - left)
+    channel = focus if isinstance(focus, int) else clearest(found.ranges)
+    green = 1 if stored.layout.size("S") >= 3 else 0
+    sample = [found.planes[number] for number in sample_planes(len(found.planes))]
+    drift = detect_drift(
+        list(run.map(lambda z: stored.read(z, middle)[..., channel, green], sample))
+    )
+    if not drift:
+        return ()
+    return (
+        f"The planes drift by about {drift:.0f} pixels, so edges may be doubled. Set align to "
+        "'translation', or to 'similarity' if the magnification changes too.",
+    )

@@ -1,0 +1,1 @@
+"""A stack: its axes, its calibration, and views of its planes."""

@@ -1,0 +1,93 @@
+"""What a method sees of a stack: grey planes on one scale."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from ..base.arrays import Array
+from ..base.window import LARGEST_TILE, PATCH, Window
+
+
+class GreyPlane(NamedTuple):
+    """A window of one plane.
+
+    `values` is C-contiguous, finite float32, roughly in [0, 1] on one scale for the whole
+    stack. `valid` is False where the plane has no data, or None if it has data everywhere.
+    """
+
+    values: Array
+    valid: Array | None = None
+
+    def with_nan(self) -> Array:
+        """The values, with NaN where there is no data."""
+        if self.valid is None:
+            return self.values
+        return np.where(self.valid, self.values, np.float32("nan"))
+
+
+class Planes(Protocol):
+    """Grey planes that are read on demand, from any thread."""
+
+    @property
+    def depth(self) -> int:
+        """The number of planes."""
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The rows and columns of each."""
+
+    @property
+    def piece_side(self) -> int:
+        """The side of the largest square to read at once. It is a multiple of `BLOCK`."""
+
+    def read(self, z: int, window: Window) -> GreyPlane:
+        """Read part of plane `z`. The caller must not write to it."""
+
+
+class GreyStack:
+    """`Planes` that are in memory and on their scale already."""
+
+    def __init__(self, planes: Sequence[Array] | Array) -> None:
+        self._planes = planes
+        self.depth = len(planes)
+        self.piece_side = LARGEST_TILE
+        self.shape = (planes[0].shape[0], planes[0].shape[1])
+
+    def read(self, z: int, window: Window) -> GreyPlane:
+        """Read part of plane `z`."""
+        return GreyPlane(np.ascontiguousarray(self._planes[z][window.slices], np.float32))
+
+
+def sample_planes(depth: int) -> list[int]:
+    """Up to five evenly spread planes, from which constants of the whole stack are estimated."""
+    return sorted({round(step * (depth - 1) / 4) for step in range(5)})
+
+
+def sample_crops(
+    read: Callable[[Window], Array], shape: tuple[int, int], piece_side: int
+) -> list[Array]:
+    """About half a megapixel of a plane, in up to 16 crops that are spread over it."""
+    whole, side = Window.whole(shape), 192
+    if shape[0] * shape[1] <= 16 * side**2:
+        return [read(whole)]
+    tops, lefts = (
+        sorted({max(size - side, 0) * step // 8 // PATCH * PATCH for step in (1, 3, 5, 7)})
+        for size in shape
+    )
+    windows = [
+        Window(top, left, min(top + side, shape[0]), min(left + side, shape[1]))
+        for top in tops
+        for left in lefts
+    ]
+    if max(shape) > piece_side:
+        return [read(window) for window in windows]
+    plane = read(whole)  # A JPEG would be decoded again for each window.
+    return [plane[window.slices].copy() for window in windows]
+
+
+def grey_crops(planes: Planes, z: int) -> list[Array]:
+    """The `sample_crops` of a plane, with NaN where it has no data."""
+    return sample_crops(
+        lambda window: planes.read(z, window).with_nan(), planes.shape, planes.piece_side
+    )

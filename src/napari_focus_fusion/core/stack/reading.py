@@ -1,0 +1,165 @@
+"""Reading the planes of one stack: as stored, and as corrected."""
+
+import threading
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from ..base.arrays import Array, ArrayLike, to_numpy
+from ..base.window import LARGEST_TILE, Window
+from .axes import Layout, Position, rearranged
+from .inputs import chunk_shape
+
+_HELD_BYTES = 320 * 2**20
+_SMALL_PIECE = 2560
+_SLAB_BYTES = 128 * 2**20
+
+
+class StoredStack:
+    """The pixels of one stack as they are stored, read as (Y, X, C, S) from any thread."""
+
+    def __init__(self, array: ArrayLike, layout: Layout, stack: Position) -> None:
+        self.layout = layout
+        self.dtype = np.dtype(array.dtype).newbyteorder("=")
+        self._array = array
+        self._fixed = dict(zip(layout.stack_axes, stack, strict=True))
+        chunks = chunk_shape(array)
+        self._chunk_depth = chunks[layout.axes.index("Z")] if chunks else 1
+        in_parts = chunks and max(chunks[layout.axes.index(a)] for a in "YX") <= _SMALL_PIECE
+        self.piece_side = _SMALL_PIECE if in_parts else LARGEST_TILE
+        """The side of the largest square that a pass over a whole plane should read at once."""
+        self._slabs: dict[tuple[int, Window], Array] = {}
+        self._slab_lock = threading.Lock()
+        self._held: dict[int, Array] = {}
+
+    def hold(self, z: int) -> None:
+        """Keep a plane that is about to be read several times, if a few like it fit."""
+        whole = self.whole
+        fits = max(whole.shape) <= self.piece_side and 5 * self._bytes(whole) <= _HELD_BYTES
+        if fits and z not in self._held:
+            self._held[z] = self.read(z, whole)
+
+    @property
+    def whole(self) -> Window:
+        """The window of a whole plane."""
+        return Window.whole(self.layout.plane_shape)
+
+    def read(self, z: int, window: Window) -> Array:
+        """Read a window of one plane. The caller must not write to it."""
+        if z in self._held:
+            return self._held[z][window.slices]
+        count = min(self._chunk_depth, _SLAB_BYTES // self._bytes(window))
+        if count < 2:
+            return self._load(z, window)[0]
+        # A chunk that spans planes is decoded once for all of them, not once for each.
+        start = z - z % self._chunk_depth % count
+        with self._slab_lock:
+            if (start, window) not in self._slabs:
+                self._slabs = dict(list(self._slabs.items())[-1:])
+                self._slabs[start, window] = self._load(slice(start, start + count), window)
+            return self._slabs[start, window][z - start]
+
+    def _bytes(self, window: Window) -> int:
+        samples = self.layout.size("C") * self.layout.size("S")
+        return window.shape[0] * window.shape[1] * samples * self.dtype.itemsize
+
+    def _load(self, z: int | slice, window: Window) -> Array:
+        chosen = {**self._fixed, "Z": z, **dict(zip("YX", window.slices, strict=True))}
+        key = {letter: chosen.get(letter, slice(None)) for letter in self.layout.axes}
+        pixels = to_numpy(self._array[tuple(key.values())]).astype(self.dtype, copy=False)
+        left = [letter for letter, index in key.items() if isinstance(index, slice)]
+        return rearranged(pixels, left, "ZYXCS")
+
+
+@dataclass(frozen=True)
+class Corrections:
+    """What brings the planes of a stack into one frame and one exposure.
+
+    Attributes
+    ----------
+    transforms
+        (Z, 3, 3), from each plane to the output.
+    gain, offset
+        (Z, C, S), or None: the corrected value is ``stored * gain + offset``.
+    """
+
+    transforms: Array
+    gain: Array | None = None
+    offset: Array | None = None
+
+    @classmethod
+    def none(cls, depth: int) -> "Corrections":
+        """Leave every plane as it is."""
+        return cls(np.tile(np.eye(3), (depth, 1, 1)))
+
+    def moves(self, z: int) -> bool:
+        """Whether plane `z` must be resampled."""
+        return not np.array_equal(self.transforms[z], np.eye(3))
+
+    def exposed(self, pixels: Array, z: int, channels: range) -> Array:
+        """Correct the exposure of (..., C, S) pixels, as floats if anything changes."""
+        if self.gain is None or self.offset is None:
+            return pixels
+        work = working_dtype(pixels.dtype)
+        chosen = (z, slice(channels.start, channels.stop))
+        return pixels * self.gain[chosen].astype(work) + self.offset[chosen].astype(work)
+
+
+class CorrectedStack:
+    """Some channels of a stack, aligned and evenly exposed, in the stored dtype."""
+
+    def __init__(self, stored: StoredStack, corrections: Corrections, channels: range) -> None:
+        self.stored = stored
+        self.corrections = corrections
+        self.channels = channels
+        self.dtype = stored.dtype
+        self.depth = stored.layout.depth
+        self.shape = stored.layout.plane_shape
+        self.sample_shape = (len(channels), stored.layout.size("S"))
+
+    def read(
+        self, z: int, window: Window, needed: Array | None = None
+    ) -> tuple[Array, Array | None]:
+        """Read (Y, X, C, S) pixels, and where they lie inside the plane (None: everywhere).
+
+        Pixels outside `needed` may hold anything.
+        """
+        if self.corrections.moves(z):
+            from ..prepare.alignment.warp import warp_window
+
+            transform = self.corrections.transforms[z]
+            read = partial(self._flat, z)
+            pixels, inside = warp_window(read, transform, window, self.shape, needed=needed)
+            pixels = pixels.reshape(window.shape + self.sample_shape)
+        else:
+            pixels, inside = self._unmoved(z, window), None
+        return cast_like(self.corrections.exposed(pixels, z, self.channels), self.dtype), inside
+
+    def _unmoved(self, z: int, window: Window) -> Array:
+        return self.stored.read(z, window)[:, :, self.channels.start : self.channels.stop]
+
+    def _flat(self, z: int, window: Window) -> Array:
+        return self._unmoved(z, window).reshape(*window.shape, -1)
+
+
+def colour_samples(pixels: Array) -> Array:
+    """Drop alpha from the last axis."""
+    return pixels[..., : 3 if pixels.shape[-1] >= 3 else 1]
+
+
+def working_dtype(dtype: np.dtype[np.generic]) -> type[np.floating]:
+    """The smallest float type that holds the values of `dtype`."""
+    return np.float32 if np.can_cast(dtype, np.float32) else np.float64
+
+
+def cast_like(values: Array, dtype: np.dtype[np.generic]) -> Array:
+    """Round and clip floats into `dtype`."""
+    if values.dtype == dtype or dtype.kind == "f":
+        return values.astype(dtype, copy=False)
+    if dtype.kind == "b":
+        return values >= 0.5
+    limits = np.iinfo(dtype.name)
+    # The largest 64-bit integer rounds up as a float, and would wrap.
+    top = np.nextafter(float(limits.max), 0) if dtype.itemsize == 8 else limits.max
+    return np.clip(np.rint(values), limits.min, top).astype(dtype)

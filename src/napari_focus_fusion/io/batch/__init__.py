@@ -1,0 +1,1 @@
+"""Many stacks with one set of settings."""

@@ -1,0 +1,236 @@
+"""Fuse every stack in a folder with one set of settings, and carry on where a run stopped."""
+
+import hashlib
+import json
+import os
+import shutil
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ...core.base.errors import FusionError, FusionWarning, check_choice, check_number
+from ...core.base.run import TOTAL, Progress
+from ...core.settings import FusionSettings
+from ..naming.listing import PathLike, as_path
+from ..reading import read_provenance, read_stack
+from ..sinks.targets import check_paths
+from ..stack import Stack
+from ..stack_to_files import fuse_to_files
+from ..tables import ENCODING, write_csv
+from .discovery import FoundStack, find_stacks
+
+SUFFIXES = (".tif", ".ome.tif", ".ome.zarr", ".png", ".jpg")
+SUMMARY = "summary.csv"
+
+
+class BatchItem(NamedTuple):
+    """What became of one stack.
+
+    `status` is ``"done"``, ``"skipped"`` (its results were there already) or ``"failed"``.
+    `message` holds the error, or any warnings.
+    """
+
+    name: str
+    source: Path
+    output: Path
+    status: str
+    seconds: float
+    message: str
+
+
+def run_batch(
+    folder: PathLike,
+    output_folder: PathLike,
+    settings: FusionSettings | None = None,
+    *,
+    pattern: str | None = None,
+    axes: str | None = None,
+    suffix: str = SUFFIXES[0],
+    index_map: bool = False,
+    height_map: bool = False,
+    confidence_map: bool = False,
+    overwrite: bool = False,
+    lazy: bool = False,
+    workers: int | None = None,
+    progress: Progress | None = None,
+    on_item: Callable[[BatchItem], object] | None = None,
+) -> list[BatchItem]:
+    """Fuse the stacks that `find_stacks` finds, and keep a summary table beside the results.
+
+    A stack that fails does not stop the others. A result whose provenance shows the same
+    settings and unchanged input files is kept, so running again does only what is missing.
+
+    Parameters
+    ----------
+    pattern, axes
+        As for `read_stack`. The field ``{stack}`` divides one folder into several stacks.
+    suffix
+        The ending of the results, which chooses their format.
+    index_map, height_map, confidence_map
+        Whether to write these too. Beside PNG and JPEG results they are TIFF files.
+    overwrite
+        Whether to replace files that were made with other settings, from other inputs or by
+        something else. If not, such a stack fails.
+    lazy
+        Go through dask whatever the size, as a cluster needs.
+    workers, progress
+        As for `fuse`. Raising from `progress` ends the batch.
+    on_item
+        Called after each stack.
+    """
+    check_choice("The format", suffix, SUFFIXES)
+    if workers is not None:
+        check_number("workers", workers, 1, 1024, whole=True)
+    target = as_path(output_folder)
+    if target.resolve() == as_path(folder).resolve():
+        raise FusionError(f"{target} holds the inputs. Choose another folder for the results.")
+    stacks = find_stacks(folder, pattern=pattern, axes=axes, skip=target)
+    _prepare_folder(target, overwrite=overwrite)
+    map_suffix = ".tif" if suffix in (".png", ".jpg") else suffix
+    wanted = {"index": index_map, "height": height_map, "confidence": confidence_map}
+    endings = {f"{kind}_map": f".{kind}{map_suffix}" for kind in wanted if wanted[kind]}
+    task = _Task(settings or FusionSettings(), axes, overwrite, lazy, workers)
+    items: list[BatchItem] = []
+
+    def report(done: int, total: int) -> None:
+        try:
+            if progress is not None:
+                progress(len(items) * TOTAL + done * TOTAL // total, len(stacks) * TOTAL)
+        except Exception as error:
+            raise _Cancelled(error) from None
+
+    try:
+        for found in stacks:
+            report(0, 1)
+            outputs = {
+                k: target / (found.name + e) for k, e in {"image": suffix, **endings}.items()
+            }
+            items.append(task.attempt(found, outputs, report))
+            write_csv(target / SUMMARY, BatchItem._fields, items, overwrite=True)
+            if on_item is not None:
+                on_item(items[-1])
+        report(0, 1)
+    except _Cancelled as cancelled:
+        raise cancelled.args[0] from None
+    return items
+
+
+class _Cancelled(BaseException):
+    """Carries what `progress` raised past the handler of a stack's own failures."""
+
+
+@dataclass(frozen=True)
+class _Task:
+    """What is done to each stack."""
+
+    settings: FusionSettings
+    axes: str | None
+    overwrite: bool
+    lazy: bool
+    workers: int | None
+
+    def attempt(self, found: FoundStack, outputs: dict[str, Path], report: Progress) -> BatchItem:
+        start = time.perf_counter()
+        with _collected_warnings() as messages:
+            try:
+                status = self._fuse(found, outputs, report)
+            except Exception as error:  # whatever it is, the other stacks deserve their turn
+                text = str(error) if isinstance(error, FusionError) else repr(error)
+                status, messages[:] = "failed", [text]
+        source = found.paths[0] if len(found.paths) == 1 else found.paths[0].parent
+        seconds = round(time.perf_counter() - start, 2)
+        return BatchItem(found.name, source, outputs["image"], status, seconds, " ".join(messages))
+
+    def _fuse(self, found: FoundStack, outputs: dict[str, Path], report: Progress) -> str:
+        stack = read_stack(found.paths, pattern=found.pattern, axes=self.axes)
+        fingerprint = _fingerprint(stack)
+        due = {}
+        for kind, path in outputs.items():
+            _remove_partial(path)
+            difference = self._difference(path, fingerprint) if path.exists() else "is missing"
+            if difference and path.exists() and not self.overwrite:
+                raise FusionError(
+                    f"{path} exists already, and {difference}. Choose another folder, or ask to "
+                    "overwrite it."
+                )
+            if difference:
+                due[kind] = path
+        if not due:
+            return "skipped"
+        fuse_to_files(
+            stack,
+            self.settings,
+            due,
+            overwrite=self.overwrite,
+            lazy=self.lazy,
+            notes={"fingerprint": fingerprint},
+            workers=self.workers,
+            progress=report,
+        )
+        return "done"
+
+    def _difference(self, path: Path, fingerprint: str) -> str | None:
+        """How a file differs from what this task would write, if it does."""
+        try:
+            made = read_provenance(path)
+            recorded = made["input"]["fingerprint"]
+        except (FusionError, KeyError, TypeError):
+            return "is not a whole result of a batch"
+        wanted = json.loads(json.dumps(self.settings.to_dict()))
+        if any(made.get(key) != value for key, value in wanted.items() if key != "version"):
+            return "was made with other settings"
+        return None if recorded == fingerprint else "its input files have changed since"
+
+
+def _fingerprint(stack: Stack) -> str:
+    """A digest of the axes and of each file's name, size and time. Moving a folder keeps it."""
+    facts: list[Any] = [stack.axes, stack.shape, [path.name for path in stack.paths]]
+    for path in sorted(stack.files):
+        for file in sorted(path.rglob("*")) if path.is_dir() else [path]:
+            if file.is_file():
+                facts.append((file.name, file.stat().st_size, file.stat().st_mtime_ns))
+    return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:16]
+
+
+def _prepare_folder(target: Path, *, overwrite: bool) -> None:
+    summary = target / SUMMARY
+    try:
+        target.mkdir(parents=True, exist_ok=True)
+        header = ""
+        if summary.is_file():
+            with summary.open(encoding=ENCODING, errors="replace") as file:
+                header = file.readline(1000)
+    except OSError as error:
+        raise FusionError(f"Cannot use the folder {target}: {error.strerror}.") from error
+    # A spreadsheet may have saved our table again, with other quotes and separators.
+    is_ours = "".join(filter(str.isalpha, header)) == "".join(BatchItem._fields)
+    check_paths([summary], overwrite=overwrite or is_ours, inputs=())
+    _remove_partial(summary)
+
+
+def _remove_partial(path: Path) -> None:
+    """Clear away what `whole_file` had begun of this file when a run was killed."""
+    for scratch in path.parent.glob(".partial-*"):
+        if os.path.lexists(scratch / path.name):
+            shutil.rmtree(scratch, ignore_errors=True)
+
+
+@contextmanager
+def _collected_warnings() -> Iterator[list[str]]:
+    """Gather our warnings for the summary, and let all others through."""
+    messages: list[str] = []
+    with warnings.catch_warnings(action="always", category=FusionWarning):
+        show = warnings.showwarning
+
+        def collect(message: Any, category: type[Warning], *where: Any, **more: Any) -> None:
+            if not issubclass(category, FusionWarning):
+                show(message, category, *where, **more)
+            elif str(message) not in messages:
+                messages.append(str(message))
+
+        warnings.showwarning = collect
+        yield messages

@@ -1,0 +1,211 @@
+"""The Evaluate widget: scores, quality maps, and the methods side by side."""
+
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from ...core.api import fuse
+from ...core.base.errors import FusionError
+from ...core.base.run import TOTAL, Progress
+from ...core.metrics import METRICS, evaluate, quality_map
+from ...core.settings import METHODS, FusionSettings
+from ...io.record import warn_if_aligned
+from ..forms.stack_picker import StackPicker, image_layers
+from ..inputs.layer_input import Source
+from ..kit.controls import button, choice, collapsed, form, layer_list, offer, row, table
+from ..kit.panel import Panel
+from ..kit.score_table import SECONDS, Scores, export_scores, show_scores
+from ..kit.tasks import Work
+from ..outputs.browsing import Frame
+from ..outputs.finished import ROLES, fusions_in
+from ..outputs.layers import LayerSpec, placed
+from ..outputs.request import Request, add_layers
+from ..outputs.scoring import Candidate, candidates
+
+_WARM_UP = {"Z": slice(2), "Y": slice(64), "X": slice(64), "C": slice(None), "S": slice(None)}
+
+
+class EvaluateWidget(Panel):
+    """Scores fused layers against their sources, and against a reference if there is one."""
+
+    def __init__(self, napari_viewer: Any) -> None:
+        super().__init__(napari_viewer)
+        self.scores: Scores = []
+        self.picker = StackPicker(self.viewer)
+        self.picker.layers.label = "Sources"
+        self.fused = layer_list("Fused", "The results to score.")
+        self.reference = choice("Reference", "The true all-in-focus image, if it is known.")
+        for chooser in (self.picker.layers, self.fused):
+            chooser.native.setFixedHeight(56)
+        self.metrics = layer_list("", "With none selected, all that apply are computed.")
+        self.metrics.native.setFixedHeight(150)
+        offer(self.metrics, [(metric.title, name) for name, metric in METRICS.items()])
+        self.table = table()
+        mapped = [(metric.title, name) for name, metric in METRICS.items() if metric.has_map]
+        self.map_metric = choice("", "The metric to show pixel by pixel.", mapped)
+        self.map_button = button("Add map", self._map, "Show where a fusion scored badly.")
+        self.evaluate_button = button("Evaluate", self._evaluate, main=True)
+        self.compare_button = button(
+            "Compare methods", self._compare, "Fuse with each method, and score and time them."
+        )
+        self.export_button = button("Export CSV…", self._export)
+        body = [
+            form(*self.picker.widgets, self.fused, self.reference),
+            collapsed("Metrics", self.metrics),
+            self.table,
+        ]
+        footer = [
+            self.evaluate_button,
+            row(self.map_button, self.map_metric),
+            row(self.compare_button, self.export_button),
+        ]
+        self.lay_out(body, footer, [self.evaluate_button, self.compare_button, self.map_button])
+
+    def follow_layers(self) -> None:
+        """List the layers, and select each new result."""
+        self.picker.follow_layers()
+        images = [
+            layer
+            for layer in image_layers(self.viewer)
+            if layer not in ROLES or ROLES[layer].kind == "fused"
+        ]
+        images.sort(key=lambda layer: layer not in ROLES)
+        new = [layer for layer in images if layer not in self.fused.choices]
+        offer(self.fused, [(layer.name, layer) for layer in images])
+        offer(self.reference, [("none", None), *((layer.name, layer) for layer in images)])
+        results = [layer for layer in new if layer in ROLES and not ROLES[layer].fusion.preview]
+        self.fused.value = [*self.fused.value, *results]
+
+    def _reference(self, source: Source) -> Any:
+        """The reference; for channel layers, the chosen layer and those above it."""
+        if (first := self.reference.value) is None:
+            return None
+        images = image_layers(self.viewer)
+        count = len(source.members) if source.across == "C" else 1
+        return candidates(source, images[images.index(first) :][:count])[0].image
+
+    def _candidates(self, source: Source) -> list[Candidate]:
+        layers = [layer for layer in self.viewer.layers if layer in self.fused.value]
+        if not layers:
+            raise FusionError("Select one or more fused layers, or press Compare methods.")
+        return candidates(source, layers)
+
+    def _scorer(self, source: Source) -> Callable[[Any, Progress], dict[str, float]]:
+        reference, metrics = self._reference(source), self.metrics.value or None
+        return lambda image, progress: evaluate(
+            source.stack, image, reference, metrics, progress=progress
+        )
+
+    def _evaluate(self) -> None:
+        source = self.picker.source()
+        fused, score = self._candidates(source), self._scorer(source)
+
+        def work(progress: Progress) -> Scores:
+            scores = []
+            for one, part in zip(fused, _shares(progress, len(fused)), strict=True):
+                warn_if_aligned(one.name, one.provenance)
+                scores.append((one.name, score(one.image, part)))
+            return scores
+
+        self._start_scoring("Scoring", work, self._tabulate)
+
+    def _start_scoring(self, title: str, work: Work, done: Callable[[Any], object]) -> None:
+        self.start(title, work, done)
+        if not self.metrics.value:
+            self.say(f"{title}… Q_P and FMI_w take longest. To skip them, choose under Metrics.")
+
+    def _compare(self) -> None:
+        source, point = self.picker.source(), self.viewer.dims.point
+        score = self._scorer(source)
+        requests = {name: Request(source, FusionSettings(name)) for name in METHODS}
+        stack = source.stack
+        corner = tuple(_WARM_UP.get(letter, slice(1)) for letter in stack.axes)
+
+        def work(progress: Progress) -> tuple[list[Frame], Scores]:
+            frames: list[Frame] = []
+            scores = []
+            parts = iter(_shares(progress, 2 * len(requests)))
+            for name, request in requests.items():
+                # A method's first run loads its code, which would count against it.
+                fuse(stack[corner], axes=stack.axes, method=name)
+                started = time.perf_counter()
+                frames.append(request.compute(point, next(parts)))
+                seconds = time.perf_counter() - started
+                image = frames[-1][0].result.image
+                scores.append((name, {SECONDS: seconds, **score(image, next(parts))}))
+            return frames, scores
+
+        def show(outcome: tuple[list[Frame], Scores]) -> Iterator[None]:
+            frames, scores = outcome
+            for (name, request), frame in zip(requests.items(), frames, strict=True):
+                for spec in frame[1]:
+                    spec.keywords["name"] = f"{name}: {spec.keywords['name']}"
+                yield from request.showing(self.viewer, frame)
+            self._side_by_side(len(frames))
+            self._tabulate(scores)
+
+        self._start_scoring("Comparing", work, show)
+
+    def _side_by_side(self, count: int) -> None:
+        """Show only the newest results, each in a cell of napari's grid."""
+        newest = fusions_in(self.viewer)[-count:]
+        shown = [layer for fusion in newest for layer in fusion.layers("fused")]
+        for layer in self.viewer.layers:
+            if layer.visible != (layer in shown):  # napari redraws for each assignment.
+                layer.visible = layer in shown
+        grid = self.viewer.canvas.grid
+        grid.events.enabled.connect(self._name_cells)
+        grid.shape = (count, -1) if len(shown) > count else (-1, -1)
+        grid.stride, grid.enabled = 1, True
+        self._name_cells()
+        self.viewer.reset_view()
+        self.say("napari's grid button goes back to one view.")
+
+    def _name_cells(self, *_: Any) -> None:
+        for layer in self.viewer.layers:
+            if layer in ROLES and ROLES[layer].kind == "fused":
+                layer.name_overlay.visible = self.viewer.canvas.grid.enabled
+
+    def _map(self) -> None:
+        source, metric = self.picker.source(), self.map_metric.value
+        fused, reference = self._candidates(source), self._reference(source)
+        axes = "".join(letter for letter in source.stack.axes if letter not in "ZS")
+        colormap = "viridis" if METRICS[metric].higher_is_better else "inferno"
+
+        def work(progress: Progress) -> list[LayerSpec]:
+            specs = []
+            for one, part in zip(fused, _shares(progress, len(fused)), strict=True):
+                warn_if_aligned(one.name, one.provenance)
+                local = quality_map(source.stack, one.image, metric, reference, progress=part)
+                low, high = float(np.nanmin(local)), float(np.nanmax(local))
+                looks = {"colormap": colormap, "contrast_limits": (low, max(high, low + 1e-6))}
+                for channel, data, keywords in placed(source, local, axes):
+                    suffix = f" channel {channel}" * (source.across == "C")
+                    keywords |= {"name": f"{one.name} {metric}{suffix}", "rgb": False, **looks}
+                    specs.append(LayerSpec(data, keywords, "image"))
+            return specs
+
+        self.start("Mapping", work, lambda specs: add_layers(self.viewer, specs))
+
+    def _tabulate(self, scores: Scores) -> None:
+        self.scores = scores
+        show_scores(self.table, scores)
+        self.say(f"↑ higher is better, ↓ lower is better. {self.status.value}")
+
+    def _export(self) -> None:
+        if not self.scores:
+            raise FusionError("There are no scores yet. Press Evaluate first.")
+        if path := self.ask_to_save("Export the scores", "scores.csv", "CSV (*.csv)"):
+            export_scores(path, self.scores)
+            self.say(f"Saved {path.name}.")
+
+
+def _shares(progress: Progress, count: int) -> list[Progress]:
+    """Callbacks that each fill one of `count` equal parts of a bar."""
+
+    def share(number: int) -> Progress:
+        return lambda done, total: progress(number * TOTAL + done * TOTAL // total, count * TOTAL)
+
+    return [share(number) for number in range(count)]

@@ -1,0 +1,262 @@
+"""The Inspect widget: why each pixel came from its plane, and where to doubt it."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyqtgraph
+from magicgui.widgets import CheckBox, FloatSlider
+
+from ...core.base.arrays import Array
+from ...core.base.window import Window
+from ...core.decision.inspection import DOUBTFUL, Shares, plane_shares
+from ..forms.result_picker import ResultPanel
+from ..forms.settings_form import format_planes, parse_planes, planes_field
+from ..kit.controls import button, form, note, row
+from ..kit.plots import ACCENT, MARK, count_along, small_plot
+from ..kit.tasks import Task, notifying
+from ..outputs.finished import ROLES, Fusion
+from ..outputs.layers import LayerSpec, doubt_limits, extra_specs, plane_colours
+from ..outputs.relief import show_relief
+from ..outputs.request import Request, add_layers
+from ..outputs.view import go_to_plane, reveal
+
+_CLICK_SLACK_PIXELS = 4
+_PROMPT = "Click the image to see the focus there."
+
+
+class InspectWidget(ResultPanel):
+    """Plots focus against Z at a clicked pixel, and each plane's share of the result."""
+
+    def __init__(self, napari_viewer: Any) -> None:
+        super().__init__(napari_viewer)
+        self._plane: int | None = None
+        self._counting: Task | None = None
+        self._counted: Any = None
+        self.pixel = note(_PROMPT)
+        self.focus_plot = small_plot(self.viewer, "plane", "focus", height=165)
+        self.curve = self.focus_plot.plot(pen=ACCENT, symbol="o", symbolSize=4, symbolPen=ACCENT)
+        self.focus_plot.setYRange(0, 1.1, padding=0.02)
+        self.marker = pyqtgraph.InfiniteLine(pen=pyqtgraph.mkPen(MARK, width=2))
+        self.focus_plot.addItem(self.marker)
+        self.marker.hide()
+        self.jump_button = button("Go to its plane", self._jump, "Show the plane that was chosen.")
+        self.back_button = button("Back to fused", self._back)
+        self.share_plot = small_plot(self.viewer, "plane", "% of pixels", height=165)
+        self.share_plot.setToolTip("Solid: chosen with confidence. Click a bar to leave it out.")
+        self.chosen_bars, self.confident_bars = (
+            pyqtgraph.BarGraphItem(x=[], height=[], width=0.8, pen=(0, 0, 0, 0)) for _ in range(2)
+        )
+        self.chosen_bars.setOpacity(0.35)
+        self.share_plot.addItem(self.chosen_bars)
+        self.share_plot.addItem(self.confident_bars)
+        self.share_plot.scene().sigMouseClicked.connect(self._on_bar_click)
+        self.exclude = planes_field()
+        self.again_button = button("Fuse again", self._again, "Add a result without these planes.")
+        self.doubtful = CheckBox(text="Doubtful", tooltip="Colour areas of low confidence.")
+        self.threshold = FloatSlider(value=DOUBTFUL, min=0.01, max=1, tooltip="Their confidence.")
+        self.add_buttons = {
+            name: button(name.capitalize(), partial(self._add, name), f"Show the {name} layer.")
+            for name in ("height", "confidence", "surface")
+        }
+        self.doubtful.changed.connect(self._on_doubtful)
+        self.threshold.changed.connect(self._on_threshold)
+        self.viewer.mouse_drag_callbacks.append(self._on_mouse)
+        self.viewer.dims.events.point.connect(self._on_move)
+        self.lay_out(
+            [
+                form(self.result, label_width=6),
+                self.pixel,
+                self.focus_plot,
+                row(self.jump_button, self.back_button),
+                self.share_plot,
+                form(row(self.exclude, self.again_button, label="Leave out"), label_width=6),
+                row(self.doubtful, self.threshold),
+                row(*self.add_buttons.values()),
+            ],
+            starters=[self.again_button, self.doubtful, *self.add_buttons.values()],
+        )
+
+    def on_show(self) -> None:
+        """Put down Retouch's brush, or the click that this widget asks for would paint."""
+        active = self.viewer.layers.selection.active
+        if active in ROLES and ROLES[active].kind == "index":
+            active.mode = "pan_zoom"
+
+    def on_close(self) -> None:
+        """Stop listening to clicks and sliders."""
+        if self._on_mouse in self.viewer.mouse_drag_callbacks:
+            self.viewer.mouse_drag_callbacks.remove(self._on_mouse)
+        self.viewer.dims.events.point.disconnect(self._on_move)
+        if self._counting is not None:
+            self._counting.cancel()
+
+    def follow_layers(self) -> None:
+        """Also notice that the overlay was deleted."""
+        super().follow_layers()
+        with self.doubtful.changed.blocked():
+            self.doubtful.value = any(layer.visible for layer in self.layers("doubtful"))
+        for layer in self.layers("index"):
+            layer.events.paint.connect(self._count)
+            layer.events.set_data.connect(self._count)
+            layer.events.data.connect(self._on_move)  # The next frame of a browsed series.
+
+    def on_result(self) -> None:
+        """Start afresh."""
+        self.exclude.value = format_planes(self.fusion.settings.exclude if self.fusion else ())
+        self._forget_pixel()
+        self._count()
+
+    def _forget_pixel(self) -> None:
+        self._plane, self.pixel.value = None, _PROMPT
+        self.curve.setData([], [])
+        self.marker.hide()
+
+    def inspect(self, point: Any) -> None:
+        """Plot the focus at a point of the viewer, if it lies on the result."""
+        if (fusion := self.fusion) is None:
+            return
+        geometry, layout = fusion.source.geometry(), fusion.job.layout
+        exact = geometry.to_data(point)
+        y, x = round(exact["Y"]), round(exact["X"])
+        if not (0 <= y < layout.size("Y") and 0 <= x < layout.size("X")):
+            return
+        position = fusion.position(point, self.channel)
+        key = layout.key(layout.map_axes, position, Window(y, x, y + 1, x + 1))
+        plane, confidence = fusion.retouch.index_map[key].item(), fusion.result.confidence[key]
+        row_, column = (
+            index + fusion.source.region.get(letter, range(1)).start
+            for letter, index in [("Y", y), ("X", x)]
+        )
+
+        def show(focus: Array) -> None:
+            if fusion is not self.fusion:
+                return
+            self._plane = plane
+            self.curve.setData(np.arange(len(focus)), focus / (focus.max() or 1))
+            self.marker.setValue(plane)
+            self.marker.show()
+            self.pixel.value = (
+                f"y {row_}, x {column}: plane {plane}, confidence {confidence.item():.2f}"
+            )
+
+        self.start("Measuring", partial(fusion.job.focus_curve, position, y, x), show)
+
+    def _on_mouse(self, viewer: Any, event: Any) -> Iterator[None]:
+        pressed, point, button_ = np.array(event.pos), event.position, event.button
+        yield
+        while event.type == "mouse_move":
+            yield
+        active = viewer.layers.selection.active
+        free = active is None or active.mode == "pan_zoom"
+        still = np.abs(event.pos - pressed).max() <= _CLICK_SLACK_PIXELS
+        idle = not self.busy or self.status.value.startswith("Measuring")
+        if button_ == 1 and free and still and idle and viewer.dims.ndisplay == 2:
+            with notifying():
+                self.inspect(point)
+
+    def _jump(self) -> None:
+        fusion = self.required()
+        if self._plane is None:
+            self.say("Click the image first.")
+            return
+        reveal(self.viewer, fusion, source=True)
+        go_to_plane(self.viewer, fusion.source, self._plane)
+
+    def _back(self) -> None:
+        fusion = self.required()
+        for kind in ("surface", "height", "confidence"):
+            for layer in self.layers(kind):
+                layer.visible = False
+        self.viewer.dims.ndisplay = 2
+        self.say("")
+        reveal(self.viewer, fusion, source=True)
+        reveal(self.viewer, fusion, source=False)
+
+    def _on_move(self, _: Any) -> None:
+        fusion = self.fusion
+        if fusion and (fusion, fusion.position(self.viewer.dims.point)) != self._counted:
+            self._forget_pixel()
+            self._count()
+
+    def _count(self, *_: Any) -> None:
+        if self._counting is not None:
+            self._counting.cancel()
+        if (fusion := self.fusion) is None:
+            self._counted = None
+            self._show_shares(Shares(np.zeros(0), np.zeros(0)))
+            return
+        layout = fusion.job.layout
+        self._counted = (fusion, fusion.position(self.viewer.dims.point))
+        position = fusion.position(self.viewer.dims.point, self.channel)
+        key = layout.key(layout.map_axes, position, Window.whole(layout.plane_shape))
+        maps = fusion.retouch.index_map[key], fusion.result.confidence[key]
+        self._counting = Task(
+            lambda _: plane_shares(*maps, layout.depth), self._show_shares, owner=self.native
+        )
+
+    def _show_shares(self, shares: Shares) -> None:
+        depth = len(shares.chosen)
+        brushes = [pyqtgraph.mkBrush(*(255 * colour)) for colour in plane_colours(depth)]
+        for bars, share in zip((self.chosen_bars, self.confident_bars), shares, strict=True):
+            bars.setOpts(x=np.arange(depth), height=100 * share, brushes=brushes or None)
+        self.share_plot.setYRange(0, 115 * shares.chosen.max(initial=0.01), padding=0)
+        for plot in (self.focus_plot, self.share_plot):
+            count_along(plot, 0, max(depth - 1, 1))
+
+    def _on_bar_click(self, event: Any) -> None:
+        plane = round(self.share_plot.getViewBox().mapSceneToView(event.scenePos()).x())
+        if self.fusion is not None and 0 <= plane < self.fusion.job.layout.depth:
+            with notifying():
+                planes = set(parse_planes(self.exclude.value)) ^ {plane}
+                self.exclude.value = format_planes(sorted(planes))
+
+    def _again(self) -> None:
+        fusion = self.required()
+        settings = replace(fusion.settings, exclude=parse_planes(self.exclude.value))
+        request = replace(Request.behind(fusion), settings=settings, preview=fusion.preview)
+        work = partial(request.compute, self.viewer.dims.point)
+        self.start("Fusing", work, partial(request.showing, self.viewer))
+
+    def _add(self, extra: str) -> None:
+        fusion = self.required()
+        if self.layers(extra):
+            self._reveal(extra)
+            return
+        self.start("Adding", partial(extra_specs, fusion, [extra]), partial(self._added, fusion))
+
+    def _added(self, fusion: Fusion, specs: list[LayerSpec]) -> None:
+        extra = specs[0].kind
+        if extra not in fusion.extras:
+            fusion.extras.append(extra)
+        active = self.viewer.layers.selection.active
+        add_layers(self.viewer, specs, fusion)
+        if active is not None:  # A brush stays in the user's hand.
+            self.viewer.layers.selection.active = active
+        self._reveal(extra)
+        self._on_threshold()
+
+    def _reveal(self, extra: str) -> None:
+        for kind in ("height", "confidence") if extra != "doubtful" else ():
+            for layer in self.layers(kind):
+                layer.visible = False
+        for layer in self.layers(extra):
+            layer.visible = True
+        if extra == "surface":
+            self.doubtful.value = False
+            for layer in self.layers(extra)[:1]:
+                if show_relief(self.viewer, layer, ROLES[layer].fusion.source):
+                    self.say("The Z step is unknown, so the relief is not to scale.")
+
+    def _on_doubtful(self) -> None:
+        for layer in self.layers("doubtful"):
+            layer.visible = self.doubtful.value
+        if self.doubtful.value:
+            with notifying():
+                self._add("doubtful")
+
+    def _on_threshold(self) -> None:
+        for layer in self.layers("doubtful"):
+            layer.contrast_limits = doubt_limits(self.threshold.value)

@@ -1,0 +1,95 @@
+"""The Open stack widget: files as layers, with the axes and calibration that napari drops."""
+
+import os
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from magicgui.widgets import LineEdit
+from qtpy.QtWidgets import QFileDialog
+
+from ...core.base.errors import FusionError
+from ...core.base.run import Progress
+from ...io.reading import read_stack
+from ...io.stack import Stack
+from ..kit.controls import button, form, note, row
+from ..kit.docking import DropTarget
+from ..kit.panel import Panel
+from ..opening.file_layers import LayerData, loaded, name_of, read_dropped, stack_layers
+
+
+def pattern_field() -> LineEdit:
+    """The text field for a file-name pattern."""
+    field = LineEdit(
+        label="Pattern",
+        tooltip="What the names in a folder mean. {z}, {c}, {t} and {p} are fields, and * is "
+        "anything. Names like z01_ch2.tif need no pattern.",
+    )
+    field.native.setPlaceholderText("optional, like ZStep_{z}/*_w{c}*.tif")
+    return field
+
+
+def axes_field() -> LineEdit:
+    """The text field for axis letters."""
+    field = LineEdit(
+        label="Axes",
+        tooltip="Only where the files do not say: Z is focus, C channels, T time, S colours.",
+    )
+    field.native.setPlaceholderText("optional, like TZCYX")
+    return field
+
+
+def open_paths(
+    panel: Panel, paths: Sequence[Path], read: Callable[[Sequence[Path]], Stack] = read_dropped
+) -> None:
+    """Read files or folders as one stack in the background, and add its layers."""
+    name = name_of(Path(os.path.commonpath(paths)))
+
+    def work(progress: Progress) -> list[LayerData]:
+        stack = read(paths)
+        return stack_layers(stack, name, loaded(stack, progress))
+
+    def add(layers: list[LayerData]) -> None:
+        for data, keywords, _ in layers:
+            panel.viewer.add_image(data, **keywords)
+
+    panel.start("Opening", work, add)
+
+
+class OpenStackWidget(Panel):
+    """Opens a file, a folder of planes or a Zarr store."""
+
+    def __init__(self, napari_viewer: Any) -> None:
+        super().__init__(napari_viewer)
+        self.path = LineEdit(label="Path", tooltip="A file, a folder of planes or a Zarr store.")
+        self.pattern, self.axes = pattern_field(), axes_field()
+        self.open_button = button("Open", self._open, main=True)
+        for field in (self.path, self.pattern, self.axes):
+            field.native.returnPressed.connect(self.open_button.native.click)
+        DropTarget(self.native, self._read)
+        browse = row(button("File…", self._choose_file), button("Folder…", self._choose_folder))
+        browse.label = " "
+        hint = note(
+            "Choose a stack, or drop its files or folder here. It keeps its axis names, pixel "
+            "size, Z step and channel colours."
+        )
+        body = [hint, form(self.path, browse, self.pattern, self.axes)]
+        self.lay_out(body, [self.open_button], [self.open_button])
+
+    def _choose_file(self) -> None:
+        if path := self.ask_to_open("Open a stack", "Any file (*)"):
+            self.path.value = str(path)
+
+    def _choose_folder(self) -> None:
+        if name := QFileDialog.getExistingDirectory(self.native, "Open a folder of planes"):
+            self.path.value = name
+
+    def _open(self) -> None:
+        if not self.path.value.strip():
+            raise FusionError("Choose a file or a folder first.")
+        self._read([Path(self.path.value.strip()).expanduser()])
+
+    def _read(self, paths: list[Path]) -> None:
+        pattern, axes = self.pattern.value.strip() or None, self.axes.value.strip() or None
+        open_paths(self, paths, partial(read_stack, pattern=pattern, axes=axes))

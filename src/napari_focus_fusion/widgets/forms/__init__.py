@@ -1,0 +1,1 @@
+"""Settings and pickers that several widgets share."""

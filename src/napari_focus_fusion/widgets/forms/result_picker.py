@@ -1,0 +1,63 @@
+"""The base of the widgets that work on a finished fusion."""
+
+from typing import Any
+
+from ...core.base.errors import FusionError
+from ..kit.controls import choice, offer
+from ..kit.panel import Panel
+from ..outputs.finished import ROLES, Fusion, fusions_in
+
+
+class ResultPanel(Panel):
+    """A panel with a drop-down of results, which jumps to each new one."""
+
+    def __init__(self, napari_viewer: Any) -> None:
+        super().__init__(napari_viewer)
+        self.result = choice("Result", "A result of the Fuse widget or of fuse_layer.")
+        self._shown: Fusion | None = None
+        self.result.changed.connect(self._notice)
+
+    @property
+    def fusion(self) -> Fusion | None:
+        """The chosen result."""
+        layer = self.result.value
+        return ROLES[layer].fusion if layer is not None else None
+
+    @property
+    def channel(self) -> int:
+        """The channel of the selected layer, which matters if each has a map of its own."""
+        active = self.viewer.layers.selection.active
+        return ROLES[active].channel if active in self.layers("") else 0
+
+    def required(self) -> Fusion:
+        """The chosen result, for an action that needs one."""
+        if (fusion := self.fusion) is None:
+            raise FusionError("There is no result yet. Fuse a stack first.")
+        return fusion
+
+    def follow_layers(self) -> None:
+        """List each result by its lowest layer."""
+        known = {ROLES[layer].fusion for layer in self.result.choices}
+        layers = [
+            next(layer for layer in self.viewer.layers if layer in fusion.layers())
+            for fusion in fusions_in(self.viewer)
+        ]
+        offer(self.result, [(layer.name, layer) for layer in reversed(layers)])
+        with self.result.changed.blocked():
+            for layer in layers:
+                if ROLES[layer].fusion not in known:
+                    self.result.value = layer
+        self._notice()
+
+    def on_result(self) -> None:
+        """Show another result, or none."""
+
+    def layers(self, kind: str) -> list[Any]:
+        """The chosen result's layers of one kind that are in the viewer."""
+        own = self.fusion.layers(kind) if self.fusion else []
+        return [layer for layer in self.viewer.layers if layer in own]
+
+    def _notice(self) -> None:
+        if self.fusion is not self._shown:
+            self._shown = self.fusion
+            self.on_result()

@@ -1,0 +1,1 @@
+"""From layers to a stack."""

@@ -1,0 +1,151 @@
+"""Where a layer lies in the viewer, and how to put a result exactly on top of it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from napari.utils.transforms import Affine
+
+from ...core.base.arrays import Array
+from ...core.stack.calibration import Calibration
+
+
+class Axis(NamedTuple):
+    """One dimension of a layer. `label` is empty where napari only numbers it."""
+
+    letter: str
+    length: int
+    scale: float = 1.0
+    translate: float = 0.0
+    unit: str = "pixel"
+    label: str = ""
+
+
+def axis_label(layer: Any, dimension: int) -> str:
+    """The name of a layer's dimension, or "" if it only has napari's number."""
+    label = str(layer.axis_labels[dimension])
+    return "" if label.removeprefix("axis ").lstrip("-").isdigit() else label
+
+
+@dataclass(frozen=True, eq=False)
+class Geometry:
+    """A layer's dimensions, and the matrix that follows their scale and translation."""
+
+    axes: tuple[Axis, ...]
+    affine: Array
+
+    @classmethod
+    def of(cls, layer: Any, letters: str) -> Self:
+        """Copy a layer's geometry. Its rotation and shear are folded into `affine`."""
+        axes = tuple(
+            Axis(
+                letters[n],
+                layer.data.shape[n],
+                float(layer.scale[n]),
+                float(layer.translate[n]),
+                f"{layer.units[n]:~}".replace("px", "pixel") or "pixel",
+                axis_label(layer, n),
+            )
+            for n in range(layer.ndim)
+        )
+        turn = Affine(rotate=layer.rotate, shear=layer.shear, ndim=layer.ndim).affine_matrix
+        turn[:-1, -1] = layer.translate - turn[:-1, :-1] @ layer.translate
+        return cls(axes, layer.affine.affine_matrix @ turn)
+
+    @property
+    def letters(self) -> str:
+        """The letter of each dimension."""
+        return "".join(axis.letter for axis in self.axes)
+
+    def __getitem__(self, letter: str) -> Axis:
+        return self.axes[self.letters.index(letter)]
+
+    def with_leading(self, axis: Axis) -> Self:
+        """Add a dimension in front."""
+        affine = np.eye(len(self.axes) + 2)
+        affine[1:, 1:] = self.affine
+        return replace(self, axes=(axis, *self.axes), affine=affine)
+
+    def cropped(self, region: Mapping[str, range]) -> Self:
+        """The geometry of a part, which stays where it was."""
+        axes = []
+        for axis in self.axes:
+            span = region.get(axis.letter, range(axis.length))
+            start = axis.translate + span.start * axis.scale
+            axes.append(axis._replace(length=len(span), translate=start))
+        return replace(self, axes=tuple(axes))
+
+    def calibration(self) -> Calibration:
+        """The same facts as the core keeps them."""
+        known = [a for a in self.axes if a.unit != "pixel" or a.scale != 1]
+        return Calibration(
+            scale={a.letter: a.scale for a in known},
+            units={a.letter: a.unit for a in known if a.unit != "pixel"},
+            translate={a.letter: a.translate for a in self.axes if a.translate},
+            names={a.letter: a.label for a in self.axes if a.label not in ("", a.letter)},
+        )
+
+    def place(self, array: Any, letters: str) -> tuple[Any, dict[str, Any]]:
+        """Make a view of `array`, and the keywords of a layer that lies on top of this one.
+
+        napari lines up dimensions from the last, so only leading ones can be left out. Any
+        other that the array lacks becomes one sample as thick as the whole dimension: time
+        then stays on the time slider, and the result shows wherever the Z slider is.
+        """
+        first = min(self.letters.index(letter) for letter in letters if letter != "S")
+        kept = self.letters[first:]
+        order = [letters.index(letter) for letter in kept + "S" if letter in letters]
+        key = tuple(slice(None) if letter in letters else None for letter in kept)
+        axes = [a if a.letter in letters else _spanning(a) for a in self.axes[first:]]
+        return array.transpose(order)[key], _keywords(axes, self.affine[first:, first:])
+
+    def keywords(self) -> dict[str, Any]:
+        """The keywords of a layer that has all of these dimensions."""
+        return _keywords(self.axes, self.affine)
+
+    def to_data(self, world: Sequence[float]) -> dict[str, float]:
+        """The position along each axis of a point in the viewer."""
+        count = len(self.axes)
+        point = np.concatenate([np.zeros(count), world])[-count:]
+        physical = np.linalg.solve(self.affine, [*point, 1])
+        return {
+            axis.letter: float(value - axis.translate) / axis.scale
+            for axis, value in zip(self.axes, physical, strict=False)
+        }
+
+    def nearest(self, world: Sequence[float]) -> dict[str, int]:
+        """The index of the sample nearest to a point in the viewer."""
+        position = self.to_data(world)
+        return {a.letter: min(max(round(position[a.letter]), 0), a.length - 1) for a in self.axes}
+
+    def to_world(self, position: Mapping[str, float]) -> Array:
+        """The point in the viewer of a position along each axis."""
+        physical = [a.translate + position[a.letter] * a.scale for a in self.axes]
+        return (self.affine @ [*physical, 1])[:-1]
+
+
+def _spanning(axis: Axis) -> Axis:
+    middle = axis.translate + (axis.length - 1) / 2 * axis.scale
+    return axis._replace(length=1, scale=axis.scale * axis.length, translate=middle)
+
+
+def _keywords(axes: Sequence[Axis], affine: Array) -> dict[str, Any]:
+    return {
+        "scale": [axis.scale for axis in axes],
+        "translate": [axis.translate for axis in axes],
+        "units": [axis.unit for axis in axes],
+        "axis_labels": [axis.label or str(n - len(axes)) for n, axis in enumerate(axes)],
+        "affine": affine.copy(),
+    }
+
+
+def calibrated_keywords(letters: str, calibration: Calibration) -> dict[str, Any]:
+    """The geometry keywords of a layer with these axes and this calibration."""
+    letters = letters.replace("S", "")
+    return {
+        "scale": [calibration.scale.get(letter, 1.0) for letter in letters],
+        "translate": [calibration.translate.get(letter, 0.0) for letter in letters],
+        "units": [calibration.units.get(letter, "pixel") for letter in letters],
+        "axis_labels": list(letters),
+    }

@@ -1,0 +1,1 @@
+"""Panels, background tasks and plots."""

@@ -1,0 +1,185 @@
+"""What all widgets share: a scrolling body, a progress bar with Cancel, and dialogs."""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from magicgui.widgets import Container, ProgressBar, Widget
+from napari.utils.theme import get_theme
+from qtpy.compat import isalive
+from qtpy.QtCore import QTimer
+from qtpy.QtWidgets import (
+    QDockWidget,
+    QFileDialog,
+    QFrame,
+    QMessageBox,
+    QScrollArea,
+)
+
+from ...core.base.errors import FusionError
+from .canvas import guard_removals
+from .controls import button, column, note, row
+from .docking import join_tabs
+from .tasks import Task, Work
+
+_BAR_STEPS = 1000
+_LAYOUT_MILLISECONDS = 50
+
+
+def unwrapped(item: Any) -> Any:
+    """The viewer or layer behind the proxy that napari hands to plugins, for identity tests."""
+    return getattr(item, "__wrapped__", item)
+
+
+class Panel(Container[Widget]):
+    """A dock widget that runs one task at a time. Subclasses override `follow_layers`."""
+
+    def __init__(self, napari_viewer: Any) -> None:
+        super().__init__(labels=False)
+        self.viewer = unwrapped(napari_viewer)
+        guard_removals(self.viewer)
+        self.status = note()
+        # napari shows one notification at a time, and only its first words.
+        self.warnings = note()
+        self.warnings.native.setStyleSheet(
+            f"color: {get_theme(self.viewer.theme).warning.as_hex()}"
+        )
+        self.bar = ProgressBar(min=0, max=_BAR_STEPS)
+        self.cancel_button = button("Cancel", self.cancel)
+        self._progress = row(self.bar, self.cancel_button)
+        self._task: Task | None = None
+        self._starters: Sequence[Widget] = ()
+        self._parts: list[Any] = []
+        self._closed = False
+        # A closed dock sends its widget no close event, but it does let go of it.
+        self.native_parent_changed.connect(self._on_new_parent)
+
+    def lay_out(
+        self, body: Iterable[Any], footer: Iterable[Widget] = (), starters: Sequence[Widget] = ()
+    ) -> None:
+        """Put `body` in a scrolling area above `footer`. `starters` are off while a task runs."""
+        self._parts = [*body, self.warnings]
+        self._starters = starters
+        content = column()
+        for part in self._parts:
+            content.native.layout().addWidget(getattr(part, "native", part))
+        content.native.layout().addStretch()
+        content.margins = (0, 0, 4, 0)
+        self._parts.append(content)
+        self._area = area = QScrollArea()
+        selected = get_theme(self.viewer.theme).current.as_hex()
+        area.setStyleSheet(f"QListWidget::item:selected {{ background: {selected} }}")
+        area.setWidgetResizable(True)
+        area.setFrameShape(QFrame.Shape.NoFrame)
+        area.setWidget(content.native)
+        area.setMinimumWidth(330)
+        self.extend([self.status, self._progress, *footer])
+        self.native.layout().insertWidget(0, area, stretch=1)
+        self.margins = (6, 4, 6, 4)
+        self._progress.hide()
+        self.follow_layers()
+
+    def reset_choices(self, *_: Any) -> None:
+        """Answer napari, which calls this whenever the layer list changes, even after closing."""
+        if self._parts and not self._closed:
+            self.follow_layers()
+
+    def follow_layers(self) -> None:
+        """Bring the choices up to date with the layer list."""
+
+    def on_show(self) -> None:
+        """Get ready, because the dock was opened or its tab was chosen."""
+
+    def on_close(self) -> None:
+        """Let go of the viewer, because the dock was closed."""
+
+    @property
+    def busy(self) -> bool:
+        """Whether a task is running."""
+        return self._task is not None and self._task.active
+
+    def say(self, text: str) -> None:
+        """Put a line under the controls."""
+        self.status.value = text
+
+    def start(self, title: str, work: Work, done: Callable[[Any], object]) -> None:
+        """Do ``work(progress)`` in the background in place of any running task, then `done`."""
+        self._abandon()
+        self._task = Task(work, done, self.watch, owner=self.native)
+        self.status.value = f"{title}…"
+        self.bar.value, self.warnings.value = 0, ""
+        self._show_busy(True)
+
+    def cancel(self) -> None:
+        """Stop the running task."""
+        if self.busy:
+            self._abandon()
+            self._show_busy(False)
+            self.status.value = "Cancelled."
+
+    def watch(self, task: Task) -> None:
+        """Show how far a task has come."""
+        self.bar.value = int(task.fraction * _BAR_STEPS)
+        if not task.active:
+            self._show_busy(False)
+            self.status.value = ""
+            self.warnings.value = "\n".join(f"⚠ {message}" for message in task.warnings)
+            if task.warnings:  # They may lie below the fold, and are not laid out yet.
+                QTimer.singleShot(_LAYOUT_MILLISECONDS, self._show_warnings)
+
+    def _show_warnings(self) -> None:
+        if isalive(self._area):
+            self._area.ensureWidgetVisible(self.warnings.native)
+
+    def _show_busy(self, busy: bool) -> None:
+        self._progress.visible = busy
+        for starter in self._starters:
+            starter.enabled = not busy
+
+    def _abandon(self) -> None:
+        if self._task is not None:
+            self._task.cancel()
+
+    def _on_new_parent(self) -> None:
+        dock = self.native.parent()
+        self._closed = dock is None
+        if self._closed:
+            self.cancel()
+            self.on_close()
+        elif isinstance(dock, QDockWidget):
+            dock.visibilityChanged.connect(self._on_visibility)
+            QTimer.singleShot(0, partial(join_tabs, self.native))  # It is not in the window yet.
+
+    def _on_visibility(self, visible: bool) -> None:
+        if visible:
+            self.on_show()
+
+    def ask_to_open(self, title: str, kinds: str) -> Path | None:
+        """Ask for a file to read."""
+        name, _ = QFileDialog.getOpenFileName(self.native, title, "", kinds)
+        return Path(name) if name else None
+
+    def ask_for_files(self, title: str) -> list[Path]:
+        """Ask for several files to read."""
+        names, _ = QFileDialog.getOpenFileNames(self.native, title)
+        return [Path(name) for name in names]
+
+    def ask_to_save(self, title: str, name: str, kinds: str) -> Path | None:
+        """Ask for a file to write. If it exists, the user has agreed to replace it."""
+        chosen, kind = QFileDialog.getSaveFileName(self.native, title, name, kinds)
+        if not chosen:
+            return None
+        path = Path(chosen)
+        if not path.suffix[1:].isalpha():  # "cells_0.5um" has no ending.
+            path = path.with_name(path.name + (kind or kinds).split("*")[1].split(")")[0].strip())
+            if path.exists():  # The dialog has not asked about this name.
+                raise FusionError(f"{path} exists. Choose it by its full name to replace it.")
+        return path
+
+    def may_replace(self, paths: Iterable[Path]) -> bool:
+        """Ask before files are replaced that no dialog has asked about."""
+        if not (taken := [path.name for path in paths if path.exists()]):
+            return True
+        answer = QMessageBox.question(self.native, "Replace files", f"Replace {', '.join(taken)}?")
+        return bool(answer == QMessageBox.StandardButton.Yes)

@@ -1,0 +1,162 @@
+"""Long work off the main thread, with progress, cancelling and plain notifications."""
+
+import threading
+import warnings
+from collections.abc import Callable, Generator, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from queue import SimpleQueue
+from typing import Any, ClassVar
+
+from napari.utils.notifications import notification_manager, show_error, show_warning
+from qtpy.compat import isalive
+from qtpy.QtCore import QObject, QTimer
+
+from ...core.base.errors import FusionError, FusionWarning
+from ...core.base.run import Progress
+
+Work = Callable[[Progress], Any]
+
+_POLL_MILLISECONDS = 10
+
+
+class _Cancelled(BaseException):
+    """Unwinds cancelled work, also through code that survives any `Exception`."""
+
+
+@contextmanager
+def notifying() -> Iterator[None]:
+    """Show an error as a notification. Only a fault of the program keeps its traceback."""
+    try:
+        yield
+    except (FusionError, OSError) as error:
+        show_error(str(error))
+    except MemoryError:
+        show_error("There is not enough memory for this. Try a region or one time point.")
+    except Exception as error:
+        notification_manager.receive_error(type(error), error, error.__traceback__)
+
+
+class _WarningRelay:
+    """Collects the FusionWarnings of all threads for as long as any task runs.
+
+    Python's warning filters are global, so tasks share one hook, set from the main thread.
+    """
+
+    def __init__(self) -> None:
+        self._messages: SimpleQueue[str] = SimpleQueue()
+        self._shown: set[str] = set()
+        self._hook = ExitStack()
+
+    def start(self) -> None:
+        self._hook.enter_context(warnings.catch_warnings(action="always", category=FusionWarning))
+        show_others = warnings.showwarning
+
+        def relay(message: Any, category: type[Warning], *place: Any, **more: Any) -> None:
+            if issubclass(category, FusionWarning):
+                self._messages.put(str(message))
+            else:
+                show_others(message, category, *place, **more)
+
+        warnings.showwarning = relay
+
+    def deliver(self) -> None:
+        while not self._messages.empty():
+            if (message := self._messages.get()) not in self._shown:
+                self._shown.add(message)
+                show_warning(message)
+                for task in Task.running:
+                    task.warnings.append(message)
+
+    def stop(self) -> None:
+        self._hook.close()
+        self._shown.clear()
+
+
+class Task:
+    """Run ``work(progress)`` on a thread, and call back on the main thread.
+
+    `done` gets the outcome, unless the work failed or was cancelled. `watch` is called with the
+    task many times a second, and a last time when `active` has turned False. The task is
+    cancelled when Qt deletes its `owner`. `warnings` lists those that were shown while it ran.
+    If `done` is a generator, the window draws and answers at each of its yields.
+
+    napari's own workers can only be stopped between the yields of a generator, and they hang
+    on a RuntimeError. Polling also means that the thread never touches a Qt object, which
+    may be gone by the time that it ends.
+    """
+
+    running: ClassVar[set["Task"]] = set()
+    """The tasks whose threads or last steps have not ended, cancelled ones included."""
+
+    _relay: ClassVar[_WarningRelay] = _WarningRelay()
+
+    def __init__(
+        self,
+        work: Work,
+        done: Callable[[Any], object],
+        watch: Callable[["Task"], object] = lambda _: None,
+        *,
+        owner: QObject | None = None,
+    ) -> None:
+        self._owner = owner
+        self.active = True
+        self.fraction = 0.0
+        self.warnings: list[str] = []
+        self._done, self._watch = done, watch
+        self._outcome: Any = None
+        self._error: Exception | None = None
+        if not Task.running:
+            self._relay.start()
+        Task.running.add(self)
+        self._thread = threading.Thread(target=self._run, args=(work,), name="focus-fusion-task")
+        self._thread.start()
+        QTimer.singleShot(_POLL_MILLISECONDS, self._poll)
+
+    def cancel(self) -> None:
+        """Drop the outcome and all callbacks. The work stops at its next report of progress."""
+        self.active = False
+
+    def _run(self, work: Work) -> None:
+        try:
+            self._outcome = work(self._report)
+        except _Cancelled:
+            pass
+        except Exception as error:
+            self._error = error
+
+    def _report(self, done: int, total: int) -> None:
+        if not self.active or not threading.main_thread().is_alive():
+            raise _Cancelled
+        self.fraction = done / max(total, 1)
+
+    def _poll(self) -> None:
+        ended = not self._thread.is_alive()
+        self._relay.deliver()
+        if self._owner is not None and not isalive(self._owner):
+            self.cancel()
+        if not ended:
+            QTimer.singleShot(_POLL_MILLISECONDS, self._poll)
+            if self.active:
+                self._watch(self)
+            return
+        steps = None
+        if self.active:
+            self.active = False
+            with notifying():
+                self._watch(self)
+                if self._error is not None:
+                    raise self._error
+                steps = self._done(self._outcome)
+        self._outcome = self._error = None
+        self._step(steps)
+
+    def _step(self, steps: object) -> None:
+        if isinstance(steps, Generator) and (self._owner is None or isalive(self._owner)):
+            with notifying():
+                for _ in steps:
+                    QTimer.singleShot(_POLL_MILLISECONDS, partial(self._step, steps))
+                    return
+        Task.running.discard(self)
+        if not Task.running:
+            self._relay.stop()

@@ -1,0 +1,116 @@
+"""Files as layers, with their axes, calibration and channel colours."""
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ...core.base.arrays import to_numpy
+from ...core.base.errors import FusionError
+from ...core.base.run import Progress, Run
+from ...io.reading import read_stack
+from ...io.stack import Stack
+from ..inputs.geometry import calibrated_keywords
+
+LayerData = tuple[Any, dict[str, Any], str]
+
+ORIGIN = "focus_fusion_origin"
+"""The metadata key under which a layer says which files and which channel it shows."""
+
+PLANE_COLOURS = "turbo"
+
+_LOADED_BYTES = 512 * 2**20
+_SAMPLE_SIDE = 2048
+_COLOURS = ("green", "magenta", "cyan", "yellow", "red", "blue")
+
+
+def stack_layers(stack: Stack, name: str, data: Any = None) -> list[LayerData]:
+    """One layer for each channel of `stack`. The pixels stay lazy unless `data` holds them."""
+    data = stack.data if data is None else data
+    known = stack.calibration
+    count = stack.shape[stack.axes.index("C")] if "C" in stack.axes else 1
+    axes = stack.axes.replace("C", "")
+    order = [axes.index(letter) for letter in sorted(axes, key="ZYXS".find)]
+    shown_axes = "".join(axes[n] for n in order)
+    rgb = "S" in axes
+    content = record.content if (record := stack.sources[0].record) else "image"
+    is_map = content != "image"
+    layers = []
+    for channel in range(count):
+        pixels = data[tuple(channel if a == "C" else slice(None) for a in stack.axes)]
+        pixels = pixels.transpose(order)
+        origin = {**stack.request, "axes": stack.axes, "channel": channel}
+        origin["provenance"] = record and record.provenance
+        keywords = calibrated_keywords(shown_axes, known)
+        keywords.update(name=name, rgb=rgb, metadata={ORIGIN: origin})
+        if is_map:
+            keywords["colormap"] = "magma" if content == "confidence map" else PLANE_COLOURS
+        if pixels.dtype != np.uint8 or is_map:
+            keywords["contrast_limits"] = _contrast(pixels, shown_axes)
+        if count > 1:
+            title = known.channel_names[channel] if known.channel_names else f"channel {channel}"
+            colours = known.channel_colors or _COLOURS
+            keywords["metadata"]["channel_name"] = title
+            keywords["name"] = f"{name} {title}"
+            keywords["blending"] = "additive" if channel else "translucent_no_depth"
+            if not rgb:
+                keywords["colormap"] = colours[channel % len(colours)]
+        layers.append((pixels, keywords, "image"))
+    return layers
+
+
+def loaded(stack: Stack, progress: Progress | None = None) -> Any:
+    """The pixels in memory if they are few, which keeps the sliders smooth; otherwise lazy."""
+    if np.prod(stack.shape, dtype=float) * stack.dtype.itemsize > _LOADED_BYTES:
+        return stack.data
+    pixels = np.empty(stack.shape, stack.dtype)
+    keys = list(np.ndindex(stack.lead_shape))
+    with Run(progress=progress) as run:
+        for key, plane in zip(keys, run.map(stack.__getitem__, keys), strict=True):
+            pixels[key] = plane
+    return pixels
+
+
+def name_of(path: Path) -> str:
+    """A file's name without its ending."""
+    plain_folder = path.is_dir() and path.suffix != ".zarr"
+    return path.name if plain_folder else path.stem.removesuffix(".ome")
+
+
+def read_dropped(paths: Any) -> Stack:
+    """Read a stack where there is no field for a pattern or axes, and say where there is one."""
+    try:
+        return read_stack(paths)
+    except FusionError as error:
+        if not re.search("with a pattern|the axes, such as", str(error)):
+            raise
+        raise FusionError(f"{error} Use Plugins > Focus Fusion > Open stack for that.") from error
+
+
+def get_reader(path: str | list[str]) -> Callable[[Any], list[LayerData]]:
+    """The reader that napari offers for OME-TIFF files, folders of planes and Zarr images."""
+
+    def read(paths: str | list[str]) -> list[LayerData]:
+        stack = read_dropped(paths)
+        return stack_layers(stack, name_of(Path(stack.request["paths"][0])))
+
+    return read
+
+
+def _contrast(pixels: Any, axes: str) -> tuple[float, float]:
+    """The range of the first stack, or of its middle plane if reading costs time."""
+    key: list[int | slice] = []
+    for letter, length in zip(axes, pixels.shape, strict=True):
+        if letter in "YXS":
+            start = max((length - _SAMPLE_SIDE) // 2, 0)
+            key.append(slice(start, start + _SAMPLE_SIDE))
+        elif letter == "Z":
+            key.append(slice(None) if isinstance(pixels, np.ndarray) else length // 2)
+        else:
+            key.append(0)
+    sample = to_numpy(pixels[tuple(key)])
+    sample = sample[np.isfinite(sample)] if sample.dtype.kind == "f" else sample
+    low, high = (float(sample.min()), float(sample.max())) if sample.size else (0.0, 1.0)
+    return low, high if high > low else low + 1

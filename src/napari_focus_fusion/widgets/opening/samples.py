@@ -1,0 +1,40 @@
+"""The simulated stacks under File > Open Sample."""
+
+from importlib.resources import as_file, files
+
+import numpy as np
+
+from ...io.reading import read_stack
+from ..outputs.finished import DERIVED
+from .file_layers import LayerData, stack_layers
+
+
+def colour_pair() -> list[LayerData]:
+    """Two colour pictures, one focused near and one far."""
+    return _sample("colour_pair", "simulated pair")
+
+
+def brightfield() -> list[LayerData]:
+    """A colour stack of tissue."""
+    return _sample("brightfield", "simulated brightfield")
+
+
+def fluorescence() -> list[LayerData]:
+    """A 16-bit stack with two channels."""
+    return _sample("fluorescence", "simulated fluorescence")
+
+
+def _sample(stem: str, name: str) -> list[LayerData]:
+    """The stack, and hidden beneath it the true all-in-focus image, shown in the same way."""
+    planes, truths = _read(stem, name), _read(f"{stem}_truth", name)
+    for (_, source, _), (_, truth, _) in zip(planes, truths, strict=True):
+        truth |= {key: source[key] for key in ("contrast_limits", "colormap") if key in source}
+        truth |= {"name": f"{source['name']} truth", "visible": False}
+        truth["metadata"] = {DERIVED: {"truth": True}}
+    return truths + planes
+
+
+def _read(stem: str, name: str) -> list[LayerData]:
+    with as_file(files("napari_focus_fusion_data") / "sample_data" / f"{stem}.tif") as path:
+        stack = read_stack(path)
+        return stack_layers(stack, name, np.asarray(stack))

@@ -1,0 +1,94 @@
+"""A finished fusion, and which layers show it."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Self
+from weakref import WeakKeyDictionary
+
+from ...core.base.run import Progress
+from ...core.engine.job import FusionJob
+from ...core.engine.retouch import Retouch
+from ...core.result import FusionResult
+from ...core.settings import FusionSettings
+from ...core.stack.axes import Position
+from ..inputs.layer_input import Source
+
+
+@dataclass(eq=False)
+class Fusion:
+    """A result with all that Inspect, Retouch and Copy as Python need to know about it.
+
+    Attributes
+    ----------
+    retouch
+        Owns the index map that users paint on.
+    extras
+        The optional layers that were asked for.
+    series
+        The whole series, if this is the time point that a user is browsing.
+    follower
+        What keeps the layers up to date. napari only holds its callbacks weakly.
+    """
+
+    source: Source
+    settings: FusionSettings
+    job: FusionJob
+    result: FusionResult
+    retouch: Retouch
+    extras: list[str] = field(default_factory=list)
+    preview: bool = False
+    series: Source | None = None
+    follower: Any = None
+
+    @classmethod
+    def compute(
+        cls,
+        source: Source,
+        settings: FusionSettings,
+        progress: Progress | None = None,
+        workers: int | None = None,
+    ) -> Self:
+        """Fuse. This touches no layer, so it can run on any thread."""
+        job = FusionJob(source.stack, None, settings)
+        result = job.run(workers=workers, progress=progress)
+        return cls(source, settings, job, result, Retouch(job, result))
+
+    def layers(self, kind: str = "") -> list[Any]:
+        """The living layers that show this fusion, or those of one kind, such as "fused"."""
+        return [
+            layer
+            for layer, role in list(ROLES.items())
+            if role.fusion is self and kind in ("", role.kind)
+        ]
+
+    def position(self, point: Any, channel: int = 0) -> Position:
+        """The position of the maps at a point in the viewer."""
+        index = {"C": channel, **self.source.geometry().nearest(point)}
+        return tuple(index[letter] for letter in self.job.layout.position_axes)
+
+
+class Role(NamedTuple):
+    """What a layer shows: `kind` of `fusion`, for one of the source's channel layers."""
+
+    fusion: Fusion
+    kind: str
+    channel: int = 0
+
+
+# Not in `layer.metadata`, which napari copies with a layer and hands to writers.
+ROLES: "WeakKeyDictionary[Any, Role]" = WeakKeyDictionary()
+
+DERIVED = "focus_fusion"
+"""The metadata key that marks a layer as an outcome, which is never guessed to be a source."""
+
+
+def fusions_in(viewer: Any) -> list[Fusion]:
+    """The fusions that have a layer in the viewer, from the bottom up."""
+    return list(dict.fromkeys(ROLES[layer].fusion for layer in viewer.layers if layer in ROLES))
+
+
+def current_fusion(viewer: Any) -> Fusion | None:
+    """The fusion of the selected layer, or else the topmost."""
+    active = viewer.layers.selection.active
+    if active is not None and active in ROLES:
+        return ROLES[active].fusion
+    return next(reversed(fusions_in(viewer)), None)

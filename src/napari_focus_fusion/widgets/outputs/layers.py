@@ -1,0 +1,219 @@
+"""A fusion as the data and keywords of layers. Nothing here touches the viewer."""
+
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from napari.utils.colormaps import Colormap, CyclicLabelColormap, ensure_colormap
+
+from ...core.base.arrays import Array, to_numpy
+from ...core.base.run import Progress, Run
+from ...core.base.window import Window
+from ...core.decision.inspection import DOUBTFUL, surface_mesh
+from ...core.stack.axes import rearranged
+from ..inputs.layer_input import Source
+from ..opening.file_layers import PLANE_COLOURS
+from .finished import DERIVED, Fusion
+
+EXTRAS = ("height", "confidence", "stages", "surface", "doubtful")
+MAP_OPACITY = 0.4
+
+_LOADED_STAGE_BYTES = 2**30
+_DOUBT_COLOURS = Colormap(
+    [(1, 0, 1, 0.6), (0, 0, 0, 0)], name="doubtful", controls=[0, 0.5, 1], interpolation="zero"
+)
+
+
+class LayerSpec(NamedTuple):
+    """The arguments of `Layer.create`, and what the layer will show."""
+
+    data: Any
+    keywords: dict[str, Any]
+    layer_type: str
+    kind: str = ""
+    channel: int = 0
+
+
+def image_specs(source: Source, image: Any, suffix: str) -> list[LayerSpec]:
+    """Layers for a fused image, which look like the source's and cover them."""
+    specs = []
+    for channel, data, keywords in placed(source, image, source.stack.axes.replace("Z", "")):
+        member = source.members[channel]
+        name = member.name if source.across == "C" else source.name
+        keywords |= {**member.looks, "name": f"{name} {suffix}"}
+        # An additive bottom layer would be added to the source beneath it.
+        if channel == 0 and keywords["blending"] not in ("translucent", "opaque"):
+            keywords["blending"] = "translucent_no_depth"
+        specs.append(LayerSpec(data, keywords, "image", "fused", channel))
+    return specs
+
+
+def placed(source: Source, array: Any, axes: str) -> Iterator[tuple[int, Any, dict[str, Any]]]:
+    """Lay an array on the source: its channel, view and keywords for each layer that it needs."""
+    split = source.across == "C" and "C" in axes
+    for channel in range(len(source.members) if split else 1):
+        key = tuple(channel if split and letter == "C" else slice(None) for letter in axes)
+        left = axes.replace("C", "") if split else axes
+        data, keywords = source.geometry(channel).place(array[key], left)
+        yield channel, data, keywords | {"metadata": {DERIVED: {}}}
+
+
+def main_specs(fusion: Fusion) -> list[LayerSpec]:
+    """The fused image and its index map."""
+    specs = image_specs(
+        fusion.source, fusion.result.image, "preview" if fusion.preview else "fused"
+    )
+    for spec in specs:
+        spec.keywords["metadata"] = {DERIVED: fusion.result.provenance}
+    return [*specs, *_plane_map(fusion, fusion.retouch.index_map, "index", "index map")]
+
+
+def extra_specs(
+    fusion: Fusion, extras: Iterable[str], progress: Progress | None = None
+) -> list[LayerSpec]:
+    """The layers of some of `EXTRAS`. They start hidden, so that the image is seen first."""
+    makers: dict[str, Callable[[Fusion], Iterator[LayerSpec]]] = {
+        "height": _height,
+        "confidence": _confidence,
+        "stages": partial(_stages, progress=progress),
+        "surface": _surface,
+        "doubtful": _doubtful,
+    }
+    return [spec for extra in extras for spec in makers[extra](fusion)]
+
+
+def plane_colours(depth: int) -> Array:
+    """One RGBA colour for each plane, in an order that reads as height."""
+    return ensure_colormap(PLANE_COLOURS).map(np.linspace(0.05, 0.95, depth))
+
+
+def _maps(
+    fusion: Fusion, array: Any, kind: str, title: str, axes: str = "", **looks: Any
+) -> Iterator[LayerSpec]:
+    source, axes = fusion.source, axes or fusion.result.map_axes
+    layer_type = "image" if "contrast_limits" in looks else "labels"
+    for channel, data, keywords in placed(source, array, axes):
+        name = source.members[channel].name if source.across == "C" and "C" in axes else source.name
+        name += " preview" * fusion.preview
+        keywords |= {"name": f"{name} {title}", "visible": False, **looks}
+        if layer_type == "image":
+            keywords["rgb"] = False
+        yield LayerSpec(data, keywords, layer_type, kind, channel)
+
+
+def _plane_map(fusion: Fusion, array: Any, kind: str, title: str) -> Iterator[LayerSpec]:
+    array = array.astype(fusion.retouch.index_map.dtype, copy=False)
+    for spec in _maps(fusion, array, kind, title, opacity=MAP_OPACITY):
+        spec.keywords["colormap"] = _plane_colormap(fusion.job.layout.depth, array.dtype)
+        yield spec
+
+
+def _plane_colormap(depth: int, dtype: np.dtype[Any]) -> CyclicLabelColormap:
+    """Colours for planes, with plane 0 as visible as any. The eraser paints `depth`.
+
+    A DirectLabelColormap would be plainer, but napari compiles code for it on the main thread,
+    for seconds. In a cycle whose length divides the dtype's range, label 0 takes the last colour.
+    """
+    highest = np.iinfo(dtype).max
+    cycle = min((highest + 1) // 2 if 2 * depth <= highest else highest, 2**15)
+    colours = np.zeros((cycle + 1, 4))
+    colours[(np.arange(depth) - 1) % cycle + 1] = plane_colours(depth)
+    return CyclicLabelColormap(colors=colours, background_value=depth)
+
+
+def _height(fusion: Fusion) -> Iterator[LayerSpec]:
+    known = fusion.source.calibration
+    step, start = known.scale.get("Z", 1.0), known.translate.get("Z", 0.0)
+    unit = known.units.get("Z", "planes" if (step, start) == (1, 0) else "Z units")
+    heights = fusion.result.height * np.float32(step) + np.float32(start)
+    limits = sorted([start, start + step * (fusion.job.layout.depth - 1)])
+    title = f"height ({unit})"
+    return _maps(fusion, heights, "height", title, colormap=PLANE_COLOURS, contrast_limits=limits)
+
+
+def _confidence(fusion: Fusion) -> Iterator[LayerSpec]:
+    looks = {"colormap": "magma", "contrast_limits": (0, 1)}
+    return _maps(fusion, fusion.result.confidence, "confidence", "confidence", "", **looks)
+
+
+def doubt_limits(threshold: float) -> tuple[float, float]:
+    """The contrast limits at which the overlay colours any confidence below `threshold`."""
+    return 0.0, 2 * threshold
+
+
+def _doubtful(fusion: Fusion) -> Iterator[LayerSpec]:
+    looks = {"colormap": _DOUBT_COLOURS, "contrast_limits": doubt_limits(DOUBTFUL), "visible": True}
+    return _maps(fusion, fusion.result.confidence, "doubtful", "doubtful areas", "", **looks)
+
+
+def _stages(fusion: Fusion, progress: Progress | None) -> Iterator[LayerSpec]:
+    map_axes = fusion.result.map_axes
+    for name, stage in fusion.result.stages.items():
+        kind, title = f"stage {name}", f"stage: {name.replace('_', ' ')}"
+        if stage.ndim == len(map_axes):
+            yield from _plane_map(fusion, stage, kind, title)
+            continue
+        planes = _computed(stage, map_axes.index("Y") + 1, progress)
+        looks = {"colormap": "magma", "contrast_limits": (0, float(planes.max()) or 1)}
+        yield from _maps(fusion, planes, kind, title, map_axes.replace("Y", "ZY"), **looks)
+
+
+def _computed(stage: Any, leading: int, progress: Progress | None) -> Array:
+    """A lazy stage in memory or, if large, on disk. napari would compute on the main thread."""
+    keys = list(np.ndindex(stage.shape[:leading]))
+    with Run(progress=progress) as run:
+        planes = run.map(lambda key: to_numpy(stage[key]), keys)
+        if stage.nbytes <= _LOADED_STAGE_BYTES:
+            return np.stack(list(planes)).reshape(stage.shape)
+        # Written and then mapped: writing through a map would crash on a full disk.
+        with tempfile.TemporaryFile() as file:
+            file.writelines(plane.tobytes() for plane in planes)
+            file.flush()
+            return np.memmap(file, stage.dtype, "r", shape=stage.shape)
+
+
+def _surface(fusion: Fusion) -> Iterator[LayerSpec]:
+    """One mesh per position. napari shows those whose vertices lie on the sliders."""
+    source, result, layout = fusion.source, fusion.result, fusion.job.layout
+    geometry, whole = source.geometry(), Window.whole(layout.plane_shape)
+    positions = [p for p in layout.positions if layout.channels_of(p).start == 0]
+    vertices: list[Array] = []
+    faces, colours = [], []
+    for position in positions:
+        height = result.height[layout.key(layout.map_axes, position, whole)]
+        flat_axes = [letter for letter in layout.map_axes if letter in "YX"]
+        mesh = surface_mesh(rearranged(height, flat_axes, "YX"), meshes=len(positions))
+        where = dict(zip(layout.position_axes, position, strict=True))
+        where |= dict(zip("ZYX", mesh.vertices.T, strict=True))
+        columns = [where.get(letter, 0) for letter in geometry.letters]
+        faces.append(mesh.faces + len(mesh.vertices) * len(vertices))
+        vertices.append(np.column_stack(np.broadcast_arrays(*columns)).astype(np.float32))
+        stack = dict(zip(layout.stack_axes, layout.stack_of(position), strict=True))
+        image = result.image[tuple(stack.get(a, slice(None)) for a in layout.image_axes)]
+        pixels = rearranged(image, [a for a in layout.image_axes if a not in stack], "YXCS")
+        colours.append(_as_displayed(source, pixels[mesh.rows, mesh.columns]))
+    keywords = geometry.keywords() | {
+        "name": f"{source.name} surface",
+        "vertex_colors": np.concatenate(colours),
+        "shading": "none",
+        "blending": "opaque",
+        "visible": False,
+        "metadata": {DERIVED: {}},
+    }
+    yield LayerSpec(
+        (np.concatenate(vertices), np.concatenate(faces)), keywords, "surface", "surface"
+    )
+
+
+def _as_displayed(source: Source, pixels: Array) -> Array:
+    """The RGB colours that the source's layers give to (N, C, S) pixels."""
+    total = np.zeros((len(pixels), 3))
+    for channel in range(pixels.shape[1]):
+        looks = source.members[channel if source.across == "C" else 0].looks
+        low, high = looks["contrast_limits"]
+        level = np.nan_to_num((pixels[:, channel] - np.float64(low)) / (high - low))
+        level = level.clip(0, 1) ** looks["gamma"]
+        total += level[:, :3] if looks["rgb"] else looks["colormap"].map(level[:, 0])[:, :3]
+    return total.clip(0, 1)

@@ -1,0 +1,100 @@
+"""One way from layers to layers, for the widgets and for the console."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from napari.layers import Layer
+
+from ...core.base.errors import check_choice
+from ...core.base.run import Progress
+from ...core.settings import FusionSettings
+from ..inputs.layer_input import Source
+from .browsing import Frame, SeriesBrowser, point_in_view
+from .finished import ROLES, Fusion, Role, fusions_in
+from .following import PaintFollower
+from .layers import EXTRAS, LayerSpec, extra_specs, main_specs
+
+
+@dataclass(frozen=True)
+class Request:
+    """What to fuse and what to add.
+
+    Attributes
+    ----------
+    browse
+        Fuse each stack of a series only when it comes into view.
+    preview
+        The layers replace those of the last preview.
+    """
+
+    source: Source
+    settings: FusionSettings
+    extras: tuple[str, ...] = ()
+    browse: bool = False
+    preview: bool = False
+
+    def __post_init__(self) -> None:
+        for extra in self.extras:
+            check_choice("An extra layer", extra, EXTRAS)
+
+    @classmethod
+    def behind(cls, fusion: Fusion) -> "Request":
+        """The request that would make this fusion again."""
+        source = fusion.series or fusion.source
+        return cls(source, fusion.settings, (*fusion.extras,), fusion.series is not None)
+
+    def compute(self, point: Any, progress: Progress | None, workers: int | None = None) -> Frame:
+        """Do the slow part, on any thread. `point` is where the viewer's sliders are."""
+        source = self.source
+        if self._browses:
+            source = source.cropped({**source.region, **point_in_view(source, point)})
+        fusion = Fusion.compute(source, self.settings, progress, workers)
+        fusion.extras, fusion.preview = list(self.extras), self.preview
+        return fusion, main_specs(fusion) + extra_specs(fusion, self.extras, progress)
+
+    def show(self, viewer: Any, frame: Frame) -> None:
+        """Add the layers, on the main thread."""
+        for _ in self.showing(viewer, frame):
+            pass
+
+    def showing(self, viewer: Any, frame: Frame) -> Iterator[None]:
+        """`show`, with a yield between layers: napari takes 0.1 s or more to add each."""
+        fusion, specs = frame
+        _remove_previews(viewer)
+        first, *others = [_create(spec, fusion) for spec in specs]
+        viewer.add_layer(first)
+        if self._browses:
+            SeriesBrowser(viewer, frame, self.source)
+        else:
+            fusion.follower = PaintFollower(fusion, viewer.dims)
+        for layer in others:
+            yield
+            viewer.add_layer(layer)
+        if first in viewer.layers:
+            viewer.layers.selection.active = first
+
+    @property
+    def _browses(self) -> bool:
+        return self.browse and bool(self.source.series_axes)
+
+
+def _remove_previews(viewer: Any) -> None:
+    stale = [old for old in fusions_in(viewer) if old.preview and not old.retouch.edited]
+    layers = [layer for old in stale for layer in old.layers() if layer in viewer.layers]
+    if layers:
+        with viewer.layers.batched_update():  # Or napari collects garbage after each layer.
+            for layer in layers:
+                viewer.layers.remove(layer)
+
+
+def add_layers(viewer: Any, specs: Iterable[LayerSpec], fusion: Fusion | None = None) -> list[Any]:
+    """Add new layers. napari numbers a name that is taken, so nothing is replaced."""
+    return [viewer.add_layer(_create(spec, fusion)) for spec in specs]
+
+
+def _create(spec: LayerSpec, fusion: Fusion | None) -> Any:
+    layer = Layer.create(spec.data, spec.keywords, spec.layer_type)
+    if fusion is not None:
+        ROLES[layer] = Role(fusion, spec.kind, spec.channel)
+    return layer

@@ -1,0 +1,57 @@
+"""Fused layers as the inputs of the metrics."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from ...core.base.errors import FusionError
+from ...core.stack.calibration import Calibration
+from ..inputs.layer_array import LayerStack, full_resolution
+from ..inputs.layer_input import Source
+from ..opening.file_layers import ORIGIN
+from .finished import DERIVED
+
+
+class Candidate(NamedTuple):
+    """A fused image with the source's axes but for Z, its name, and how it was made if known."""
+
+    name: str
+    image: Any
+    provenance: Any
+
+
+def candidates(source: Source, layers: Sequence[Any]) -> list[Candidate]:
+    """One candidate per layer or, if the source's channels are layers, per set of as many."""
+    count = len(source.members) if source.across == "C" else 1
+    if len(layers) % count:
+        raise FusionError(
+            f"The source has {count} channel layers, so select {count} layers for each fused "
+            "image, and for the reference."
+        )
+    groups = [layers[start : start + count] for start in range(0, len(layers), count)]
+    return [Candidate(g[0].name, _image(source, g), _provenance(g[0])) for g in groups]
+
+
+def _provenance(layer: Any) -> Any:
+    return layer.metadata.get(DERIVED) or layer.metadata.get(ORIGIN, {}).get("provenance")
+
+
+def _image(source: Source, layers: Sequence[Any]) -> Any:
+    axes = source.stack.axes.replace("Z", "")
+    sizes = dict(zip(source.stack.axes, source.stack.shape, strict=True))
+    wanted = [sizes[letter] for letter in source.layer_axes if letter != "Z"]
+    parts = []
+    for layer in layers:
+        data = full_resolution(layer)
+        if [n for n in data.shape if n > 1] != [n for n in wanted if n > 1]:
+            raise FusionError(
+                f"Layer {layer.name!r} has shape {tuple(data.shape)}, but a fusion of the source "
+                f"has {tuple(wanted)}. Select a whole result of this source."
+            )
+        parts.append(data if list(data.shape) == wanted else _reshaped(data, wanted))
+    return LayerStack(parts, axes, Calibration(), {})
+
+
+def _reshaped(data: Any, shape: list[int]) -> Any:
+    """Add or drop axes of length 1, such as the Z that keeps a series on its sliders."""
+    squeezed = data[tuple(0 if length == 1 else slice(None) for length in data.shape)]
+    return squeezed.reshape(shape)

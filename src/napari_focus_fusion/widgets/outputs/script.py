@@ -1,0 +1,82 @@
+"""Copy as Python: the console lines and the command that repeat a fusion.
+
+Every name from the user goes through `repr` or shell quoting, so that it stays text.
+"""
+
+import shlex
+from dataclasses import fields
+from typing import Any
+
+from ...core.settings import METHODS, FusionSettings
+from ...io.command_line import command_line
+from ..forms.dictionaries import SHELF
+from ..inputs.layer_input import Source
+from .origin import source_files
+from .request import Request
+
+
+def script(request: Request, *, retouched: bool = False) -> str:
+    """Python for napari's console, with the command line in a comment. It reads file headers."""
+    lines = ["import napari_focus_fusion as ff", "", "result = ff.fuse_layer("]
+    lines += [f"    {argument}," for argument in _arguments(request)]
+    lines += [")", *(f"# {line}" for line in _command(request))]
+    if retouched:
+        lines.append("# Strokes are not repeated. Save the map in Retouch, and use ff.compose.")
+    return "\n".join(lines) + "\n"
+
+
+def _arguments(request: Request) -> list[str]:
+    source, settings = request.source, request.settings
+    layers = [f"viewer.layers[{name!r}]" for name in _names(source)]
+    arguments = [layers[0] if len(layers) == 1 else f"[{', '.join(layers)}]"]
+    arguments += [f"axes={source.layer_axes!r}", f"method={_method(settings.method)}"]
+    options = _changed(settings, FusionSettings(settings.method))
+    options |= {"region": dict(source.region), "extras": list(request.extras)}
+    options["browse"] = request.browse
+    return arguments + [
+        f"{name}={value!r}" for name, value in options.items() if value or name == "focus_channel"
+    ]
+
+
+def _names(source: Source) -> list[str]:
+    """The layers' names of today."""
+    return [getattr(member.layer(), "name", member.name) for member in source.members]
+
+
+def _changed(instance: Any, default: Any) -> dict[str, Any]:
+    values = {field.name: getattr(instance, field.name) for field in fields(instance)}
+    return {name: value for name, value in values.items() if value != getattr(default, name)}
+
+
+def _method(method: Any) -> str:
+    if method == METHODS[method.name]:
+        return repr(method.name)
+    texts = {name: repr(value) for name, value in _changed(method, type(method)()).items()}
+    if "dictionary" in texts:
+        texts["dictionary"] = f"ff.Dictionary.load({_dictionary_path(method)!r})"
+    return f"ff.{type(method).__name__}({', '.join(f'{k}={v}' for k, v in texts.items())})"
+
+
+def _dictionary_path(method: Any) -> str:
+    return str(SHELF.paths[method.dictionary])
+
+
+def _command(request: Request) -> list[str]:
+    source, method = request.source, request.settings.method
+    if stack := source_files(source):
+        title = "The same from a shell"
+        inputs, axes, pattern = stack.request["paths"], stack.axes, stack.request["pattern"]
+    else:
+        title = "The same from a shell, once the stack is saved as STACK.tif"
+        inputs, axes, pattern = ["STACK.tif"], source.stack.axes, None
+    own = {"dictionary": _dictionary_path(method)} if getattr(method, "dictionary", None) else {}
+    words = command_line(request.settings, inputs, "fused.ome.tif", axes, pattern=pattern, **own)
+    title += ", but for the whole stack:" if source.region else ":"
+    return [title, " ".join(map(_quoted, words))]
+
+
+def _quoted(word: str) -> str:
+    """A shell word on one line, since a line break would end the comment that holds it."""
+    if word.isprintable():
+        return shlex.quote(word)
+    return "$'" + "".join(f"\\x{byte:02x}" for byte in word.encode(errors="surrogateescape")) + "'"

@@ -1,0 +1,81 @@
+import os
+import time
+
+import dask.array as da
+import numpy as np
+import pytest
+from scipy import ndimage
+
+import napari_focus_fusion as ff
+from napari_focus_fusion.core.engine import graph
+
+
+def test_nothing_is_read_until_asked_and_then_only_that_time_point(bands):
+    stack, seen = bands()[0], set()
+
+    def note(block, block_id=None):
+        seen.add(block_id[0])
+        return block
+
+    series = da.from_array(np.stack([stack] * 4), (1, 1, -1, -1))
+    result = ff.fuse(series.map_blocks(note, meta=series._meta), axes="TZYX")
+    assert not seen
+    np.testing.assert_array_equal(result.image[2].compute(), ff.fuse(stack).image)
+    assert seen == {2}
+
+
+@pytest.mark.parametrize("kept", [0, 2**24])
+@pytest.mark.parametrize("binning", [1, 2])
+def test_tiles_equal_the_whole_with_every_option(binning, kept, scene, monkeypatch):
+    monkeypatch.setattr(graph, "_MOST_PIXELS_KEPT", kept)
+    planes = scene("noisy", size=400, photons=500, depth=14).stack.astype(np.float32)
+    stack = np.stack(
+        [
+            ndimage.shift(p, (0.4 * z, -0.3 * z), order=1, mode="nearest")
+            for z, p in enumerate(planes)
+        ]
+    )
+    stack[3] *= 1.3
+    stack[5, 250:260, 250:260] = np.nan
+    options = {
+        "method": ff.CNNSR(binning=binning, alpha2=1e-3),
+        "align": "translation",
+        "match_exposure": True,
+        "blend": "smooth",
+        "prefer": "far",
+        "exclude": [1],
+    }
+    whole, lazy = ff.fuse(stack, **options), ff.fuse(da.from_array(stack, (2, 90, 70)), **options)
+    assert lazy.image.numblocks == (2, 2)
+    assert np.abs(whole.transforms[:, :2, 2]).max() > 2
+    names = ("image", "index_map", "height", "confidence", "transforms")
+    for name, computed in zip(names, da.compute(*(getattr(lazy, n) for n in names)), strict=True):
+        np.testing.assert_array_equal(computed, getattr(whole, name), err_msg=name)
+
+
+def test_a_cluster_gives_the_same_though_a_worker_is_killed(scene, tmp_path):
+    distributed = pytest.importorskip("distributed")
+    stack, fatal = scene("smooth", size=300).stack, tmp_path / "killed"
+    expected = ff.fuse(stack)
+
+    def die_once(block, block_id=None):
+        # Plane 7 is first read by a tile's scan, when earlier steps have finished.
+        if block_id[0] == 7 and not fatal.exists():
+            fatal.write_text(str(time.time()))
+            os._exit(1)
+        return block
+
+    source = da.from_array(stack, (1, 150, 150))
+    result = ff.fuse(source.map_blocks(die_once, meta=source._meta))
+    with (
+        distributed.LocalCluster(
+            n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
+        ) as cluster,
+        distributed.Client(cluster),
+    ):
+        image, height = da.compute(result.image, result.height)
+        from_cluster_memory = ff.fuse(source.persist()).image.compute()
+    assert fatal.exists()
+    np.testing.assert_array_equal(image, expected.image)
+    np.testing.assert_array_equal(height, expected.height)
+    np.testing.assert_array_equal(from_cluster_memory, expected.image)

@@ -1,0 +1,122 @@
+from functools import cache
+
+import numpy as np
+import pytest
+
+import napari_focus_fusion as ff
+from napari_focus_fusion.core.base.run import Run
+from napari_focus_fusion.core.prepare.exposure import estimate_exposure
+from napari_focus_fusion.core.simulation import simulate
+
+
+@cache
+def scene(name):
+    """A simulated stack as (Z, Y, X, K) floats up to 1."""
+    stack = simulate(name, size=192).stack
+    return stack.reshape(*stack.shape[:3], -1) / stack.max()
+
+
+def estimate(stack):
+    thumbnails = stack.reshape(len(stack), 96, 2, 96, 2, -1).mean(axis=(2, 4), dtype=np.float32)
+    with Run(1) as run:
+        return estimate_exposure(thumbnails.__getitem__, len(stack), run)
+
+
+def exposed(stack, exposures):
+    return stack * np.reshape(exposures, (-1, 1, 1, 1))
+
+
+def one_bright(depth):
+    return np.where(np.arange(depth) == 4, 1.5, 1)
+
+
+def bleaching(depth):
+    return np.geomspace(1, 0.5, depth)
+
+
+def unevenness(gain, exposures):
+    corrected = gain * exposures[:, None]
+    return np.abs(corrected / np.median(corrected, axis=0) - 1).max()
+
+
+@pytest.mark.parametrize("name", ["tissue", "steps", "cells"])
+def test_defocus_is_not_taken_for_exposure(name):
+    gain, offset = estimate(scene(name))
+    assert (gain == 1).all()
+    assert (offset == 0).all()
+
+
+@pytest.mark.parametrize("name", ["tissue", "steps", "cells"])
+@pytest.mark.parametrize("fault", [one_bright, bleaching])
+@pytest.mark.parametrize("dark", [0.3, -2])
+def test_exposure_is_found_above_any_dark_level(name, fault, dark):
+    exposures = fault(len(scene(name)))
+    assert unevenness(estimate(exposed(scene(name), exposures) + dark).gain, exposures) < 0.05
+
+
+@pytest.mark.parametrize("fault", [one_bright, bleaching])
+@pytest.mark.parametrize("noise", [0, 6, 20])
+def test_noise_on_a_dark_field_does_not_hide_the_dark_level(fault, noise):
+    rng = np.random.default_rng(0)
+    z, y, x = np.ogrid[:15, :192, :192]
+    light = np.zeros((15, 192, 192))
+    for cz, cy, cx in rng.uniform((3, 20, 20), (12, 172, 172), (15, 3)):
+        variance = 5 + 2 * (z - cz) ** 2
+        light += 7000 / variance * np.exp(-((y - cy) ** 2 + (x - cx) ** 2) / (2 * variance))
+    stack = exposed(light[..., None], fault(15)) + rng.normal(100, noise, (15, 192, 192, 1))
+    assert unevenness(estimate(stack).gain, fault(15)) < 0.05
+
+
+def test_a_channel_of_noise_alone_is_left_alone():
+    gain, offset = estimate(np.random.default_rng(0).normal(100, 5, (20, 192, 192, 3)))
+    assert (gain == 1).all()
+    assert (offset == 0).all()
+
+
+def test_added_light_is_subtracted_not_divided():
+    haze = np.random.default_rng(0).uniform(0, 0.2, 12)
+    gain, offset = estimate(scene("tissue") + haze[:, None, None, None])
+    assert np.allclose(gain, 1, atol=0.01)
+    assert np.ptp(offset + haze[:, None], axis=0).max() < 0.01
+
+
+def test_a_plane_that_clips_gets_its_true_gain():
+    stack = np.minimum(exposed(scene("tissue"), one_bright(12)), 1.1)
+    assert (stack[4] == 1.1).mean() > 0.1
+    assert unevenness(estimate(stack).gain, one_bright(12)) < 0.05
+
+
+def test_the_correction_follows_the_intensity_scale():
+    stack = exposed(scene("tissue"), bleaching(12))
+    plain, scaled = estimate(stack), estimate(stack * 4000 - 700)
+    assert np.allclose(scaled.gain, plain.gain, atol=1e-3)
+    assert np.allclose(scaled.offset, 4000 * plain.offset + 700 * (plain.gain - 1), atol=2)
+
+
+def test_black_planes_and_missing_pixels_are_passed_over():
+    stack = exposed(scene("tissue"), one_bright(12))
+    stack[0] = 0
+    stack[7] = np.random.default_rng(0).normal(0, 0.002, stack[7].shape)
+    stack[9] = np.nan
+    stack[3:6, :30] = np.nan
+    gain, offset = estimate(stack)
+    assert (gain[[0, 7, 9]] == 1).all()
+    assert (offset[[0, 7, 9]] == 0).all()
+    assert unevenness(gain, one_bright(12)) < 0.03
+
+
+@pytest.mark.parametrize("fault", [one_bright, bleaching])
+def test_p6_no_plane_gains_ground_and_no_seams_show(fault):
+    even = (scene("tissue").mean(axis=3) * 2000).astype(np.uint16)
+    uneven = (even * fault(12)[:, None, None] + 100).astype(np.uint16)
+    wanted = ff.fuse(even)
+    image = wanted.image * np.median(fault(12)) + 100
+
+    def faults(result):
+        moved = np.mean(result.index_map != wanted.index_map)
+        return moved, np.sqrt(np.mean((result.image - image) ** 2)) / image.mean()
+
+    moved, seams = faults(ff.fuse(uneven, match_exposure=True))
+    assert moved < 0.03
+    assert seams < 0.01
+    assert faults(ff.fuse(uneven))[1] > 0.05
