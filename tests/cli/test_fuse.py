@@ -74,7 +74,7 @@ def test_options_override_saved_settings(command, sharp):
         ("nothing.tif -o a.tif", "There is no file"),
         ("planes/z8.png -o a.tif", "one plane"),
         ("-o a.tif", "INPUT"),
-        ("stack.tif -o planes/z8.png", "add --overwrite"),
+        ("stack.tif -o planes/z8.png", "with --overwrite"),
         ("planes -o planes/z8.png --overwrite", "is an input"),
         ("stack.tif -o a.tif --save-settings stack.tif --overwrite", "is an input"),
         ("stack.tif -o a.tif --height-map h.png", "h.tif"),
@@ -159,3 +159,8 @@ def test_a_cluster_gives_the_same_files_and_warnings(command, sharp):
     assert (outcome.status, tasks_run > 0, "last plane" in outcome.err) == (0, True, True)
     assert Path("a.tif").read_bytes() == Path("b.tif").read_bytes()
     assert Path("ha.tif").read_bytes() == Path("hb.tif").read_bytes()
+
+
+def test_a_file_name_is_never_taken_for_an_option(command, sharp):
+    outcome = command("fuse", "run_match_exposure.tif", "-o", "out.tif")
+    assert (outcome.status, "run_match_exposure.tif" in outcome.err) == (1, True)

@@ -84,5 +84,5 @@ def batch(
 
 def _show(item: BatchItem) -> None:
     print(f"{item.status:<8}{item.seconds:7.1f} s  {item.name}")
-    if item.message:
-        say(f"{'Error' if item.status == 'failed' else 'Warning'}: {item.name}: {item.message}")
+    for problem in item.problems:
+        say(f"{'Error' if item.status == 'failed' else 'Warning'}: {item.name}: ", problem)

@@ -1,36 +1,29 @@
 """What the command says on standard error: notes, warnings and progress."""
 
 import logging
-import re
+import shlex
 import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from ..core.base.errors import FusionWarning
+from ..core.base.errors import FusionWarning, Problem, Setting
 from ..core.base.run import Progress
 
-# The core's advice names Python's keywords.
-_KEYWORD = re.compile(r"\b(axes|align|blend|method|prefer|focus_channel)=(?:'([\w-]+)'|(-?\d+))")
-_ADVICE = {
-    "ask to overwrite it": "add --overwrite",
-    "Set align to": "Set --align to",
-    "ive the axes, such as": "ive the axes, such as --axes",
-    "with a pattern such as": "with a pattern such as --pattern",
-    "give the pattern": "give --pattern",
-    "focus_channel ": "--focus-channel ",
-    "match_exposure": "--match-exposure",
-}
+
+def as_flag(setting: Setting) -> str:
+    """A setting as it is typed on the command line."""
+    name, value = setting.option.replace("_", "-"), setting.value
+    if value is ... or isinstance(value, bool):
+        return f"--no-{name}" if value is False else f"--{name}"
+    return f"--{name} {shlex.quote(str(value))}"
 
 
-def say(text: str) -> None:
-    """Print a line on standard error, with advice in the command line's own terms."""
-    if ".json: " not in text:  # A settings file is mended by its keys, not by options.
-        text = _KEYWORD.sub(lambda m: f"--{m[1].replace('_', '-')} {m[2] or m[3]}", text)
-        for general, specific in _ADVICE.items():
-            text = re.sub(rf"(?<![/\\]){general}", specific, text)
-    print(text, file=sys.stderr)
+def say(heading: str, problem: BaseException | None = None) -> None:
+    """Print a line on standard error, with any advice in the command line's own terms."""
+    text = problem.worded(as_flag) if isinstance(problem, Problem) else str(problem or "")
+    print(heading + text, file=sys.stderr)
 
 
 @contextmanager
@@ -41,7 +34,7 @@ def plain_warnings() -> Iterator[None]:
     def show(message: Any, *_: Any, **__: Any) -> None:
         if str(message) not in shown:
             shown.add(str(message))
-            say(f"Warning: {message}")
+            say("Warning: ", message)
 
     # These log the oddities of files. What matters among them, we report in our own words.
     loggers = [logging.getLogger(name) for name in ("tifffile", "imagecodecs")]

@@ -48,7 +48,7 @@ def _run(arguments: Sequence[str]) -> int:
     except KeyboardInterrupt:
         status = INTERRUPTED
     except (FusionError, OSError) as error:
-        say(f"Error: {error}")
+        say("Error: ", error)
         return FAILED
     except MemoryError:
         say("Error: Out of memory. Try --workers 1, or save the stack as tiled TIFF or OME-Zarr.")

@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields, replace
 from numbers import Integral
 from typing import Any, Self
 
-from .base.errors import FusionError, check_choice, check_flag, check_number
+from .base.errors import FusionError, Setting, check_choice, check_flag, check_number
 from .methods.base import Method
 from .methods.cnnsr.method import CNNSR
 from .methods.ndcnp.method import NDCNP
@@ -61,8 +61,12 @@ class FusionSettings:
         check_choice("prefer", prefer, PREFERENCES)
         if prefer != "none" and not method.compares_all_planes:
             raise FusionError(
-                f"prefer={prefer!r} needs one decision among all planes, but this method fuses "
-                "pair by pair. Use prefer='none', or method='cnnsr'."
+                f"To prefer the {prefer} surface takes one decision among all planes, but this "
+                "method fuses pair by pair. Use ",
+                Setting("prefer", "none"),
+                ", or ",
+                Setting("method", "cnnsr"),
+                ".",
             )
         # Set through __dict__, because the class is frozen.
         self.__dict__.update(

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core.base.errors import FusionError, FusionWarning
+from ..core.base.errors import FusionError, FusionWarning, Setting
 from ..core.stack.calibration import Calibration
 from .naming.listing import Listing, PathLike, as_path, as_paths, list_files, list_images
 from .sources.base import UNNAMED, Source
@@ -178,7 +178,9 @@ def _name_axes(
     )
     raise FusionError(
         f"{subject} has the shape {shape}, and does not say which axis is which. {advice} the "
-        f"axes, such as {axes}, with Z for focus, C for channels and T for time."
+        "axes, such as ",
+        Setting("axes", axes),
+        ", with Z for focus, C for channels and T for time.",
     )
 
 

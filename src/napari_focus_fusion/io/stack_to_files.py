@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ..core.base.errors import FusionError
+from ..core.base.errors import FusionError, Setting
 from ..core.base.run import TOTAL, Progress
 from ..core.engine.job import FusionJob
 from ..core.result import FusionResult
@@ -44,7 +44,9 @@ def fuse_to_files(
         # That is how tifffile and scikit-image save any stack of three or four planes.
         raise FusionError(
             f"{stack.paths[0]} is marked as one colour picture. If its {stack.shape[-1]} colours "
-            "are planes, pass axes='ZYX'."
+            "are planes, pass ",
+            Setting("axes", "ZYX"),
+            ".",
         )
     maps: dict[str, Any] = dict(outputs)
     path = maps.pop("image", None)

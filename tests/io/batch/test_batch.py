@@ -135,6 +135,6 @@ def test_the_stack_field_divides_a_folder(numbered):
 def test_planes_saved_as_channels_are_left_out_with_advice_that_works(tmp_path, noise):
     tifffile.imwrite(tmp_path / "a.tif", noise(5, 8, 8), imagej=True, metadata={"axes": "ZYX"})
     tifffile.imwrite(tmp_path / "b.tif", noise(5, 8, 8), imagej=True)
-    with pytest.warns(FusionWarning, match="b.tif .* give the axes, such as ZYX"):
+    with pytest.warns(FusionWarning, match="b.tif .* give the axes, such as axes='ZYX'"):
         find_stacks(tmp_path)
     assert [stack.name for stack in find_stacks(tmp_path, axes="ZYX")] == ["a", "b"]

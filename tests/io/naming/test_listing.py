@@ -1,5 +1,3 @@
-import re
-
 import numpy as np
 import pytest
 import tifffile
@@ -119,7 +117,7 @@ def test_f6_unlabelled_names_are_refused_with_a_pattern_that_works(numbered, for
     folder = numbered([form.format(a, b) for a in range(2) for b in range(3)])
     with pytest.raises(FusionError, match="pattern") as error:
         read_stack(folder)
-    suggested, everything = re.findall('"(.*?)"', str(error.value))
+    suggested, everything = [p.value for p in error.value.parts if not isinstance(p, str)]
     stack = read_stack(folder, pattern=suggested)
     assert (stack.axes, order(stack)) == ("PZYX", list(range(6)))
     assert read_stack(folder, pattern=everything).shape == (6, 4, 6)
@@ -174,6 +172,6 @@ def test_the_wells_of_a_plate_are_never_taken_for_channels_or_time(numbered, for
     folder = numbered([form.format(w=w + 2, f=f + 1, z=z + 1, c=c + 1) for w, f, z, c in places])
     with pytest.raises(FusionError, match="pattern") as error:
         read_stack(folder)
-    stack = read_stack(folder, pattern=re.findall('"(.*?)"', str(error.value))[0])
+    stack = read_stack(folder, pattern=error.value.settings["pattern"])
     assert stack.axes == ("PZCYX" if channels > 1 else "PZYX")
     assert (stack.shape[:2], order(stack)) == ((2 * sites, 3), list(range(6 * sites * channels)))

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from .errors import FusionError
+from .errors import FusionError, Setting
 
 
 def check_target(path: str | os.PathLike[str], *, overwrite: bool) -> None:
@@ -20,7 +20,11 @@ def check_target(path: str | os.PathLike[str], *, overwrite: bool) -> None:
             "Create it, or choose another."
         )
     if os.path.lexists(target) and not overwrite:
-        raise FusionError(f"{target} exists already. Choose another name, or ask to overwrite it.")
+        raise FusionError(
+            f"{target} exists already. Choose another name, or replace it with ",
+            Setting("overwrite", True),
+            ".",
+        )
 
 
 @contextmanager

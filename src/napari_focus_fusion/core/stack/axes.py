@@ -7,7 +7,7 @@ from numbers import Integral
 from typing import Any
 
 from ..base.arrays import Array
-from ..base.errors import FusionError
+from ..base.errors import FusionError, Setting
 from ..base.window import Window
 
 MAX_PLANES = 65_536
@@ -26,21 +26,21 @@ def resolve_axes(shape: tuple[int, ...], axes: str | None = None) -> str:
     axes = axes.upper()
     if len(axes) != len(shape):
         raise FusionError(
-            f"axes={axes!r} names {len(axes)} dimensions, but the shape {shape} has {len(shape)}. "
-            "Give one letter per dimension."
+            Setting("axes", axes),
+            f" names {len(axes)} dimensions, but the shape {shape} has {len(shape)}. "
+            "Give one letter per dimension.",
         )
     if len(set(axes)) != len(axes):
-        raise FusionError(f"axes={axes!r} repeats a letter. Give each dimension its own.")
+        raise FusionError(Setting("axes", axes), " repeats a letter. Give each dimension its own.")
     if "Y" not in axes or "X" not in axes:
-        raise FusionError(f"axes={axes!r} needs Y and X, the rows and columns of a plane.")
+        raise FusionError(Setting("axes", axes), " needs Y and X, the rows and columns of a plane.")
     if "Z" not in axes:
         others = [letter for letter in axes if letter not in "YXS"]
-        fix = (
-            f"If {others[-1]} is the focus axis, pass axes={axes.replace(others[-1], 'Z')!r}."
-            if others
-            else "This is one plane; pass two or more."
-        )
-        raise FusionError(f"The axes {axes!r} have no Z, the focus axis. {fix}")
+        fault = f"The axes {axes!r} have no Z, the focus axis."
+        if not others:
+            raise FusionError(f"{fault} This is one plane; pass two or more.")
+        renamed = Setting("axes", axes.replace(others[-1], "Z"))
+        raise FusionError(f"{fault} If {others[-1]} is the focus axis, pass ", renamed, ".")
     return axes
 
 
@@ -53,8 +53,9 @@ def _implied_axes(shape: tuple[int, ...]) -> str:
         )
     if len(shape) == 3 and colour:
         raise FusionError(
-            f"The shape {shape} looks like one colour picture. Pass two or more planes, or "
-            "axes='ZYX' if it is a stack of very narrow planes."
+            f"The shape {shape} looks like one colour picture. Pass two or more planes, or ",
+            Setting("axes", "ZYX"),
+            " if it is a stack of very narrow planes.",
         )
     if len(shape) == 3:
         return "ZYX"
@@ -62,8 +63,9 @@ def _implied_axes(shape: tuple[int, ...]) -> str:
         return "ZYXS"
     example = ("ABPTZYXS" if colour else "ABPTZCYX")[-len(shape) :]
     raise FusionError(
-        f"The shape {shape} does not say which axis is which. Name them, for example "
-        f"axes={example!r}: Z is focus, C channels, S colour samples, T time."
+        f"The shape {shape} does not say which axis is which. Name them, for example ",
+        Setting("axes", example),
+        ": Z is focus, C channels, S colour samples, T time.",
     )
 
 
@@ -103,8 +105,9 @@ class Layout:
         channel, channels = self.focus_channel, self.size("C")
         if isinstance(channel, Integral) and not -channels <= int(channel) < channels:
             raise FusionError(
-                f"focus_channel={channel} is not among the {channels} channel(s) of axes "
-                f"{self.axes!r}. Count from 0, and name the channel axis C."
+                Setting("focus_channel", channel),
+                f" is not among the {channels} channel(s) of axes "
+                f"{self.axes!r}. Count from 0, and name the channel axis C.",
             )
 
     def size(self, letter: str) -> int:

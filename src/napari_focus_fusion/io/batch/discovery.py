@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from ...core.base.errors import FusionError, FusionWarning
+from ...core.base.errors import FusionError, FusionWarning, Setting
 from ..naming.inference import are_parts_of_one_stack
 from ..naming.listing import PathLike, as_path, image_names, pattern_depth, subfolders
 from ..naming.pattern import STACK_FIELD, match_names
@@ -127,9 +127,12 @@ def _in_folder(
         yield FoundStack("_".join(place), (folder,) if len(planes) == len(files) else (*planes,))
     elif planes:
         warnings.warn(
-            f"{planes[0]} is a single picture, and is left out. If it is a stack whose planes "
-            "were saved as channels or colours, give the axes, such as ZYX.",
-            FusionWarning,
+            FusionWarning(
+                f"{planes[0]} is a single picture, and is left out. If it is a stack whose planes "
+                "were saved as channels or colours, give the axes, such as ",
+                Setting("axes", "ZYX"),
+                ".",
+            ),
             stacklevel=2,
         )
 

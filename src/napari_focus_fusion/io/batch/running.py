@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ...core.base.errors import FusionError, FusionWarning, check_choice, check_number
+from ...core.base.errors import FusionError, FusionWarning, Problem, check_choice, check_number
 from ...core.base.run import TOTAL, Progress
 from ...core.settings import FusionSettings
 from ..naming.listing import PathLike, as_path
@@ -25,13 +25,14 @@ from .discovery import FoundStack, find_stacks
 
 SUFFIXES = (".tif", ".ome.tif", ".ome.zarr", ".png", ".jpg")
 SUMMARY = "summary.csv"
+_COLUMNS = ("name", "source", "output", "status", "seconds", "message")
 
 
 class BatchItem(NamedTuple):
     """What became of one stack.
 
     `status` is ``"done"``, ``"skipped"`` (its results were there already) or ``"failed"``.
-    `message` holds the error, or any warnings.
+    `message` holds the error, or any warnings. `problems` holds the same as data.
     """
 
     name: str
@@ -40,6 +41,7 @@ class BatchItem(NamedTuple):
     status: str
     seconds: float
     message: str
+    problems: tuple[Problem, ...] = ()
 
 
 def run_batch(
@@ -110,7 +112,8 @@ def run_batch(
                 k: target / (found.name + e) for k, e in {"image": suffix, **endings}.items()
             }
             items.append(task.attempt(found, outputs, report))
-            write_csv(target / SUMMARY, BatchItem._fields, items, overwrite=True)
+            rows = [item[: len(_COLUMNS)] for item in items]
+            write_csv(target / SUMMARY, _COLUMNS, rows, overwrite=True)
             if on_item is not None:
                 on_item(items[-1])
         report(0, 1)
@@ -135,15 +138,16 @@ class _Task:
 
     def attempt(self, found: FoundStack, outputs: dict[str, Path], report: Progress) -> BatchItem:
         start = time.perf_counter()
-        with _collected_warnings() as messages:
+        with _collected_warnings() as warned:
             try:
-                status = self._fuse(found, outputs, report)
+                status, problems = self._fuse(found, outputs, report), tuple(warned.values())
             except Exception as error:  # whatever it is, the other stacks deserve their turn
-                text = str(error) if isinstance(error, FusionError) else repr(error)
-                status, messages[:] = "failed", [text]
+                parts = error.parts if isinstance(error, FusionError) else (repr(error),)
+                status, problems = "failed", (FusionError(*parts),)
         source = found.paths[0] if len(found.paths) == 1 else found.paths[0].parent
         seconds = round(time.perf_counter() - start, 2)
-        return BatchItem(found.name, source, outputs["image"], status, seconds, " ".join(messages))
+        message = " ".join(map(str, problems))
+        return BatchItem(found.name, source, outputs["image"], status, seconds, message, problems)
 
     def _fuse(self, found: FoundStack, outputs: dict[str, Path], report: Progress) -> str:
         stack = read_stack(found.paths, pattern=found.pattern, axes=self.axes)
@@ -207,7 +211,7 @@ def _prepare_folder(target: Path, *, overwrite: bool) -> None:
     except OSError as error:
         raise FusionError(f"Cannot use the folder {target}: {error.strerror}.") from error
     # A spreadsheet may have saved our table again, with other quotes and separators.
-    is_ours = "".join(filter(str.isalpha, header)) == "".join(BatchItem._fields)
+    is_ours = "".join(filter(str.isalpha, header)) == "".join(_COLUMNS)
     check_paths([summary], overwrite=overwrite or is_ours, inputs=())
     _remove_partial(summary)
 
@@ -220,17 +224,17 @@ def _remove_partial(path: Path) -> None:
 
 
 @contextmanager
-def _collected_warnings() -> Iterator[list[str]]:
+def _collected_warnings() -> Iterator[dict[str, Problem]]:
     """Gather our warnings for the summary, and let all others through."""
-    messages: list[str] = []
+    messages: dict[str, Problem] = {}
     with warnings.catch_warnings(action="always", category=FusionWarning):
         show = warnings.showwarning
 
         def collect(message: Any, category: type[Warning], *where: Any, **more: Any) -> None:
             if not issubclass(category, FusionWarning):
                 show(message, category, *where, **more)
-            elif str(message) not in messages:
-                messages.append(str(message))
+            else:
+                messages[str(message)] = message
 
         warnings.showwarning = collect
         yield messages

@@ -7,7 +7,7 @@ from itertools import takewhile
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
-from ...core.base.errors import FusionError
+from ...core.base.errors import FusionError, Setting
 from .order import split_numbers
 from .pattern import GUID, HIDDEN
 
@@ -114,9 +114,13 @@ def _ambiguous(
     guess = _guess(columns, fields, free, ending)
     return FusionError(
         f"Names such as {names[0]} and {names[-1]} differ in more than the plane. Say what their "
-        f'parts mean with a pattern such as "{guess}", where {{z}} is the plane, {{c}} the '
+        "parts mean with a pattern, such as ",
+        Setting("pattern", guess),
+        ", where {z} is the plane, {c} the "
         "channel, {t} the time and {p} a position (in a batch, {stack} gives each its own result). "
-        'If the files are all planes of one stack, give the pattern "**/*".'
+        "If the files are all planes of one stack, use ",
+        Setting("pattern", "**/*"),
+        ".",
     )
 
 

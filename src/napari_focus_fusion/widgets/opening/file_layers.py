@@ -1,6 +1,5 @@
 """Files as layers, with their axes, calibration and channel colours."""
 
-import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -84,7 +83,7 @@ def read_dropped(paths: Any) -> Stack:
     try:
         return read_stack(paths)
     except FusionError as error:
-        if not re.search("with a pattern|the axes, such as", str(error)):
+        if not error.settings.keys() & {"pattern", "axes"}:
             raise
         raise FusionError(f"{error} Use Plugins > Focus Fusion > Open stack for that.") from error
 
