@@ -20,6 +20,7 @@ from PIL import Image
 import napari_focus_fusion as ff
 from napari_focus_fusion.core.engine.job import FusionJob
 from napari_focus_fusion.core.engine.retouch import Retouch
+from napari_focus_fusion.core.engine.whole import compose_whole, fuse_whole
 from napari_focus_fusion.core.settings import FusionSettings
 
 SHAPE = (3648, 5472)
@@ -52,7 +53,7 @@ def stroke_corner(number):
 
 def in_core(stack, blend, transforms=None):
     job = FusionJob(stack, "ZYXS", FusionSettings(blend=blend), transforms=transforms)
-    result = job.run()
+    result = fuse_whole(job)
     retouch = Retouch(job, result)
 
     def stroke(number):
@@ -61,7 +62,7 @@ def in_core(stack, blend, transforms=None):
         assert retouch.update().image
 
     seconds = [timed(stroke, number) for number in range(STROKES)]
-    return seconds, timed(job.compose, retouch.index_map)
+    return seconds, timed(compose_whole, job, retouch.index_map)
 
 
 def in_viewer(viewer, open_layer):

@@ -9,9 +9,9 @@ import tifffile
 from scipy.ndimage import gaussian_filter
 
 import napari_focus_fusion as ff
-from napari_focus_fusion.core.engine.job import FusionJob
 from napari_focus_fusion.core.settings import FusionSettings
 from napari_focus_fusion.core.stack.calibration import Calibration
+from napari_focus_fusion.io import stack_to_files
 from napari_focus_fusion.io.command_line import command_line
 from napari_focus_fusion.io.settings import load_input, load_settings
 from napari_focus_fusion.io.writing import write_image
@@ -95,7 +95,7 @@ def test_options_override_saved_settings(command, sharp):
     ],
 )
 def test_f8_f9_bad_input_is_explained_before_any_work(command, sharp, monkeypatch, words, message):
-    monkeypatch.setattr(FusionJob, "run", lambda *_: pytest.fail("the work began"))
+    monkeypatch.setattr(stack_to_files, "fuse_whole", lambda *_: pytest.fail("the work began"))
     before = sorted(Path().rglob("*"))
     outcome = command("fuse", *words.split())
     assert outcome.status in (1, 2)

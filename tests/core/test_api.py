@@ -6,8 +6,10 @@ import pytest
 import zarr
 
 import napari_focus_fusion as ff
+from napari_focus_fusion.core.base.run import Run
 from napari_focus_fusion.core.base.window import Window
 from napari_focus_fusion.core.engine.job import FusionJob
+from napari_focus_fusion.core.engine.whole import fuse_whole
 from napari_focus_fusion.core.settings import FusionSettings
 
 
@@ -129,15 +131,16 @@ def test_a_plane_that_is_cut_into_tiles_gives_the_same(bands):
     stack, _ = bands(shape=(40, 4500))
     tiled = FusionJob(zarr.array(stack, chunks=(1, 40, 500)), None, FusionSettings(blend="smooth"))
     assert len(tiled.tiles) == 3
-    np.testing.assert_array_equal(tiled.run().height, ff.fuse(stack).height)
-    np.testing.assert_array_equal(tiled.run().image, ff.fuse(stack, blend="smooth").image)
+    np.testing.assert_array_equal(fuse_whole(tiled).height, ff.fuse(stack).height)
+    np.testing.assert_array_equal(fuse_whole(tiled).image, ff.fuse(stack, blend="smooth").image)
 
 
 @pytest.mark.parametrize("blend", ["select", "smooth"])
 def test_a_window_composes_as_the_whole_does(blend, scene):
     job = FusionJob(scene("tissue").stack, None, FusionSettings(blend=blend))
-    result, window = job.run(), Window(50, 61, 77, 192)
-    pixels = job.compose_window((), result.index_map, window)
+    result, window = fuse_whole(job), Window(50, 61, 77, 192)
+    with Run() as run:
+        pixels = job.compose_window((), result.index_map, window, run)
     np.testing.assert_array_equal(pixels, result.image[window.slices])
 
 

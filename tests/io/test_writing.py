@@ -14,11 +14,12 @@ import zarr
 from PIL import Image
 
 from napari_focus_fusion import FusionError, FusionResult, fuse, read_stack, write_result
+from napari_focus_fusion.core.engine.job import FusionJob
 from napari_focus_fusion.core.stack.axes import rearranged
 from napari_focus_fusion.core.stack.calibration import Calibration
 from napari_focus_fusion.io.sinks import tiff as tiff_sink
+from napari_focus_fusion.io.stack_to_files import check_outputs
 from napari_focus_fusion.io.writing import (
-    check_outputs,
     read_index_map,
     read_provenance,
     write_image,
@@ -195,21 +196,21 @@ def test_lazy_arrays_are_computed_once_in_bounded_memory(tmp_path):
 @pytest.mark.parametrize(
     ("axes", "shape", "dtype", "outputs"),
     [
-        ("ZYX", (2, 8, 8), "u2", {"path": "a.jpg"}),
-        ("ZYX", (2, 8, 8), "f4", {"path": "a.jpg"}),
-        ("ZYX", (2, 8, 8), "i2", {"path": "a.png"}),
-        ("ZCYX", (2, 5, 8, 8), "u1", {"path": "a.png"}),
-        ("ZYXS", (2, 8, 8, 4), "u1", {"path": "a.jpg"}),
-        ("ZYX", (2, 8, 70_000), "u1", {"path": "a.jpg"}),
-        ("PZYX", (2, 2, 8, 8), "u1", {"path": "a.zarr"}),
-        ("ZYX", (2, 8, 8), "u1", {"path": "a.tif", "index_map": "i.jpg"}),
-        ("ZYX", (2, 8, 8), "u1", {"path": "a.tif", "height_map": "h.png"}),
-        ("ZYX", (2, 8, 8), "u1", {"path": "a.docx"}),
+        ("ZYX", (2, 8, 8), "u2", {"image": "a.jpg"}),
+        ("ZYX", (2, 8, 8), "f4", {"image": "a.jpg"}),
+        ("ZYX", (2, 8, 8), "i2", {"image": "a.png"}),
+        ("ZCYX", (2, 5, 8, 8), "u1", {"image": "a.png"}),
+        ("ZYXS", (2, 8, 8, 4), "u1", {"image": "a.jpg"}),
+        ("ZYX", (2, 8, 70_000), "u1", {"image": "a.jpg"}),
+        ("PZYX", (2, 2, 8, 8), "u1", {"image": "a.zarr"}),
+        ("ZYX", (2, 8, 8), "u1", {"image": "a.tif", "index_map": "i.jpg"}),
+        ("ZYX", (2, 8, 8), "u1", {"image": "a.tif", "height_map": "h.png"}),
+        ("ZYX", (2, 8, 8), "u1", {"image": "a.docx"}),
     ],
 )
 def test_f8_a_format_that_cannot_hold_the_result_is_refused_beforehand(axes, shape, dtype, outputs):
     with pytest.raises(FusionError, match=r"\.tif"):
-        check_outputs(np.empty(shape, dtype), axes=axes, **outputs)
+        check_outputs(FusionJob(np.empty(shape, dtype), axes), outputs)
 
 
 def test_f9_nothing_is_overwritten_unasked_and_an_input_never(tmp_path, focal_stack):

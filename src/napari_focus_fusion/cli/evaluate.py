@@ -11,7 +11,7 @@ from typer import Argument, Option
 from ..core.stack.axes import rearranged
 from ..io.reading import read_stack
 from ..io.record import warn_if_aligned
-from ..io.stack import Stack
+from ..io.stack import FileStack
 from . import options
 from .messages import working
 
@@ -54,7 +54,7 @@ def evaluate(
         print(f"{name:<15}{score:>12.6g}  {better + ' is better':<18}{metric.title}")
 
 
-def _like_a_plane(image: Stack, stack: Stack) -> Any:
+def _like_a_plane(image: FileStack, stack: FileStack) -> Any:
     """An image with its axes in the stack's order, which formats do not keep."""
     wanted = {a: n for a, n in zip(stack.axes, stack.shape, strict=True) if a != "Z"}
     found = dict(zip(image.axes, image.shape, strict=True))

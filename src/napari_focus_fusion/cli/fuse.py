@@ -5,12 +5,12 @@ from typing import Annotated
 
 from typer import Argument, BadParameter, Option
 
+from ..core.heights import height_unit
 from ..io.naming.listing import as_path
 from ..io.reading import read_stack
 from ..io.settings import save_settings
 from ..io.sinks.targets import check_paths
 from ..io.stack_to_files import fuse_to_files
-from ..io.writing import height_unit
 from . import options
 from .cluster import connected
 from .messages import working

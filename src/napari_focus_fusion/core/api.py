@@ -9,6 +9,7 @@ from .base.arrays import is_dask
 from .base.errors import FusionError
 from .base.run import Progress
 from .engine.job import FusionJob
+from .engine.whole import compose_whole, fuse_whole
 from .methods.base import Method
 from .result import FusionResult
 from .settings import FusionSettings
@@ -97,7 +98,7 @@ def fuse(
     array([1], dtype=uint8)
     """
     settings = FusionSettings(method, focus_channel, align, match_exposure, blend, prefer, exclude)
-    return FusionJob(images, axes, settings).run(workers, progress)
+    return fuse_whole(FusionJob(images, axes, settings), workers, progress)
 
 
 def compose(
@@ -173,8 +174,4 @@ def compose(
             f"The index map has shape {index_map.shape}, but these images need {shape} "
             f"({map_axes}). Use a map that was made from a stack of this size."
         )
-    if is_dask(job.array):
-        from .engine.graph import composing_graph
-
-        return composing_graph(job, index_map)
-    return job.compose(index_map, workers, progress)
+    return compose_whole(job, index_map, workers, progress)

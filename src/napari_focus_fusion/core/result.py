@@ -64,6 +64,9 @@ class FusionResult:
         The source's calibration.
     source_paths
         The files of the source, if `read_stack` opened it. `write_result` never replaces them.
+    warnings
+        Every `FusionWarning` about the source and the fusion, as a tuple. In a lazy result it
+        is a delayed tuple, to be computed together with the arrays.
     """
 
     image: Any
@@ -77,6 +80,7 @@ class FusionResult:
     map_axes: str
     calibration: Calibration = field(default_factory=Calibration)
     source_paths: tuple[Path, ...] = ()
+    warnings: Any = ()
 
     def __repr__(self) -> str:
         return (

@@ -1,7 +1,6 @@
 """Open files as a stack, with its axes and calibration."""
 
 import math
-import warnings
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
@@ -9,19 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from ..core.base.errors import FusionError, FusionWarning, Setting
+from ..core.base.errors import FusionError, Setting
+from ..core.base.warning import gathered_warnings, warn
+from ..core.stack.axes import SPARE_LETTERS
 from ..core.stack.calibration import Calibration
 from .naming.listing import Listing, PathLike, as_path, as_paths, list_files, list_images
 from .sources.base import UNNAMED, Source
 from .sources.detect import open_source
-from .stack import Stack
-
-_SPARE_LETTERS = "TPABDEFGHIJKLMNOQRUVW"
+from .stack import FileStack
 
 
 def read_stack(
     paths: PathLike | Iterable[PathLike], *, pattern: str | None = None, axes: str | None = None
-) -> Stack:
+) -> FileStack:
     """Open a stack, or a single image, without reading its pixels.
 
     Parameters
@@ -38,8 +37,9 @@ def read_stack(
 
     Returns
     -------
-    Stack
-        A lazy array with `axes` and `calibration`, which `fuse` takes as it is.
+    FileStack
+        A lazy array with `axes` and `calibration`, which `fuse` takes as it is. Fusing its `data`
+        gives a lazy result with the same calibration.
     """
     # Workers of a cluster, and a viewer that stays open, may have another working folder.
     inputs = [path.absolute() for path in as_paths(paths)]
@@ -47,8 +47,10 @@ def read_stack(
         raise FusionError(f"axes must be letters such as 'ZCYX'; got {axes!r}.")
     axes = axes.upper() if axes else None
     request = {"paths": [str(path) for path in inputs], "pattern": pattern or None, "axes": axes}
-    listing = list_files(inputs, pattern or None)
-    listing, sources = _open_all(listing, gather_samples=axes is None or axes.endswith("S"))
+    with gathered_warnings() as found:
+        listing = list_files(inputs, pattern or None)
+        listing, sources = _open_all(listing, gather_samples=axes is None or axes.endswith("S"))
+    warn(*found)
     first = sources[0]
     if len(sources) == 1:
         lead = _lead_of_file(first)
@@ -66,10 +68,14 @@ def read_stack(
         lead_shape = _fit_axes(axes, lead_shape, plane_shape, subject)
     channels = (lead_shape + plane_shape)[axes.index("C")] if "C" in axes else None
     calibration = _calibration(listing, sources, channels)
-    return Stack(sources, lead_shape, plane_shape, axes, calibration, request)
+    stack = FileStack(sources, lead_shape, plane_shape, axes, calibration, request)
+    stack.warnings = tuple(found)
+    return stack
 
 
-def read_images(paths: PathLike | Iterable[PathLike], *, axes: str | None = None) -> list[Stack]:
+def read_images(
+    paths: PathLike | Iterable[PathLike], *, axes: str | None = None
+) -> list[FileStack]:
     """Open each file, and each image in each folder, on its own. Their sizes may differ."""
     return [read_stack(file, axes=axes) for file in list_images(as_paths(paths))]
 
@@ -83,8 +89,7 @@ def read_metadata(
     Only headers are read. The outcome is None if the file is unreadable or has another shape.
     """
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", FusionWarning)
+        with gathered_warnings():
             stack = read_stack(path)
     except FusionError:
         return None
@@ -165,7 +170,7 @@ def _name_axes(
     doubtful = len(unknown) > ("Z" not in named) or len(set(named)) < len(named)
     if unknown and "Z" not in named:
         letters[unknown[-1]] = "Z"
-    spare = (letter for letter in _SPARE_LETTERS if letter not in named)
+    spare = (letter for letter in SPARE_LETTERS if letter not in named)
     letters = [
         next(spare) if axis == UNNAMED or axis in [*letters[place + 1 :], *plane_axes] else axis
         for place, axis in enumerate(letters)

@@ -3,13 +3,13 @@
 import json
 import math
 import re
-import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from ..core.base.errors import FusionError, FusionWarning
+from ..core.base.warning import warn
 from ..core.stack.calibration import Calibration
 
 KEY = "napari-focus-fusion"
@@ -128,9 +128,9 @@ def still_describes(record: Record, shape: tuple[int, ...], found: Calibration) 
 def warn_if_aligned(name: object, provenance: Mapping[str, Any] | None) -> None:
     """Warn that a result with this provenance is about to be scored against unaligned planes."""
     if isinstance(provenance, Mapping) and provenance.get("align", "none") != "none":
-        warnings.warn(
-            f"{name} was aligned and its sources are not, so scores against the sources are too "
-            "low. Compare it only with results that have the same alignment.",
-            FusionWarning,
-            stacklevel=2,
+        warn(
+            FusionWarning(
+                f"{name} was aligned and its sources are not, so scores against the sources are "
+                "too low. Compare it only with results that have the same alignment.",
+            )
         )

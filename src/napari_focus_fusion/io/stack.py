@@ -1,9 +1,7 @@
 """The lazy array that `read_stack` returns."""
 
 import operator
-import uuid
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -11,89 +9,49 @@ from typing import Any
 import numpy as np
 
 from ..core.base.arrays import Array
+from ..core.base.budgets import CHUNK
 from ..core.base.window import Window
 from ..core.stack.calibration import Calibration
+from ..core.stack.stack import Stack
 from .sources.base import Source, reading
 
-_TILE_SIDE = 1024
 
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Stack:
+class FileStack(Stack):
     """Image files as one array, of which only what is indexed is read.
 
     It takes integers and slices, holds no file open, pickles, and can be shared by threads.
 
     Attributes
     ----------
-    axes
-        A letter per axis: Z is focus, C channels, S colour samples, T time and P positions.
-    calibration
-        Pixel size, Z step and channels, as far as the files give them.
     request
         What `read_stack` was given: ``paths``, ``pattern`` and ``axes``, ready for JSON.
     """
 
-    sources: Sequence[Source]
-    lead_shape: tuple[int, ...]
-    plane_shape: tuple[int, ...]
-    axes: str
-    calibration: Calibration
-    request: dict[str, Any]
-    _token: str = field(default_factory=lambda: uuid.uuid4().hex)
+    def __init__(
+        self,
+        sources: Sequence[Source],
+        lead_shape: tuple[int, ...],
+        plane_shape: tuple[int, ...],
+        axes: str,
+        calibration: Calibration,
+        request: dict[str, Any],
+    ) -> None:
+        self.sources, self.lead_shape, self.plane_shape = sources, lead_shape, plane_shape
+        self.axes, self.calibration, self.request = axes, calibration, request
+        self.shape, self.dtype = lead_shape + plane_shape, sources[0].dtype
+        # An OME-TIFF may refer to further files.
+        self.files = set(self.paths).union(*(source.files for source in sources))
+        pieces = zip(*(source.piece for source in sources), strict=True)
+        tile = [
+            side if side <= 2 * CHUNK else min(side, piece * max(CHUNK // piece, 1))
+            for side, piece in zip(plane_shape, map(max, pieces), strict=False)
+        ]
+        self.chunks = (*[1] * len(lead_shape), *tile, *plane_shape[2:])
 
     @property
     def paths(self) -> tuple[Path, ...]:
         """The files, in the order of their planes."""
         return tuple(source.path for source in self.sources)
-
-    @property
-    def files(self) -> set[Path]:
-        """Every file that is read, also those that an OME-TIFF only refers to."""
-        return set(self.paths).union(*(source.files for source in self.sources))
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        """The length of each axis."""
-        return self.lead_shape + self.plane_shape
-
-    @property
-    def ndim(self) -> int:
-        """The number of axes."""
-        return len(self.shape)
-
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        """The type of the pixels."""
-        return self.sources[0].dtype
-
-    @property
-    def chunks(self) -> tuple[int, ...]:
-        """The shape of a block that is cheap to read alone: a plane, or a tile of a large one."""
-        pieces = zip(*(source.piece for source in self.sources), strict=True)
-        tile = [
-            side if side <= 2 * _TILE_SIDE else min(side, piece * max(_TILE_SIDE // piece, 1))
-            for side, piece in zip(self.plane_shape, map(max, pieces), strict=False)
-        ]
-        return (*[1] * len(self.lead_shape), *tile, *self.plane_shape[2:])
-
-    @property
-    def data(self) -> Any:
-        """The pixels as a dask array."""
-        import dask.array as da
-
-        meta = np.empty((0,) * self.ndim, self.dtype)
-        name = f"read-stack-{self._token}"
-        return da.from_array(self, self.chunks, name=name, fancy=False, meta=meta)
-
-    def __len__(self) -> int:
-        return self.shape[0]
-
-    def __repr__(self) -> str:
-        return f"<Stack of {len(self.sources)} file(s): {self.axes} {self.shape} {self.dtype}>"
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        return np.asarray(self[...], dtype)
 
     def __getitem__(self, key: Any) -> Any:
         ranges, kept = _ranges(key, self.shape)

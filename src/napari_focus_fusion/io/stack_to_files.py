@@ -6,20 +6,26 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from ..core.base import budgets
 from ..core.base.errors import FusionError, Setting
 from ..core.base.run import TOTAL, Progress
+from ..core.base.warning import warn
 from ..core.engine.job import FusionJob
+from ..core.engine.whole import fuse_whole
+from ..core.maps import MAPS
 from ..core.result import FusionResult
 from ..core.settings import FusionSettings
-from .stack import Stack
-from .writing import check_outputs, write_result
+from .naming.listing import PathLike, as_path
+from .record import Record
+from .sinks.targets import Target, check_targets
+from .stack import FileStack
+from .writing import write_outputs
 
-_MOST_BYTES_IN_MEMORY = 256 * 2**20
 _SHARE_OF_WRITING = 0.03
 
 
 def fuse_to_files(
-    stack: Stack,
+    stack: FileStack,
     settings: FusionSettings,
     outputs: Mapping[str, Path],
     *,
@@ -34,7 +40,7 @@ def fuse_to_files(
     Parameters
     ----------
     outputs
-        Paths by ``"image"``, ``"index_map"``, ``"height_map"`` and ``"confidence_map"``.
+        Paths by ``"image"`` and the keys of `MAPS`.
     lazy
         Go through dask whatever the size, as a cluster needs.
     notes
@@ -48,22 +54,31 @@ def fuse_to_files(
             Setting("axes", "ZYX"),
             ".",
         )
-    maps: dict[str, Any] = dict(outputs)
-    path = maps.pop("image", None)
     job = FusionJob(stack, settings=settings)
-    check_outputs(stack, path, focus_channel=settings.focus_channel, overwrite=overwrite, **maps)
+    check_outputs(job, outputs, overwrite=overwrite)
     if lazy or _is_large(job):
-        result, fused = FusionJob(stack.data, stack.axes, settings).run(workers), 0.0
-    else:
-        fused = 1 - _SHARE_OF_WRITING
-        result = job.run(workers, part_of(progress, 0, fused))
+        job = FusionJob(stack.data, stack.axes, settings)
+    fused = 0.0 if job.lazy else 1 - _SHARE_OF_WRITING
+    result = fuse_whole(job, workers, part_of(progress, 0, fused))
     provenance = result.provenance | {"input": {**result.provenance["input"], **(notes or {})}}
-    result = replace(result, calibration=stack.calibration, provenance=provenance)
-    writing = part_of(progress, fused, 1)
-    write_result(
-        result, path, overwrite=overwrite, source=stack, workers=workers, progress=writing, **maps
-    )
-    return result
+    result = replace(result, provenance=provenance)
+    found = write_outputs(result, outputs, overwrite, stack, workers, part_of(progress, fused, 1))
+    warn(*found[len(stack.warnings) :])  # The stack has issued its own.
+    return replace(result, warnings=tuple(found)) if job.lazy else result
+
+
+def check_outputs(
+    job: FusionJob, outputs: Mapping[str, PathLike], *, overwrite: bool = False
+) -> None:
+    """Refuse now what `write_outputs` would refuse once the job is done."""
+    targets = []
+    for kind, path in outputs.items():
+        axes, dtype = job.outputs[kind if kind == "image" else MAPS[kind].attribute]
+        record = Record(axes, job.layout.shape_of(axes))
+        if kind != "image":
+            record = replace(record, content=MAPS[kind].title)
+        targets.append(Target(as_path(path), record, dtype))
+    check_targets(targets, overwrite=overwrite, inputs=job.stack.files)
 
 
 def part_of(progress: Progress | None, start: float, stop: float) -> Progress | None:
@@ -84,4 +99,4 @@ def _is_large(job: FusionJob) -> bool:
     """Whether the result is large, and has parts that can be made one after another."""
     layout = job.layout
     size = sum(math.prod(layout.shape_of(a)) * dtype.itemsize for a, dtype in job.outputs.values())
-    return size > _MOST_BYTES_IN_MEMORY and len(layout.positions) * len(job.tiles) > 1
+    return size > budgets.RESULT_BYTES and len(layout.positions) * len(job.tiles) > 1

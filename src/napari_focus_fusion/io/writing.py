@@ -10,27 +10,20 @@ import numpy as np
 
 from ..core.base.arrays import Array, ArrayLike
 from ..core.base.atomic import whole_file
-from ..core.base.errors import FusionError
+from ..core.base.errors import FusionError, FusionWarning
 from ..core.base.run import Progress
+from ..core.base.warning import warn
+from ..core.maps import MAPS
 from ..core.result import FusionResult
-from ..core.stack.axes import Layout, rearranged, resolve_axes
+from ..core.stack.axes import rearranged
 from ..core.stack.calibration import Calibration
 from .naming.listing import PathLike, as_path
-from .reading import read_provenance, read_stack
+from .reading import read_provenance as read_provenance
+from .reading import read_stack
 from .record import Record
 from .sinks.streaming import stream
 from .sinks.targets import Target, check_targets, open_sink
-from .stack import Stack
-
-__all__ = [
-    "check_outputs",
-    "height_unit",
-    "read_index_map",
-    "read_provenance",
-    "write_image",
-    "write_index_map",
-    "write_result",
-]
+from .stack import FileStack
 
 
 def write_result(
@@ -41,7 +34,7 @@ def write_result(
     index_map: PathLike | None = None,
     height_map: PathLike | None = None,
     confidence_map: PathLike | None = None,
-    source: Stack | None = None,
+    source: FileStack | None = None,
     workers: int | None = None,
     progress: Progress | None = None,
 ) -> None:
@@ -70,53 +63,40 @@ def write_result(
     if not isinstance(result, FusionResult):
         raise FusionError(
             f"write_result takes what fuse returns; got {type(result).__name__}. Pass the whole "
-            "result, or save an array with napari_focus_fusion.io.writing.write_image."
+            "result, or save an array with write_image."
         )
-    provenance = dict(result.provenance)
+    paths = {"index_map": index_map, "height_map": height_map, "confidence_map": confidence_map}
+    outputs = {kind: file for kind, file in {"image": path, **paths}.items() if file is not None}
+    warn(*write_outputs(result, outputs, overwrite, source, workers, progress))
+
+
+def write_outputs(
+    result: FusionResult,
+    outputs: Mapping[str, PathLike],
+    overwrite: bool,
+    source: FileStack | None,
+    workers: int | None,
+    progress: Progress | None,
+) -> list[FusionWarning]:
+    """`write_result`, with paths by ``"image"`` and the keys of `MAPS`.
+
+    The warnings of a lazy result are returned, and not issued.
+    """
+    provenance, calibration = dict(result.provenance), result.calibration
     if source is not None:
         provenance["input"] = {**source.request, **provenance.get("input", {})}
-    image = Record(result.axes, result.image.shape, result.calibration, provenance)
-    maps = replace(image, axes=result.map_axes, shape=result.index_map.shape)
-    outputs = [] if path is None else [(result.image, path, image)]
-    if index_map is not None:
-        outputs.append((result.index_map, index_map, replace(maps, content="index map")))
-    if height_map is not None:
-        heights, unit = (
-            _in_z_units(result.height, result.calibration),
-            height_unit(result.calibration),
-        )
-        outputs.append((heights, height_map, replace(maps, content="height map", value_unit=unit)))
-    if confidence_map is not None:
-        outputs.append((result.confidence, confidence_map, replace(maps, content="confidence map")))
+    image = Record(result.axes, result.image.shape, calibration, provenance)
+
+    def described(kind: str) -> tuple[Any, Record]:
+        if kind == "image":
+            return result.image, image
+        values, content = MAPS[kind].values(result), MAPS[kind].title
+        record = replace(image, axes=result.map_axes, shape=values.shape, content=content)
+        return values, replace(record, value_unit=MAPS[kind].unit(calibration))
+
+    files = [(path, *described(kind)) for kind, path in outputs.items()]
     inputs = [*result.source_paths, *(source.files if source is not None else ())]
-    _write(outputs, overwrite, inputs, workers, progress)
-
-
-def check_outputs(
-    images: ArrayLike,
-    path: PathLike | None,
-    *,
-    axes: str | None = None,
-    focus_channel: int | str | None = None,
-    overwrite: bool = False,
-    index_map: PathLike | None = None,
-    height_map: PathLike | None = None,
-    confidence_map: PathLike | None = None,
-) -> None:
-    """Refuse now what `write_result` would refuse once `images` are fused."""
-    axes = resolve_axes(images.shape, axes or getattr(images, "axes", None))
-    layout = Layout(axes, tuple(images.shape), focus_channel)
-    image = Record(layout.image_axes, layout.shape_of(layout.image_axes))
-    targets = [] if path is None else [Target(as_path(path), image, np.dtype(images.dtype))]
-    for content, file, dtype in (
-        ("index map", index_map, np.min_scalar_type(layout.depth - 1)),
-        ("height map", height_map, np.dtype(np.float32)),
-        ("confidence map", confidence_map, np.dtype(np.float32)),
-    ):
-        if file is not None:
-            record = Record(layout.map_axes, layout.shape_of(layout.map_axes), content=content)
-            targets.append(Target(as_path(file), record, dtype))
-    check_targets(targets, overwrite=overwrite, inputs=getattr(images, "files", ()))
+    return _write(files, overwrite, inputs, workers, progress, result.warnings)
 
 
 def write_image(
@@ -131,7 +111,7 @@ def write_image(
 ) -> None:
     """Write any image, such as a retouched one or a stack, as `write_result` writes its own."""
     record = Record(axes.upper(), tuple(array.shape), calibration or Calibration(), provenance)
-    _write([(array, path, record)], overwrite, (), None, progress)
+    _write([(path, array, record)], overwrite, (), None, progress)
 
 
 def write_index_map(
@@ -146,7 +126,7 @@ def write_index_map(
     """Write zero-based plane numbers, such as an edited map, for `read_index_map`."""
     numbers = _plane_numbers(np.asarray(index_map), "The index map")
     record = Record(axes.upper(), numbers.shape, calibration or Calibration(), provenance)
-    _write([(numbers, path, replace(record, content="index map"))], overwrite, (), None, None)
+    _write([(path, numbers, replace(record, content="index map"))], overwrite, (), None, None)
 
 
 def read_index_map(path: PathLike) -> Array:
@@ -175,28 +155,17 @@ def _plane_numbers(values: Array, subject: str) -> Array:
     return values if values.dtype in (np.uint8, np.uint16) else values.astype(np.uint16)
 
 
-def height_unit(calibration: Calibration) -> str:
-    """The unit of the values in a height map's file."""
-    return calibration.units.get("Z", "Z unit") if "Z" in calibration.scale else "plane"
-
-
-def _in_z_units(height: Any, calibration: Calibration) -> Any:
-    if "Z" not in calibration.scale:
-        return height
-    step, start = calibration.scale["Z"], calibration.translate.get("Z", 0.0)
-    return height * np.float32(step) + np.float32(start)
-
-
 def _write(
-    outputs: Sequence[tuple[Any, PathLike, Record]],
+    outputs: Sequence[tuple[PathLike, Any, Record]],
     overwrite: bool,
     inputs: Iterable[Path],
     workers: int | None,
     progress: Progress | None,
-) -> None:
+    warnings: Any = (),
+) -> list[FusionWarning]:
     targets = [
         Target(as_path(path), record, _stored_dtype(array, record))
-        for array, path, record in outputs
+        for path, array, record in outputs
     ]
     check_targets(targets, overwrite=overwrite, inputs=inputs)
     # The first file is moved into place last, so where it exists the others do too.
@@ -205,9 +174,11 @@ def _write(
             open_sink(files.enter_context(whole_file(path, overwrite=overwrite)), record, dtype)
             for path, record, dtype in targets
         ]
-        stream([array for array, _, _ in outputs], sinks, workers=workers, progress=progress)
+        arrays = [array for _, array, _ in outputs]
+        found = stream(arrays, sinks, warnings, workers=workers, progress=progress)
         for sink in sinks:
             sink.finish()
+    return found
 
 
 def _stored_dtype(array: ArrayLike, record: Record) -> np.dtype[Any]:

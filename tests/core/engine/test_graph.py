@@ -7,7 +7,7 @@ import pytest
 from scipy import ndimage
 
 import napari_focus_fusion as ff
-from napari_focus_fusion.core.engine import graph
+from napari_focus_fusion.core.base import budgets
 
 
 def test_nothing_is_read_until_asked_and_then_only_that_time_point(bands):
@@ -27,7 +27,7 @@ def test_nothing_is_read_until_asked_and_then_only_that_time_point(bands):
 @pytest.mark.parametrize("kept", [0, 2**24])
 @pytest.mark.parametrize("binning", [1, 2])
 def test_tiles_equal_the_whole_with_every_option(binning, kept, scene, monkeypatch):
-    monkeypatch.setattr(graph, "_MOST_PIXELS_KEPT", kept)
+    monkeypatch.setattr(budgets, "DECIDED_PIXELS", kept)
     planes = scene("noisy", size=400, photons=500, depth=14).stack.astype(np.float32)
     stack = np.stack(
         [

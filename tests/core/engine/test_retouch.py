@@ -5,6 +5,7 @@ from scipy import ndimage
 import napari_focus_fusion as ff
 from napari_focus_fusion.core.engine.job import FusionJob
 from napari_focus_fusion.core.engine.retouch import Retouch
+from napari_focus_fusion.core.engine.whole import fuse_whole
 from napari_focus_fusion.core.settings import FusionSettings
 
 pytestmark = pytest.mark.filterwarnings("ignore::napari_focus_fusion.FusionWarning")
@@ -34,7 +35,7 @@ class Recording:
 
 def retouchable(stack, axes=None, **settings):
     job = FusionJob(stack, axes, FusionSettings(**settings))
-    result = job.run()
+    result = fuse_whole(job)
     return Retouch(job, result), result
 
 
@@ -45,7 +46,7 @@ def test_an_edit_gives_the_composed_image_and_undoing_it_the_first(blend, shifte
     transforms = np.tile(np.eye(3), (3, 1, 1))
     transforms[2, :2, 2] = (1.5 * shifted, -2.25 * shifted)
     job = FusionJob(stack, None, FusionSettings(blend=blend), transforms=transforms)
-    result = job.run()
+    result = fuse_whole(job)
     retouch, before = Retouch(job, result), result.image.copy()
 
     retouch.index_map[0:30, 5:25] = 2

@@ -6,6 +6,7 @@ import tifffile
 import zarr
 
 from napari_focus_fusion import FusionError, FusionWarning, read_stack
+from napari_focus_fusion.core.base import budgets
 from napari_focus_fusion.core.settings import FusionSettings
 from napari_focus_fusion.io import stack_to_files
 from napari_focus_fusion.io.batch.discovery import find_stacks
@@ -96,7 +97,7 @@ def test_warnings_go_into_the_summary(plate, tmp_path, focal_stack):
 
 
 def test_a_large_result_is_streamed_and_equal(tmp_path, focal_stack, monkeypatch):
-    monkeypatch.setattr(stack_to_files, "_MOST_BYTES_IN_MEMORY", 1000)
+    monkeypatch.setattr(budgets, "RESULT_BYTES", 1000)
     write_image(np.stack([focal_stack, ~focal_stack]), tmp_path / "in.tif", axes="TZYX")
     outputs = {"image": tmp_path / "a.tif"}
     result = stack_to_files.fuse_to_files(

@@ -390,7 +390,7 @@ def test_the_window_answers_between_the_layers_of_a_result(user, viewer, stack):
     assert names(viewer) == ["s", "s fused"]
     viewer.layers.remove("s fused")
     user.wait()
-    assert names(viewer) == ["s", "s index map", "s height (planes)"]
+    assert names(viewer) == ["s", "s index map", "s height (plane)"]
 
 
 def test_a_name_with_a_decimal_point_gets_the_formats_ending(user, stack, tmp_path):

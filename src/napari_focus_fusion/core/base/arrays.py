@@ -33,23 +33,30 @@ def is_dask(array: object) -> bool:
     return hasattr(array, "__dask_graph__") and hasattr(array, "numblocks")
 
 
-def to_numpy(array: Any) -> Array:
+def to_numpy(array: Any, *, keep_mask: bool = False) -> Array:
     """Load an array on the calling thread, which may itself be a worker."""
-    if not is_dask(array):
-        return np.asarray(array)
-    if not is_on_cluster(array):
-        return np.asarray(array.compute(scheduler="synchronous"))
+    if is_dask(array):
+        array = _fetch(array) if is_on_cluster(array) else array.compute(scheduler="synchronous")
+    return np.asanyarray(array) if keep_mask else np.asarray(array)
+
+
+def _fetch(array: Any) -> Any:
     import distributed
 
     try:
         distributed.get_worker()
     except ValueError:
-        return np.asarray(array.compute())
+        return array.compute()
     # The task gives up its slot while it waits, or a full cluster would wait for itself.
     with distributed.worker_client() as client:
-        return np.asarray(client.compute(array).result())
+        return client.compute(array).result()
 
 
 def is_on_cluster(array: object) -> bool:
     """Whether a dask array's chunks are held by the workers of a cluster."""
-    return "distributed" in sys.modules and bool(sys.modules["distributed"].futures_of(array))
+    if "distributed" not in sys.modules or not is_dask(array):
+        return False
+    # Another thread may be half-way through this import. The statement waits for it.
+    from distributed import futures_of
+
+    return bool(futures_of(array))

@@ -3,14 +3,15 @@
 from collections.abc import Iterator
 from typing import NamedTuple, Self
 
+import numpy as np
+
+from .arrays import Array
+
 PATCH = 8
 """The side of a patch in pixels. Patches lie on one grid that starts at the plane's corner."""
 
 BLOCK = 128
 """The side of a block of patches that is coded together. Tiles start at multiples of it."""
-
-LARGEST_TILE = 6144
-"""A plane with a longer side than this is never read whole."""
 
 
 class Window(NamedTuple):
@@ -76,3 +77,9 @@ class Window(NamedTuple):
         for top in range(self.top, self.bottom, side):
             for left in range(self.left, self.right, side):
                 yield Window(top, left, min(top + side, self.bottom), min(left + side, self.right))
+
+
+def bounding_box(mask: Array) -> Window:
+    """The smallest window around the true pixels of a mask that has some."""
+    rows, columns = np.flatnonzero(mask.any(axis=1)), np.flatnonzero(mask.any(axis=0))
+    return Window(int(rows[0]), int(columns[0]), int(rows[-1]) + 1, int(columns[-1]) + 1)

@@ -1,28 +1,36 @@
 """Composing by selection: each pixel is copied from the plane that the index map names."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from ..base.arrays import Array
 from ..base.run import Run
-from ..base.window import Window
+from ..base.window import Window, bounding_box
+from ..stack.planes import planes_in
 from ..stack.reading import CorrectedStack
+from .base import Blend, Choice
 
 
-def select(
-    stack: CorrectedStack,
-    index: Array,
-    window: Window,
-    substitutes: Sequence[int],
-    run: Run,
-    *,
-    fallback: Array | None = None,
-) -> tuple[Array, Array]:
-    """Copy the pixels that `index` names within a window.
+class Select(Blend):
+    """Every pixel is an input pixel, bit for bit."""
 
-    A pixel that lies outside its aligned plane comes from the nearest of the `substitutes`
-    that has it. With a `fallback` map, that is tried first, and NaN or infinite pixels are
+    def compose(
+        self, stack: CorrectedStack, constants: Any, choice: Choice, run: Run
+    ) -> tuple[Array, Array]:
+        """Copy the chosen pixels."""
+        return select(stack, choice, run)
+
+
+BLEND = Select()
+
+
+def select(stack: CorrectedStack, choice: Choice, run: Run) -> tuple[Array, Array]:
+    """Copy the pixels that a choice names.
+
+    A pixel that lies outside its aligned plane comes from the nearest of the planes that
+    has it. If the choice has a `fallback`, that is tried first, and NaN or infinite pixels are
     replaced in the same way.
 
     Returns
@@ -31,6 +39,7 @@ def select(
     index : (Y, X) array
         The planes that were really used.
     """
+    index, window, fallback = choice.index, choice.window, choice.fallback
     image = np.empty(window.shape + stack.sample_shape, stack.dtype)
     defects = np.zeros(window.shape, np.uint16)
     want_finite = fallback is not None
@@ -59,21 +68,8 @@ def select(
         copy(retry, retrying)
     if defects.any():
         index = index.copy()
-        _mend(stack, image, index, defects, window, substitutes, mending, want_finite)
+        _mend(stack, image, index, defects, window, choice.planes, mending, want_finite)
     return image, index
-
-
-def planes_in(index: Array) -> list[int]:
-    """The planes that an index map uses."""
-    used = np.zeros(int(index.max()) + 1, bool)
-    used[index] = True
-    return [int(z) for z in np.flatnonzero(used)]
-
-
-def bounding_box(mask: Array) -> Window:
-    """The smallest window around the true pixels of a mask that has some."""
-    rows, columns = np.flatnonzero(mask.any(axis=1)), np.flatnonzero(mask.any(axis=0))
-    return Window(int(rows[0]), int(columns[0]), int(rows[-1]) + 1, int(columns[-1]) + 1)
 
 
 def _flaws(pixels: Array, inside: Array | None, want_finite: bool) -> Array:

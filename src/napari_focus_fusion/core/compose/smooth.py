@@ -7,12 +7,13 @@ import numpy as np
 
 from ..base.arrays import Array
 from ..base.run import Run
-from ..base.window import Window
+from ..base.window import Window, bounding_box
 from ..filters import gaussian, gaussian_reach
 from ..prepare.noise import NoiseModel, noise_samples, with_neighbours
-from ..stack.planes import sample_crops, sample_planes
+from ..stack.planes import planes_in, sample_crops, sample_planes
 from ..stack.reading import CorrectedStack, StoredStack, cast_like, colour_samples, working_dtype
-from .select import bounding_box, planes_in
+from .base import Blend, Choice
+from .select import select
 
 _FEATHER_SIGMA = 1.0
 _COMPARE_SIGMA = 2.5
@@ -20,11 +21,31 @@ _PLANES_AROUND = 6
 _TOLERANCE = 1.2
 _HAZE_WEIGHT = 4.0
 
-BLEND_REACH = gaussian_reach(_COMPARE_SIGMA)
-"""How many pixels to each side a blended pixel depends on."""
+
+class Smooth(Blend):
+    """Selection, then averaging with the planes that are as good."""
+
+    reach = gaussian_reach(_COMPARE_SIGMA)
+    cost = 16
+
+    def prepare(self, stack: CorrectedStack, planes: Sequence[int], run: Run) -> list[NoiseModel]:
+        """Find the noise of each channel."""
+        return _channel_noise(stack.stored, planes, run)
+
+    def compose(
+        self, stack: CorrectedStack, constants: list[NoiseModel], choice: Choice, run: Run
+    ) -> tuple[Array, Array]:
+        """Select, and average."""
+        selecting, blending = run.split(1, 4)
+        image, index = select(stack, choice, selecting)
+        noise = [constants[channel] for channel in stack.channels]
+        return _averaged(stack, image, index, choice.window, choice.planes, noise, blending), index
 
 
-def channel_noise(stored: StoredStack, planes: Sequence[int], run: Run) -> list[NoiseModel]:
+BLEND = Smooth()
+
+
+def _channel_noise(stored: StoredStack, planes: Sequence[int], run: Run) -> list[NoiseModel]:
     """The noise of each channel in its own units, from a few planes."""
 
     def crops(number: int) -> Array:
@@ -47,7 +68,7 @@ def channel_noise(stored: StoredStack, planes: Sequence[int], run: Run) -> list[
     return list(run.map(model, range(stored.layout.size("C"))))
 
 
-def blend(
+def _averaged(
     stack: CorrectedStack,
     selected: Array,
     index: Array,
@@ -86,7 +107,7 @@ def blend(
     def contribution(z: int) -> tuple[Window, Array, Array]:
         reach = _PLANES_AROUND if z in planes else 0
         near = (index >= max(z - reach, 0)) & (index <= z + reach)
-        box = bounding_box(near).grown(BLEND_REACH, index.shape)
+        box = bounding_box(near).grown(Smooth.reach, index.shape)
         part = (..., *box.slices)
         pixels, inside = stack.read(z, box.shifted(window.top, window.left))
         difference = pixels.transpose(2, 3, 0, 1).astype(work, order="C")

@@ -8,7 +8,7 @@ import numpy as np
 from ..base.arrays import Array
 from ..base.window import Window
 from ..filters import block_means, gaussian, interpolate_blocks
-from ..methods.base import Decision
+from .base import Decision
 
 
 def trust(confidence: Array) -> Array:
@@ -68,7 +68,7 @@ def end_shares(pooled: Array) -> tuple[float, float]:
     return float(first / specimen), float(last / specimen)
 
 
-def stand_ins(tiles: Sequence[Evidence], depth: int) -> Array:
+def usable_planes(tiles: Sequence[Evidence], depth: int) -> Array:
     """For each plane itself, or if it is blank the nearest one that is not.
 
     A filled height may fall on any plane, and a black one would leave a stripe.

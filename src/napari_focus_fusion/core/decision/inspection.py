@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..base.arrays import Array
+from ..base.budgets import TILE
 from ..base.window import Window
 
 DOUBTFUL = 0.3
@@ -13,7 +14,6 @@ DOUBTFUL = 0.3
 
 _MAX_VERTICES = 250_000
 _MIN_VERTICES = 4096
-_TILE = 2048
 
 
 class Shares(NamedTuple):
@@ -31,7 +31,7 @@ def plane_shares(
     A large confident share at either end means that the stack stopped short of the specimen.
     """
     chosen, confident = np.zeros((2, depth))
-    for tile in Window.whole(index_map.shape).tiles(_TILE):
+    for tile in Window.whole(index_map.shape).tiles(TILE):
         planes = index_map[tile.slices]
         sure = planes[confidence[tile.slices] >= threshold]
         chosen += np.bincount(planes.ravel(), minlength=depth)[:depth]

@@ -9,8 +9,8 @@ from ..base.arrays import Array, plain_floats
 from ..base.jit import kernel
 from ..base.run import Run
 from ..base.window import Window
-from ..methods.base import Decision, Method
 from ..stack.planes import Planes
+from .base import Decision
 
 # With a preference, a peak counts as a surface once the curve has fallen to this part of it...
 _VALLEY = 0.6
@@ -176,7 +176,7 @@ def plane_order(depth: int, prefer: str) -> range:
 
 
 def strongest_planes(
-    method: Method, planes: Planes, survey: Any, window: Window, prefer: str, run: Run
+    method: Any, planes: Planes, survey: Any, window: Window, prefer: str, run: Run
 ) -> Decision:
     """Give each pixel of a window to the plane in which `method` measures most focus."""
     order = plane_order(planes.depth, prefer)

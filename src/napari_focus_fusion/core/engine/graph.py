@@ -4,8 +4,8 @@ Each task streams the planes of its tile out of the input, one after another. We
 chunks dependencies instead, a task would need the whole depth in memory at once.
 """
 
+import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from itertools import product
 from typing import Any
@@ -13,207 +13,177 @@ from uuid import uuid4
 
 import dask.array
 import numpy as np
+from dask.delayed import Delayed
+from dask.highlevelgraph import HighLevelGraph
+from dask.task_spec import DataNode, List, Task, TaskRef
 
-from ..base.arrays import Array, is_on_cluster
+from ..base import budgets
+from ..base.arrays import Array
 from ..base.run import Run
+from ..base.warning import warn
 from ..base.window import Window
-from ..decision.fill import Evidence
-from ..methods.base import Decision
 from ..prepare.preparation import Preparation
 from ..stack.axes import Position, rearranged
-from .job import FusionJob, warn
-from .pipeline import Relief, Survey
-
-# Every tile's decision waits for the fill. Above this size they are made twice, not kept.
-_MOST_PIXELS_KEPT = 2**24
-
-Graph = dict[Any, Any]
-Kept = Decision | None
+from .job import FusionJob
+from .pipeline import Pipeline
+from .steps import take_steps
 
 
-@dataclass(frozen=True)
-class _Steps:
-    """The pipeline of one position, as functions of earlier tasks' outcomes."""
+class _Graph:
+    """The tasks that the arrays of one result share."""
 
-    position: Position
-    workers: int
-    tile_workers: int
+    def __init__(self, job: FusionJob) -> None:
+        self._job, self._token = job, uuid4().hex
+        self._tasks: dict[Any, Any] = {}
+        self._prepared: dict[Position, TaskRef] = {}
+        self.job = self.value(job)
 
-    def prepare(self, job: FusionJob) -> Preparation:
-        with Run(self.workers) as run:
-            return job.prepare(job.layout.stack_of(self.position), run)
+    def value(self, value: Any) -> TaskRef:
+        """Add a value that dask must not look into."""
+        key = (f"fusion-input-{self._token}", len(self._tasks))
+        self._tasks[key] = DataNode(key, value)
+        return TaskRef(key)
 
-    def survey(self, job: FusionJob, prepared: Preparation) -> Survey:
-        with Run(self.workers) as run:
-            survey = job.pipeline(self.position, run, prepared).survey(run)
-        warn(survey.doubts)
-        return survey
+    def task(self, name: str, function: Callable[..., Any], *inputs: Any) -> TaskRef:
+        """Add a call. Its inputs may be earlier tasks, or lists of them."""
+        key = (f"fusion-{name}-{self._token}", len(self._tasks))
+        self._tasks[key] = Task(
+            key, function, *(List(*each) if isinstance(each, list) else each for each in inputs)
+        )
+        return TaskRef(key)
 
-    def scan(self, tile: Window, job: FusionJob, prepared: Preparation, survey: Survey) -> Decision:
-        with Run(self.tile_workers) as run:
-            return job.pipeline(self.position, run, prepared).scan(survey, tile, run)
+    def prepared(self, stack: Position, workers: int = 1) -> TaskRef:
+        """The task that prepares a stack, for all its positions."""
+        if stack not in self._prepared:
+            self._prepared[stack] = self.task("prepare", _prepare, self.job, stack, workers)
+        return self._prepared[stack]
 
-    def pool(
-        self, tile: Window, job: FusionJob, prepared: Preparation, survey: Survey, kept: Kept
-    ) -> Evidence:
-        decision = kept or self.scan(tile, job, prepared, survey)
-        with Run(1) as run:
-            return job.pipeline(self.position, run, prepared).pool(survey, decision, tile)
+    def delayed(self, function: Callable[..., Any], *inputs: Any) -> Delayed:
+        """A last call, for users to compute."""
+        key = f"fusion-{function.__name__}-{self._token}"
+        return Delayed(key, self._with(key, {key: Task(key, function, *inputs)}))
 
-    def fill(
-        self, job: FusionJob, prepared: Preparation, survey: Survey, *pooled: Evidence
-    ) -> Relief:
-        with Run(1) as run:
-            relief = job.pipeline(self.position, run, prepared).fill(survey, job.tiles, pooled)
-        warn(relief.doubts)
-        return relief
+    def array(
+        self, name: str, blocks: dict[Position, Any], chunks: Any, shape: Position, dtype: Any
+    ) -> Any:
+        """An array, from a function and its inputs for each block."""
+        name = f"fusion-{name}-{self._token}"
+        tasks = {(name, *at): Task((name, *at), *call) for at, call in blocks.items()}
+        return dask.array.Array(self._with(name, tasks), name, chunks, dtype=dtype, shape=shape)
 
-    def finish(
-        self,
-        tile: Window,
-        job: FusionJob,
-        prepared: Preparation,
-        survey: Survey,
-        kept: Kept,
-        relief: Relief,
-    ) -> dict[str, Array]:
-        decision = kept or self.scan(tile, job, prepared, survey)
-        with Run(self.tile_workers) as run:
-            pipeline = job.pipeline(self.position, run, prepared)
-            return pipeline.finish(survey, decision, relief, tile, run)
+    def tiled(
+        self, name: str, axes: str, dtype: Any, call: Callable[[Position, Window, int], Any]
+    ) -> Any:
+        """An array with one block for each position, tile and, if it has Z, plane."""
+        layout, side = self._job.layout, self._job.tile_side
+        letters = layout.position_axes + "YXZ"
+        places = [letters.index(letter) if letter in letters else -1 for letter in axes]
+        planes = range(layout.depth if "Z" in axes else 1)
+        blocks = {}
+        for position, tile, z in product(layout.positions, self._job.tiles, planes):
+            numbers = (*position, tile.top // side, tile.left // side, z, 0)
+            block = (_block, name, axes, dtype, call(position, tile, z))
+            blocks[tuple(numbers[place] for place in places)] = block
+        sides = {"Y": side, "X": side} | dict.fromkeys(layout.position_axes + "Z", 1)
+        chunks = tuple(sides.get(letter, -1) for letter in axes)
+        return self.array(name, blocks, chunks, layout.shape_of(axes), dtype)
+
+    def _with(self, name: str, tasks: dict[Any, Any]) -> HighLevelGraph:
+        shared = f"fusion-steps-{self._token}"
+        return HighLevelGraph({shared: self._tasks, name: tasks}, {shared: set(), name: {shared}})
 
 
-def fusion_graph(job: FusionJob, workers: int) -> tuple[dict[str, Any], Any]:
-    """The job's `outputs` by name, and its transforms, as dask arrays that share their work."""
-    layout, tiles, positions = job.layout, job.tiles, job.layout.positions
-    token = uuid4().hex
-    job_key = f"fusion-job-{token}"
-    graph: Graph = {job_key: job}
-
-    def key(step: str, *where: int) -> tuple[Any, ...]:
-        return (f"fusion-{step}-{token}", 0, *where)
-
+def fusion_graph(job: FusionJob, workers: int) -> tuple[dict[str, Any], Any, Delayed]:
+    """The job's `outputs` by name, its transforms and its warnings, which share their work."""
+    layout, graph = job.layout, _Graph(job)
     # dask runs the tasks side by side, so they get threads of their own only when they are few.
-    share = 1 if is_on_cluster(job.array) else max(workers // len(positions), 1)
-    for position in positions:
-        steps = _Steps(position, share, max(share // len(tiles), 1))
-        prepared, survey = key("prepare", *layout.stack_of(position)), key("survey", *position)
-        relief = key("fill", *position)
-        graph[prepared] = (steps.prepare, job_key)
-        graph[survey] = (steps.survey, job_key, prepared)
-        for tile in tiles:
-            where, kept = (*position, tile.top, tile.left), None
-            if np.prod(layout.plane_shape) <= _MOST_PIXELS_KEPT:
-                kept = key("scan", *where)
-                graph[kept] = (partial(steps.scan, tile), job_key, prepared, survey)
-            inputs = (job_key, prepared, survey, kept)
-            graph[key("pool", *where)] = (partial(steps.pool, tile), *inputs)
-            graph[key("finish", *where)] = (partial(steps.finish, tile), *inputs, relief)
-        pooled = [key("pool", *position, tile.top, tile.left) for tile in tiles]
-        graph[relief] = (steps.fill, job_key, prepared, survey, *pooled)
+    share = 1 if job.on_cluster else max(workers // len(layout.positions), 1)
+    keep = math.prod(layout.plane_shape) <= budgets.DECIDED_PIXELS
 
-    def output(name: str, axes: str, dtype: np.dtype[Any]) -> Any:
-        def task(position: Position, tile: Window, _: int) -> tuple[Any, ...]:
-            finished = key("finish", *position, tile.top, tile.left)
-            return (partial(_block, name, axes, dtype), finished)
+    def do(position: Position, step: Callable[..., Any], *inputs: Any, cost: float = 0) -> TaskRef:
+        prepared = graph.prepared(layout.stack_of(position), share)
+        on_tile = any(isinstance(each, Window) for each in inputs)
+        threads = max(share // len(job.tiles), 1) if on_tile else share
+        call = (_step, graph.job, position, prepared, threads, step, *inputs)
+        return graph.task(step.__name__, *call)
 
-        return _tiled_array(job, f"fusion-{name}-{token}", axes, dtype, graph, task)
-
-    arrays = {name: output(name, *form) for name, form in job.outputs.items()}
-
-    name, leading = f"fusion-transforms-{token}", job.transforms_shape[:-3]
-    blocks = {
-        (name, *stack, 0, 0, 0): (partial(_transforms, len(leading)), key("prepare", *stack))
-        for stack in np.ndindex(leading)
+    ends = {
+        position: dict(take_steps(job, partial(do, position), keep_decisions=keep))
+        for position in layout.positions
     }
-    chunks = (*((1,) * size for size in leading), (layout.depth,), (3,), (3,))
-    return arrays, dask.array.Array(graph | blocks, name, chunks, dtype=np.float64)
+    arrays = {
+        name: graph.tiled(name, *form, lambda position, tile, _: ends[position][tile])
+        for name, form in job.outputs.items()
+    }
+    shape = job.transforms_shape
+    blocks = {
+        (*stack, 0, 0, 0): (_transforms, graph.prepared(stack), len(stack))
+        for stack in np.ndindex(shape[:-3])
+    }
+    transforms = graph.array("transforms", blocks, (*[1] * len(shape[:-3]), -1, 3, 3), shape, float)
+    found = List(*(end[None] for end in ends.values()))
+    return arrays, transforms, graph.delayed(FusionJob.all_warnings, graph.job, found)
 
 
 def plane_stage(job: FusionJob, name: str) -> Any:
     """A map per plane, such as the focus, as a dask array with Z just before Y."""
-    token = uuid4().hex
-    job_key = f"fusion-job-{token}"
+    graph = _Graph(job)
+
+    def call(position: Position, tile: Window, z: int) -> TaskRef:
+        return graph.task("measure", FusionJob.plane_maps, graph.job, position, z, tile)
+
     axes = job.layout.map_axes.replace("Y", "ZY")
-    dtype = np.dtype(job.settings.method.plane_stages[name])
-
-    def task(position: Position, tile: Window, z: int) -> tuple[Any, ...]:
-        return (partial(_plane_block, name, axes, dtype, position, z, tile), job_key)
-
-    return _tiled_array(job, f"fusion-{name}-{token}", axes, dtype, {job_key: job}, task)
+    return graph.tiled(name, axes, job.settings.method.plane_stages[name], call)
 
 
 def composing_graph(job: FusionJob, index_map: Any) -> Any:
-    """The image for an index map, as a dask array."""
-    layout, token = job.layout, uuid4().hex
-    job_key = f"fusion-job-{token}"
+    """The image for an index map, as a dask array. The map too is read by tiles."""
+    layout, graph = job.layout, _Graph(job)
     whole = Window.whole(layout.plane_shape)
-    graph: Graph = {job_key: job}
-    for position in layout.positions:
-        index = index_map[layout.key(layout.map_axes, position, whole)]
-        graph[f"fusion-map-{token}", *position, 0] = _Composer(position, index)
-        prepared = (f"fusion-prepare-{token}", *layout.stack_of(position), 0)
-        graph[prepared] = (_Steps(position, 1, 1).prepare, job_key)
+    maps = {
+        position: graph.value(index_map[layout.key(layout.map_axes, position, whole)])
+        for position in layout.positions
+    }
 
-    def task(position: Position, tile: Window, _: int) -> tuple[Any, ...]:
-        composer = (f"fusion-map-{token}", *position, 0)
-        prepared = (f"fusion-prepare-{token}", *layout.stack_of(position), 0)
-        return (partial(_Composer.block, tile=tile), composer, job_key, prepared)
+    def call(position: Position, tile: Window, _: int) -> TaskRef:
+        prepared = graph.prepared(layout.stack_of(position))
+        inputs = (graph.job, position, prepared, maps[position], tile)
+        return graph.task("compose", _compose, *inputs)
 
-    return _tiled_array(job, f"fusion-image-{token}", *job.outputs["image"], graph, task)
+    return graph.tiled("image", *job.outputs["image"], call)
 
 
-@dataclass(frozen=True)
-class _Composer:
-    """The index map of one position, kept from dask's sight so that it is read by tiles."""
-
-    position: Position
-    index: Any
-
-    def block(self, job: FusionJob, prepared: Preparation, *, tile: Window) -> Array:
-        with Run(1) as run:
-            pipeline = job.pipeline(self.position, run, prepared)
-            pixels = job.composed(pipeline, self.index, tile, run)
-        return _block("image", *job.outputs["image"], {"image": pixels})
+def _prepare(job: FusionJob, stack: Position, workers: int) -> Preparation:
+    with Run(workers) as run:
+        return job.prepare(stack, run)
 
 
-def _tiled_array(
+def _step(
     job: FusionJob,
-    name: str,
-    axes: str,
-    dtype: np.dtype[Any],
-    graph: Graph,
-    task: Callable[[Position, Window, int], tuple[Any, ...]],
+    position: Position,
+    prepared: Preparation,
+    workers: int,
+    step: Callable[..., Any],
+    *inputs: Any,
 ) -> Any:
-    """An array with one chunk for each position, tile and, if it has Z, plane."""
-    layout, side = job.layout, job.tile_side
-    planes = range(layout.depth if "Z" in axes else 1)
-    blocks = {}
-    for position, tile, z in product(layout.positions, job.tiles, planes):
-        numbers = (*position, tile.top // side, tile.left // side, z)
-        block = dict(zip(layout.position_axes + "YXZ", numbers, strict=True))
-        blocks[name, *(block.get(letter, 0) for letter in axes)] = task(position, tile, z)
-    sides = {"Y": side, "X": side} | dict.fromkeys(layout.position_axes + "Z", 1)
-    chunks = tuple(sides.get(letter, -1) for letter in axes)
-    return dask.array.Array(graph | blocks, name, chunks, dtype=dtype, shape=layout.shape_of(axes))
+    with Run(workers) as run:
+        outcome = step(job.pipeline(position, run, prepared), *inputs, run)
+    if step is Pipeline.fill:  # Every block waits for it, so whoever computes one is warned.
+        warn(*outcome.warnings)
+    return outcome
 
 
-def _block(name: str, axes: str, dtype: np.dtype[Any], arrays: dict[str, Array]) -> Array:
+def _compose(
+    job: FusionJob, position: Position, prepared: Preparation, index: Any, tile: Window
+) -> dict[str, Array]:
+    with Run(1) as run:
+        return {"image": job.pipeline(position, run, prepared).recompose(index, tile, run)}
+
+
+def _block(name: str, axes: str, dtype: Any, arrays: dict[str, Array]) -> Array:
     values = arrays[name]
     return np.ascontiguousarray(rearranged(values, "YXCS"[: values.ndim], axes), dtype)
 
 
-def _plane_block(
-    name: str,
-    axes: str,
-    dtype: np.dtype[Any],
-    position: Position,
-    z: int,
-    tile: Window,
-    job: FusionJob,
-) -> Array:
-    return _block(name, axes, dtype, job.plane_maps(position, z, tile))
-
-
-def _transforms(leading: int, prepared: Preparation) -> Array:
+def _transforms(prepared: Preparation, leading: int) -> Array:
     return prepared.corrections.transforms[(None,) * leading]

@@ -1,11 +1,4 @@
-"""The steps that fuse one position of the input, tile by tile.
-
-    prepare -> survey -> scan each tile -> fill -> finish each tile
-
-`prepare`, `survey` and `fill` see a whole plane. They come between the tile steps so that no
-pixel depends on how the plane was cut. The job runs the steps at once, or lays them out as a
-dask graph.
-"""
+"""The steps that fuse one position of the input. `steps.py` puts them in order."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -13,48 +6,47 @@ from typing import Any
 
 import numpy as np
 
-from ..base.arrays import Array
+from ..base import budgets
+from ..base.arrays import Array, to_numpy
+from ..base.errors import FusionError, FusionWarning
 from ..base.run import Run
 from ..base.window import Window
-from ..compose.select import select
-from ..compose.smooth import BLEND_REACH, blend
+from ..compose.base import Choice, blend_named
+from ..decision.base import Decision
 from ..decision.fill import (
     Evidence,
     end_shares,
     fill_heights,
     filled_height,
     pool_evidence,
-    stand_ins,
+    usable_planes,
 )
 from ..filters import interpolate_blocks, repeat_blocks
-from ..methods.base import SETTLE_REACH, Decision
+from ..methods.base import SETTLE_REACH
 from ..methods.cnnsr.binning import binned
 from ..prepare.preparation import Preparation
 from ..settings import FusionSettings
 from ..stack.planes import Planes
-from ..stack.reading import CorrectedStack, StoredStack
+from ..stack.reading import CorrectedStack, StoredStack, cast_like
 
-# The planes that threads work on at once are kept to about this many pixels together.
-_PIXELS_IN_HAND = 64 * 2**20
 _FEWEST_PLANES_FOR_RANGE_WARNING = 5
 
 
 @dataclass(frozen=True)
 class Survey:
-    """What the method found in the whole stack, on bins of which `side`, and any warnings."""
+    """What the method found in the whole stack, and the `side` of the bins that it saw."""
 
     side: int
     findings: Any
-    doubts: tuple[str, ...]
 
 
 @dataclass(frozen=True)
 class Relief:
-    """A height for every patch, the plane that stands in for each plane, and any warnings."""
+    """A height for every patch, the nearest plane to each that is not blank, and warnings."""
 
     heights: Array
-    stand_ins: Array
-    doubts: tuple[str, ...]
+    usable_planes: Array
+    warnings: tuple[FusionWarning, ...]
 
 
 class Pipeline:
@@ -68,12 +60,13 @@ class Pipeline:
         self._prepared = prepared
         self._settings = settings
         self._method = settings.method
+        self._blend = blend_named(settings.blend)
 
     def survey(self, run: Run) -> Survey:
         """Let the method see the whole stack."""
         looking, surveying = _bounded(run, Window.whole(self._grey.shape)).split(1, 9)
         planes = binned(self._grey, side := self._method.bin_side(self._grey, looking))
-        return Survey(side, self._method.survey(planes, surveying), self._prepared.doubts)
+        return Survey(side, self._method.survey(planes, surveying))
 
     def scan(self, survey: Survey, tile: Window, run: Run) -> Decision:
         """Decide the bins of a tile, and the margin around them that `finish` needs."""
@@ -81,72 +74,80 @@ class Pipeline:
         prefer = self._settings.prefer
         return self._method.scan(planes, survey.findings, window, prefer, _bounded(run, tile))
 
-    def pool(self, survey: Survey, decision: Decision, tile: Window) -> Evidence:
+    def pool(self, survey: Survey, decision: Decision, tile: Window, run: Run) -> Evidence:
         """Reduce a tile's decision to what `fill` needs."""
         planes, window = self._with_margin(survey, tile)
         return pool_evidence(decision, tile.binned(survey.side).within(window), planes.depth)
 
-    def fill(self, survey: Survey, tiles: Sequence[Window], pooled: Sequence[Evidence]) -> Relief:
+    def fill(
+        self, survey: Survey, tiles: Sequence[Window], pooled: Sequence[Evidence], run: Run
+    ) -> Relief:
         """Join the tiles' evidence, and carry heights into the places that have none."""
         patches = Window.whole(self._grey.shape).binned(survey.side).patches
         grid = np.empty((len(pooled[0].patches), *patches.shape), np.float32)
         for tile, evidence in zip(tiles, pooled, strict=True):
             grid[:, *tile.binned(survey.side).patches.slices] = evidence.patches
         depth = self._grey.depth
-        doubts = tuple(
-            f"Much of the specimen is sharpest in the {end} plane, so its focus may lie beyond "
-            "the stack, and heights there are cut off. Record more planes at that end."
+        warnings = self._prepared.warnings + tuple(
+            FusionWarning(
+                f"Much of the specimen is sharpest in the {end} plane, so its focus may lie "
+                "beyond the stack, and heights there are cut off. Record more planes at that end."
+            )
             for end, share in zip(("first", "last"), end_shares(grid), strict=True)
             if depth >= _FEWEST_PLANES_FOR_RANGE_WARNING and share > max(0.3, 2.4 / depth)
         )
-        return Relief(fill_heights(grid), stand_ins(pooled, depth), doubts)
+        return Relief(fill_heights(grid), usable_planes(pooled, depth), warnings)
 
     def finish(
-        self, survey: Survey, decision: Decision, relief: Relief, tile: Window, run: Run
+        self, survey: Survey, decision: Decision | None, relief: Relief, tile: Window, run: Run
     ) -> dict[str, Array]:
         """Settle and compose a tile. Returns its image and its maps by name."""
+        decision = decision or self.scan(survey, tile, run)
         planes, window = self._with_margin(survey, tile)
         settling, composing = run.split(1, 3)
         height = filled_height(decision, interpolate_blocks(relief.heights, window))
         best, decision = decision.index, replace(decision, height=height)
         decision = self._method.settle(planes, survey.findings, decision, window, settling)
 
-        def unbinned(values: Array, wanted: Window = tile) -> Array:
-            return repeat_blocks(values, wanted.in_bins(window, survey.side), survey.side)
+        around = tile.grown(self._blend.reach, self._grey.shape)
+
+        def unbinned(values: Array) -> Array:
+            return repeat_blocks(values, around.in_bins(window, survey.side), survey.side)
 
         numbers = np.array(self._prepared.planes, np.uint16)
-        composed = tile.grown(self.reach, self._grey.shape)
-        index = np.where(decision.index == best, best, relief.stand_ins[decision.index])
-        index, best = unbinned(numbers[index], composed), unbinned(numbers[best], composed)
-        image, index = self.compose(index, composed, composing, fallback=best)
+        index = np.where(decision.index == best, best, relief.usable_planes[decision.index])
         height = np.clip(decision.height, 0, planes.depth - 1)
         if self._settings.exclude:
             height = np.interp(height, np.arange(planes.depth), numbers).astype(np.float32)
-        return {
-            "image": image[tile.within(composed)],
-            "index_map": index[tile.within(composed)],
-            "height": unbinned(height),
-            "confidence": unbinned(decision.confidence),
-            **{name: unbinned(numbers[stage]) for name, stage in decision.stages.items()},
-        }
+        maps = {"height": unbinned(height), "confidence": unbinned(decision.confidence)}
+        index, best = unbinned(numbers[index]), unbinned(numbers[best])
+        choice = Choice(around, self._prepared.planes, index, **maps, fallback=best)
+        maps["image"], maps["index_map"] = self._compose(choice, composing)
+        maps |= {name: unbinned(numbers[stage]) for name, stage in decision.stages.items()}
+        return {name: values[tile.within(around)] for name, values in maps.items()}
 
-    @property
-    def reach(self) -> int:
-        """How many pixels to each side a composed pixel depends on the index map."""
-        return compose_reach(self._settings)
+    def warnings(self, relief: Relief, run: Run) -> tuple[FusionWarning, ...]:
+        """What was doubtful about this position."""
+        return relief.warnings
 
-    def compose(
-        self, index: Array, window: Window, run: Run, *, fallback: Array | None = None
-    ) -> tuple[Array, Array]:
-        """The (Y, X, C, S) image of a window's index map, and the planes that `select` used."""
-        pixels, planes = self._pixels, self._prepared.planes
-        smooth = self._settings.blend == "smooth"
-        selecting, blending = _bounded(run, window).split(1, 4 * smooth)
-        image, index = select(pixels, index, window, planes, selecting, fallback=fallback)
-        if smooth:
-            noise = [self._prepared.noise[channel] for channel in pixels.channels]
-            image = blend(pixels, image, index, window, planes, noise, blending)
-        return image, index
+    def recompose(self, index: Any, window: Window, run: Run, *measured: Array) -> Array:
+        """The (Y, X, C, S) pixels of a window, for a 2-D index map of the whole plane.
+
+        The map's axes are in the input's order, and so are any `measured` height and confidence.
+        """
+        layout = self._pixels.stored.layout
+        around = window.grown(self._blend.reach, layout.plane_shape)
+        turned = layout.axes.index("X") < layout.axes.index("Y")
+        index, *maps = (to_numpy((m.T if turned else m)[around.slices]) for m in (index, *measured))
+        choice = Choice(around, self._prepared.planes, _checked_index(index, layout.depth), *maps)
+        return self._compose(choice, run)[0][window.within(around)]
+
+    def _compose(self, choice: Choice, run: Run) -> tuple[Array, Array]:
+        constants, dtype = self._prepared.blend_constants, self._pixels.stored.image_dtype
+        run = _bounded(run, choice.window)
+        image, index = self._blend.compose(self._pixels, constants, choice, run)
+        # Integers that were masked in every plane have no NaN to become.
+        return image if image.dtype == dtype else cast_like(np.nan_to_num(image), dtype), index
 
     def measure(self, survey: Survey, z: int, window: Window, run: Run) -> dict[str, Array]:
         """The method's maps of one plane. They are zero for a plane that was left out."""
@@ -162,13 +163,22 @@ class Pipeline:
 
     def _with_margin(self, survey: Survey, tile: Window) -> tuple[Planes, Window]:
         planes = binned(self._grey, survey.side)
-        return planes, tile.binned(survey.side).grown(SETTLE_REACH + self.reach, planes.shape)
+        return planes, tile.binned(survey.side).grown(
+            SETTLE_REACH + self._blend.reach, planes.shape
+        )
 
 
-def compose_reach(settings: FusionSettings) -> int:
-    """How many pixels beyond an edit of the index map the image can change."""
-    return BLEND_REACH if settings.blend == "smooth" else 0
+def _checked_index(index: Array, depth: int) -> Array:
+    if index.dtype.kind == "f" and not (index == np.rint(index)).all():
+        raise FusionError("The index map holds fractions or NaN. Round it to plane numbers.")
+    for z in (index.min(), index.max()):
+        if not 0 <= z < depth:
+            raise FusionError(
+                f"The index map names plane {z}, but the planes are 0 to "
+                f"{depth - 1}. Use a map that was made for this many planes."
+            )
+    return index.astype(np.uint16)
 
 
 def _bounded(run: Run, window: Window) -> Run:
-    return run.limited(max(_PIXELS_IN_HAND // (window.shape[0] * window.shape[1]), 2))
+    return run.limited(max(budgets.PIXELS_IN_HAND // (window.shape[0] * window.shape[1]), 2))

@@ -9,15 +9,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..base import budgets
 from ..base.arrays import Array
 from ..base.run import Progress, Run
-from ..base.window import Window
-from ..compose.select import planes_in
+from ..base.window import Window, bounding_box
 from ..result import FusionResult
 from ..stack.axes import Position
+from ..stack.planes import planes_in
 from .job import FusionJob
-
-_TILE = 1024
 
 
 class Update(NamedTuple):
@@ -43,7 +42,7 @@ class Retouch:
     Parameters
     ----------
     job, result
-        A job and what its `run` returned, in memory.
+        A job and its result, in memory.
     """
 
     def __init__(self, job: FusionJob, result: FusionResult) -> None:
@@ -92,7 +91,7 @@ class Retouch:
             self._upright(maps, position)
             for maps in (self.index_map, self._applied, self._result.index_map)
         )
-        for tile in Window.whole(layout.plane_shape).tiles(_TILE):
+        for tile in Window.whole(layout.plane_shape).tiles(budgets.EDIT_TILE):
             if np.array_equal(edited[tile.slices], applied[tile.slices]):
                 continue
             wanted = edited[tile.slices].copy()
@@ -101,7 +100,7 @@ class Retouch:
                 erased = True
             if (changed := wanted != applied[tile.slices]).any():
                 applied[tile.slices] = wanted
-                box = _bounds(changed)
+                box = bounding_box(changed)
                 window = box.shifted(tile.top, tile.left)
                 self._pending.append(_Edit(position, window, changed[box.slices]))
         return erased
@@ -110,16 +109,16 @@ class Retouch:
         job, layout = self._job, self._job.layout
         whole = Window.whole(layout.plane_shape)
         index = self._applied[layout.key(layout.map_axes, edit.position, whole)]
-        if job.reach:
-            window = edit.window.grown(job.reach, layout.plane_shape)
-            pixels = job.compose_window(edit.position, index, window, run)
+        if job.blend.reach:
+            window = edit.window.grown(job.blend.reach, layout.plane_shape)
+            pixels = job.compose_window(edit.position, index, window, run, self._result)
             self._result.image[layout.image_key(edit.position, window)] = pixels
             return
         # Each pixel stands alone, so only the planes that were painted need to be read.
         planes = self._upright(self._applied, edit.position)[edit.window.slices]
         for z in planes_in(planes[edit.changed]):
             painted = edit.changed & (planes == z)
-            box = _bounds(painted)
+            box = bounding_box(painted)
             window = box.shifted(edit.window.top, edit.window.left)
             pixels = job.compose_window(edit.position, np.broadcast_to(z, index.shape), window, run)
             where = layout.arranged(painted[box.slices], layout.image_axes)
@@ -131,8 +130,3 @@ class Retouch:
         layout = self._job.layout
         flat = maps[layout.key(layout.map_axes, position, Window.whole(layout.plane_shape))]
         return flat if layout.axes.index("Y") < layout.axes.index("X") else flat.T
-
-
-def _bounds(mask: Array) -> Window:
-    rows, columns = np.flatnonzero(mask.any(axis=1)), np.flatnonzero(mask.any(axis=0))
-    return Window(int(rows[0]), int(columns[0]), int(rows[-1]) + 1, int(columns[-1]) + 1)

@@ -2,56 +2,25 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from ..base.arrays import Array
 from ..base.run import Run
 from ..base.window import Window
+from ..decision.base import Decision
 from ..stack.planes import Planes
 
 SETTLE_REACH = 24
 """How many pixels to each side `Method.settle` may look."""
 
 
-@dataclass(frozen=True)
-class Decision:
-    """The maps of one window, all of its shape.
-
-    Attributes
-    ----------
-    index
-        The chosen plane, uint16.
-    height
-        The plane of best focus, float32 and finer than one plane.
-    confidence
-        Float32, from 0 (no plane stands out) to 1.
-    stages
-        The plane that each earlier step had chosen, by the step's name, in order.
-    guide
-        Grey values of the chosen planes, for a method that refines along their edges.
-    extremes
-        (Z, 2), the lowest and highest brightness of each plane around here. A method that
-        settles on planes which it did not measure as best gives them, so that blank planes
-        can be passed over.
-    """
-
-    index: Array
-    height: Array
-    confidence: Array
-    stages: Mapping[str, Array] = field(default_factory=dict)
-    guide: Array | None = None
-    extremes: Array | None = None
-
-
 class Method(ABC):
     """How to measure focus and how to decide. Subclasses are frozen dataclasses of settings.
 
     The pipeline calls `survey` once per stack, then `scan` and `settle` once per tile.
-    A pixel's outcome
-    must not depend on the window that it was asked for in, bit for bit: a method widens the
-    window by the context that it needs, and crops what it returns. Memory must not grow with
-    the number of planes.
+    A pixel's outcome must not depend on the window that it was asked for in, bit for bit: a
+    method widens the window by the context that it needs, and crops what it returns. Memory
+    must not grow with the number of planes.
     """
 
     plane_stages: ClassVar[Mapping[str, str]]

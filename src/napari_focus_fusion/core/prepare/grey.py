@@ -61,7 +61,7 @@ class FocusPlanes:
     def _aligned(self, z: int, window: Window) -> tuple[Array, Array | None]:
         if not self._corrections.moves(z):
             return self._grey(z, window), None
-        from .alignment.warp import warp_window
+        from ..stack.warp import warp_window
 
         transform = self._corrections.transforms[z]
         return warp_window(partial(self._grey, z), transform, window, self.shape)

@@ -2,20 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from ..base.arrays import Array
+from ..base.errors import FusionWarning, Setting
 from ..base.run import Run
 from ..base.window import Window
-from ..compose.smooth import channel_noise
 from ..filters import block_means
-from ..settings import FusionSettings
 from ..stack.planes import sample_planes
 from ..stack.reading import CorrectedStack, Corrections, StoredStack
 from .alignment.drift import detect_drift
 from .grey import FocusPlanes
-from .noise import NoiseModel
 from .ranges import ChannelRange, clearest, find_ranges
 
 _THUMBNAIL_SIDE = 128
@@ -31,17 +30,15 @@ class Preparation:
     ----------
     planes
         The planes that take part.
-    noise
-        A model per channel for the smooth blend; empty for selection.
-    doubts
-        The text of each warning.
+    blend_constants
+        What the blend's own `prepare` found.
     """
 
     planes: tuple[int, ...]
     ranges: Sequence[ChannelRange]
     corrections: Corrections
-    noise: Sequence[NoiseModel] = ()
-    doubts: tuple[str, ...] = ()
+    blend_constants: Any = None
+    warnings: tuple[FusionWarning, ...] = ()
 
     def focus_planes(self, stored: StoredStack, channels: range) -> FocusPlanes:
         """The grey planes on which focus is measured for these channels."""
@@ -51,27 +48,31 @@ class Preparation:
 
 
 def prepare(
-    stored: StoredStack, settings: FusionSettings, run: Run, transforms: Array | None = None
+    stored: StoredStack,
+    run: Run,
+    *,
+    exclude: Sequence[int],
+    align: str,
+    transforms: Array | None,
+    match_exposure: bool,
 ) -> Preparation:
-    """Find a stack's intensity scale, alignment, exposure and noise.
+    """Find a stack's intensity scale, alignment and exposure.
 
     All its channels share one alignment, so that they stay registered. Known `transforms`
     are used as they are.
     """
     depth = stored.layout.depth
-    planes = tuple(sorted(set(range(depth)) - set(settings.exclude)))
-    aligning = settings.align != "none" and transforms is None
-    ranging, moving, exposing = run.split(1, 10 * aligning, 4 * settings.match_exposure)
+    planes = tuple(sorted(set(range(depth)) - set(exclude)))
+    aligning = align != "none" and transforms is None
+    ranging, moving, exposing = run.split(1, 10 * aligning, 4 * match_exposure)
     known = Corrections.none(depth) if transforms is None else Corrections(transforms)
     found = Preparation(planes, find_ranges(stored, planes, ranging), known)
     if aligning:
-        found = _aligned(stored, found, settings.align, moving)
+        found = _aligned(stored, found, align, moving)
     elif transforms is None:
-        found = replace(found, doubts=_drift_doubts(stored, found, ranging))
-    if settings.match_exposure:
+        found = replace(found, warnings=_drift_warnings(stored, found, ranging))
+    if match_exposure:
         found = _evenly_exposed(stored, found, exposing)
-    if settings.blend == "smooth":
-        found = replace(found, noise=channel_noise(stored, planes, ranging))
     return found
 
 
@@ -88,15 +89,18 @@ def _aligned(stored: StoredStack, found: Preparation, model: str, run: Run) -> P
     transforms = _for_every_plane(
         _in_narrowest_view(alignment.transforms), found.planes, stored.layout.depth
     )
-    doubts: tuple[str, ...] = ()
+    warnings: tuple[FusionWarning, ...] = ()
     if alignment.failed:
         numbers = ", ".join(str(found.planes[number]) for number in alignment.failed)
         subject = f"Planes {numbers}" if len(alignment.failed) > 1 else f"Plane {numbers}"
-        doubts = (
-            f"{subject} could not be aligned, for lack of detail in common with the others, and "
-            "took the motion of the planes around. Check the result, or exclude what is blank.",
+        warnings = (
+            FusionWarning(
+                f"{subject} could not be aligned, for lack of detail in common with the others, "
+                "and took the motion of the planes around. Check the result, or exclude "
+                "what is blank."
+            ),
         )
-    return replace(found, corrections=Corrections(transforms), doubts=doubts)
+    return replace(found, corrections=Corrections(transforms), warnings=warnings)
 
 
 def _in_narrowest_view(transforms: Array) -> Array:
@@ -142,7 +146,7 @@ def _evenly_exposed(stored: StoredStack, found: Preparation, run: Run) -> Prepar
     return replace(found, corrections=replace(found.corrections, gain=gain, offset=offset))
 
 
-def _drift_doubts(stored: StoredStack, found: Preparation, run: Run) -> tuple[str, ...]:
+def _drift_warnings(stored: StoredStack, found: Preparation, run: Run) -> tuple[FusionWarning, ...]:
     """A warning if planes that were not aligned plainly move."""
     shape, focus = stored.layout.plane_shape, stored.layout.focus_channel
     top, left = (max(size - stored.piece_side, 0) // 2 for size in shape)
@@ -156,6 +160,11 @@ def _drift_doubts(stored: StoredStack, found: Preparation, run: Run) -> tuple[st
     if not drift:
         return ()
     return (
-        f"The planes drift by about {drift:.0f} pixels, so edges may be doubled. Set align to "
-        "'translation', or to 'similarity' if the magnification changes too.",
+        FusionWarning(
+            f"The planes drift by about {drift:.0f} pixels, so edges may be doubled. Use ",
+            Setting("align", "translation"),
+            ", or ",
+            Setting("align", "similarity"),
+            " if the magnification changes too.",
+        ),
     )

@@ -1,9 +1,10 @@
 """Which axis of the input is which, and where things go in the output."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import product
 from numbers import Integral
+from string import ascii_uppercase
 from typing import Any
 
 from ..base.arrays import Array
@@ -12,6 +13,10 @@ from ..base.window import Window
 
 MAX_PLANES = 65_536
 MAX_PIXELS = 10**10
+
+SPARE_LETTERS = "TPABDEFGHIJKLMNOQRUVW"
+"""For axes that are fused independently and have no letter of their own."""
+_LONG_NAMES = {"TIME": "T", "CHANNEL": "C", "CHANNELS": "C", "CH": "C", "RGB": "S", "RGBA": "S"}
 
 Position = tuple[int, ...]
 
@@ -42,6 +47,25 @@ def resolve_axes(shape: tuple[int, ...], axes: str | None = None) -> str:
         renamed = Setting("axes", axes.replace(others[-1], "Z"))
         raise FusionError(f"{fault} If {others[-1]} is the focus axis, pass ", renamed, ".")
     return axes
+
+
+def named_axes(names: Sequence[object], shape: tuple[int, ...]) -> str | None:
+    """The letters for dimensions of these names, if one is z.
+
+    A last dimension of 3 or 4 with an unknown name is colour. If y and x are not named, they
+    are the last of the other unknown ones. The rest are fused independently.
+    """
+    words = [_LONG_NAMES.get(word, word) for word in (str(name).upper() for name in names)]
+    if "Z" not in words or len(words) != len(shape):
+        return None
+    unknown = [place for place, word in enumerate(words) if word not in {*"ZYXCST"}]
+    missing = [letter for letter in "YX" if letter not in words]
+    if len(unknown) > len(missing) and unknown[-1] == len(shape) - 1 and shape[-1] in (3, 4):
+        missing.append("S")
+    for place, letter in zip(unknown[::-1], missing[::-1], strict=False):
+        words[place] = letter
+    spare = (letter for letter in SPARE_LETTERS if letter not in words)
+    return "".join(word if word in {*ascii_uppercase} else next(spare) for word in words)
 
 
 def _implied_axes(shape: tuple[int, ...]) -> str:

@@ -1,4 +1,4 @@
-"""Whatever users pass as images, as one array that can be sliced."""
+"""Whatever users pass as images, as an array that can be sliced or as a `Stack`."""
 
 import os
 from collections.abc import Iterable, Sequence
@@ -8,21 +8,58 @@ import numpy as np
 
 from ..base.arrays import Array, ArrayLike, is_dask, to_numpy
 from ..base.errors import FusionError
+from .axes import named_axes, resolve_axes
+from .stack import Stack
+
+
+class ArrayStack(Stack):
+    """Any array as a `Stack`."""
+
+    def __init__(self, array: ArrayLike, axes: str) -> None:
+        self.array, self.axes = array, axes
+        self.shape, self.dtype = tuple(map(int, array.shape)), np.dtype(array.dtype)
+        self.chunks, self.masked = chunk_shape(array), is_masked(array)
+
+    def __getitem__(self, key: Any) -> Array:
+        return to_numpy(self.array[key], keep_mask=self.masked)
 
 
 class PlaneList:
     """Separate planes, sliced like one array without being copied into one."""
 
     def __init__(self, planes: Sequence[ArrayLike]) -> None:
-        self._planes = planes
+        self.planes = planes
         self.shape = (len(planes), *planes[0].shape)
         self.dtype = planes[0].dtype
 
     def __getitem__(self, key: tuple[Any, ...]) -> Array:
         first, *rest = key
-        if isinstance(first, slice):
-            return np.stack([to_numpy(plane[tuple(rest)]) for plane in self._planes[first]])
-        return to_numpy(self._planes[first][tuple(rest)])
+        if not isinstance(first, slice):
+            plane = self.planes[first]
+            return to_numpy(plane[tuple(rest)], keep_mask=is_masked(plane))
+        parts = [self[number, *rest] for number in range(len(self.planes))[first]]
+        return np.ma.stack(parts) if is_masked(self) else np.stack(parts)
+
+
+def as_stack(images: Any, axes: str | None = None) -> tuple[Stack, str, bool]:
+    """What `fuse` was given as a `Stack`, the axes to fuse it by, and whether it is lazy."""
+    array: Any = as_array(images)
+    stack = getattr(array, "made_from", {}).get(array.name) if is_dask(array) else array
+    if axes is None:
+        known = getattr(images, "axes", None)
+        axes = known if isinstance(known, str) else named_axes(_names(images), array.shape)
+    if axes is None and isinstance(stack, Stack) and "Z" in stack.axes:
+        axes = stack.axes
+    axes = resolve_axes(tuple(map(int, array.shape)), axes)
+    return stack if isinstance(stack, Stack) else ArrayStack(array, axes), axes, is_dask(array)
+
+
+def _names(images: Any) -> Sequence[object]:
+    """What xarray, Zarr 3, or xarray's use of Zarr 2 call the dimensions."""
+    if hasattr(images, "coords"):
+        return getattr(images, "dims", ())
+    names = getattr(getattr(images, "metadata", None), "dimension_names", None)
+    return names or getattr(images, "attrs", {}).get("_ARRAY_DIMENSIONS", ())
 
 
 def as_array(images: Any) -> ArrayLike:
@@ -70,6 +107,13 @@ def _joined(items: list[Any]) -> ArrayLike:
 
         return dask.array.stack(planes)
     return PlaneList(planes)
+
+
+def is_masked(array: Any) -> bool:
+    """Whether slices of an array, or of a list of planes, may be masked arrays."""
+    if isinstance(array, PlaneList):
+        return any(map(is_masked, array.planes))
+    return hasattr(array._meta if is_dask(array) else array, "filled")
 
 
 def chunk_shape(array: ArrayLike) -> tuple[int, ...] | None:

@@ -6,7 +6,8 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from ..base.arrays import Array
-from ..base.window import LARGEST_TILE, PATCH, Window
+from ..base.budgets import LARGEST_TILE
+from ..base.window import PATCH, Window
 
 
 class GreyPlane(NamedTuple):
@@ -91,3 +92,10 @@ def grey_crops(planes: Planes, z: int) -> list[Array]:
     return sample_crops(
         lambda window: planes.read(z, window).with_nan(), planes.shape, planes.piece_side
     )
+
+
+def planes_in(index: Array) -> list[int]:
+    """The planes that an index map uses."""
+    used = np.zeros(int(index.max()) + 1, bool)
+    used[index] = True
+    return [int(z) for z in np.flatnonzero(used)]

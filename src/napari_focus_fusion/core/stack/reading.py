@@ -6,28 +6,27 @@ from functools import partial
 
 import numpy as np
 
-from ..base.arrays import Array, ArrayLike, to_numpy
-from ..base.window import LARGEST_TILE, Window
+from ..base import budgets
+from ..base.arrays import Array
+from ..base.window import Window
 from .axes import Layout, Position, rearranged
-from .inputs import chunk_shape
-
-_HELD_BYTES = 320 * 2**20
-_SMALL_PIECE = 2560
-_SLAB_BYTES = 128 * 2**20
+from .stack import Stack
 
 
 class StoredStack:
     """The pixels of one stack as they are stored, read as (Y, X, C, S) from any thread."""
 
-    def __init__(self, array: ArrayLike, layout: Layout, stack: Position) -> None:
+    def __init__(self, stack: Stack, layout: Layout, at: Position) -> None:
         self.layout = layout
-        self.dtype = np.dtype(array.dtype).newbyteorder("=")
-        self._array = array
-        self._fixed = dict(zip(layout.stack_axes, stack, strict=True))
-        chunks = chunk_shape(array)
+        self.image_dtype = stack.dtype.newbyteorder("=")
+        self.dtype = np.dtype(working_dtype(stack.dtype)) if stack.masked else self.image_dtype
+        """The type that is read: that of the image, or a float if masked pixels must be NaN."""
+        self._stack = stack
+        self._fixed = dict(zip(layout.stack_axes, at, strict=True))
+        chunks = stack.chunks
         self._chunk_depth = chunks[layout.axes.index("Z")] if chunks else 1
-        in_parts = chunks and max(chunks[layout.axes.index(a)] for a in "YX") <= _SMALL_PIECE
-        self.piece_side = _SMALL_PIECE if in_parts else LARGEST_TILE
+        in_parts = chunks and max(chunks[layout.axes.index(a)] for a in "YX") <= budgets.PIECE
+        self.piece_side = budgets.PIECE if in_parts else budgets.LARGEST_TILE
         """The side of the largest square that a pass over a whole plane should read at once."""
         self._slabs: dict[tuple[int, Window], Array] = {}
         self._slab_lock = threading.Lock()
@@ -36,7 +35,7 @@ class StoredStack:
     def hold(self, z: int) -> None:
         """Keep a plane that is about to be read several times, if a few like it fit."""
         whole = self.whole
-        fits = max(whole.shape) <= self.piece_side and 5 * self._bytes(whole) <= _HELD_BYTES
+        fits = max(whole.shape) <= self.piece_side and 5 * self._bytes(whole) <= budgets.HELD_BYTES
         if fits and z not in self._held:
             self._held[z] = self.read(z, whole)
 
@@ -49,7 +48,7 @@ class StoredStack:
         """Read a window of one plane. The caller must not write to it."""
         if z in self._held:
             return self._held[z][window.slices]
-        count = min(self._chunk_depth, _SLAB_BYTES // self._bytes(window))
+        count = min(self._chunk_depth, budgets.SLAB_BYTES // self._bytes(window))
         if count < 2:
             return self._load(z, window)[0]
         # A chunk that spans planes is decoded once for all of them, not once for each.
@@ -67,7 +66,9 @@ class StoredStack:
     def _load(self, z: int | slice, window: Window) -> Array:
         chosen = {**self._fixed, "Z": z, **dict(zip("YX", window.slices, strict=True))}
         key = {letter: chosen.get(letter, slice(None)) for letter in self.layout.axes}
-        pixels = to_numpy(self._array[tuple(key.values())]).astype(self.dtype, copy=False)
+        pixels = self._stack[tuple(key.values())].astype(self.dtype, copy=False)
+        if self._stack.masked:
+            pixels = np.ma.filled(pixels, np.nan)
         left = [letter for letter, index in key.items() if isinstance(index, slice)]
         return rearranged(pixels, left, "ZYXCS")
 
@@ -126,7 +127,7 @@ class CorrectedStack:
         Pixels outside `needed` may hold anything.
         """
         if self.corrections.moves(z):
-            from ..prepare.alignment.warp import warp_window
+            from .warp import warp_window
 
             transform = self.corrections.transforms[z]
             read = partial(self._flat, z)

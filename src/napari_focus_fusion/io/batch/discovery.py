@@ -1,13 +1,13 @@
 """Which stacks a folder holds."""
 
 import re
-import warnings
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from ...core.base.errors import FusionError, FusionWarning, Setting
+from ...core.base.warning import gathered_warnings, warn
 from ..naming.inference import are_parts_of_one_stack
 from ..naming.listing import PathLike, as_path, image_names, pattern_depth, subfolders
 from ..naming.pattern import STACK_FIELD, match_names
@@ -126,14 +126,13 @@ def _in_folder(
     if len(planes) > 1 or (planes and is_leaf and len(files) == 1):
         yield FoundStack("_".join(place), (folder,) if len(planes) == len(files) else (*planes,))
     elif planes:
-        warnings.warn(
+        warn(
             FusionWarning(
                 f"{planes[0]} is a single picture, and is left out. If it is a stack whose planes "
                 "were saved as channels or colours, give the axes, such as ",
                 Setting("axes", "ZYX"),
                 ".",
             ),
-            stacklevel=2,
         )
 
 
@@ -143,7 +142,7 @@ def _kind(file: Path, axes: str | None) -> str:
     Of an OME-TIFF that is spread over files, the first is the stack and each other a "part".
     """
     try:
-        with warnings.catch_warnings(action="ignore", category=FusionWarning):
+        with gathered_warnings():
             source = open_source(file, gather_samples=axes is None or axes.upper().endswith("S"))
     except FusionError:
         return "plane" if file.suffix.lower() in PICTURE_SUFFIXES else "unread"

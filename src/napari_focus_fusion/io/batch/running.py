@@ -5,20 +5,20 @@ import json
 import os
 import shutil
 import time
-import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ...core.base.errors import FusionError, FusionWarning, Problem, check_choice, check_number
+from ...core.base.errors import FusionError, Problem, check_choice, check_number
 from ...core.base.run import TOTAL, Progress
+from ...core.base.warning import gathered_warnings
+from ...core.maps import MAPS
 from ...core.settings import FusionSettings
 from ..naming.listing import PathLike, as_path
 from ..reading import read_provenance, read_stack
 from ..sinks.targets import check_paths
-from ..stack import Stack
+from ..stack import FileStack
 from ..stack_to_files import fuse_to_files
 from ..tables import ENCODING, write_csv
 from .discovery import FoundStack, find_stacks
@@ -52,14 +52,12 @@ def run_batch(
     pattern: str | None = None,
     axes: str | None = None,
     suffix: str = SUFFIXES[0],
-    index_map: bool = False,
-    height_map: bool = False,
-    confidence_map: bool = False,
     overwrite: bool = False,
     lazy: bool = False,
     workers: int | None = None,
     progress: Progress | None = None,
     on_item: Callable[[BatchItem], object] | None = None,
+    **maps: bool,
 ) -> list[BatchItem]:
     """Fuse the stacks that `find_stacks` finds, and keep a summary table beside the results.
 
@@ -72,8 +70,8 @@ def run_batch(
         As for `read_stack`. The field ``{stack}`` divides one folder into several stacks.
     suffix
         The ending of the results, which chooses their format.
-    index_map, height_map, confidence_map
-        Whether to write these too. Beside PNG and JPEG results they are TIFF files.
+    **maps
+        Whether to write each of `MAPS` too. Beside PNG and JPEG results they are TIFF files.
     overwrite
         Whether to replace files that were made with other settings, from other inputs or by
         something else. If not, such a stack fails.
@@ -93,8 +91,7 @@ def run_batch(
     stacks = find_stacks(folder, pattern=pattern, axes=axes, skip=target)
     _prepare_folder(target, overwrite=overwrite)
     map_suffix = ".tif" if suffix in (".png", ".jpg") else suffix
-    wanted = {"index": index_map, "height": height_map, "confidence": confidence_map}
-    endings = {f"{kind}_map": f".{kind}{map_suffix}" for kind in wanted if wanted[kind]}
+    endings = {kind: f".{MAPS[kind].name}{map_suffix}" for kind in maps if maps[kind]}
     task = _Task(settings or FusionSettings(), axes, overwrite, lazy, workers)
     items: list[BatchItem] = []
 
@@ -138,9 +135,9 @@ class _Task:
 
     def attempt(self, found: FoundStack, outputs: dict[str, Path], report: Progress) -> BatchItem:
         start = time.perf_counter()
-        with _collected_warnings() as warned:
+        with gathered_warnings() as warned:
             try:
-                status, problems = self._fuse(found, outputs, report), tuple(warned.values())
+                status, problems = self._fuse(found, outputs, report), tuple(warned)
             except Exception as error:  # whatever it is, the other stacks deserve their turn
                 parts = error.parts if isinstance(error, FusionError) else (repr(error),)
                 status, problems = "failed", (FusionError(*parts),)
@@ -190,7 +187,7 @@ class _Task:
         return None if recorded == fingerprint else "its input files have changed since"
 
 
-def _fingerprint(stack: Stack) -> str:
+def _fingerprint(stack: FileStack) -> str:
     """A digest of the axes and of each file's name, size and time. Moving a folder keeps it."""
     facts: list[Any] = [stack.axes, stack.shape, [path.name for path in stack.paths]]
     for path in sorted(stack.files):
@@ -221,20 +218,3 @@ def _remove_partial(path: Path) -> None:
     for scratch in path.parent.glob(".partial-*"):
         if os.path.lexists(scratch / path.name):
             shutil.rmtree(scratch, ignore_errors=True)
-
-
-@contextmanager
-def _collected_warnings() -> Iterator[dict[str, Problem]]:
-    """Gather our warnings for the summary, and let all others through."""
-    messages: dict[str, Problem] = {}
-    with warnings.catch_warnings(action="always", category=FusionWarning):
-        show = warnings.showwarning
-
-        def collect(message: Any, category: type[Warning], *where: Any, **more: Any) -> None:
-            if not issubclass(category, FusionWarning):
-                show(message, category, *where, **more)
-            else:
-                messages[str(message)] = message
-
-        warnings.showwarning = collect
-        yield messages

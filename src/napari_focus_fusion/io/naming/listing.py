@@ -1,13 +1,13 @@
 """Which files make up a stack, and in which order."""
 
 import os
-import warnings
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
 from ...core.base.errors import FusionError, FusionWarning
+from ...core.base.warning import warn
 from ..sources.base import UNNAMED, reading
 from ..sources.detect import SUFFIXES, is_zarr, kind_of, open_source
 from .inference import are_parts_of_one_stack, infer_pattern
@@ -151,10 +151,10 @@ def _list_named(paths: list[Path], pattern: str | None) -> Listing:
     ordered = [names[place] for place in natural_order([_stem(name) for name in names])]
     if len(set(names)) == len(names) > 2 and (names == ordered or is_text_order(names)):
         if _without_results(folder, ordered) != ordered:
-            warnings.warn(
-                f"The files in {folder} include earlier results, which are left out.",
-                FusionWarning,
-                stacklevel=2,
+            warn(
+                FusionWarning(
+                    f"The files in {folder} include earlier results, which are left out.",
+                )
             )
         return _lay_out(folder, ordered, None, infer=True)
     return Listing(files, UNNAMED if len(files) > 1 else "")
@@ -182,10 +182,11 @@ def _lay_out(folder: Path, names: list[str], pattern: str | None, *, infer: bool
             fields = match_names(pattern, series)
         if others:
             fate = "left out" if pattern else "used as a plane too. Move it away if it is not one"
-            warnings.warn(
-                f"{', '.join(others)} in {folder} is not named like {series[0]}, and is {fate}.",
-                FusionWarning,
-                stacklevel=2,
+            warn(
+                FusionWarning(
+                    f"{', '.join(others)} in {folder} is not named like {series[0]}, and is "
+                    f"{fate}.",
+                )
             )
     if pattern is not None and any(fields.values()):
         grid = arrange(fields, pattern)

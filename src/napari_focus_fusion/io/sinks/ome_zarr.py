@@ -13,13 +13,13 @@ from yaozarrs import v05
 from yaozarrs.write.v05 import prepare_image
 
 from ...core.base.arrays import Array
+from ...core.base.budgets import CHUNK
 from ...core.base.window import Window
 from ...core.stack.axes import rearranged
 from ..record import KEY, Record
 from ..units import LENGTHS, TIMES, unit_symbol
 from .base import Sink
 
-_CHUNK_SIDE = 1024
 _LARGEST_TOP_LEVEL = 2048
 _RGBA = (("red", "green", "blue", "alpha"), ("#ff0000", "#00ff00", "#0000ff", "#ffffff"))
 
@@ -41,7 +41,7 @@ class ZarrSink(Sink):
             self._describe(levels),
             [(level, dtype) for level in shapes],
             extra_attributes={KEY: json.loads(record.to_json())},
-            chunks=(*[1] * len(shape[:-2]), *(min(n, _CHUNK_SIDE) for n in shape[-2:])),
+            chunks=(*[1] * len(shape[:-2]), *(min(n, CHUNK) for n in shape[-2:])),
             writer="zarr",
         )
         self._levels: list[Any] = list(arrays.values())
@@ -109,8 +109,8 @@ class ZarrSink(Sink):
 
 def _chunks_in(window: Window) -> Iterator[Window]:
     """Cut a window where the chunks meet."""
-    grid = window.grown(0, (window.bottom, window.right), snap=_CHUNK_SIDE)
-    for tile in grid.tiles(_CHUNK_SIDE):
+    grid = window.grown(0, (window.bottom, window.right), snap=CHUNK)
+    for tile in grid.tiles(CHUNK):
         yield tile._replace(top=max(tile.top, window.top), left=max(tile.left, window.left))
 
 

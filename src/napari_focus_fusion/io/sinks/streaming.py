@@ -5,30 +5,38 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
-from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
 from ...core.base.arrays import Array, is_dask
+from ...core.base.budgets import WRITTEN_TILE
+from ...core.base.errors import FusionWarning
 from ...core.base.run import Progress, Run, default_workers
+from ...core.base.warning import mute_thread
 from ...core.base.window import Window
 from .base import Sink
 
 Region = tuple[slice, ...]
 Put = Callable[[Region, Array], None]
+Graph = dict[Any, Any]
+Stores = dict[Any, list[Callable[[Any], None]]]
 
-_BLOCK_SIDE = 4096
 _HEARTBEAT_SECONDS = 0.2
-_DOUBTING_STEPS = ("fusion-survey-", "fusion-fill-")
 
 
 def stream(
-    arrays: Sequence[Any], sinks: Sequence[Sink], *, workers: int | None, progress: Progress | None
-) -> None:
+    arrays: Sequence[Any],
+    sinks: Sequence[Sink],
+    warnings: Any,
+    *,
+    workers: int | None,
+    progress: Progress | None,
+) -> list[FusionWarning]:
     """Fill each sink from its array, whose axes are those of the sink's record.
 
     Dask arrays run on the current `distributed` client if there is one, and on threads otherwise.
+    A lazy result's delayed `warnings` are computed with them, and returned instead of issued.
     """
     lock, closed = threading.Lock(), threading.Event()
 
@@ -49,14 +57,25 @@ def stream(
             put(sink, region, np.asarray(array[region]))
             if progress is not None:
                 progress(done, len(regions))
+    found: list[FusionWarning] = []
+    if not lazy:
+        return found
+    graph, stores = _blocks(lazy)
+    if delayed := hasattr(warnings, "dask"):
+        graph.update(warnings.dask)
+        stores[warnings.key] = [found.extend]
     try:
-        if lazy and (client := _current_client()):
-            _on_cluster(lazy, client, progress)
-        elif lazy:
-            _on_threads(lazy, workers or default_workers(), progress)
+        if client := _current_client():
+            _on_cluster(graph, stores, client, progress)
+        else:
+            pool = ThreadPoolExecutor(
+                workers or default_workers(), "focus-fusion", mute_thread if delayed else None
+            )
+            _on_threads(graph, stores, pool, progress)
     finally:
         with lock:  # tasks that outlive a failure must not write after the clean-up
             closed.set()
+    return found
 
 
 def _current_client() -> Any:
@@ -71,7 +90,7 @@ def _regions(axes: str, shape: tuple[int, ...]) -> list[Region]:
     plane = Window.whole((shape[axes.index("Y")], shape[axes.index("X")]))
     regions = []
     for place in np.ndindex(*lead):
-        for tile in plane.tiles(_BLOCK_SIDE):
+        for tile in plane.tiles(WRITTEN_TILE):
             spans = dict(zip("YXS", (*tile.slices, slice(None)), strict=True))
             regions.append(
                 tuple(spans.get(a, slice(i, i + 1)) for a, i in zip(axes, place, strict=True))
@@ -79,13 +98,13 @@ def _regions(axes: str, shape: tuple[int, ...]) -> list[Region]:
     return regions
 
 
-def _blocks(lazy: list[tuple[Any, Put]]) -> tuple[dict[Any, Any], dict[Any, list[Any]]]:
+def _blocks(lazy: list[tuple[Any, Put]]) -> tuple[Graph, Stores]:
     """One graph for all arrays, and for the key of each block the calls that store it."""
     from dask.array.core import slices_from_chunks
     from dask.core import flatten
 
-    graph: dict[Any, Any] = {}
-    stores: dict[Any, list[Any]] = {}
+    graph: Graph = {}
+    stores: Stores = {}
     for array, put in lazy:
         graph.update(array.__dask_graph__())
         keys, regions = flatten(array.__dask_keys__()), slices_from_chunks(array.chunks)
@@ -99,43 +118,33 @@ def _store(calls: list[Any], block: Array) -> None:
         call(block)
 
 
-def _on_threads(lazy: list[tuple[Any, Put]], workers: int, progress: Progress | None) -> None:
+def _on_threads(
+    graph: Graph, stores: Stores, pool: ThreadPoolExecutor, progress: Progress | None
+) -> None:
+    from dask.optimization import cull
     from dask.threaded import get
 
-    graph, stores = _blocks(lazy)
     tasks = {
         ("store", n): (partial(_store, calls), key) for n, (key, calls) in enumerate(stores.items())
     }
-
-    counts = [0, len(tasks)]
-    pool = ThreadPoolExecutor(workers, thread_name_prefix="focus-fusion")
-
-    def count(_key: Any, _result: Any, _graph: Any, state: dict[str, Any], _worker: Any) -> None:
-        left = sum(len(state[name]) for name in ("ready", "waiting", "running"))
-        counts[:] = len(state["finished"]), len(state["finished"]) + left
-
-    compute = partial(get, graph | tasks, list(tasks), pool=pool)
+    graph, _ = cull(graph | tasks, list(tasks))
+    done: list[Any] = []
+    callbacks = [(None, None, None, lambda key, *_: done.append(key), None)]
     try:
         # One task can take minutes, so this thread stays free to report and to be cancelled.
-        with Run(1, progress and (lambda *_: progress(*counts))) as run:
-            run.call(lambda: compute(callbacks=[(None, None, None, count, None)]))
+        with Run(1, progress and (lambda *_: progress(len(done), len(graph)))) as run:
+            run.call(lambda: get(graph, list(tasks), pool=pool, callbacks=callbacks))
+            done[:] = graph  # Plain values in the graph were never tasks.
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
 
 
-def _on_cluster(lazy: list[tuple[Any, Put]], client: Any, progress: Progress | None) -> None:
+def _on_cluster(graph: Graph, stores: Stores, client: Any, progress: Progress | None) -> None:
     """Blocks come back to be written here, since workers need not see the output's disk."""
     from dask.optimization import cull
     from distributed import wait
 
-    from ...core.engine.job import warn
-
-    graph, stores = _blocks(lazy)
     graph, _ = cull(graph, list(stores))
-    # A warning on a worker would stay in its log, so these steps' doubts are fetched too.
-    for key in [key for key in graph if str(key[0]).startswith(_DOUBTING_STEPS)]:
-        graph["doubts", *key] = (attrgetter("doubts"), key)
-        stores["doubts", *key] = [warn]
     pending = set(client.get(graph, list(stores), sync=False))
     try:
         while pending:

@@ -2,7 +2,6 @@
 
 import math
 import re
-import warnings
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +10,7 @@ import tifffile
 
 from ...core.base.arrays import Array
 from ...core.base.errors import FusionError, FusionWarning
+from ...core.base.warning import warn
 from ..record import still_describes
 from .base import UNNAMED, damaged
 from .limits import check_piece, check_size, too_short
@@ -123,11 +123,11 @@ def _main_series(tiff: Any, path: Path) -> list[Any]:
         elif page.is_reduced or (area <= _LARGEST_PREVIEW and series.kind != "ome"):
             continue
         elif series.kind == "ome":
-            warnings.warn(
-                f"{path} holds images of different sizes, and {series.name!r} is left out. "
-                "Export it to a file of its own to fuse it.",
-                FusionWarning,
-                stacklevel=2,
+            warn(
+                FusionWarning(
+                    f"{path} holds images of different sizes, and {series.name!r} is left out. "
+                    "Export it to a file of its own to fuse it.",
+                )
             )
         else:
             raise FusionError(
@@ -164,11 +164,11 @@ def _locate(group: list[Any]) -> tuple[list[Page | None], int, bool]:
     if len(frames) * model.size < len(group) * group[0].size:
         raise damaged(path, "it has fewer planes than its header says")
     if missing := sum(frame is None for frame in frames):
-        warnings.warn(
-            f"{missing} of the {len(frames)} planes of {path} are missing and are read as black. "
-            "If the data set has more files, put them in the same folder.",
-            FusionWarning,
-            stacklevel=2,
+        warn(
+            FusionWarning(
+                f"{missing} of the {len(frames)} planes of {path} are missing and are read as "
+                "black. If the data set has more files, put them in the same folder.",
+            )
         )
     pages = [
         None if f is None else _page(f, np.array(f.dataoffsets), np.array(f.databytecounts))

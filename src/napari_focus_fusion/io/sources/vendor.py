@@ -1,10 +1,10 @@
 """Microscope makers' own formats, through the optional bioio."""
 
 import math
-import warnings
 from pathlib import Path
 
 from ...core.base.errors import FusionError, FusionWarning
+from ...core.base.warning import warn
 from ..units import calibrate
 from .base import Source
 from .chunked import wrap_array
@@ -51,11 +51,11 @@ def open_vendor(path: Path) -> Source:
         if image.dims.shape == shape:
             scenes.append(image.dask_data)
         else:
-            warnings.warn(
-                f"The scenes of {path} differ in size, and {name!r} is left out. "
-                "Export it to a file of its own to fuse it.",
-                FusionWarning,
-                stacklevel=2,
+            warn(
+                FusionWarning(
+                    f"The scenes of {path} differ in size, and {name!r} is left out. "
+                    "Export it to a file of its own to fuse it.",
+                )
             )
     array = da.stack(scenes)
     # bioio adds axes of length 1 to make every image TCZYX.

@@ -12,7 +12,7 @@ from qtpy.QtWidgets import QFileDialog
 from ...core.base.errors import FusionError
 from ...core.base.run import Progress
 from ...io.reading import read_stack
-from ...io.stack import Stack
+from ...io.stack import FileStack
 from ..kit.controls import button, form, note, row
 from ..kit.docking import DropTarget
 from ..kit.panel import Panel
@@ -41,7 +41,7 @@ def axes_field() -> LineEdit:
 
 
 def open_paths(
-    panel: Panel, paths: Sequence[Path], read: Callable[[Sequence[Path]], Stack] = read_dropped
+    panel: Panel, paths: Sequence[Path], read: Callable[[Sequence[Path]], FileStack] = read_dropped
 ) -> None:
     """Read files or folders as one stack in the background, and add its layers."""
     name = name_of(Path(os.path.commonpath(paths)))

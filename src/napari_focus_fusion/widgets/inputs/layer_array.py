@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from ...core.base.arrays import Array, is_dask, to_numpy
+from ...core.base.budgets import LAYER_BYTES
 from ...core.stack.calibration import Calibration
-from ...core.stack.inputs import as_array, chunk_shape
-
-_CACHE_BYTES = 512 * 2**20
+from ...core.stack.inputs import as_array, chunk_shape, is_masked
+from ...core.stack.stack import Stack
 
 
 class _PlaneCache:
@@ -31,7 +31,7 @@ class _PlaneCache:
         plane = load()
         with self._lock:
             self._planes[owner, name] = plane
-            while sum(held.nbytes for held in list(self._planes.values())) > _CACHE_BYTES:
+            while sum(held.nbytes for held in list(self._planes.values())) > LAYER_BYTES:
                 self._planes.popitem(last=False)
         return plane
 
@@ -50,7 +50,7 @@ def full_resolution(layer: Any) -> Any:
     return as_array(layer.data[0] if layer.multiscale else layer.data)
 
 
-class LayerStack:
+class LayerStack(Stack):
     """A region of arrays of one shape, stacked along a new first axis if there are several.
 
     It is never a dask array itself, so that fusing it does the work at once. Where a window
@@ -78,6 +78,7 @@ class LayerStack:
         self.dtype = np.dtype(parts[0].dtype)
         stored = chunk_shape(parts[0])
         self.chunks = stored and (1,) * len(leading) + stored
+        self.masked = any(map(is_masked, parts))
         weakref.finalize(self, _CACHE.forget, id(self))
 
     def __getitem__(self, key: Any) -> Array:
@@ -87,13 +88,14 @@ class LayerStack:
         numbers = chosen.pop(0) if len(self.parts) > 1 else 0
         inner = [slice(i.start, i.stop, i.step) if isinstance(i, range) else i for i in chosen]
         if isinstance(numbers, range):
-            return np.stack([self._read(number, inner) for number in numbers])
+            join = np.ma.stack if self.masked else np.stack
+            return join([self._read(number, inner) for number in numbers])
         return self._read(numbers, inner)
 
     def _read(self, number: int, key: list[Any]) -> Array:
         part = self.parts[number]
-        if not self._worth_keeping(part, key):
-            return to_numpy(part[tuple(key)])
+        if self.masked or not self._worth_keeping(part, key):
+            return to_numpy(part[tuple(key)], keep_mask=self.masked)
         pairs = list(zip(self._part_axes, key, strict=True))
         whole = tuple(slice(None) if letter in "YX" else index for letter, index in pairs)
         plane = _CACHE.get(id(self), repr((number, whole)), lambda: to_numpy(part[whole]))
@@ -115,15 +117,4 @@ class LayerStack:
             length if letter in "YX" else np.size(range(length)[index])
             for letter, length, _, index in sides
         )
-        return bool(samples * self.dtype.itemsize <= _CACHE_BYTES // 2)
-
-    def to_dask(self) -> Any:
-        """The same pixels as a dask array, for work that must not hold its whole result."""
-        import dask.array
-
-        chunks = [
-            (self.chunks[n] if self.chunks else -1) if letter in "YXS" else 1
-            for n, letter in enumerate(self.axes)
-        ]
-        meta = np.empty((0,) * len(self.shape), self.dtype)
-        return dask.array.from_array(self, tuple(chunks), name=False, fancy=False, meta=meta)
+        return bool(samples * self.dtype.itemsize <= LAYER_BYTES // 2)

@@ -10,7 +10,7 @@ from ...core.base.arrays import to_numpy
 from ...core.base.errors import FusionError
 from ...core.base.run import Progress, Run
 from ...io.reading import read_stack
-from ...io.stack import Stack
+from ...io.stack import FileStack
 from ..inputs.geometry import calibrated_keywords
 
 LayerData = tuple[Any, dict[str, Any], str]
@@ -25,7 +25,7 @@ _SAMPLE_SIDE = 2048
 _COLOURS = ("green", "magenta", "cyan", "yellow", "red", "blue")
 
 
-def stack_layers(stack: Stack, name: str, data: Any = None) -> list[LayerData]:
+def stack_layers(stack: FileStack, name: str, data: Any = None) -> list[LayerData]:
     """One layer for each channel of `stack`. The pixels stay lazy unless `data` holds them."""
     data = stack.data if data is None else data
     known = stack.calibration
@@ -60,7 +60,7 @@ def stack_layers(stack: Stack, name: str, data: Any = None) -> list[LayerData]:
     return layers
 
 
-def loaded(stack: Stack, progress: Progress | None = None) -> Any:
+def loaded(stack: FileStack, progress: Progress | None = None) -> Any:
     """The pixels in memory if they are few, which keeps the sliders smooth; otherwise lazy."""
     if np.prod(stack.shape, dtype=float) * stack.dtype.itemsize > _LOADED_BYTES:
         return stack.data
@@ -78,7 +78,7 @@ def name_of(path: Path) -> str:
     return path.name if plain_folder else path.stem.removesuffix(".ome")
 
 
-def read_dropped(paths: Any) -> Stack:
+def read_dropped(paths: Any) -> FileStack:
     """Read a stack where there is no field for a pattern or axes, and say where there is one."""
     try:
         return read_stack(paths)

@@ -7,6 +7,7 @@ from weakref import WeakKeyDictionary
 from ...core.base.run import Progress
 from ...core.engine.job import FusionJob
 from ...core.engine.retouch import Retouch
+from ...core.engine.whole import fuse_whole
 from ...core.result import FusionResult
 from ...core.settings import FusionSettings
 from ...core.stack.axes import Position
@@ -49,7 +50,7 @@ class Fusion:
     ) -> Self:
         """Fuse. This touches no layer, so it can run on any thread."""
         job = FusionJob(source.stack, None, settings)
-        result = job.run(workers=workers, progress=progress)
+        result = fuse_whole(job, workers, progress)
         return cls(source, settings, job, result, Retouch(job, result))
 
     def layers(self, kind: str = "") -> list[Any]:

@@ -12,6 +12,7 @@ from ...core.base.arrays import Array, to_numpy
 from ...core.base.run import Progress, Run
 from ...core.base.window import Window
 from ...core.decision.inspection import DOUBTFUL, surface_mesh
+from ...core.heights import height_unit, physical_height
 from ...core.stack.axes import rearranged
 from ..inputs.layer_input import Source
 from ..opening.file_layers import PLANE_COLOURS
@@ -125,11 +126,9 @@ def _plane_colormap(depth: int, dtype: np.dtype[Any]) -> CyclicLabelColormap:
 
 def _height(fusion: Fusion) -> Iterator[LayerSpec]:
     known = fusion.source.calibration
-    step, start = known.scale.get("Z", 1.0), known.translate.get("Z", 0.0)
-    unit = known.units.get("Z", "planes" if (step, start) == (1, 0) else "Z units")
-    heights = fusion.result.height * np.float32(step) + np.float32(start)
-    limits = sorted([start, start + step * (fusion.job.layout.depth - 1)])
-    title = f"height ({unit})"
+    heights = physical_height(fusion.result.height, known)
+    limits = sorted(physical_height(np.array([0.0, fusion.job.layout.depth - 1]), known))
+    title = f"height ({height_unit(known)})"
     return _maps(fusion, heights, "height", title, colormap=PLANE_COLOURS, contrast_limits=limits)
 
 

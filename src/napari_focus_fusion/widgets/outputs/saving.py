@@ -3,10 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from ...core.api import fuse
 from ...core.base.errors import FusionError
 from ...core.base.run import Progress
+from ...core.maps import MAPS
 from ...core.result import FusionResult
 from ...io.writing import write_result
 from ..inputs.layer_input import Source
@@ -26,8 +28,7 @@ def file_name(title: str, ending: str) -> str:
 
 def map_paths(path: Path) -> dict[str, Path]:
     """Where the maps go that are saved beside an image, by their keyword in `write_result`."""
-    kinds = ("index", "height", "confidence")
-    return {f"{kind}_map": path.with_name(f"{name_of(path)}_{kind}.ome.tif") for kind in kinds}
+    return {key: path.with_name(f"{name_of(path)}_{MAPS[key].name}.ome.tif") for key in MAPS}
 
 
 def check_not_source(path: Path, source: Source) -> None:
@@ -37,7 +38,7 @@ def check_not_source(path: Path, source: Source) -> None:
             raise FusionError(f"{path} is among the files of this stack. Choose another name.")
 
 
-def save_fusion(fusion: Fusion, path: Path, maps: Mapping[str, Path], progress: Progress) -> None:
+def save_fusion(fusion: Fusion, path: Path, maps: Mapping[str, Any], progress: Progress) -> None:
     """Write the result, in place of any files of these names. A series is fused as it goes."""
     source = fusion.series or fusion.source
     for target in (path, *maps.values()):
@@ -48,18 +49,15 @@ def save_fusion(fusion: Fusion, path: Path, maps: Mapping[str, Path], progress: 
             _with_origin(result, source),
             path,
             overwrite=True,
-            index_map=maps.get("index_map"),
-            height_map=maps.get("height_map"),
-            confidence_map=maps.get("confidence_map"),
             progress=progress,
+            **maps,
         )
 
     if fusion.series is None:
         with fusion.retouch.settled() as result:
             write(result)
     else:
-        lazy = fuse(source.stack.to_dask(), axes=source.stack.axes, **fusion.settings.keywords())
-        write(replace(lazy, calibration=source.stack.calibration))
+        write(fuse(source.stack.data, **fusion.settings.keywords()))
 
 
 def _with_origin(result: FusionResult, source: Source) -> FusionResult:

@@ -63,7 +63,7 @@ _CONTEXT_REACH = PATCH * (gaussian_reach(_CONTEXTS[-1][0]) + 1)
 
 
 @dataclass(frozen=True)
-class Traits:
+class NoiseProfile:
     """What noise does to the measures of one stack, and how fine its detail is.
 
     Attributes
@@ -131,7 +131,7 @@ def _band_gain() -> np.float32:
     return 1 / np.linalg.norm(np.subtract(*(gaussian(impulse, sigma) for sigma in _BAND_SIGMAS)))
 
 
-def find_traits(planes: Planes, code: Coder, run: Run, *, oversampled: bool) -> Traits:
+def find_noise_profile(planes: Planes, code: Coder, run: Run, *, oversampled: bool) -> NoiseProfile:
     """Estimate the noise from a few planes."""
 
     def sample(planes: tuple[list[Array], list[Array]]) -> list[tuple[Array, Array]]:
@@ -150,7 +150,7 @@ def find_traits(planes: Planes, code: Coder, run: Run, *, oversampled: bool) -> 
         np.mean(_activity(detail(noise * np.float32(0.02)), code) ** 2, dtype=np.float64) / 0.02**2
     )
     sigma = _OVERSAMPLED_PIXEL_SIGMA if oversampled else _PIXEL_SIGMA
-    return Traits(pixel, band, typical, float(gain) or 1.0, sigma)
+    return NoiseProfile(pixel, band, typical, float(gain) or 1.0, sigma)
 
 
 def _activity(band: Array, code: Coder) -> Array:
@@ -188,7 +188,7 @@ def _band_noise(samples: list[Array], pixel: NoiseModel) -> NoiseModel:
 
 
 def measure_focus(
-    planes: Planes, z: int, window: Window, code: Coder, traits: Traits
+    planes: Planes, z: int, window: Window, code: Coder, profile: NoiseProfile
 ) -> Measurement:
     """Measure a window of one plane."""
     coded = window.grown(_CONTEXT_REACH, planes.shape, snap=BLOCK)
@@ -200,25 +200,25 @@ def measure_focus(
     band = np.ascontiguousarray(band[coded.within(read)])
     activity = _activity(band, code)
     brightness = block_means(grey[coded.within(read)])
-    variance = traits.band.variance(brightness)
+    variance = profile.band.variance(brightness)
     _raise_at_borders(variance, coded, planes.shape)
-    context = _context(activity**2 / np.float32(traits.code_gain), variance)
+    context = _context(activity**2 / np.float32(profile.code_gain), variance)
 
     inner = window.shifted(-coded.top, -coded.left)
     # The more planes there are, the higher noise and blurred edges reach in one of them.
     threshold = (_PIXEL_THRESHOLD + 0.9 * math.log(planes.depth)) * variance
     allowance = _SLOPE_ALLOWANCE * min(planes.depth - 2, 6)
     threshold += allowance * gaussian(_squared_slope(brightness), 1.0)
-    floored = context + _CONTEXT_FLOOR * traits.typical
+    floored = context + _CONTEXT_FLOOR * profile.typical
     terms = [
         threshold,
-        (context / traits.typical) ** _CONTEXT_POWER,
-        floored * (floored / traits.typical) ** _CONTEXT_POWER,
+        (context / profile.typical) ** _CONTEXT_POWER,
+        floored * (floored / profile.typical) ** _CONTEXT_POWER,
     ]
     focus = np.empty(window.shape, np.float32)
     _combine(
         np.square(band, out=band),
-        gaussian_taps(traits.pixel_sigma),
+        gaussian_taps(profile.pixel_sigma),
         inner.top,
         inner.left,
         widened(np.stack(terms, axis=1), inner),
@@ -286,8 +286,8 @@ def _context(activity: Array, variance: Array) -> Array:
     return context + _CONTEXT_TRACE * around
 
 
-def presence(grey: Array, traits: Traits) -> Array:
+def presence(grey: Array, profile: NoiseProfile) -> Array:
     """From 0 to 1, how clearly the detail around each pixel stands out from noise."""
-    expected = traits.band.variance(gaussian(grey, 2.0))
+    expected = profile.band.variance(gaussian(grey, 2.0))
     excess = np.maximum(gaussian(detail(grey) ** 2, 4.0) / expected - np.float32(1.4), 0)
     return excess / (excess + np.float32(0.4))

@@ -9,14 +9,15 @@ from ...base.arrays import Array
 from ...base.errors import FusionError, check_choice, check_flag, check_number
 from ...base.run import Run
 from ...base.window import Window
+from ...decision.base import Decision
 from ...sparse.activity import patch_activity
 from ...sparse.dictionary import Dictionary
 from ...sparse.solver import CodingSettings
 from ...stack.planes import Planes
-from ..base import Decision, Method
+from ..base import Method
 from . import paper_rules, stack_rules
 from .binning import BinnedPlanes, fitting_bin_side
-from .evidence import Coder, find_traits
+from .evidence import Coder, find_noise_profile
 from .rectification import MIN_REGION
 
 RULES = ("stack", "paper")
@@ -111,7 +112,7 @@ class CNNSR(Method):
         """Find the stack's noise, or make all of the paper's decisions."""
         if self.rules == "paper":
             return paper_rules.survey(planes, self._coder(run), self.rectify, self.min_region, run)
-        return find_traits(
+        return find_noise_profile(
             planes, self._coder(run), run, oversampled=isinstance(planes, BinnedPlanes)
         )
 

@@ -8,10 +8,10 @@ import numpy as np
 from ...base.arrays import Array
 from ...base.run import Run
 from ...base.window import BLOCK, Window
+from ...decision.base import Decision
 from ...decision.peaks import PeakTracker
 from ...filters import gaussian, interpolate_blocks, repeat_blocks
 from ...stack.planes import Planes
-from ..base import Decision
 from .evidence import Coder
 from .rectification import fold_pairs
 

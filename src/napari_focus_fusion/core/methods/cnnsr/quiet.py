@@ -5,10 +5,9 @@ import numpy as np
 from ...base.arrays import Array
 from ...base.run import Run
 from ...base.window import Window
-from ...compose.select import planes_in
 from ...filters import gaussian
 from ...prepare.noise import NoiseModel
-from ...stack.planes import Planes
+from ...stack.planes import Planes, planes_in
 
 # Below this noise, as a part of the stack's range, a tidy index map is worth more.
 _HEAVY_NOISE = 0.02

@@ -10,8 +10,9 @@ from ...base.arrays import Array
 from ...base.errors import check_choice, check_flag, check_number
 from ...base.run import Run
 from ...base.window import Window
+from ...decision.base import Decision
 from ...stack.planes import Planes
-from ..base import Decision, Method
+from ..base import Method
 
 if TYPE_CHECKING:
     from .network import Network

@@ -9,7 +9,7 @@ otherwise pass for motion.
 
 One false motion remains. Each point spreads its light by its own blur, so the exact term is
 ``∇²(s M) = s ∇²M + 2 ∇s·∇M + …``: on a slope, defocus moves the picture by ``−2 ∇s``, and a
-dome seems to be magnified. That illusion is measured from how `s` varies between cells.
+dome seems to be magnified. That apparent motion is measured from how `s` varies between cells.
 """
 
 from typing import NamedTuple
@@ -66,7 +66,7 @@ class Cells(NamedTuple):
     """``(n,)``: the mean square of the gradient."""
     uphill: Array
     """``(n, 2)``: the mean gradient over its root mean square. Of length 1 on a plain slope."""
-    illusions: Array
+    defocus_motions: Array
     """``(n, 2)``: the part of each shift that uneven defocus would account for."""
 
 
@@ -84,7 +84,7 @@ def measure_cells(fixed: Array, moving: Array, transform: Array) -> Cells:
     table = _fit_cells(sample_in_place(fixed), sample(moving, transform), rows, columns)
     known = np.isfinite(table).all(axis=2)
     likeness, blur = (np.where(known, table[..., field], 0) for field in (_LIKENESS, _BLUR))
-    illusions = -2 / CELL * _slopes(blur, trust(likeness))
+    defocus_motions = -2 / CELL * _slopes(blur, trust(likeness))
     table = table[known]
     return Cells(
         centres=table[:, _CENTRE:_SHIFT],
@@ -93,7 +93,7 @@ def measure_cells(fixed: Array, moving: Array, transform: Array) -> Cells:
         likeness=table[:, _LIKENESS],
         contrast=table[:, _CONTRAST],
         uphill=table[:, _UPHILL:],
-        illusions=illusions[known],
+        defocus_motions=defocus_motions[known],
     )
 
 

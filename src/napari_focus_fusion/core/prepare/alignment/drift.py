@@ -63,8 +63,8 @@ def _drift_at(planes: Sequence[Array], step: int) -> float:
     for (moved, clear), (before, after) in zip(shifts, pairwise(wavelengths), strict=True):
         move, variance = _agreed(places / side, moved, clear)
         if move.any():
-            illusion = _SWELLING * np.median(np.abs(after - before)[clear])
-            variance += illusion**2 / _views(places[clear] / side)
+            defocus_motion = _SWELLING * np.median(np.abs(after - before)[clear])
+            variance += defocus_motion**2 / _views(places[clear] / side)
         moves.append(move)
         variances.append(variance)
     # A fit to a few objects in one corner says nothing about the empty rest.

@@ -29,9 +29,9 @@ class Link(NamedTuple):
     """Takes a point of the first plane to the same point of the second."""
     information: Array
     """The inverse covariance of the motion's parameters."""
-    pulls: Array
+    influence: Array
     """``(parameters, REGIONS²)``: what the parameters would lose without each region."""
-    illusion: Array
+    defocus_motion: Array
     """The parameters that uneven defocus would account for."""
     support: float = 0.0
     """About how many cells are alike."""
@@ -81,8 +81,8 @@ class MotionFit:
         return Link(
             transform,
             information=normal / self._spread,
-            pulls=np.linalg.solve(normal - regional, scores[..., None])[..., 0].T,
-            illusion=self._project(self._cells.illusions),
+            influence=np.linalg.solve(normal - regional, scores[..., None])[..., 0].T,
+            defocus_motion=self._project(self._cells.defocus_motions),
             support=support,
             solitary=self._solitary(),
         )

@@ -39,9 +39,11 @@ def _widened(shift: Link, size: int) -> Link:
     information = np.eye(size) / 100
     information[:SHIFTS, :SHIFTS] = shift.information
     rest = (0, size - SHIFTS)
-    pulls = np.pad(shift.pulls, [rest, (0, 0)])
+    influence = np.pad(shift.influence, [rest, (0, 0)])
     return shift._replace(
-        information=information, pulls=pulls, illusion=np.pad(shift.illusion, rest)
+        information=information,
+        influence=influence,
+        defocus_motion=np.pad(shift.defocus_motion, rest),
     )
 
 

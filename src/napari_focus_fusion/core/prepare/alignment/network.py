@@ -28,9 +28,9 @@ class _Fit(NamedTuple):
 
     parameters: Array
     """``(Z, P)``."""
-    illusion: Array
+    defocus_motion: Array
     """``(Z, P)``."""
-    pulls: Array
+    influence: Array
     """``(Z, P, regions)``."""
 
 
@@ -46,7 +46,7 @@ def adjust(links: Links, linked: Array, motion: Motion) -> Array:
     """Find the transforms that agree best with all links, in the first linked plane's frame.
 
     Motion that cannot be told from the error is left out: first all but the shifts, then
-    those too. How much of the illusion of motion appears depends on the optics and on
+    those too. How much of the apparent motion appears depends on the optics and on
     occlusion, so any share of it may explain motion away, and half of it is subtracted.
     """
     fit = _solve(links, linked, motion, motion.size)
@@ -58,7 +58,7 @@ def adjust(links: Links, linked: Array, motion: Motion) -> Array:
         links = {pair: link.shift_only or link for pair, link in links.items()}
         fit = _solve(links, linked, motion, SHIFTS)
         evidence = _evidence(fit, linked)
-    parameters = fit.parameters - fit.illusion / 2
+    parameters = fit.parameters - fit.defocus_motion / 2
     if (evidence < 1).all() or np.ptp(parameters[linked], axis=0).max() < _NEGLIGIBLE_PIXELS:
         parameters[:] = 0
     return motion.matrix(parameters)
@@ -70,9 +70,11 @@ def _evidence(fit: _Fit, linked: Array) -> Array:
     The error is taken from how much the regions of the plane disagree, summed along the stack.
     Unlike the links' own information, that counts errors which repeat from link to link.
     """
-    change, illusion, pulls = (field[linked] - field[linked][linked.sum() // 2] for field in fit)
-    unexplained = np.abs(change - illusion / 2) - np.abs(illusion / 2)
-    error = np.sqrt((pulls**2).sum(axis=2))
+    change, defocus_motion, influence = (
+        field[linked] - field[linked][linked.sum() // 2] for field in fit
+    )
+    unexplained = np.abs(change - defocus_motion / 2) - np.abs(defocus_motion / 2)
+    error = np.sqrt((influence**2).sum(axis=2))
     return (unexplained / (_NEGLIGIBLE_PIXELS / 2 + _STANDARD_ERRORS * error)).max(axis=0)
 
 
@@ -91,8 +93,8 @@ def _solve(links: Links, linked: Array, motion: Motion, free: int) -> _Fit:
     transforms = np.array([link.transform for _, link in edges])
     information = np.array([link.information for _, link in edges])
     targets = motion.parameters((np.eye(3) - transforms)[:, :2])
-    pulls = np.array([link.pulls for _, link in edges])
-    illusions = np.array([link.illusion for _, link in edges])
+    influence = np.array([link.influence for _, link in edges])
+    defocus_motions = np.array([link.defocus_motion for _, link in edges])
 
     carried = motion.parameters(motion.generators @ transforms[:, None]).transpose(0, 2, 1)
     blocks = np.stack([np.broadcast_to(-np.eye(size), carried.shape), carried], axis=1)
@@ -116,6 +118,6 @@ def _solve(links: Links, linked: Array, motion: Motion, free: int) -> _Fit:
         weights = 1 / (1 + misfit / (4 * max(np.median(misfit[: len(links)]), size)))
 
     table = np.zeros((depth, size, 2 + REGIONS**2))
-    measured = np.dstack([targets, -illusions, -pulls]).reshape(count * size, -1)
+    measured = np.dstack([targets, -defocus_motions, -influence]).reshape(count * size, -1)
     table[unknown] = factors.solve(weighted @ measured)
     return _Fit(table[..., 0], table[..., 1], table[..., 2:])

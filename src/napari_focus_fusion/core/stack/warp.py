@@ -5,8 +5,8 @@ from collections.abc import Callable
 import cv2
 import numpy as np
 
-from ...base.arrays import Array
-from ...base.window import BLOCK, Window
+from ..base.arrays import Array
+from ..base.window import BLOCK, Window
 
 _REACH = 3
 """Cubic interpolation reads two pixels to each side; the third absorbs rounding."""

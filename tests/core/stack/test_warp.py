@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from napari_focus_fusion.core.base.window import Window
-from napari_focus_fusion.core.prepare.alignment.warp import warp_window
+from napari_focus_fusion.core.stack.warp import warp_window
 
 SHAPE = (200, 300)
 WHOLE = Window.whole(SHAPE)

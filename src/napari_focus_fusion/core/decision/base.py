@@ -1,0 +1,36 @@
+"""What is decided about the pixels of a window."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from ..base.arrays import Array
+
+
+@dataclass(frozen=True)
+class Decision:
+    """The maps of one window, all of its shape.
+
+    Attributes
+    ----------
+    index
+        The chosen plane, uint16.
+    height
+        The plane of best focus, float32 and finer than one plane.
+    confidence
+        Float32, from 0 (no plane stands out) to 1.
+    stages
+        The plane that each earlier step had chosen, by the step's name, in order.
+    guide
+        Grey values of the chosen planes, for a method that refines along their edges.
+    extremes
+        (Z, 2), the lowest and highest brightness of each plane around here. A method that
+        settles on planes which it did not measure as best gives them, so that blank planes
+        can be passed over.
+    """
+
+    index: Array
+    height: Array
+    confidence: Array
+    stages: Mapping[str, Array] = field(default_factory=dict)
+    guide: Array | None = None
+    extremes: Array | None = None

@@ -1,0 +1,41 @@
+"""The order of the pipeline's steps, for a run at once and for a dask graph alike."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, Protocol
+
+from ..base.window import Window
+from .job import FusionJob
+from .pipeline import Pipeline
+
+
+class Do(Protocol):
+    """Takes a step on a prepared `Pipeline`: now, or by adding a task to a graph.
+
+    What it returns may be a placeholder, and is only good for handing to later steps, alone or
+    in a list. `cost` is the step's share of the progress bar.
+    """
+
+    def __call__(self, step: Callable[..., Any], *inputs: Any, cost: float = 0) -> Any:
+        """Take one step."""
+
+
+def take_steps(
+    job: FusionJob, do: Do, *, keep_decisions: bool = True
+) -> Iterator[tuple[Window | None, Any]]:
+    """Fuse one position. Yield each tile with its arrays by name, then None with the warnings.
+
+    `survey` and `fill` see the whole plane. They come between the tiles' steps so that no pixel
+    depends on how the plane was cut. A decision that is not kept meanwhile is made again.
+    """
+    tiles = job.tiles
+    survey = do(Pipeline.survey, cost=1 if job.settings.method.compares_all_planes else 20)
+    decisions, pooled = {}, []
+    for tile in tiles:
+        decision = do(Pipeline.scan, survey, tile, cost=10 / len(tiles))
+        pooled.append(do(Pipeline.pool, survey, decision, tile))
+        decisions[tile] = decision if keep_decisions else None
+    relief = do(Pipeline.fill, survey, tiles, pooled)
+    for tile in tiles:
+        cost = job.blend.cost / len(tiles)
+        yield tile, do(Pipeline.finish, survey, decisions.pop(tile), relief, tile, cost=cost)
+    yield None, do(Pipeline.warnings, relief)

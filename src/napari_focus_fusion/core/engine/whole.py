@@ -1,0 +1,109 @@
+"""A job done whole: at once, or as a dask graph if its input is lazy."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ..base.arrays import Array
+from ..base.errors import FusionWarning
+from ..base.run import Progress, Run
+from ..base.warning import warn
+from ..base.window import Window
+from ..maps import MAPS
+from ..result import FusionResult, Stages
+from ..stack.axes import Position
+from .job import FusionJob
+from .steps import take_steps
+
+
+def fuse_whole(
+    job: FusionJob, workers: int | None = None, progress: Progress | None = None
+) -> FusionResult:
+    """Fuse every position, or lay out the graph that will."""
+    with Run(workers, progress) as run:
+        if job.lazy:
+            from .graph import fusion_graph
+
+            return _result(job, *fusion_graph(job, run.workers))
+        positions = job.layout.positions
+        arrays = {name: _allocate(job, name) for name in job.outputs}
+        transforms, found = np.empty(job.transforms_shape), []
+        for position, part in zip(positions, run.split(*[1] * len(positions)), strict=True):
+            found.append(_fuse_position(job, position, arrays, part))
+            stack = job.layout.stack_of(position)
+            transforms[stack] = job.prepare(stack, part).corrections.transforms
+    result = _result(job, arrays, transforms, job.all_warnings(found))
+    warn(*result.warnings[len(job.stack.warnings) :])  # The stack has issued its own.
+    return result
+
+
+def compose_whole(
+    job: FusionJob, index_map: Any, workers: int | None = None, progress: Progress | None = None
+) -> Any:
+    """The whole image for an index map that has the layout's `map_axes`."""
+    if job.lazy:
+        from .graph import composing_graph
+
+        return composing_graph(job, index_map)
+    layout, image, tiles = job.layout, _allocate(job, "image"), job.tiles
+    whole = Window.whole(layout.plane_shape)
+    with Run(workers, progress) as run:
+        parts = iter(run.split(*[1] * (len(layout.positions) * len(tiles))))
+        for position in layout.positions:
+            index = np.asarray(index_map[layout.key(layout.map_axes, position, whole)])
+            for tile in tiles:
+                pixels = job.compose_window(position, index, tile, next(parts))
+                image[layout.image_key(position, tile)] = pixels
+    return image
+
+
+def _fuse_position(
+    job: FusionJob, position: Position, arrays: dict[str, Array], run: Run
+) -> Sequence[FusionWarning]:
+    """Take the steps now, fill in the position's part of `arrays`, and return its warnings."""
+    costs = [1.0 + 6 * (job.settings.align != "none") + 3 * job.settings.match_exposure]
+    list(take_steps(job, lambda step, *inputs, cost=0: costs.append(cost)))
+    parts = iter(run.split(*costs))
+    pipeline = job.pipeline(position, next(parts))
+
+    def do(step: Callable[..., Any], *inputs: Any, cost: float = 0) -> Any:
+        return step(pipeline, *inputs, next(parts))
+
+    for tile, outcome in take_steps(job, do):
+        if tile is None:
+            break
+        for name, (axes, _) in job.outputs.items():
+            key = job.layout.key(axes, position, tile)
+            arrays[name][key] = job.layout.arranged(outcome.pop(name), axes)
+    return outcome
+
+
+def _allocate(job: FusionJob, name: str) -> Array:
+    axes, dtype = job.outputs[name]
+    return np.empty(job.layout.shape_of(axes), dtype)
+
+
+def _result(job: FusionJob, arrays: dict[str, Any], transforms: Any, warnings: Any) -> FusionResult:
+    method, layout = job.settings.method, job.layout
+    steps = {name: arrays[name] for name in method.stages} | {"final": arrays["index_map"]}
+    source = {"shape": list(layout.shape), "dtype": job.stack.dtype.name}
+    return FusionResult(
+        image=arrays["image"],
+        **{each.attribute: arrays[each.attribute] for each in MAPS.values()},
+        stages=Stages(steps, tuple(method.plane_stages), partial(_plane_stage, job)),
+        transforms=transforms,
+        provenance={**job.settings.to_dict(), "axes": layout.axes, "input": source},
+        axes=layout.image_axes,
+        map_axes=layout.map_axes,
+        calibration=job.stack.calibration,
+        source_paths=tuple(sorted(job.stack.files)),
+        warnings=warnings,
+    )
+
+
+def _plane_stage(job: FusionJob, name: str) -> Any:
+    from .graph import plane_stage
+
+    return plane_stage(job, name)
