@@ -13,6 +13,7 @@ from napari_focus_fusion.core.settings import FusionSettings
 from napari_focus_fusion.core.stack.calibration import Calibration
 from napari_focus_fusion.io import stack_to_files
 from napari_focus_fusion.io.command_line import command_line
+from napari_focus_fusion.io.opening import Opening
 from napari_focus_fusion.io.settings import load_input, load_settings
 from napari_focus_fusion.io.writing import write_image
 
@@ -51,7 +52,10 @@ def test_command_line_repeats_its_settings(command, sharp, settings):
     )
     assert (words[0], command(*words[1:]).status) == ("focus-fusion", 0)
     assert load_settings("-a.tif") == settings
-    assert load_input("-a.tif") == ((str(Path("-my planes").absolute()),), "z{z}.png", "ZYX")
+    assert load_input("-a.tif") == (
+        (str(Path("-my planes").absolute()),),
+        Opening("z{z}.png", "ZYX"),
+    )
 
 
 def test_a_result_alone_repeats_itself(command, sharp):

@@ -34,7 +34,7 @@ def test_train_takes_pictures_of_any_size_and_stacks(command, sharp):
     assert command(*words, "--rounds", 2, "--seed", 3).status == 0
     dictionary = ff.Dictionary.load("d.npz")
     assert (dictionary.parameters["seed"], len(dictionary.history)) == (3, 2)
-    assert "add --overwrite" in command(*words).err
+    assert "with --overwrite" in command(*words).err
 
 
 def test_evaluate_prints_the_apis_scores(command, sharp):

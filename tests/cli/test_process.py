@@ -36,6 +36,13 @@ def test_a_second_run_neither_compiles_nor_loads_what_it_does_not_need(command, 
     assert not heavy & set(outcome.stdout.split())
 
 
+def test_help_and_version_load_no_kernels():
+    ask = "main(['--version']); main(['fuse', '--help']); main(['train', '--help'])"
+    outcome = run(["--help"], ask, "print(*sys.modules, file=sys.stderr)")
+    assert (outcome.returncode, "--match-exposure" in outcome.stdout) == (0, True)
+    assert not {"numba", "scipy", "dask", "cv2"} & set(outcome.stderr.split())
+
+
 def test_compiling_is_announced_once(capsys):
     with working("Fusing"):
         assert numba.njit(lambda: 1)() + numba.njit(lambda: 2)() == 3
@@ -45,7 +52,10 @@ def test_compiling_is_announced_once(capsys):
 @posix
 def test_f9_ctrl_c_while_writing_leaves_nothing(sharp):
     before = sorted(Path().iterdir())
-    outcome = run(["fuse", "planes", "-o", "a.tif"], on_write("signal.raise_signal(signal.SIGINT)"))
+    # A background job inherits an ignored SIGINT, which a terminal's job does not.
+    as_in_a_terminal = "signal.signal(signal.SIGINT, signal.default_int_handler)\n"
+    before_main = as_in_a_terminal + on_write("signal.raise_signal(signal.SIGINT)")
+    outcome = run(["fuse", "planes", "-o", "a.tif"], before_main)
     assert (outcome.returncode, "Traceback" in outcome.stderr) == (130, False)
     assert sorted(Path().iterdir()) == before
 

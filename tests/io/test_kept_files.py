@@ -11,6 +11,7 @@ import pytest
 import napari_focus_fusion as ff
 from napari_focus_fusion.core.settings import FusionSettings
 from napari_focus_fusion.core.stack.calibration import Calibration
+from napari_focus_fusion.io.opening import Opening
 from napari_focus_fusion.io.settings import load_input, load_settings
 from napari_focus_fusion.io.writing import read_provenance
 
@@ -44,7 +45,7 @@ def test_a_kept_result_opens_whole(name):
     assert (kept.axes, kept.dtype, kept.calibration) == ("CYX", np.uint8, CALIBRATION)
     np.testing.assert_array_equal(kept, source()[1])
     assert read_provenance(FILES / name)["version"] == "0.1.0"
-    assert load_input(FILES / name) == (("stack.ome.tif",), None, None)
+    assert load_input(FILES / name) == (("stack.ome.tif",), Opening())
 
 
 @pytest.mark.parametrize("name", RESULTS)

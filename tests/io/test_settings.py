@@ -6,6 +6,7 @@ import pytest
 
 import napari_focus_fusion as ff
 from napari_focus_fusion.core.settings import FusionSettings
+from napari_focus_fusion.io.opening import Opening
 from napari_focus_fusion.io.settings import load_input, load_settings, save_settings
 from napari_focus_fusion.io.writing import write_image
 
@@ -15,7 +16,7 @@ KEPT_SETTINGS = FusionSettings(ff.NDCNP(radius=8), 1, "similarity", True, "smoot
 
 def test_version_1_is_read():
     assert load_settings(KEPT) == KEPT_SETTINGS
-    assert load_input(KEPT) == ((), "é_z{z}_c{c}.tif", "ZCYX")
+    assert load_input(KEPT) == ((), Opening("é_z{z}_c{c}.tif", "ZCYX"))
 
 
 def test_settings_survive_a_file_with_their_own_dictionary(tmp_path):
@@ -27,12 +28,18 @@ def test_settings_survive_a_file_with_their_own_dictionary(tmp_path):
         save_settings(settings, tmp_path / "a.json")
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be"])
 def test_a_file_saved_on_windows_reads_the_same(tmp_path, encoding):
     text = json.dumps(json.loads(KEPT.read_text()), ensure_ascii=False, indent="\t")
     (tmp_path / "a.json").write_bytes(text.replace("\n", "\r\n").encode(encoding))
     assert load_settings(tmp_path / "a.json") == KEPT_SETTINGS
     assert load_input(tmp_path / "a.json") == load_input(KEPT)
+
+
+def test_a_file_in_a_code_page_is_refused_and_not_guessed(tmp_path):
+    (tmp_path / "a.json").write_bytes('{"input": {"pattern": "é{z}.tif"}}'.encode("cp1252"))
+    with pytest.raises(ff.FusionError, match="Save it as UTF-8"):
+        load_input(tmp_path / "a.json")
 
 
 def test_values_typed_by_hand_are_understood(tmp_path):
@@ -48,6 +55,8 @@ def test_values_typed_by_hand_are_understood(tmp_path):
         ("", "not valid JSON"),
         ("[]", "not a settings file"),
         ("[" * 100_000, "not a settings file"),
+        ('{"exclude": [' + "9" * 5000 + "]}", "not a settings file"),
+        ('{"parameters": {"eta": ' + "9" * 400 + "}}", "eta must be a number"),
         ('{"blnd": "smooth"}', "no setting 'blnd'"),
         ('{"blend": "soft"}', "blend must be one of"),
         ('{"blend": "smooth", "blend": "select"}', "two values"),
@@ -73,6 +82,6 @@ def test_a_result_holds_its_settings_and_inputs(tmp_path, focal_stack):
     stack = ff.read_stack(tmp_path / "in.tif", axes="ZYX")
     ff.write_result(ff.fuse(stack, prefer="far"), tmp_path / "a.png", source=stack)
     assert load_settings(tmp_path / "a.png") == FusionSettings(prefer="far")
-    assert load_input(tmp_path / "a.png") == ((str(tmp_path / "in.tif"),), None, "ZYX")
+    assert load_input(tmp_path / "a.png") == ((str(tmp_path / "in.tif"),), Opening(None, "ZYX"))
     with pytest.raises(ff.FusionError, match="does not say how it was made"):
         load_settings(tmp_path / "in.tif")

@@ -2,18 +2,24 @@
 
 from collections import Counter
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Exit, Option
 
-from ..io.batch.running import SUFFIXES, SUMMARY, BatchItem, run_batch
+from ..core.settings import FusionSettings
+from ..io.opening import Opening
+from ..io.sinks.targets import SUFFIXES
 from . import options
 from .cluster import connected
 from .messages import say, working
 
+if TYPE_CHECKING:
+    from ..io.batch.running import BatchItem
+
 _FORMATS = [suffix.removeprefix(".") for suffix in SUFFIXES]
 
 
+@options.with_flags(Opening, FusionSettings)
 def batch(
     folder: Annotated[Path, Argument(metavar="FOLDER", help="Stack files, or folders of planes.")],
     output: Annotated[
@@ -30,41 +36,23 @@ def batch(
     overwrite: Annotated[
         bool, Option("--overwrite", help="Replace results of other settings or changed inputs.")
     ] = False,
-    pattern: options.Pattern = None,
-    axes: options.Axes = None,
-    method: options.MethodName = None,
     parameters: options.Parameters = None,
     dictionary: options.DictionaryFile = None,
-    focus_channel: options.FocusChannel = None,
-    align: options.Align = None,
-    match_exposure: options.MatchExposure = None,
-    blend: options.Blend = None,
-    prefer: options.Prefer = None,
-    exclude: options.Exclude = None,
     settings_file: options.SettingsFile = None,
     workers: options.Workers = None,
     scheduler: options.Scheduler = None,
+    **typed: Any,
 ) -> None:
     """Fuse every stack in a folder. Run it again to do only what is missing."""
-    settings, recorded = options.gather_settings(
-        settings_file,
-        method=method,
-        parameters=parameters,
-        dictionary=dictionary,
-        focus_channel=focus_channel,
-        align=align,
-        match_exposure=match_exposure,
-        blend=blend,
-        prefer=prefer,
-        exclude=exclude,
-    )
+    from ..io.batch.running import SUMMARY, run_batch
+
+    settings, (_, opening) = options.gather_settings(settings_file, parameters, dictionary, typed)
     with connected(scheduler), working("Fusing") as progress:
         items = run_batch(
             folder,
             output,
             settings,
-            pattern=recorded.pattern if pattern is None else pattern,
-            axes=recorded.axes if axes is None else axes,
+            **opening.keywords(),
             suffix="." + file_format.lower().removeprefix("."),
             index_map=index_map,
             height_map=height_map,
@@ -82,7 +70,7 @@ def batch(
         raise Exit(1)
 
 
-def _show(item: BatchItem) -> None:
+def _show(item: "BatchItem") -> None:
     print(f"{item.status:<8}{item.seconds:7.1f} s  {item.name}")
     for problem in item.problems:
         say(f"{'Error' if item.status == 'failed' else 'Warning'}: {item.name}: ", problem)

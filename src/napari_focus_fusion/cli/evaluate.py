@@ -9,6 +9,7 @@ import numpy as np
 from typer import Argument, Option
 
 from ..core.stack.axes import rearranged
+from ..io.opening import Opening
 from ..io.reading import read_stack
 from ..io.record import warn_if_aligned
 from ..io.stack import FileStack
@@ -16,6 +17,7 @@ from . import options
 from .messages import working
 
 
+@options.with_flags(Opening)
 def evaluate(
     sources: Annotated[
         list[str], Argument(metavar="SOURCE", help="The stack or the planes that were fused.")
@@ -29,14 +31,13 @@ def evaluate(
         Option("--metric", metavar="NAMES", help="Such as q_g,ssim.  [default: all that apply]"),
     ] = None,
     as_json: Annotated[bool, Option("--json", help="Print the scores as JSON.")] = False,
-    pattern: options.Pattern = None,
-    axes: options.Axes = None,
     workers: options.Workers = None,
+    **typed: Any,
 ) -> None:
     """Score a fused image against its sources and a reference."""
     from ..core import metrics as scoring
 
-    stack = read_stack(sources, pattern=pattern, axes=axes)
+    stack = read_stack(sources, **options.given(Opening, typed))
     result = read_stack(fused)
     if record := result.sources[0].record:
         warn_if_aligned(fused, record.provenance)

@@ -1,21 +1,23 @@
 """`focus-fusion fuse`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, BadParameter, Option
 
 from ..core.heights import height_unit
+from ..core.settings import FusionSettings
 from ..io.naming.listing import as_path
+from ..io.opening import Opening
 from ..io.reading import read_stack
 from ..io.settings import save_settings
 from ..io.sinks.targets import check_paths
-from ..io.stack_to_files import fuse_to_files
 from . import options
 from .cluster import connected
 from .messages import working
 
 
+@options.with_flags(Opening, FusionSettings)
 def fuse(
     output: Annotated[
         Path,
@@ -40,42 +42,25 @@ def fuse(
         Path | None, Option(metavar="FILE", help="Also write the confidence, from 0 to 1.")
     ] = None,
     overwrite: options.Overwrite = False,
-    pattern: options.Pattern = None,
-    axes: options.Axes = None,
-    method: options.MethodName = None,
     parameters: options.Parameters = None,
     dictionary: options.DictionaryFile = None,
-    focus_channel: options.FocusChannel = None,
-    align: options.Align = None,
-    match_exposure: options.MatchExposure = None,
-    blend: options.Blend = None,
-    prefer: options.Prefer = None,
-    exclude: options.Exclude = None,
     settings_file: options.SettingsFile = None,
     saved_settings: Annotated[
         Path | None, Option("--save-settings", metavar="FILE", help="Save the settings as JSON.")
     ] = None,
     workers: options.Workers = None,
     scheduler: options.Scheduler = None,
+    **typed: Any,
 ) -> None:
     """Fuse one stack into a sharp image."""
-    settings, recorded = options.gather_settings(
-        settings_file,
-        method=method,
-        parameters=parameters,
-        dictionary=dictionary,
-        focus_channel=focus_channel,
-        align=align,
-        match_exposure=match_exposure,
-        blend=blend,
-        prefer=prefer,
-        exclude=exclude,
+    from ..io.stack_to_files import fuse_to_files
+
+    settings, (paths, opening) = options.gather_settings(
+        settings_file, parameters, dictionary, typed
     )
-    if not (inputs or recorded.paths):
+    if not (inputs or paths):
         raise BadParameter("Name a stack file, a folder or the planes.", param_hint="INPUT")
-    axes = recorded.axes if axes is None else axes
-    pattern = recorded.pattern if pattern is None else pattern
-    stack = read_stack(inputs or recorded.paths, pattern=pattern, axes=axes)
+    stack = read_stack(inputs or paths, **opening.keywords())
     named = {
         "image": output,
         "index_map": index_map,
@@ -84,8 +69,8 @@ def fuse(
     }
     outputs = {kind: as_path(path) for kind, path in named.items() if path is not None}
     if saved_settings is not None:
-        paths = [*outputs.values(), as_path(saved_settings)]
-        check_paths(paths, overwrite=overwrite, inputs=stack.files)
+        targets = [*outputs.values(), as_path(saved_settings)]
+        check_paths(targets, overwrite=overwrite, inputs=stack.files)
     print(f"Input: {stack.axes} {' × '.join(map(str, stack.shape))}, {stack.dtype}")
     with connected(scheduler), working("Fusing") as progress:
         fuse_to_files(
@@ -101,5 +86,5 @@ def fuse(
         unit = f" (unit: {height_unit(stack.calibration)})" if kind == "height_map" else ""
         print(f"Wrote {path}{unit}")
     if saved_settings is not None:
-        save_settings(settings, saved_settings, overwrite=overwrite, axes=axes, pattern=pattern)
+        save_settings(settings, saved_settings, overwrite=overwrite, **opening.keywords())
         print(f"Wrote {saved_settings}")

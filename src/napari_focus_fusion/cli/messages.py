@@ -9,15 +9,21 @@ from contextlib import contextmanager
 from typing import Any
 
 from ..core.base.errors import FusionWarning, Problem, Setting
+from ..core.base.options import declared
 from ..core.base.run import Progress
 
 
 def as_flag(setting: Setting) -> str:
     """A setting as it is typed on the command line."""
-    name, value = setting.option.replace("_", "-"), setting.value
+    from ..core.settings import METHODS
+    from ..io.command_line import flag_of
+
+    name, value = setting
+    if any(name in declared(type(method)) for method in METHODS.values()):
+        return name if value is ... else f"-p {name}={value}"
     if value is ... or isinstance(value, bool):
-        return f"--no-{name}" if value is False else f"--{name}"
-    return f"--{name} {shlex.quote(str(value))}"
+        return flag_of(f"no_{name}" if value is False else name)
+    return f"{flag_of(name)} {shlex.quote(str(value))}"
 
 
 def say(heading: str, problem: BaseException | None = None) -> None:

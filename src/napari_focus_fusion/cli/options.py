@@ -1,152 +1,137 @@
-"""The options that several commands share, and the settings that they add up to."""
+"""Flags from declared options, and the settings that they add up to."""
 
-import re
-from contextlib import suppress
-from dataclasses import fields, replace
+import inspect
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
-from typer import Option
+import typer
 
 from ..core.base.errors import FusionError
-from ..core.settings import ALIGNMENTS, BLENDS, METHODS, PREFERENCES, FusionSettings, resolve_method
+from ..core.base.options import Choice, Flag, Number, Option, PlaneNumbers, declared
+from ..core.settings import METHODS, FusionSettings
 from ..core.sparse.dictionary import Dictionary
-from ..core.stack.axes import MAX_PLANES
+from ..io.command_line import flag_of
 from ..io.naming.listing import as_path
+from ..io.opening import Opening
 from ..io.settings import RecordedInput, load_input, load_settings
 
-_DEFAULT = FusionSettings()
-_TRUTH = {"true": True, "yes": True, "on": True, "1": True}
-_TRUTH |= {"false": False, "no": False, "off": False, "0": False}
+Command = TypeVar("Command", bound=Callable[..., None])
 
 
-def _choice(meaning: str, choices: Any, default: str) -> Any:
-    """An option that is None unless given, so that a settings file can fill it in."""
-    return Option(metavar="|".join(choices), help=f"{meaning}  [default: {default}]")
+def with_flags(*owners: Any, only: Iterable[str] = ()) -> Callable[[Command], Command]:
+    """Give a command a flag for each option of `owners`. It gets them in its ``**typed``."""
+
+    def extend(command: Command) -> Command:
+        signature = inspect.signature(command)
+        *own, _ = signature.parameters.values()
+        flags = [
+            _flag(o)
+            for owner in owners
+            for n, o in declared(owner).items()
+            if not only or n in only
+        ]
+        vars(command)["__signature__"] = signature.replace(parameters=[*own, *flags])
+        return command
+
+    return extend
 
 
-def _parameters_of(method: Any) -> dict[str, Any]:
-    return {f.name: getattr(method, f.name) for f in fields(method) if f.name != "dictionary"}
+def given(owner: Any, typed: Mapping[str, Any]) -> dict[str, Any]:
+    """The values of those options of `owner` that were typed."""
+    return {
+        name: option.parse(",".join(text) if isinstance(text, list) else str(text))
+        for name, option in declared(owner).items()
+        if (text := typed.get(name)) not in (None, [])
+    }
 
 
-def _parameter_help() -> str:
-    kinds: dict[type, Any] = {}
-    for method in METHODS.values():
-        kinds.setdefault(type(method), method)
-    return "A parameter of the method; repeat it for several. " + " ".join(
-        f"{method.name}: {', '.join(f'{k}={v}' for k, v in _parameters_of(method).items())}."
-        for method in kinds.values()
+def _flag(option: Option) -> inspect.Parameter:
+    """A flag that is None unless it is typed, so that a settings file can fill it in."""
+    kind: Any = str
+    name, metavar, help_ = flag_of(option.name), option.metavar, option.help
+    if isinstance(option, Flag):
+        kind, name = bool, f"{name}/--no-{name[2:]}"
+    elif isinstance(option, Choice):
+        metavar = "|".join(map(str, option.choices))
+        help_ += "".join(f" {value}: {use}." for value, use in option.choices.items() if use)
+    elif isinstance(option, PlaneNumbers):
+        kind = list[str]
+    elif isinstance(option, Number) and option.default is not None:
+        kind = int if option.whole else float
+    if default := option.format(option.default) * (kind is not bool):
+        help_ += f"  [default: {default}]"
+    elif option.hint:
+        help_ += f"  [{option.hint}]"
+    annotation = Annotated[kind | None, typer.Option(name, metavar=metavar, help=help_)]
+    return inspect.Parameter(
+        option.name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation
     )
 
 
-Pattern = Annotated[
-    str | None,
-    Option(metavar="TEXT", help="What file names mean, such as 'ZStep_{z}/*_w{c}*.tif'."),
-]
-Axes = Annotated[
-    str | None,
-    Option(metavar="LETTERS", help="The input's axes, such as ZCYX, if the files are wrong."),
-]
+def _parameter_help() -> str:
+    lists = {
+        ", ".join(f"{n}={getattr(method, n)}" for n in declared(type(method))): name
+        for name, method in METHODS.items()
+        if method == type(method)()
+    }
+    known = " ".join(f"{name}: {parameters}." for parameters, name in lists.items())
+    return f"A parameter of the method; repeat it for several. {known}"
+
+
 SettingsFile = Annotated[
     Path | None,
-    Option(
+    typer.Option(
         "--settings", metavar="FILE", help="Start from saved settings, or from an earlier result."
     ),
 ]
-MethodName = Annotated[str | None, _choice("How focus is judged.", METHODS, _DEFAULT.method.name)]
 Parameters = Annotated[
-    list[str] | None, Option("--parameter", "-p", metavar="NAME=VALUE", help=_parameter_help())
+    list[str] | None,
+    typer.Option("--parameter", "-p", metavar="NAME=VALUE", help=_parameter_help()),
 ]
 DictionaryFile = Annotated[
-    Path | None, Option(metavar="FILE", help="A dictionary made by the train command.")
+    Path | None, typer.Option(metavar="FILE", help="A dictionary made by the train command.")
 ]
-FocusChannel = Annotated[
-    str | None,
-    _choice("The channel, from 0, that decides for all.", ("N", "all", "each"), "all"),
-]
-Align = Annotated[str | None, _choice("The motion to undo.", ALIGNMENTS, _DEFAULT.align)]
-MatchExposure = Annotated[
-    bool | None,
-    Option("--match-exposure/--no-match-exposure", help="Even out flicker and bleaching."),
-]
-Blend = Annotated[str | None, _choice("Copy pixels exactly, or feather.", BLENDS, _DEFAULT.blend)]
-Prefer = Annotated[
-    str | None, _choice("Which of two overlapping surfaces to keep.", PREFERENCES, _DEFAULT.prefer)
-]
-Exclude = Annotated[
-    list[str] | None, Option(metavar="PLANES", help="Planes to leave out, from 0: 0,7,10-12.")
-]
-Overwrite = Annotated[bool, Option("--overwrite", help="Replace outputs that exist.")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace outputs that exist.")]
 Workers = Annotated[
-    int | None, Option(metavar="N", min=1, help="The number of threads.  [default: one per core]")
+    int | None,
+    typer.Option(metavar="N", min=1, help="The number of threads.  [default: one per core]"),
 ]
 Scheduler = Annotated[
     str | None,
-    Option(metavar="ADDRESS", help="Run on a dask cluster whose workers can read the input."),
+    typer.Option(metavar="ADDRESS", help="Run on a dask cluster whose workers can read the input."),
 ]
 
 
 def gather_settings(
     file: Path | None,
-    *,
-    method: str | None,
     parameters: list[str] | None,
     dictionary: Path | None,
-    focus_channel: str | None,
-    exclude: list[str] | None,
-    **plain: Any,
+    typed: Mapping[str, Any],
 ) -> tuple[FusionSettings, RecordedInput]:
-    """The defaults, changed by the settings file and then by each option that was given."""
-    base = _DEFAULT if file is None else load_settings(file)
-    chosen: Any = (
-        base.method if method in (None, base.method.name) else resolve_method(method or "")
-    )
-    changes = dict(_parameter(text, chosen) for text in parameters or ())
+    """The defaults, changed by the settings file and then by each flag that was typed."""
+    base = FusionSettings() if file is None else load_settings(file)
+    paths, opening = RecordedInput() if file is None else load_input(file)
+    options = given(FusionSettings, typed)
+    method = options.pop("method", base.method)
+    if method.name == base.method.name:
+        method = base.method
+    changes = dict(_parameter(text, method) for text in parameters or ())
     if dictionary is not None:
-        if not hasattr(chosen, "dictionary"):
-            raise FusionError(f"{chosen.name} uses no dictionary. Leave out --dictionary.")
+        if not hasattr(method, "dictionary"):
+            raise FusionError(f"{method.name} uses no dictionary. Leave out --dictionary.")
         changes["dictionary"] = Dictionary.load(as_path(dictionary))
-    given = {name: value for name, value in plain.items() if value is not None}
-    if focus_channel is not None:
-        given["focus_channel"] = _channel(focus_channel)
-    if exclude:
-        given["exclude"] = _planes(",".join(exclude))
-    settings = replace(base, method=replace(chosen, **changes), **given)
-    return settings, RecordedInput() if file is None else load_input(file)
+    settings = replace(base, method=replace(method, **changes), **options)
+    return settings, RecordedInput(paths, replace(opening, **given(Opening, typed)))
 
 
 def _parameter(text: str, method: Any) -> tuple[str, Any]:
-    name, equals, value = (part.strip() for part in text.partition("="))
-    name, known = name.replace("-", "_"), _parameters_of(method)
+    name, equals, value = text.partition("=")
+    name, known = name.strip().replace("-", "_"), declared(type(method))
     if not equals or name not in known:
         raise FusionError(
             f"--parameter takes NAME=VALUE, where {method.name} has the names "
             f"{', '.join(known)}; got {text!r}."
         )
-    if isinstance(known[name], bool):
-        return name, _TRUTH.get(value.lower(), value)
-    for number in (int, float):
-        with suppress(ValueError):
-            return name, number(value)
-    return name, value  # the method says what is wrong with it
-
-
-def _channel(text: str) -> int | str | None:
-    if re.fullmatch(r"-?\d{1,9}", text):
-        return int(text)
-    if text not in ("all", "each"):
-        raise FusionError(f"--focus-channel takes a number from 0, all or each; got {text!r}.")
-    return None if text == "all" else text
-
-
-def _planes(text: str) -> list[int]:
-    planes: list[int] = []
-    for part in re.findall(r"[^\s,]+", text):
-        span = re.fullmatch(r"(\d{1,9})(?:-(\d{1,9}))?", part)
-        if span is None or not int(span[1]) <= int(span[2] or span[1]) < MAX_PLANES:
-            raise FusionError(
-                f"--exclude takes planes from 0 to {MAX_PLANES - 1}, such as 0,7,10-12; "
-                f"got {part!r}."
-            )
-        planes += range(int(span[1]), int(span[2] or span[1]) + 1)
-    return planes
+    return name, known[name].parse(value)

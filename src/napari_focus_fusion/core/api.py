@@ -1,6 +1,7 @@
 """`fuse` and `compose`: the core's entry points."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -97,8 +98,7 @@ def fuse(
     >>> np.unique(fuse(stack).index_map)
     array([1], dtype=uint8)
     """
-    settings = FusionSettings(method, focus_channel, align, match_exposure, blend, prefer, exclude)
-    return fuse_whole(FusionJob(images, axes, settings), workers, progress)
+    return fuse_whole(FusionJob(images, axes, FusionSettings.among(locals())), workers, progress)
 
 
 def compose(
@@ -145,24 +145,16 @@ def compose(
     >>> compose(stack, [[1, 0]])
     array([[20, 10]])
     """
-
-    def job_for(channel: int | str | None) -> FusionJob:
-        settings = FusionSettings(
-            focus_channel=channel,
-            align=align,
-            match_exposure=match_exposure,
-            blend=blend,
-            exclude=exclude,
-        )
-        return FusionJob(images, axes, settings, transforms=transforms)
-
+    settings = FusionSettings.among(locals())
     if not is_dask(index_map):
         index_map = np.asarray(index_map)
     if index_map.dtype.kind not in "iufb":
         raise FusionError(f"The index map is {index_map.dtype}. Pass an array of plane numbers.")
-    job = job_for(focus_channel)
+    job = FusionJob(images, axes, settings, transforms=transforms)
     if "C" in job.layout.axes and index_map.ndim == len(job.layout.map_axes) + 1:
-        job = job_for("each")
+        job = FusionJob(
+            images, axes, replace(settings, focus_channel="each"), transforms=transforms
+        )
     map_axes = job.layout.map_axes
     shape = job.layout.shape_of(map_axes)
     for given in (map_axes, map_axes.replace("C", ""), "".join(a for a in map_axes if a in "YX")):

@@ -1,15 +1,26 @@
 """Everything that says how a stack is fused, as one value that can be stored."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, fields, replace
-from numbers import Integral
-from typing import Any, Self
+from dataclasses import dataclass, replace
+from typing import Annotated, Any, Self
 
-from .base.errors import FusionError, Setting, check_choice, check_flag, check_number
+from .base.errors import FusionError, Setting, check_number
+from .base.options import (
+    Channel,
+    Choice,
+    Flag,
+    PlaneNumbers,
+    checked,
+    declared,
+    validate,
+    values_of,
+)
+from .compose.base import BLENDS
 from .methods.base import Method
 from .methods.cnnsr.method import CNNSR
 from .methods.ndcnp.method import NDCNP
 from .sparse.dictionary import Dictionary
+from .stack.axes import MAX_PLANES
 from .version import __version__
 
 METHODS: Mapping[str, Method] = {
@@ -17,84 +28,99 @@ METHODS: Mapping[str, Method] = {
     "cnnsr-paper": CNNSR(rules="paper"),
     "ndcnp": NDCNP(),
 }
-ALIGNMENTS = ("none", "translation", "similarity", "affine")
-BLENDS = ("select", "smooth")
-PREFERENCES = ("none", "near", "far")
 
 SETTINGS_VERSION = 1
 
 
-def resolve_method(method: str | Method) -> Method:
-    """The method of this name with its defaults, or the method itself."""
-    if isinstance(method, Method):
-        return method
-    check_choice("method", method, METHODS)
-    return METHODS[method]
+class _MethodChoice(Choice):
+    """A method of the user's own, or the name of one with its defaults."""
+
+    def check(self, value: Any) -> Method:
+        return value if isinstance(value, Method) else METHODS[super().check(value)]
+
+    def format(self, value: Any) -> str:
+        return value.name
 
 
-@dataclass(frozen=True, init=False)
+_METHOD_USES = {
+    "cnnsr": "suits most stacks",
+    "cnnsr-paper": "its paper to the letter",
+    "ndcnp": "spiking neurons",
+}
+ALIGNMENTS = {
+    "none": "",
+    "translation": "undoes drift",
+    "similarity": "also magnification",
+    "affine": "any linear distortion",
+}
+PREFERENCES = {"none": "more contrast", "near": "the lower plane", "far": "the higher plane"}
+
+
+@dataclass(frozen=True)
 class FusionSettings:
     """The options of `fuse` that shape its result. See there for their meaning."""
 
-    method: Method = METHODS["cnnsr"]
-    focus_channel: int | str | None = None
-    align: str = "none"
-    match_exposure: bool = False
-    blend: str = "select"
-    prefer: str = "none"
-    exclude: tuple[int, ...] = ()
+    method: Annotated[
+        Method,
+        _MethodChoice(
+            "Method", "How focus is judged.", {name: _METHOD_USES.get(name, "") for name in METHODS}
+        ),
+    ] = METHODS["cnnsr"]
+    focus_channel: Annotated[
+        int | str | None,
+        Channel("Focus from", "The channel, from 0, that decides for all.", metavar="N|all|each"),
+    ] = None
+    align: Annotated[str, Choice("Align", "The motion to undo.", ALIGNMENTS)] = "none"
+    match_exposure: Annotated[
+        bool, Flag("Match exposure", "Even out flicker and bleaching between planes.")
+    ] = False
+    blend: Annotated[str, Choice("Blend", "How the picture is put together.", BLENDS)] = "select"
+    prefer: Annotated[
+        str,
+        Choice(
+            "Prefer",
+            "Which of two overlapping surfaces to keep.",
+            PREFERENCES,
+            applies=lambda values: values["method"].compares_all_planes,
+        ),
+    ] = "none"
+    exclude: Annotated[
+        tuple[int, ...],
+        PlaneNumbers("Leave out", "Planes to leave out, from 0.", MAX_PLANES, hint="like 0, 3-5"),
+    ] = ()
 
-    def __init__(
-        self,
-        method: str | Method = method,
-        focus_channel: int | str | None = focus_channel,
-        align: str = align,
-        match_exposure: bool = match_exposure,
-        blend: str = blend,
-        prefer: str = prefer,
-        exclude: Iterable[int] = exclude,
-    ) -> None:
-        method = resolve_method(method)
-        check_choice("align", align, ALIGNMENTS)
-        check_flag("match_exposure", match_exposure)
-        check_choice("blend", blend, BLENDS)
-        check_choice("prefer", prefer, PREFERENCES)
-        if prefer != "none" and not method.compares_all_planes:
+    def __post_init__(self) -> None:
+        validate(self)
+        if self.prefer != "none" and not self.method.compares_all_planes:
             raise FusionError(
-                f"To prefer the {prefer} surface takes one decision among all planes, but this "
-                "method fuses pair by pair. Use ",
+                f"To prefer the {self.prefer} surface takes one decision among all planes, but "
+                "this method fuses pair by pair. Use ",
                 Setting("prefer", "none"),
                 ", or ",
                 Setting("method", "cnnsr"),
                 ".",
             )
-        # Set through __dict__, because the class is frozen.
-        self.__dict__.update(
-            method=method,
-            focus_channel=_checked_channel(focus_channel),
-            align=align,
-            match_exposure=bool(match_exposure),
-            blend=blend,
-            prefer=prefer,
-            exclude=_checked_planes(exclude),
-        )
+
+    @classmethod
+    def among(cls, values: Mapping[str, Any]) -> Self:
+        """The settings among a function's arguments or a record's entries."""
+        return cls(**checked(cls, values))
 
     def keywords(self) -> dict[str, Any]:
         """The settings as keyword arguments of `fuse`."""
-        return _values(self)
+        return values_of(self)
 
     def to_dict(self) -> dict[str, Any]:
         """The settings, ready for JSON. A dictionary of the user's own is included whole."""
-        parameters = _values(self.method)
+        values = {n: list(v) if isinstance(v, tuple) else v for n, v in self.keywords().items()}
         record = {
             "settings_version": SETTINGS_VERSION,
             "version": __version__,
-            **self.keywords(),
+            **values,
             "method": self.method.name,
-            "exclude": list(self.exclude),
-            "parameters": {
+            "parameters": {  # A method of the user's own may hold NumPy's numbers.
                 name: value.item() if hasattr(value, "item") else value
-                for name, value in parameters.items()
+                for name, value in values_of(self.method).items()
             },
         }
         if isinstance(self.method, CNNSR):
@@ -115,11 +141,10 @@ class FusionSettings:
                 f"These settings have version {version}, and this release reads up to "
                 f"{SETTINGS_VERSION}. Upgrade napari-focus-fusion."
             )
-        names = [field.name for field in fields(cls)]
-        _check_names(record, [*names, *_RECORD_KEYS], "setting")
-        options = {name: record[name] for name in names if name in record}
-        method = resolve_method(options.pop("method", cls.method))
-        return cls(_with_parameters(method, record.get("parameters", {})), **options)
+        _check_names(record, [*declared(cls), *_RECORD_KEYS], "setting")
+        method = declared(cls)["method"].check(record.get("method", cls.method))
+        method = _with_parameters(method, record.get("parameters", {}))
+        return cls.among({**record, "method": method})
 
 
 # Beside the options: what `to_dict` and provenance add.
@@ -134,10 +159,6 @@ _RECORD_KEYS = (
 )
 
 
-def _values(instance: Any) -> dict[str, Any]:
-    return {field.name: getattr(instance, field.name) for field in fields(instance)}
-
-
 def _check_names(given: Iterable[str], known: list[str], kind: str) -> None:
     for name in given:
         if name not in known:
@@ -147,25 +168,8 @@ def _check_names(given: Iterable[str], known: list[str], kind: str) -> None:
 def _with_parameters(method: Any, parameters: object) -> Method:
     if not isinstance(parameters, Mapping):
         raise FusionError("The method's parameters must map names to values.")
-    _check_names(parameters, list(_values(method)), f"{method.name} parameter")
+    _check_names(parameters, list(values_of(method)), f"{method.name} parameter")
     changes = dict(parameters)
     if isinstance(changes.get("dictionary"), Mapping):
         changes["dictionary"] = Dictionary.from_dict(changes["dictionary"])
     return replace(method, **changes)
-
-
-def _checked_channel(channel: object) -> int | str | None:
-    if channel is None or (isinstance(channel, str) and channel == "each"):
-        return channel
-    if isinstance(channel, Integral) and not isinstance(channel, bool):
-        return int(channel)
-    raise FusionError(f"focus_channel must be None, a channel's number or 'each'; got {channel!r}.")
-
-
-def _checked_planes(planes: object) -> tuple[int, ...]:
-    if isinstance(planes, str) or not isinstance(planes, Iterable):
-        raise FusionError(f"exclude must be a list of plane numbers; got {planes!r}.")
-    numbers = list(planes)
-    for number in numbers:
-        check_number("A plane to exclude", number, 0, whole=True)
-    return tuple(sorted(set(map(int, numbers))))

@@ -2,11 +2,17 @@
 
 import os
 from collections.abc import Iterable
-from dataclasses import fields
 from typing import Any
 
+from ..core.base.options import Flag, declared, values_of
 from ..core.settings import METHODS, FusionSettings
 from .naming.listing import PathLike, as_path, as_paths
+from .opening import Opening
+
+
+def flag_of(name: str) -> str:
+    """The flag of an option."""
+    return "--" + name.replace("_", "-")
 
 
 def command_line(
@@ -15,36 +21,35 @@ def command_line(
     output: PathLike,
     axes: str | None = None,
     *,
-    pattern: str | None = None,
     dictionary: PathLike = "dictionary.npz",
+    **opening: Any,
 ) -> list[str]:
     """The words of the command, for `subprocess.run` or `shlex.join`. Defaults are left out.
 
     `dictionary` is where the user's own dictionary is saved, if the settings have one.
+    `axes` and `opening` are as for `read_stack`.
     """
     # A name that starts with a dash would be taken for an option.
     paths = [f".{os.sep}{p}" if str(p).startswith("-") else str(p) for p in as_paths(inputs)]
     words = ["focus-fusion", "fuse", *paths, "-o", str(as_path(output))]
-    for flag, text in (("--pattern", pattern), ("--axes", axes)):
-        if text:
-            words += [flag, text]
-    default = FusionSettings()
-    if settings.method.name != default.method.name:
-        words += ["--method", settings.method.name]
-    for name, value in _changes(settings.method, METHODS[settings.method.name]):
+    words += flags_for(Opening(axes=axes, **opening)) + flags_for(settings)
+    for name, value in values_of(settings.method, unlike=METHODS[settings.method.name]).items():
         if name == "dictionary":
             words += ["--dictionary", str(as_path(dictionary))]
         else:
             words += ["--parameter", f"{name}={str(value).lower()}"]
-    for name, value in _changes(settings, default):
-        flag = "--" + name.replace("_", "-")
-        if isinstance(value, bool):
-            words.append(flag if value else flag.replace("--", "--no-"))
-        elif name != "method":
-            words += [flag, ",".join(map(str, value)) if isinstance(value, tuple) else str(value)]
     return words
 
 
-def _changes(value: Any, default: Any) -> list[tuple[str, Any]]:
-    pairs = [(field.name, getattr(value, field.name)) for field in fields(value)]
-    return [(name, setting) for name, setting in pairs if setting != getattr(default, name)]
+def flags_for(instance: Any) -> list[str]:
+    """The words for those declared options of a dataclass that differ from their defaults."""
+    words = []
+    for name, option in declared(type(instance)).items():
+        value = getattr(instance, name)
+        if (text := option.format(value)) == option.format(option.default):
+            continue
+        if isinstance(option, Flag):
+            words.append(flag_of(name if value else f"no_{name}"))
+        else:
+            words += [flag_of(name), text]
+    return words

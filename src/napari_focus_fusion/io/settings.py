@@ -8,8 +8,10 @@ from typing import Any, NamedTuple
 
 from ..core.base.atomic import whole_file
 from ..core.base.errors import FusionError, FusionWarning
+from ..core.base.options import checked
 from ..core.settings import FusionSettings
 from .naming.listing import PathLike, as_path
+from .opening import Opening
 from .reading import read_provenance
 from .sources.base import reading
 from .sources.detect import kind_of
@@ -18,25 +20,19 @@ MAX_SETTINGS_BYTES = 32 * 2**20
 
 
 class RecordedInput(NamedTuple):
-    """How a stack was opened: the arguments of `read_stack`. Only a result records `paths`."""
+    """How a stack was opened. Only a result records `paths`."""
 
     paths: tuple[str, ...] = ()
-    pattern: str | None = None
-    axes: str | None = None
+    opening: Opening = Opening()
 
 
 def save_settings(
-    settings: FusionSettings,
-    path: PathLike,
-    *,
-    overwrite: bool = False,
-    axes: str | None = None,
-    pattern: str | None = None,
+    settings: FusionSettings, path: PathLike, *, overwrite: bool = False, **opening: Any
 ) -> None:
-    """Write settings as JSON, with the `axes` and `pattern` for `read_stack` if it needs any."""
+    """Write settings as JSON, with any options of `read_stack`, such as `axes` and `pattern`."""
     record = settings.to_dict()
-    if axes or pattern:
-        record["input"] = {"axes": axes or None, "pattern": pattern or None}
+    if given := Opening(**opening).keywords():
+        record["input"] = given
     with whole_file(as_path(path), overwrite=overwrite) as written:
         written.write_text(json.dumps(record, indent=2) + "\n", encoding="utf-8")
 
@@ -65,13 +61,12 @@ def load_input(path: PathLike) -> RecordedInput:
     file = as_path(path)
     record = _load(file)
     given = record.get("input") or {}
-    if isinstance(given, dict):
+    if isinstance(given, dict) and isinstance(paths := given.get("paths", []), list):
         # Axes that the files themselves named are not imposed on other files.
-        axes = given.get("axes", record.get("axes"))
-        paths, pattern = given.get("paths", []), given.get("pattern")
-        texts = [*paths, axes or "", pattern or ""] if isinstance(paths, list) else [None]
-        if all(isinstance(text, str) for text in texts):
-            return RecordedInput(tuple(paths), pattern, axes)
+        given = {"axes": record.get("axes"), **given}
+        with suppress(FusionError):
+            if all(isinstance(name, str) for name in paths):
+                return RecordedInput(tuple(paths), Opening(**checked(Opening, given)))
     raise FusionError(
         f'{file}: "input" must look like {{"axes": "ZCYX", "pattern": "z{{z}}_c{{c}}.tif"}}.'
     )
@@ -93,13 +88,17 @@ def _load(path: Path) -> dict[str, Any]:
         return entries
 
     try:
-        record = json.loads(_decode(data), object_pairs_hook=without_repeats)
+        record = json.loads(data, object_pairs_hook=without_repeats)
     except json.JSONDecodeError as error:
         raise FusionError(
             f"{path} is not valid JSON: {error.msg}, at line {error.lineno}, column "
             f"{error.colno}. Correct it there, or save the settings again."
         ) from error
-    except RecursionError:
+    except UnicodeDecodeError as error:
+        raise FusionError(f"{path} is not in UTF-8. Save it as UTF-8.") from error
+    except FusionError:
+        raise
+    except (RecursionError, ValueError):  # Endless nesting, or a number of thousands of digits.
         record = None
     if not isinstance(record, dict):
         raise FusionError(f"{path} is not a settings file. Name saved settings, or a result.")
@@ -117,11 +116,3 @@ def _tidied(value: Any, depth: int = 2) -> Any:
         with suppress(ValueError):
             value = float(value)
     return int(value) if isinstance(value, float) and value.is_integer() else value
-
-
-def _decode(data: bytes) -> str:
-    """Notepad and PowerShell save with byte-order marks, as UTF-16 or in Windows' code page."""
-    try:
-        return data.decode(json.detect_encoding(data))
-    except UnicodeDecodeError:
-        return data.decode("cp1252", errors="replace")

@@ -49,8 +49,7 @@ def fuse_layer(
     workers, progress
         As for `fuse`.
     **settings
-        `method`, `focus_channel`, `align`, `match_exposure`, `blend`, `prefer` and `exclude`,
-        as for `fuse`.
+        The options of `fuse`, such as `method`, `align` and `blend`.
     """
     viewer = unwrapped(napari.current_viewer() if viewer is None else viewer)
     if viewer is None:

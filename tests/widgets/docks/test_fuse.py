@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 import tifffile
 from napari.layers import Labels
+from qtpy.QtTest import QTest
 from qtpy.QtWidgets import QApplication, QMessageBox
 from scipy import ndimage
 
 import napari_focus_fusion as ff
-from napari_focus_fusion.core.settings import METHODS, FusionSettings
+from napari_focus_fusion.core.settings import FusionSettings
 from napari_focus_fusion.io.settings import load_settings, save_settings
 from napari_focus_fusion.io.writing import read_index_map, read_provenance
 from napari_focus_fusion.widgets.docks.fuse import BROWSE, IN_VIEW, RECTANGLE
@@ -176,9 +177,30 @@ def test_every_setting_goes_from_a_file_through_the_controls_and_back(
         assert load_settings(tmp_path / "out.json") == settings
     user.press(widget.settings.reset_button)
     assert widget.settings.value() == FusionSettings()
-    for name in METHODS:
-        for control in widget.settings.parameters[name].controls.values():
-            assert not control.tooltip.startswith(" The default")
+
+
+def test_controls_that_do_nothing_are_hidden_and_numbers_keep_to_their_range(user):
+    widget = user.open("Fuse")
+    settings = widget.settings
+    for section in settings.sections:
+        section.expand(animate=False)
+
+    def shown():
+        controls = settings.options.controls | settings.parameters[settings.method.value].controls
+        return {
+            name for name, control in controls.items() if control.native.isVisibleTo(widget.native)
+        }
+
+    stack_only, paper_only = {"prefer", "binning", "quiet"}, {"rectify", "min_region"}
+    assert shown() & (stack_only | paper_only) == stack_only
+    settings.prefer.value, settings.method.value = "near", "cnnsr-paper"
+    assert shown() & (stack_only | paper_only) == paper_only
+    controls = settings.parameters["cnnsr-paper"].controls
+    for name, text in [("alpha1", "2,5e-7"), ("min_region", "3")]:
+        controls[name].box.selectAll()
+        QTest.keyClicks(controls[name].box, text + "\r")
+    method = ff.CNNSR(rules="paper", alpha1=2.5e-7, min_region=0.5)
+    assert settings.value() == FusionSettings(method)
 
 
 def test_a_preview_replaces_the_last_but_no_result_and_no_retouched_one(user, viewer, stack):
@@ -294,7 +316,7 @@ def test_bad_input_is_a_plain_notification_and_the_widget_goes_on(user, viewer, 
 
     viewer.layers.clear()
     viewer.add_image(stack, name="stack")
-    for text, complaint in [("x", "'x' is not a plane"), ("9", "Plane 9 cannot be excluded")]:
+    for text, complaint in [("x", "Leave out must be planes"), ("9", "Plane 9 cannot be excluded")]:
         widget.settings.exclude.value = text
         user.press(widget.fuse_button)
         assert user.errors()[0].startswith(complaint)

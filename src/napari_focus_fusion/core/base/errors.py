@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Collection
 from numbers import Integral, Real
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 
 class Setting(NamedTuple):
@@ -56,19 +56,11 @@ def check_choice(name: str, value: object, choices: Collection[str]) -> None:
         raise FusionError(f"{name} must be one of {', '.join(map(repr, choices))}; got {value!r}.")
 
 
-def check_flag(name: str, value: object) -> None:
-    """Refuse a setting that is not True or False."""
-    if value not in (True, False):
-        raise FusionError(f"{name} must be True or False; got {value!r}.")
-
-
 def check_number(
-    name: str, value: object, low: float, high: float = math.inf, *, whole: bool = False
+    name: str | Setting, value: Any, low: float, high: float = math.inf, *, whole: bool = False
 ) -> None:
     """Refuse a setting that is not a finite number from `low` to `high`."""
-    if isinstance(value, Integral if whole else Real) and not isinstance(value, bool):
-        number = float(value)
-        if math.isfinite(number) and low <= number <= high:
-            return
-    span = f"of at least {low:g}" if high == math.inf else f"from {low:g} to {high:g}"
-    raise FusionError(f"{name} must be a {'whole ' if whole else ''}number {span}; got {value!r}.")
+    is_number = isinstance(value, Integral if whole else Real) and not isinstance(value, bool)
+    if not (is_number and low <= value <= high and abs(value) != math.inf):
+        span = f"of at least {low:g}" if high == math.inf else f"from {low:g} to {high:g}"
+        raise FusionError(name, f" must be a {'whole ' * whole}number {span}; got {value!r}.")

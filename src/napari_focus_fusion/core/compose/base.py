@@ -12,10 +12,10 @@ from ..base.window import Window
 from ..stack.reading import CorrectedStack
 
 BLENDS: Mapping[str, str] = {
-    "select": "copies each pixel from one plane",
-    "smooth": "feathers seams, and averages planes that differ only by noise",
+    "select": "recorded pixels, for measuring",
+    "smooth": "best picture of a surface",
 }
-"""What each blend does. It is the `BLEND` of the module of its name, which loads on first use."""
+"""What each is for. A blend is the `BLEND` of the module of its name, loaded on first use."""
 
 
 @dataclass(frozen=True)

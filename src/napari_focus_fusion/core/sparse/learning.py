@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
 from ..base.arrays import Array, ArrayLike
-from ..base.errors import FusionError, check_number
+from ..base.errors import FusionError
+from ..base.options import Number, checked
 from ..base.run import Progress, Run
 from .blas import single_threaded_blas
 from .dictionary import MAX_ATOMS, Dictionary, Round
@@ -37,13 +38,27 @@ class Moments(NamedTuple):
 def train_dictionary(
     images: ArrayLike | Sequence[Any],
     *,
-    atoms: int = 512,
-    patches: int = 20_000,
-    seed: int = 0,
-    lambda1: float = 0.04,
-    lambda2: float = 1e-4,
-    rounds: int = 60,
-    min_variance: float = 0.0,
+    atoms: Annotated[
+        int, Number("Atoms", "The random atoms to start from.", 1, MAX_ATOMS, whole=True)
+    ] = 512,
+    patches: Annotated[
+        int, Number("Patches", "How many patches to train on.", 1, MAX_PATCHES, whole=True)
+    ] = 20_000,
+    seed: Annotated[
+        int, Number("Seed", "Fixes the sample and the first atoms.", 0, whole=True)
+    ] = 0,
+    lambda1: Annotated[
+        float, Number("Sparsity λ₁", "A larger weight leaves fewer atoms.", 0, 1e3)
+    ] = 0.04,
+    lambda2: Annotated[
+        float, Number("Orthogonality λ₂", "The penalty on atoms that are alike.", 0, 1e3)
+    ] = 1e-4,
+    rounds: Annotated[
+        int, Number("Rounds", "The most rounds; a plateau ends it earlier.", 1, 10_000, whole=True)
+    ] = 60,
+    min_variance: Annotated[
+        float, Number("Least variance", "Leave out flatter patches, on a scale of 0 to 1.", 0, 0.25)
+    ] = 0.0,
     workers: int | None = None,
     progress: Progress | None = None,
     on_round: Callable[[Round], object] | None = None,
@@ -96,13 +111,7 @@ def train_dictionary(
     >>> train_dictionary(camera(), atoms=16, patches=500, rounds=5).atoms.shape[0]
     64
     """
-    check_number("atoms", atoms, 1, MAX_ATOMS, whole=True)
-    check_number("patches", patches, 1, MAX_PATCHES, whole=True)
-    check_number("seed", seed, 0, whole=True)
-    check_number("lambda1", lambda1, 0, 1e3)
-    check_number("lambda2", lambda2, 0, 1e3)
-    check_number("rounds", rounds, 1, 10_000, whole=True)
-    check_number("min_variance", min_variance, 0, 0.25)
+    parameters = checked(train_dictionary, locals())
     rng = np.random.default_rng(seed)
     history: list[Round] = []
     with single_threaded_blas(), Run(workers, progress) as run:
@@ -122,16 +131,7 @@ def train_dictionary(
                 on_round(history[-1])
             if _has_settled(history):
                 break
-    parameters = {
-        "atoms": int(atoms),
-        "patches": int(patches),
-        "patches_used": len(data),
-        "seed": int(seed),
-        "lambda1": float(lambda1),
-        "lambda2": float(lambda2),
-        "rounds": int(rounds),
-        "min_variance": float(min_variance),
-    }
+    parameters["patches_used"] = len(data)
     return Dictionary(matrix, parameters=parameters, history=history)
 
 

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 from itertools import product
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
 import numpy as np
 
 from ..base.arrays import Array
-from ..base.errors import check_number
+from ..base.options import Number, validate
 from ..base.window import BLOCK, PATCH
 from .patches import grid_shape, patch_matrix
 
@@ -24,30 +24,21 @@ _LAPLACIAN_BOUND = 16
 class CodingSettings:
     """The parameters of Algorithm 2.
 
-    Attributes
-    ----------
-    alpha1
-        The weight α₁ of sparsity.
-    alpha2
-        The weight α₂ of agreement between the codes of similar neighbouring patches.
-    eta, rho
-        The first ADMM penalty η, and the factor ρ by which it grows in each iteration.
-    iterations
-        Every plane gets this many, so that their codes compare. The first leaves X at zero.
+    Every plane gets as many iterations, so that their codes compare. The first leaves X at zero.
     """
 
-    alpha1: float = 1e-6
-    alpha2: float = 1e-6
-    eta: float = 0.035
-    rho: float = 1.25
-    iterations: int = 5
+    alpha1: Annotated[float, Number("Sparsity α₁", "The weight of sparsity.", 0, 1e3)] = 1e-6
+    alpha2: Annotated[
+        float, Number("Consistency α₂", "How strongly similar neighbours share a code.", 0, 1e3)
+    ] = 1e-6
+    eta: Annotated[float, Number("Penalty η", "The solver's first penalty.", 1e-6, 1e6)] = 0.035
+    rho: Annotated[float, Number("Growth ρ", "The penalty's growth per iteration.", 1, 10)] = 1.25
+    iterations: Annotated[
+        int, Number("Iterations", "The solver's steps. More take longer.", 2, 1000, whole=True)
+    ] = 5
 
     def __post_init__(self) -> None:
-        check_number("alpha1", self.alpha1, 0, 1e3)
-        check_number("alpha2", self.alpha2, 0, 1e3)
-        check_number("eta", self.eta, 1e-6, 1e6)
-        check_number("rho", self.rho, 1, 10)
-        check_number("iterations", self.iterations, 2, 1000, whole=True)
+        validate(self)
 
     def schedule(self) -> list[tuple[float, float]]:
         """The penalty η and the inverse step γ of each iteration."""

@@ -17,13 +17,12 @@ from ...core.maps import MAPS
 from ...core.settings import FusionSettings
 from ..naming.listing import PathLike, as_path
 from ..reading import read_provenance, read_stack
-from ..sinks.targets import check_paths
+from ..sinks.targets import SUFFIXES, check_paths
 from ..stack import FileStack
 from ..stack_to_files import fuse_to_files
 from ..tables import ENCODING, write_csv
 from .discovery import FoundStack, find_stacks
 
-SUFFIXES = (".tif", ".ome.tif", ".ome.zarr", ".png", ".jpg")
 SUMMARY = "summary.csv"
 _COLUMNS = ("name", "source", "output", "status", "seconds", "message")
 

@@ -22,6 +22,9 @@ FORMATS = {
     ".png": "PNG",
     **dict.fromkeys((".jpg", ".jpeg"), "JPEG"),
 }
+SUFFIXES = (".tif", ".ome.tif", ".ome.zarr", ".png", ".jpg")
+"""One ending for each kind of result."""
+
 _PICTURE_DTYPES = {"PNG": ("uint8", "uint16"), "JPEG": ("uint8",)}
 _PICTURE_SAMPLES = {"PNG": (1, 3, 4), "JPEG": (1, 3)}
 _LONGEST_SIDE = {"PNG": 1_000_000, "JPEG": 65_500}

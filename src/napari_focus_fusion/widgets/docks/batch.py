@@ -11,11 +11,12 @@ from qtpy.QtWidgets import QHeaderView
 from ...core.base.errors import FusionError
 from ...core.base.run import Progress
 from ...io.batch.running import BatchItem, run_batch
+from ...io.opening import Opening
+from ..forms.option_form import OptionForm
 from ..forms.settings_form import SettingsForm
 from ..kit.controls import button, choice, column, form, row, table
 from ..kit.panel import Panel
 from ..kit.tasks import Task
-from .open_stack import axes_field, pattern_field
 
 _FORMATS = (".ome.tif", ".tif", ".ome.zarr", ".png", ".jpg")
 _COLUMNS = ("stack", "status", "seconds", "message")
@@ -37,14 +38,14 @@ class BatchWidget(Panel):
         for edit in (self.folder, self.output):
             edit.choose_btn.text = "…"
             edit.line_edit.value = ""
-        self.pattern, self.axes = pattern_field(), axes_field()
+        self.opening = OptionForm(Opening)
         self.suffix = choice("Format", "The format of the fused images.", _FORMATS)
         self.maps = {name: CheckBox(text=name) for name in ("index", "height", "confidence")}
         self.overwrite = CheckBox(
             text="Replace differing results",
             tooltip="Replace files made with other settings. Finished stacks are always skipped.",
         )
-        self.settings = SettingsForm(self, {"pattern": self.pattern, "axes": self.axes})
+        self.settings = SettingsForm(self, self.opening)
         self.table = table(_COLUMNS)
         self.table.native.verticalHeader().hide()
         header = self.table.native.horizontalHeader()
@@ -52,7 +53,7 @@ class BatchWidget(Panel):
         header.setStretchLastSection(True)
         self.table.native.cellClicked.connect(self._show_message)
         self.run_button = button("Run batch", self._run, main=True)
-        files = (self.folder, self.pattern, self.axes, self.output, self.suffix)
+        files = (self.folder, *self.opening.controls.values(), self.output, self.suffix)
         *first, last = self.maps.values()
         maps = column(row(*first), last, label="Maps")  # One row would be wider than the dock.
         main = form(*files, maps, self.overwrite, *self.settings.main)
@@ -86,8 +87,7 @@ class BatchWidget(Panel):
             Path(folder).expanduser(),
             Path(output).expanduser(),
             self.settings.value(),
-            pattern=self.pattern.value.strip() or None,
-            axes=self.axes.value.strip() or None,
+            **self.opening.values(),
             suffix=self.suffix.value,
             index_map=self.maps["index"].value,
             height_map=self.maps["height"].value,

@@ -10,10 +10,12 @@ import pyqtgraph
 from magicgui.widgets import CheckBox, FloatSlider
 
 from ...core.base.arrays import Array
+from ...core.base.options import declared
 from ...core.base.window import Window
 from ...core.decision.inspection import DOUBTFUL, Shares, plane_shares
+from ...core.settings import FusionSettings
+from ..forms.option_form import control_for
 from ..forms.result_picker import ResultPanel
-from ..forms.settings_form import format_planes, parse_planes, planes_field
 from ..kit.controls import button, form, note, row
 from ..kit.plots import ACCENT, MARK, count_along, small_plot
 from ..kit.tasks import Task, notifying
@@ -24,6 +26,7 @@ from ..outputs.request import Request, add_layers
 from ..outputs.view import go_to_plane, reveal
 
 _CLICK_SLACK_PIXELS = 4
+_EXCLUDE = declared(FusionSettings)["exclude"]
 _PROMPT = "Click the image to see the focus there."
 
 
@@ -53,7 +56,7 @@ class InspectWidget(ResultPanel):
         self.share_plot.addItem(self.chosen_bars)
         self.share_plot.addItem(self.confident_bars)
         self.share_plot.scene().sigMouseClicked.connect(self._on_bar_click)
-        self.exclude = planes_field()
+        self.exclude = control_for(_EXCLUDE)
         self.again_button = button("Fuse again", self._again, "Add a result without these planes.")
         self.doubtful = CheckBox(text="Doubtful", tooltip="Colour areas of low confidence.")
         self.threshold = FloatSlider(value=DOUBTFUL, min=0.01, max=1, tooltip="Their confidence.")
@@ -105,7 +108,7 @@ class InspectWidget(ResultPanel):
 
     def on_result(self) -> None:
         """Start afresh."""
-        self.exclude.value = format_planes(self.fusion.settings.exclude if self.fusion else ())
+        self.exclude.value = _EXCLUDE.format(self.fusion.settings.exclude if self.fusion else ())
         self._forget_pixel()
         self._count()
 
@@ -210,12 +213,12 @@ class InspectWidget(ResultPanel):
         plane = round(self.share_plot.getViewBox().mapSceneToView(event.scenePos()).x())
         if self.fusion is not None and 0 <= plane < self.fusion.job.layout.depth:
             with notifying():
-                planes = set(parse_planes(self.exclude.value)) ^ {plane}
-                self.exclude.value = format_planes(sorted(planes))
+                planes = set(_EXCLUDE.parse(self.exclude.value)) ^ {plane}
+                self.exclude.value = _EXCLUDE.format(sorted(planes))
 
     def _again(self) -> None:
         fusion = self.required()
-        settings = replace(fusion.settings, exclude=parse_planes(self.exclude.value))
+        settings = replace(fusion.settings, exclude=_EXCLUDE.parse(self.exclude.value))
         request = replace(Request.behind(fusion), settings=settings, preview=fusion.preview)
         work = partial(request.compute, self.viewer.dims.point)
         self.start("Fusing", work, partial(request.showing, self.viewer))

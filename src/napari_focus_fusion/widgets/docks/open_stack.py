@@ -11,33 +11,14 @@ from qtpy.QtWidgets import QFileDialog
 
 from ...core.base.errors import FusionError
 from ...core.base.run import Progress
+from ...io.opening import Opening
 from ...io.reading import read_stack
 from ...io.stack import FileStack
+from ..forms.option_form import OptionForm
 from ..kit.controls import button, form, note, row
 from ..kit.docking import DropTarget
 from ..kit.panel import Panel
 from ..opening.file_layers import LayerData, loaded, name_of, read_dropped, stack_layers
-
-
-def pattern_field() -> LineEdit:
-    """The text field for a file-name pattern."""
-    field = LineEdit(
-        label="Pattern",
-        tooltip="What the names in a folder mean. {z}, {c}, {t} and {p} are fields, and * is "
-        "anything. Names like z01_ch2.tif need no pattern.",
-    )
-    field.native.setPlaceholderText("optional, like ZStep_{z}/*_w{c}*.tif")
-    return field
-
-
-def axes_field() -> LineEdit:
-    """The text field for axis letters."""
-    field = LineEdit(
-        label="Axes",
-        tooltip="Only where the files do not say: Z is focus, C channels, T time, S colours.",
-    )
-    field.native.setPlaceholderText("optional, like TZCYX")
-    return field
 
 
 def open_paths(
@@ -63,7 +44,8 @@ class OpenStackWidget(Panel):
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__(napari_viewer)
         self.path = LineEdit(label="Path", tooltip="A file, a folder of planes or a Zarr store.")
-        self.pattern, self.axes = pattern_field(), axes_field()
+        self.opening = OptionForm(Opening)
+        self.pattern, self.axes = (self.opening.controls[name] for name in ("pattern", "axes"))
         self.open_button = button("Open", self._open, main=True)
         for field in (self.path, self.pattern, self.axes):
             field.native.returnPressed.connect(self.open_button.native.click)
@@ -74,7 +56,7 @@ class OpenStackWidget(Panel):
             "Choose a stack, or drop its files or folder here. It keeps its axis names, pixel "
             "size, Z step and channel colours."
         )
-        body = [hint, form(self.path, browse, self.pattern, self.axes)]
+        body = [hint, form(self.path, browse, *self.opening.controls.values())]
         self.lay_out(body, [self.open_button], [self.open_button])
 
     def _choose_file(self) -> None:
@@ -91,5 +73,4 @@ class OpenStackWidget(Panel):
         self._read([Path(self.path.value.strip()).expanduser()])
 
     def _read(self, paths: list[Path]) -> None:
-        pattern, axes = self.pattern.value.strip() or None, self.axes.value.strip() or None
-        open_paths(self, paths, partial(read_stack, pattern=pattern, axes=axes))
+        open_paths(self, paths, partial(read_stack, **self.opening.values()))

@@ -1,16 +1,16 @@
 """The Train dictionary widget."""
 
-import inspect
 from pathlib import Path
 from typing import Any
 
 from ...core.base.errors import FusionError
+from ...core.base.options import declared
 from ...core.base.run import Progress
 from ...core.sparse.dictionary import Dictionary, Round
 from ...core.sparse.learning import train_dictionary
 from ...io.reading import read_stack
 from ..forms.dictionaries import DICTIONARY_FILES, SHELF
-from ..forms.parameters import Help, ParameterForm
+from ..forms.option_form import OptionForm
 from ..forms.stack_picker import image_layers
 from ..inputs.layer_array import full_resolution
 from ..kit.controls import button, collapsed, form, layer_list, note, offer, row
@@ -19,17 +19,7 @@ from ..kit.plots import ACCENT, MARK, count_along, small_plot
 from ..kit.tasks import Task
 from ..outputs.finished import DERIVED
 
-_SIZES = {
-    "atoms": Help("Atoms", "How many random atoms to start from. Fewer are left at the end."),
-    "patches": Help("Patches", "How many patches of the highest variance to train on."),
-    "rounds": Help("Rounds", "The most rounds. Training ends earlier on a plateau."),
-}
-_WEIGHTS = {
-    "lambda1": Help("Sparsity λ₁", "A larger weight leaves fewer atoms."),
-    "lambda2": Help("Orthogonality λ₂", "The penalty on atoms that resemble each other."),
-    "min_variance": Help("Least variance", "Patches below this are left out."),
-    "seed": Help("Seed", "Fixes the sample and the first atoms."),
-}
+_SIZES = ("atoms", "patches", "rounds")
 
 
 class TrainWidget(Panel):
@@ -44,11 +34,9 @@ class TrainWidget(Panel):
         self.layers = layer_list("Layers", "Sharp images or stacks of your kind of specimen.")
         self.files = note("none")
         self.files_button = button("Choose…", self._choose_files, "Train on these files too.")
-        defaults = inspect.signature(train_dictionary).parameters
-        self.sizes, self.weights = (
-            ParameterForm({name: defaults[name].default for name in helps}, helps)
-            for helps in (_SIZES, _WEIGHTS)
-        )
+        self.sizes = OptionForm(train_dictionary, _SIZES)
+        rare = [name for name in declared(train_dictionary) if name not in _SIZES]
+        self.weights = OptionForm(train_dictionary, rare)
         self.error_plot = small_plot(self.viewer, "", "error", height=100)
         self.atoms_plot = small_plot(self.viewer, "round", "atoms left", height=115)
         self.error_curve = self.error_plot.plot(pen={"color": ACCENT, "width": 2})

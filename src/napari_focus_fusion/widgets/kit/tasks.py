@@ -14,6 +14,7 @@ from qtpy.QtCore import QObject, QTimer
 
 from ...core.base.errors import FusionError, FusionWarning
 from ...core.base.run import Progress
+from .wording import worded
 
 Work = Callable[[Progress], Any]
 
@@ -30,7 +31,7 @@ def notifying() -> Iterator[None]:
     try:
         yield
     except (FusionError, OSError) as error:
-        show_error(str(error))
+        show_error(worded(error))
     except MemoryError:
         show_error("There is not enough memory for this. Try a region or one time point.")
     except Exception as error:
@@ -54,7 +55,7 @@ class _WarningRelay:
 
         def relay(message: Any, category: type[Warning], *place: Any, **more: Any) -> None:
             if issubclass(category, FusionWarning):
-                self._messages.put(str(message))
+                self._messages.put(worded(message))
             else:
                 show_others(message, category, *place, **more)
 

@@ -85,7 +85,9 @@ def read_dropped(paths: Any) -> FileStack:
     except FusionError as error:
         if not error.settings.keys() & {"pattern", "axes"}:
             raise
-        raise FusionError(f"{error} Use Plugins > Focus Fusion > Open stack for that.") from error
+        raise FusionError(
+            *error.parts, " Use Plugins > Focus Fusion > Open stack for that."
+        ) from error
 
 
 def get_reader(path: str | list[str]) -> Callable[[Any], list[LayerData]]:

@@ -4,9 +4,9 @@ Every name from the user goes through `repr` or shell quoting, so that it stays 
 """
 
 import shlex
-from dataclasses import fields
 from typing import Any
 
+from ...core.base.options import values_of
 from ...core.settings import METHODS, FusionSettings
 from ...io.command_line import command_line
 from ..forms.dictionaries import SHELF
@@ -30,7 +30,7 @@ def _arguments(request: Request) -> list[str]:
     layers = [f"viewer.layers[{name!r}]" for name in _names(source)]
     arguments = [layers[0] if len(layers) == 1 else f"[{', '.join(layers)}]"]
     arguments += [f"axes={source.layer_axes!r}", f"method={_method(settings.method)}"]
-    options = _changed(settings, FusionSettings(settings.method))
+    options = values_of(settings, unlike=FusionSettings(settings.method))
     options |= {"region": dict(source.region), "extras": list(request.extras)}
     options["browse"] = request.browse
     return arguments + [
@@ -43,15 +43,10 @@ def _names(source: Source) -> list[str]:
     return [getattr(member.layer(), "name", member.name) for member in source.members]
 
 
-def _changed(instance: Any, default: Any) -> dict[str, Any]:
-    values = {field.name: getattr(instance, field.name) for field in fields(instance)}
-    return {name: value for name, value in values.items() if value != getattr(default, name)}
-
-
 def _method(method: Any) -> str:
     if method == METHODS[method.name]:
         return repr(method.name)
-    texts = {name: repr(value) for name, value in _changed(method, type(method)()).items()}
+    texts = {name: repr(value) for name, value in values_of(method, unlike=type(method)()).items()}
     if "dictionary" in texts:
         texts["dictionary"] = f"ff.Dictionary.load({_dictionary_path(method)!r})"
     return f"ff.{type(method).__name__}({', '.join(f'{k}={v}' for k, v in texts.items())})"

@@ -1,31 +1,36 @@
 """Fusion by non-negative sparse codes with local consistency (CNNSR)."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
 from ...base.arrays import Array
-from ...base.errors import FusionError, check_choice, check_flag, check_number
+from ...base.errors import FusionError
+from ...base.options import Choice, Flag, Number
 from ...base.run import Run
 from ...base.window import Window
 from ...decision.base import Decision
-from ...sparse.activity import patch_activity
 from ...sparse.dictionary import Dictionary
 from ...sparse.solver import CodingSettings
 from ...stack.planes import Planes
 from ..base import Method
-from . import paper_rules, stack_rules
-from .binning import BinnedPlanes, fitting_bin_side
-from .evidence import Coder, find_noise_profile
 from .rectification import MIN_REGION
 
-RULES = ("stack", "paper")
-BINNINGS = (0, 1, 2, 4)
+if TYPE_CHECKING:  # The kernels load on first use, so that settings cost no time.
+    from .evidence import Coder
+
+
+def _under_stack_rules(values: Mapping[str, Any]) -> bool:
+    return values["rules"] == "stack"
+
+
+def _under_paper_rules(values: Mapping[str, Any]) -> bool:
+    return values["rules"] == "paper"
 
 
 @dataclass(frozen=True, kw_only=True)
-class CNNSR(Method):
+class CNNSR(CodingSettings, Method):
     """Measure focus by the length of each 8 × 8 patch's non-negative sparse code.
 
     Parameters
@@ -62,16 +67,38 @@ class CNNSR(Method):
     """
 
     dictionary: Dictionary | None = None
-    alpha1: float = CodingSettings.alpha1
-    alpha2: float = CodingSettings.alpha2
-    eta: float = CodingSettings.eta
-    rho: float = CodingSettings.rho
-    iterations: int = CodingSettings.iterations
-    rules: str = "stack"
-    binning: int = 0
-    quiet: bool = True
-    rectify: bool = True
-    min_region: float = MIN_REGION
+    rules: Annotated[str, Choice("Rules", "How to decide.", {"stack": "", "paper": ""})] = "stack"
+    binning: Annotated[
+        int,
+        Choice(
+            "Binning",
+            "Measure focus on squares of this many pixels.",
+            {0: "automatic", 1: "", 2: "", 4: ""},
+            applies=_under_stack_rules,
+        ),
+    ] = 0
+    quiet: Annotated[
+        bool,
+        Flag(
+            "Quiet",
+            "In heavy noise, take the middle value of three equally sharp planes.",
+            applies=_under_stack_rules,
+        ),
+    ] = True
+    rectify: Annotated[
+        bool,
+        Flag("Rectify", "Correct each patch's decision by a vote.", applies=_under_paper_rules),
+    ] = True
+    min_region: Annotated[
+        float,
+        Number(
+            "Smallest region",
+            "Regions below this share of the picture are removed.",
+            0,
+            0.5,
+            applies=_under_paper_rules,
+        ),
+    ] = MIN_REGION
 
     plane_stages: ClassVar[Mapping[str, str]] = {"activity": "float32", "focus": "float32"}
 
@@ -81,13 +108,7 @@ class CNNSR(Method):
                 f"dictionary must be a Dictionary, not {type(self.dictionary).__name__}. "
                 "Open a file with Dictionary.load(path)."
             )
-        check_choice("rules", self.rules, RULES)
-        if self.binning not in BINNINGS:
-            raise FusionError(f"binning must be 0 (automatic), 1, 2 or 4; got {self.binning!r}.")
-        check_flag("quiet", self.quiet)
-        check_flag("rectify", self.rectify)
-        check_number("min_region", self.min_region, 0, 0.5)
-        self._coding_settings()
+        super().__post_init__()
 
     @property
     def name(self) -> str:
@@ -106,10 +127,16 @@ class CNNSR(Method):
 
     def bin_side(self, planes: Planes, run: Run) -> int:
         """By how much pixels are binned before focus is measured."""
+        from .binning import fitting_bin_side
+
         return 1 if self.rules == "paper" else int(self.binning) or fitting_bin_side(planes, run)
 
     def survey(self, planes: Planes, run: Run) -> Any:
         """Find the stack's noise, or make all of the paper's decisions."""
+        from . import paper_rules
+        from .binning import BinnedPlanes
+        from .evidence import find_noise_profile
+
         if self.rules == "paper":
             return paper_rules.survey(planes, self._coder(run), self.rectify, self.min_region, run)
         return find_noise_profile(
@@ -120,12 +147,16 @@ class CNNSR(Method):
         self, planes: Planes, survey: Any, z: int, window: Window, run: Run
     ) -> dict[str, Array]:
         """The length of each patch's code, and the focus that follows from it."""
+        from . import paper_rules, stack_rules
+
         if self.rules == "paper":
             return paper_rules.measure(planes, z, window, self._coder(run))
         return stack_rules.measure(planes, z, window, self._coder(run), survey)
 
     def scan(self, planes: Planes, survey: Any, window: Window, prefer: str, run: Run) -> Decision:
         """Decide every pixel of a window."""
+        from . import paper_rules, stack_rules
+
         if self.rules == "paper":
             return paper_rules.scan(survey, window)
         return stack_rules.scan(planes, window, self._coder(run), survey, prefer, run)
@@ -134,14 +165,14 @@ class CNNSR(Method):
         self, planes: Planes, survey: Any, decision: Decision, window: Window, run: Run
     ) -> Decision:
         """Under the stack rules, choose planes by the filled and refined height."""
+        from . import stack_rules
+
         if self.rules == "paper":
             return decision
         return stack_rules.settle(planes, decision, window, survey, self.quiet, run)
 
-    def _coding_settings(self) -> CodingSettings:
-        return CodingSettings(**{f.name: getattr(self, f.name) for f in fields(CodingSettings)})
+    def _coder(self, run: Run) -> "Coder":
+        from ...sparse.activity import patch_activity
 
-    def _coder(self, run: Run) -> Coder:
         dictionary = self.dictionary or Dictionary.bundled()
-        settings = self._coding_settings()
-        return partial(patch_activity, dictionary=dictionary, settings=settings, check=run.check)
+        return partial(patch_activity, dictionary=dictionary, settings=self, check=run.check)

@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Annotated, ClassVar, NamedTuple
 
 import numpy as np
 
 from ...base.arrays import Array
-from ...base.errors import check_choice, check_flag, check_number
+from ...base.options import Choice, Flag, Number, validate
 from ...base.run import Run
 from ...base.window import Window
 from ...decision.base import Decision
@@ -17,7 +17,7 @@ from ..base import Method
 if TYPE_CHECKING:
     from .network import Network
 
-NEURONS = ("cnp", "lif")
+NEURONS = {"cnp": "coupled neural P", "lif": "leaky integrator"}
 MAX_RADIUS = 128
 MAX_ITERATIONS = 500
 
@@ -45,28 +45,28 @@ class NDCNP(Method):
         Fuse the planes pair by pair, in order, and not all at once.
     """
 
-    radius: int = 16
-    iterations: int = 110
-    laplacian: bool = True
-    neuron: str = "cnp"
-    pairwise: bool = False
+    radius: Annotated[
+        int,
+        Number("Coupling radius", "How far spikes are averaged.", 0, MAX_RADIUS, whole=True),
+    ] = 16
+    iterations: Annotated[
+        int,
+        Number(
+            "Iterations", "The neurons' steps. More take longer.", 1, MAX_ITERATIONS, whole=True
+        ),
+    ] = 110
+    laplacian: Annotated[
+        bool, Flag("Laplacian input", "Feed the neurons edges, and not grey values.")
+    ] = True
+    neuron: Annotated[str, Choice("Neuron", "The kind of neuron.", NEURONS)] = "cnp"
+    pairwise: Annotated[
+        bool, Flag("Pair by pair", "Fuse two planes at a time, and not all at once.")
+    ] = False
 
     plane_stages: ClassVar[Mapping[str, str]] = {"focus": "float32", "spike_counts": "uint16"}
 
     def __post_init__(self) -> None:
-        check_number("radius", self.radius, 0, MAX_RADIUS, whole=True)
-        check_number("iterations", self.iterations, 1, MAX_ITERATIONS, whole=True)
-        check_flag("laplacian", self.laplacian)
-        check_choice("neuron", self.neuron, NEURONS)
-        check_flag("pairwise", self.pairwise)
-        # NumPy scalars pass the checks, but JSON refuses them.
-        for name, plain in [
-            ("radius", int),
-            ("iterations", int),
-            ("laplacian", bool),
-            ("pairwise", bool),
-        ]:
-            object.__setattr__(self, name, plain(getattr(self, name)))
+        validate(self)
 
     @property
     def name(self) -> str:
