@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Exit, Option
 
+from ..core.maps import MAPS
 from ..core.settings import FusionSettings
 from ..io.opening import Opening
 from ..io.sinks.targets import SUFFIXES
@@ -20,6 +21,7 @@ _FORMATS = [suffix.removeprefix(".") for suffix in SUFFIXES]
 
 
 @options.with_flags(Opening, FusionSettings)
+@options.with_map_flags(bool)
 def batch(
     folder: Annotated[Path, Argument(metavar="FOLDER", help="Stack files, or folders of planes.")],
     output: Annotated[
@@ -28,11 +30,6 @@ def batch(
     file_format: Annotated[
         str, Option("--format", metavar="|".join(_FORMATS), help="The format of the results.")
     ] = _FORMATS[0],
-    index_map: Annotated[bool, Option("--index-map", help="Also write index maps.")] = False,
-    height_map: Annotated[bool, Option("--height-map", help="Also write height maps.")] = False,
-    confidence_map: Annotated[
-        bool, Option("--confidence-map", help="Also write confidence maps.")
-    ] = False,
     overwrite: Annotated[
         bool, Option("--overwrite", help="Replace results of other settings or changed inputs.")
     ] = False,
@@ -47,6 +44,7 @@ def batch(
     from ..io.batch.running import SUMMARY, run_batch
 
     settings, (_, opening) = options.gather_settings(settings_file, parameters, dictionary, typed)
+    maps: dict[str, Any] = {key: bool(typed[key]) for key in MAPS}
     with connected(scheduler), working("Fusing") as progress:
         items = run_batch(
             folder,
@@ -54,9 +52,7 @@ def batch(
             settings,
             **opening.keywords(),
             suffix="." + file_format.lower().removeprefix("."),
-            index_map=index_map,
-            height_map=height_map,
-            confidence_map=confidence_map,
+            **maps,
             overwrite=overwrite,
             lazy=scheduler is not None,
             workers=workers,

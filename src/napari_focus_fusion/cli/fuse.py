@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from typer import Argument, BadParameter, Option
 
-from ..core.heights import height_unit
+from ..core.maps import MAPS
 from ..core.settings import FusionSettings
 from ..io.naming.listing import as_path
 from ..io.opening import Opening
@@ -18,6 +18,7 @@ from .messages import working
 
 
 @options.with_flags(Opening, FusionSettings)
+@options.with_map_flags(Path, "FILE")
 def fuse(
     output: Annotated[
         Path,
@@ -31,15 +32,6 @@ def fuse(
     inputs: Annotated[
         list[str] | None,
         Argument(metavar="INPUT", help="A stack file, a folder of planes, or the planes."),
-    ] = None,
-    index_map: Annotated[
-        Path | None, Option(metavar="FILE", help="Also write each pixel's plane, from 0.")
-    ] = None,
-    height_map: Annotated[
-        Path | None, Option(metavar="FILE", help="Also write heights, in Z's units or in planes.")
-    ] = None,
-    confidence_map: Annotated[
-        Path | None, Option(metavar="FILE", help="Also write the confidence, from 0 to 1.")
     ] = None,
     overwrite: options.Overwrite = False,
     parameters: options.Parameters = None,
@@ -61,12 +53,7 @@ def fuse(
     if not (inputs or paths):
         raise BadParameter("Name a stack file, a folder or the planes.", param_hint="INPUT")
     stack = read_stack(inputs or paths, **opening.keywords())
-    named = {
-        "image": output,
-        "index_map": index_map,
-        "height_map": height_map,
-        "confidence_map": confidence_map,
-    }
+    named = {"image": output} | {key: typed[key] for key in MAPS}
     outputs = {kind: as_path(path) for kind, path in named.items() if path is not None}
     if saved_settings is not None:
         targets = [*outputs.values(), as_path(saved_settings)]
@@ -83,8 +70,8 @@ def fuse(
             progress=progress,
         )
     for kind, path in outputs.items():
-        unit = f" (unit: {height_unit(stack.calibration)})" if kind == "height_map" else ""
-        print(f"Wrote {path}{unit}")
+        unit = kind in MAPS and MAPS[kind].unit(stack.calibration)
+        print(f"Wrote {path} (unit: {unit})" if unit else f"Wrote {path}")
     if saved_settings is not None:
         save_settings(settings, saved_settings, overwrite=overwrite, **opening.keywords())
         print(f"Wrote {saved_settings}")

@@ -10,6 +10,7 @@ import typer
 
 from ..core.base.errors import FusionError
 from ..core.base.options import Choice, Flag, Number, Option, PlaneNumbers, declared
+from ..core.maps import MAPS
 from ..core.settings import METHODS, FusionSettings
 from ..core.sparse.dictionary import Dictionary
 from ..io.command_line import flag_of
@@ -24,18 +25,31 @@ def with_flags(*owners: Any, only: Iterable[str] = ()) -> Callable[[Command], Co
     """Give a command a flag for each option of `owners`. It gets them in its ``**typed``."""
 
     def extend(command: Command) -> Command:
-        signature = inspect.signature(command)
-        *own, _ = signature.parameters.values()
         flags = [
             _flag(o)
             for owner in owners
             for n, o in declared(owner).items()
             if not only or n in only
         ]
-        vars(command)["__signature__"] = signature.replace(parameters=[*own, *flags])
-        return command
+        return _extended(command, flags)
 
     return extend
+
+
+def with_map_flags(kind: Any, metavar: str | None = None) -> Callable[[Command], Command]:
+    """Give a command a flag for each output map, with a value of this type."""
+    flags = [
+        _argument(key, kind, flag_of(key), metavar, f"Also write the {each.title}. {each.help}")
+        for key, each in MAPS.items()
+    ]
+    return lambda command: _extended(command, flags)
+
+
+def _extended(command: Command, flags: list[inspect.Parameter]) -> Command:
+    signature = inspect.signature(command)
+    own = [p for p in signature.parameters.values() if p.kind != p.VAR_KEYWORD]
+    vars(command)["__signature__"] = signature.replace(parameters=[*own, *flags])
+    return command
 
 
 def given(owner: Any, typed: Mapping[str, Any]) -> dict[str, Any]:
@@ -64,10 +78,12 @@ def _flag(option: Option) -> inspect.Parameter:
         help_ += f"  [default: {default}]"
     elif option.hint:
         help_ += f"  [{option.hint}]"
-    annotation = Annotated[kind | None, typer.Option(name, metavar=metavar, help=help_)]
-    return inspect.Parameter(
-        option.name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation
-    )
+    return _argument(option.name, kind, name, metavar, help_)
+
+
+def _argument(name: str, kind: Any, flag: str, metavar: str | None, text: str) -> inspect.Parameter:
+    typed = Annotated[kind | None, typer.Option(flag, metavar=metavar, help=text)]
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=typed)
 
 
 def _parameter_help() -> str:

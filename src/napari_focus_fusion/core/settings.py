@@ -113,7 +113,7 @@ class FusionSettings:
     def to_dict(self) -> dict[str, Any]:
         """The settings, ready for JSON. A dictionary of the user's own is included whole."""
         values = {n: list(v) if isinstance(v, tuple) else v for n, v in self.keywords().items()}
-        record = {
+        record: dict[str, Any] = {
             "settings_version": SETTINGS_VERSION,
             "version": __version__,
             **values,

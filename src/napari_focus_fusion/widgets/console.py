@@ -10,10 +10,10 @@ from ..core.base.run import Progress
 from ..core.result import FusionResult
 from ..core.settings import FusionSettings
 from .inputs.file_metadata import adopt_file_calibration
-from .inputs.layer_input import Source
+from .inputs.layer_input import LayerInput
 from .kit.canvas import guard_removals
 from .kit.panel import unwrapped
-from .outputs.request import Request
+from .outputs.request import FuseRequest
 
 
 def fuse_layer(
@@ -58,10 +58,12 @@ def fuse_layer(
     several = isinstance(layer, Iterable) and not hasattr(layer, "shape")
     layers = [unwrapped(item) for item in layer] if several else [unwrapped(layer)]
     chosen = FusionSettings(**settings)
-    Source.of(layers, axes)  # Refuse bad input before any layer is touched.
+    LayerInput.of(layers, axes)  # Refuse bad input before any layer is touched.
     adopt_file_calibration(viewer, layers)
-    source = Source.of(layers, axes).cropped(region or {})
-    request = Request(source, chosen, (extras,) if isinstance(extras, str) else (*extras,), browse)
+    source = LayerInput.of(layers, axes).cropped(region or {})
+    request = FuseRequest(
+        source, chosen, (extras,) if isinstance(extras, str) else (*extras,), browse
+    )
     frame = request.compute(viewer.dims.point, progress, workers)
     request.show(viewer, frame)
     return frame[0].result

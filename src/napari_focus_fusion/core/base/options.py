@@ -11,7 +11,6 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, fields, replace
-from functools import cache
 from numbers import Integral, Real
 from typing import Any
 
@@ -171,7 +170,6 @@ class Channel(Option):
         return "all" if value is None else str(value)
 
 
-@cache
 def declared(owner: Callable[..., Any]) -> Mapping[str, Option]:
     """The options among the fields of a dataclass or the arguments of a function, by name."""
     return {

@@ -10,6 +10,7 @@ from qtpy.QtWidgets import QHeaderView
 
 from ...core.base.errors import FusionError
 from ...core.base.run import Progress
+from ...core.maps import MAPS
 from ...io.batch.running import BatchItem, run_batch
 from ...io.opening import Opening
 from ..forms.option_form import OptionForm
@@ -40,7 +41,7 @@ class BatchWidget(Panel):
             edit.line_edit.value = ""
         self.opening = OptionForm(Opening)
         self.suffix = choice("Format", "The format of the fused images.", _FORMATS)
-        self.maps = {name: CheckBox(text=name) for name in ("index", "height", "confidence")}
+        self.maps = {key: CheckBox(text=m.name, tooltip=m.help) for key, m in MAPS.items()}
         self.overwrite = CheckBox(
             text="Replace differing results",
             tooltip="Replace files made with other settings. Finished stacks are always skipped.",
@@ -82,6 +83,7 @@ class BatchWidget(Panel):
             raise FusionError("Choose the folder of stacks, and a folder for the results.")
         self.items = []
         self._tabulate()
+        maps: dict[str, Any] = {key: box.value for key, box in self.maps.items()}
         run = partial(
             run_batch,
             Path(folder).expanduser(),
@@ -89,9 +91,7 @@ class BatchWidget(Panel):
             self.settings.value(),
             **self.opening.values(),
             suffix=self.suffix.value,
-            index_map=self.maps["index"].value,
-            height_map=self.maps["height"].value,
-            confidence_map=self.maps["confidence"].value,
+            **maps,
             overwrite=self.overwrite.value,
             on_item=self.items.append,
         )

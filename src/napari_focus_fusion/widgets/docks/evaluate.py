@@ -13,7 +13,7 @@ from ...core.metrics import METRICS, evaluate, quality_map
 from ...core.settings import METHODS, FusionSettings
 from ...io.record import warn_if_aligned
 from ..forms.stack_picker import StackPicker, image_layers
-from ..inputs.layer_input import Source
+from ..inputs.layer_input import LayerInput
 from ..kit.controls import button, choice, collapsed, form, layer_list, offer, row, table
 from ..kit.panel import Panel
 from ..kit.score_table import SECONDS, Scores, export_scores, show_scores
@@ -21,7 +21,7 @@ from ..kit.tasks import Work
 from ..outputs.browsing import Frame
 from ..outputs.finished import ROLES, fusions_in
 from ..outputs.layers import LayerSpec, placed
-from ..outputs.request import Request, add_layers
+from ..outputs.request import FuseRequest, add_layers
 from ..outputs.scoring import Candidate, candidates
 
 _WARM_UP = {"Z": slice(2), "Y": slice(64), "X": slice(64), "C": slice(None), "S": slice(None)}
@@ -78,7 +78,7 @@ class EvaluateWidget(Panel):
         results = [layer for layer in new if layer in ROLES and not ROLES[layer].fusion.preview]
         self.fused.value = [*self.fused.value, *results]
 
-    def _reference(self, source: Source) -> Any:
+    def _reference(self, source: LayerInput) -> Any:
         """The reference; for channel layers, the chosen layer and those above it."""
         if (first := self.reference.value) is None:
             return None
@@ -86,13 +86,13 @@ class EvaluateWidget(Panel):
         count = len(source.members) if source.across == "C" else 1
         return candidates(source, images[images.index(first) :][:count])[0].image
 
-    def _candidates(self, source: Source) -> list[Candidate]:
+    def _candidates(self, source: LayerInput) -> list[Candidate]:
         layers = [layer for layer in self.viewer.layers if layer in self.fused.value]
         if not layers:
             raise FusionError("Select one or more fused layers, or press Compare methods.")
         return candidates(source, layers)
 
-    def _scorer(self, source: Source) -> Callable[[Any, Progress], dict[str, float]]:
+    def _scorer(self, source: LayerInput) -> Callable[[Any, Progress], dict[str, float]]:
         reference, metrics = self._reference(source), self.metrics.value or None
         return lambda image, progress: evaluate(
             source.stack, image, reference, metrics, progress=progress
@@ -119,7 +119,7 @@ class EvaluateWidget(Panel):
     def _compare(self) -> None:
         source, point = self.picker.source(), self.viewer.dims.point
         score = self._scorer(source)
-        requests = {name: Request(source, FusionSettings(name)) for name in METHODS}
+        requests = {name: FuseRequest(source, FusionSettings(METHODS[name])) for name in METHODS}
         stack = source.stack
         corner = tuple(_WARM_UP.get(letter, slice(1)) for letter in stack.axes)
 

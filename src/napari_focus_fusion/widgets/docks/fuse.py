@@ -18,13 +18,13 @@ from ..forms.dictionaries import DICTIONARY_FILES, SHELF
 from ..forms.settings_form import SettingsForm
 from ..forms.stack_picker import StackPicker
 from ..inputs.file_metadata import adopt_file_calibration
-from ..inputs.layer_input import Source
+from ..inputs.layer_input import LayerInput
 from ..kit.controls import button, choice, column, form, note, row
 from ..kit.docking import DropTarget
 from ..kit.panel import Panel
 from ..outputs.browsing import Frame, point_in_view
 from ..outputs.finished import current_fusion
-from ..outputs.request import Request
+from ..outputs.request import FuseRequest
 from ..outputs.saving import IMAGE_FILES, file_name, map_paths, save_fusion
 from ..outputs.script import script
 from ..outputs.view import drawn_region, visible_region
@@ -105,14 +105,14 @@ class FuseWidget(Panel):
         long = source.series_axes and math.prod(source.stack.shape) > _LONG_SERIES_SAMPLES
         self.series.value = BROWSE if long else ALL
 
-    def _request(self) -> Request:
+    def _request(self) -> FuseRequest:
         source = self.picker.source()
         if self.series.value == IN_VIEW:
             source = source.cropped(point_in_view(source, self.viewer.dims.point))
         extras = tuple(name for name, box in self.extras.items() if box.value)
-        return Request(source, self.settings.value(), extras, self.series.value == BROWSE)
+        return FuseRequest(source, self.settings.value(), extras, self.series.value == BROWSE)
 
-    def _calibrated_request(self) -> Request:
+    def _calibrated_request(self) -> FuseRequest:
         self._request()  # Refuse bad input before any layer is touched.
         adopt_file_calibration(self.viewer, self.picker.selected)
         return self._request()
@@ -136,7 +136,7 @@ class FuseWidget(Panel):
     def _on_preview_area(self) -> None:
         self.status.value = "Press Preview to draw." * (self.preview_area.value == RECTANGLE)
 
-    def _offer_rectangle(self, source: Source) -> None:
+    def _offer_rectangle(self, source: LayerInput) -> None:
         layer = next((item for item in self.viewer.layers if isinstance(item, Shapes)), None)
         if layer is None:
             flat = {k: v[-2:] for k, v in source.geometry().keywords().items() if k != "affine"}
@@ -147,7 +147,7 @@ class FuseWidget(Panel):
         layer.mode = "add_rectangle"
         self.status.value = "Drag a rectangle on the image, then press Preview again."
 
-    def _run(self, title: str, request: Request) -> None:
+    def _run(self, title: str, request: FuseRequest) -> None:
         started = time.monotonic()
         self.calibration.value = _describe(request.source.calibration)  # It may have been edited.
 
@@ -171,7 +171,7 @@ class FuseWidget(Panel):
 
     def _copy(self) -> None:
         fusion = current_fusion(self.viewer)
-        request = self._request() if fusion is None else Request.behind(fusion)
+        request = self._request() if fusion is None else FuseRequest.behind(fusion)
         dictionary = getattr(request.settings.method, "dictionary", None)
         if dictionary is not None and dictionary not in SHELF.paths:
             title = "Save the dictionary, so that the lines can name its file"
@@ -185,7 +185,8 @@ class FuseWidget(Panel):
                 self.say("Copied. Paste it into napari's console.")
 
         retouched = fusion is not None and fusion.retouch.edited
-        self.start("Copying", lambda _: script(request, retouched=retouched), copy)
+        saved_as = str(SHELF.paths[dictionary]) if dictionary else ""
+        self.start("Copying", lambda _: script(request, saved_as, retouched=retouched), copy)
 
 
 def _describe(calibration: Calibration) -> str:

@@ -19,10 +19,10 @@ from ..forms.result_picker import ResultPanel
 from ..kit.controls import button, form, note, row
 from ..kit.plots import ACCENT, MARK, count_along, small_plot
 from ..kit.tasks import Task, notifying
-from ..outputs.finished import ROLES, Fusion
+from ..outputs.finished import ROLES, FinishedFusion
 from ..outputs.layers import LayerSpec, doubt_limits, extra_specs, plane_colours
 from ..outputs.relief import show_relief
-from ..outputs.request import Request, add_layers
+from ..outputs.request import FuseRequest, add_layers
 from ..outputs.view import go_to_plane, reveal
 
 _CLICK_SLACK_PIXELS = 4
@@ -219,7 +219,7 @@ class InspectWidget(ResultPanel):
     def _again(self) -> None:
         fusion = self.required()
         settings = replace(fusion.settings, exclude=_EXCLUDE.parse(self.exclude.value))
-        request = replace(Request.behind(fusion), settings=settings, preview=fusion.preview)
+        request = replace(FuseRequest.behind(fusion), settings=settings, preview=fusion.preview)
         work = partial(request.compute, self.viewer.dims.point)
         self.start("Fusing", work, partial(request.showing, self.viewer))
 
@@ -230,7 +230,7 @@ class InspectWidget(ResultPanel):
             return
         self.start("Adding", partial(extra_specs, fusion, [extra]), partial(self._added, fusion))
 
-    def _added(self, fusion: Fusion, specs: list[LayerSpec]) -> None:
+    def _added(self, fusion: FinishedFusion, specs: list[LayerSpec]) -> None:
         extra = specs[0].kind
         if extra not in fusion.extras:
             fusion.extras.append(extra)

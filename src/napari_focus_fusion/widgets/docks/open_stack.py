@@ -18,7 +18,7 @@ from ..forms.option_form import OptionForm
 from ..kit.controls import button, form, note, row
 from ..kit.docking import DropTarget
 from ..kit.panel import Panel
-from ..opening.file_layers import LayerData, loaded, name_of, read_dropped, stack_layers
+from ..opening.file_layers import LayerData, channel_layers, loaded, name_of, read_dropped
 
 
 def open_paths(
@@ -29,7 +29,7 @@ def open_paths(
 
     def work(progress: Progress) -> list[LayerData]:
         stack = read(paths)
-        return stack_layers(stack, name, loaded(stack, progress))
+        return channel_layers(stack, name, loaded(stack, progress))
 
     def add(layers: list[LayerData]) -> None:
         for data, keywords, _ in layers:

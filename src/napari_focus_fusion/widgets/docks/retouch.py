@@ -10,9 +10,10 @@ from magicgui.widgets import CheckBox, RadioButtons, Slider
 from ...core.base.errors import FusionError
 from ..forms.result_picker import ResultPanel
 from ..forms.stack_picker import image_layers
-from ..inputs.layer_input import Source
+from ..inputs.layer_input import LayerInput
 from ..kit.controls import button, choice, collapsed, form, note, offer, row
-from ..outputs.finished import DERIVED, ROLES, Fusion
+from ..opening.file_layers import DERIVED
+from ..outputs.finished import ROLES, FinishedFusion
 from ..outputs.layers import MAP_OPACITY
 from ..outputs.request import add_layers
 from ..outputs.reuse import apply_map, map_changes, save_map
@@ -97,7 +98,7 @@ class RetouchWidget(ResultPanel):
             self._follow_visibility()
             self._follow_view()
 
-    def _editable(self) -> Fusion:
+    def _editable(self) -> FinishedFusion:
         fusion = self.required()
         if fusion.series is not None:
             raise FusionError(
@@ -187,7 +188,7 @@ class RetouchWidget(ResultPanel):
                 "Loading", lambda _: map_changes(fusion, path), partial(self._paint, fusion, path)
             )
 
-    def _paint(self, fusion: Fusion, path: Path, changes: dict[int, Any]) -> None:
+    def _paint(self, fusion: FinishedFusion, path: Path, changes: dict[int, Any]) -> None:
         for layer in fusion.layers("index"):
             _show(layer)  # napari cannot paint into a layer that it has never shown.
             where, planes = changes[ROLES[layer].channel]
@@ -200,7 +201,7 @@ class RetouchWidget(ResultPanel):
         own = fusion.source
         fits = layer is not None and own.across != "Z" and layer.ndim == len(own.geometry().axes)
         axes = own.layer_axes.replace("S", "") + "S" * layer.rgb if fits else None
-        other = Source.of([layer] if layer is not None else [], axes)
+        other = LayerInput.of([layer] if layer is not None else [], axes)
         work = partial(apply_map, fusion, self.channel, other)
         self.start("Composing", work, partial(add_layers, self.viewer))
 

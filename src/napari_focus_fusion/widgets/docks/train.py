@@ -17,7 +17,7 @@ from ..kit.controls import button, collapsed, form, layer_list, note, offer, row
 from ..kit.panel import Panel
 from ..kit.plots import ACCENT, MARK, count_along, small_plot
 from ..kit.tasks import Task
-from ..outputs.finished import DERIVED
+from ..opening.file_layers import DERIVED
 
 _SIZES = ("atoms", "patches", "rounds")
 

@@ -5,7 +5,7 @@ from typing import Any
 from ...core.base.errors import FusionError
 from ..kit.controls import choice, offer
 from ..kit.panel import Panel
-from ..outputs.finished import ROLES, Fusion, fusions_in
+from ..outputs.finished import ROLES, FinishedFusion, fusions_in
 
 
 class ResultPanel(Panel):
@@ -14,11 +14,11 @@ class ResultPanel(Panel):
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__(napari_viewer)
         self.result = choice("Result", "A result of the Fuse widget or of fuse_layer.")
-        self._shown: Fusion | None = None
+        self._shown: FinishedFusion | None = None
         self.result.changed.connect(self._notice)
 
     @property
-    def fusion(self) -> Fusion | None:
+    def fusion(self) -> FinishedFusion | None:
         """The chosen result."""
         layer = self.result.value
         return ROLES[layer].fusion if layer is not None else None
@@ -29,7 +29,7 @@ class ResultPanel(Panel):
         active = self.viewer.layers.selection.active
         return ROLES[active].channel if active in self.layers("") else 0
 
-    def required(self) -> Fusion:
+    def required(self) -> FinishedFusion:
         """The chosen result, for an action that needs one."""
         if (fusion := self.fusion) is None:
             raise FusionError("There is no result yet. Fuse a stack first.")

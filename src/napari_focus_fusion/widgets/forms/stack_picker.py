@@ -9,9 +9,9 @@ from ...io.naming.order import is_text_order, natural_order
 from ..inputs.file_metadata import remember_file
 from ..inputs.geometry import axis_label
 from ..inputs.guessing import guess_axes, guess_stack, known_letters, spell_axes
-from ..inputs.layer_input import Source
+from ..inputs.layer_input import LayerInput
 from ..kit.controls import choice, layer_list, offer
-from ..outputs.finished import DERIVED
+from ..opening.file_layers import DERIVED
 
 _ACROSS_LAYERS = -1
 _NONE = -1
@@ -58,17 +58,17 @@ class StackPicker:
         """Let the next change of the layer list overrule a choice made by hand."""
         self._by_hand = False
 
-    def source(self) -> Source:
+    def source(self) -> LayerInput:
         """The chosen layers as the input of a fusion."""
         if not (layers := self.selected):
-            return Source.of(layers)
+            return LayerInput.of(layers)
         focus, channels = (
             None if box.value in (None, _NONE) else box.value
             for box in (self.focus_axis, self.channel_axis)
         )
         if len(layers) > 1 and focus is not None:
             channels = None
-        return Source.of(layers, spell_axes(layers[0], focus, channels))
+        return LayerInput.of(layers, spell_axes(layers[0], focus, channels))
 
     def follow_layers(self) -> None:
         """List the viewer's Image layers. Results come last, because they are rarely meant."""

@@ -19,7 +19,7 @@ from .layer_array import LayerStack, full_resolution
 
 
 @dataclass(frozen=True, eq=False)
-class Member:
+class InputLayer:
     """What is kept of one source layer, so that the layer itself may be deleted."""
 
     name: str
@@ -32,7 +32,7 @@ class Member:
 
 
 @dataclass(frozen=True, eq=False)
-class Source:
+class LayerInput:
     """One stack layer, several layers that are its planes, or several that are its channels.
 
     Attributes
@@ -45,7 +45,7 @@ class Source:
         The part that is used, by axis letter.
     """
 
-    members: tuple[Member, ...]
+    members: tuple[InputLayer, ...]
     layer_axes: str
     across: str
     calibration: Calibration
@@ -167,7 +167,7 @@ def _check_layers(layers: Sequence[Any]) -> None:
             )
 
 
-def _member(layer: Any, axes: str) -> Member:
+def _member(layer: Any, axes: str) -> InputLayer:
     looks = {
         "rgb": layer.rgb,
         "colormap": layer.colormap,
@@ -176,7 +176,7 @@ def _member(layer: Any, axes: str) -> Member:
         "blending": layer.blending,
         "interpolation2d": layer.interpolation2d,
     }
-    return Member(
+    return InputLayer(
         layer.name,
         full_resolution(layer),
         Geometry.of(layer, axes),

@@ -18,6 +18,9 @@ LayerData = tuple[Any, dict[str, Any], str]
 ORIGIN = "focus_fusion_origin"
 """The metadata key under which a layer says which files and which channel it shows."""
 
+DERIVED = "focus_fusion"
+"""The metadata key that marks a layer as an outcome, which is never guessed to be a source."""
+
 PLANE_COLOURS = "turbo"
 
 _LOADED_BYTES = 512 * 2**20
@@ -25,7 +28,7 @@ _SAMPLE_SIDE = 2048
 _COLOURS = ("green", "magenta", "cyan", "yellow", "red", "blue")
 
 
-def stack_layers(stack: FileStack, name: str, data: Any = None) -> list[LayerData]:
+def channel_layers(stack: FileStack, name: str, data: Any = None) -> list[LayerData]:
     """One layer for each channel of `stack`. The pixels stay lazy unless `data` holds them."""
     data = stack.data if data is None else data
     known = stack.calibration
@@ -95,7 +98,7 @@ def get_reader(path: str | list[str]) -> Callable[[Any], list[LayerData]]:
 
     def read(paths: str | list[str]) -> list[LayerData]:
         stack = read_dropped(paths)
-        return stack_layers(stack, name_of(Path(stack.request["paths"][0])))
+        return channel_layers(stack, name_of(Path(stack.request["paths"][0])))
 
     return read
 

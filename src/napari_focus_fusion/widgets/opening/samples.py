@@ -5,8 +5,7 @@ from importlib.resources import as_file, files
 import numpy as np
 
 from ...io.reading import read_stack
-from ..outputs.finished import DERIVED
-from .file_layers import LayerData, stack_layers
+from .file_layers import DERIVED, LayerData, channel_layers
 
 
 def colour_pair() -> list[LayerData]:
@@ -37,4 +36,4 @@ def _sample(stem: str, name: str) -> list[LayerData]:
 def _read(stem: str, name: str) -> list[LayerData]:
     with as_file(files("napari_focus_fusion_data") / "sample_data" / f"{stem}.tif") as path:
         stack = read_stack(path)
-        return stack_layers(stack, name, np.asarray(stack))
+        return channel_layers(stack, name, np.asarray(stack))

@@ -5,18 +5,18 @@ from collections import OrderedDict
 from typing import Any
 
 from ...core.base.run import Progress
-from ..inputs.layer_input import Source
+from ..inputs.layer_input import LayerInput
 from ..kit.tasks import Task
-from .finished import ROLES, Fusion
+from .finished import ROLES, FinishedFusion
 from .layers import LayerSpec, extra_specs, main_specs
 
 _KEPT_BYTES = 2**30
 _MAP_BYTES_PER_PIXEL = 16
 
-Frame = tuple[Fusion, list[LayerSpec]]
+Frame = tuple[FinishedFusion, list[LayerSpec]]
 
 
-def point_in_view(source: Source, point: Any) -> dict[str, range]:
+def point_in_view(source: LayerInput, point: Any) -> dict[str, range]:
     """The region of a series that is the one stack at a point in the viewer."""
     index = source.cropped({}).geometry().nearest(point)
     return {letter: range(index[letter], index[letter] + 1) for letter in source.series_axes}
@@ -29,7 +29,7 @@ class SeriesBrowser:
     on their own time point, and so out of sight, until the next one is ready.
     """
 
-    def __init__(self, viewer: Any, first: Frame, series: Source) -> None:
+    def __init__(self, viewer: Any, first: Frame, series: LayerInput) -> None:
         self._viewer = weakref.ref(viewer)
         self._series = series
         self._shown = first[0]
@@ -59,7 +59,7 @@ class SeriesBrowser:
         source = self._series.cropped({**self._series.region, **region})
 
         def work(progress: Progress) -> Frame:
-            fusion = Fusion.compute(source, settings, progress)
+            fusion = FinishedFusion.compute(source, settings, progress)
             return fusion, main_specs(fusion) + extra_specs(fusion, extras, progress)
 
         def watch(task: Task) -> None:
@@ -84,12 +84,12 @@ class SeriesBrowser:
         fusion.extras = self._shown.extras
         self._adopt(fusion)
 
-    def _adopt(self, fusion: Fusion) -> None:
+    def _adopt(self, fusion: FinishedFusion) -> None:
         self._shown = fusion
         fusion.series, fusion.follower = self._series, self
         for layer in fusion.layers("index"):
             layer.editable = False  # Paint would be lost when the frame is dropped.
 
 
-def _key(region: Any, series: Source) -> tuple[int, ...]:
+def _key(region: Any, series: LayerInput) -> tuple[int, ...]:
     return tuple(region[letter].start for letter in series.series_axes)

@@ -11,11 +11,11 @@ from ...core.engine.whole import fuse_whole
 from ...core.result import FusionResult
 from ...core.settings import FusionSettings
 from ...core.stack.axes import Position
-from ..inputs.layer_input import Source
+from ..inputs.layer_input import LayerInput
 
 
 @dataclass(eq=False)
-class Fusion:
+class FinishedFusion:
     """A result with all that Inspect, Retouch and Copy as Python need to know about it.
 
     Attributes
@@ -30,20 +30,20 @@ class Fusion:
         What keeps the layers up to date. napari only holds its callbacks weakly.
     """
 
-    source: Source
+    source: LayerInput
     settings: FusionSettings
     job: FusionJob
     result: FusionResult
     retouch: Retouch
     extras: list[str] = field(default_factory=list)
     preview: bool = False
-    series: Source | None = None
+    series: LayerInput | None = None
     follower: Any = None
 
     @classmethod
     def compute(
         cls,
-        source: Source,
+        source: LayerInput,
         settings: FusionSettings,
         progress: Progress | None = None,
         workers: int | None = None,
@@ -70,7 +70,7 @@ class Fusion:
 class Role(NamedTuple):
     """What a layer shows: `kind` of `fusion`, for one of the source's channel layers."""
 
-    fusion: Fusion
+    fusion: FinishedFusion
     kind: str
     channel: int = 0
 
@@ -78,16 +78,13 @@ class Role(NamedTuple):
 # Not in `layer.metadata`, which napari copies with a layer and hands to writers.
 ROLES: "WeakKeyDictionary[Any, Role]" = WeakKeyDictionary()
 
-DERIVED = "focus_fusion"
-"""The metadata key that marks a layer as an outcome, which is never guessed to be a source."""
 
-
-def fusions_in(viewer: Any) -> list[Fusion]:
+def fusions_in(viewer: Any) -> list[FinishedFusion]:
     """The fusions that have a layer in the viewer, from the bottom up."""
     return list(dict.fromkeys(ROLES[layer].fusion for layer in viewer.layers if layer in ROLES))
 
 
-def current_fusion(viewer: Any) -> Fusion | None:
+def current_fusion(viewer: Any) -> FinishedFusion | None:
     """The fusion of the selected layer, or else the topmost."""
     active = viewer.layers.selection.active
     if active is not None and active in ROLES:

@@ -7,7 +7,7 @@ from ...core.base.run import Progress
 from ...core.engine.retouch import Update
 from ...core.stack.axes import Position
 from ..kit.tasks import Task
-from .finished import Fusion
+from .finished import FinishedFusion
 
 
 class PaintFollower:
@@ -16,7 +16,7 @@ class PaintFollower:
     It works without any widget, so that a map and its image never disagree.
     """
 
-    def __init__(self, fusion: Fusion, dims: Any) -> None:
+    def __init__(self, fusion: FinishedFusion, dims: Any) -> None:
         self._fusion, self._dims = fusion, dims
         self._waiting: set[Position] = set()
         self._task: Task | None = None

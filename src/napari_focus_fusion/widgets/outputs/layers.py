@@ -14,9 +14,9 @@ from ...core.base.window import Window
 from ...core.decision.inspection import DOUBTFUL, surface_mesh
 from ...core.heights import height_unit, physical_height
 from ...core.stack.axes import rearranged
-from ..inputs.layer_input import Source
-from ..opening.file_layers import PLANE_COLOURS
-from .finished import DERIVED, Fusion
+from ..inputs.layer_input import LayerInput
+from ..opening.file_layers import DERIVED, PLANE_COLOURS
+from .finished import FinishedFusion
 
 EXTRAS = ("height", "confidence", "stages", "surface", "doubtful")
 MAP_OPACITY = 0.4
@@ -37,7 +37,7 @@ class LayerSpec(NamedTuple):
     channel: int = 0
 
 
-def image_specs(source: Source, image: Any, suffix: str) -> list[LayerSpec]:
+def image_specs(source: LayerInput, image: Any, suffix: str) -> list[LayerSpec]:
     """Layers for a fused image, which look like the source's and cover them."""
     specs = []
     for channel, data, keywords in placed(source, image, source.stack.axes.replace("Z", "")):
@@ -51,7 +51,7 @@ def image_specs(source: Source, image: Any, suffix: str) -> list[LayerSpec]:
     return specs
 
 
-def placed(source: Source, array: Any, axes: str) -> Iterator[tuple[int, Any, dict[str, Any]]]:
+def placed(source: LayerInput, array: Any, axes: str) -> Iterator[tuple[int, Any, dict[str, Any]]]:
     """Lay an array on the source: its channel, view and keywords for each layer that it needs."""
     split = source.across == "C" and "C" in axes
     for channel in range(len(source.members) if split else 1):
@@ -61,7 +61,7 @@ def placed(source: Source, array: Any, axes: str) -> Iterator[tuple[int, Any, di
         yield channel, data, keywords | {"metadata": {DERIVED: {}}}
 
 
-def main_specs(fusion: Fusion) -> list[LayerSpec]:
+def main_specs(fusion: FinishedFusion) -> list[LayerSpec]:
     """The fused image and its index map."""
     specs = image_specs(
         fusion.source, fusion.result.image, "preview" if fusion.preview else "fused"
@@ -72,10 +72,10 @@ def main_specs(fusion: Fusion) -> list[LayerSpec]:
 
 
 def extra_specs(
-    fusion: Fusion, extras: Iterable[str], progress: Progress | None = None
+    fusion: FinishedFusion, extras: Iterable[str], progress: Progress | None = None
 ) -> list[LayerSpec]:
     """The layers of some of `EXTRAS`. They start hidden, so that the image is seen first."""
-    makers: dict[str, Callable[[Fusion], Iterator[LayerSpec]]] = {
+    makers: dict[str, Callable[[FinishedFusion], Iterator[LayerSpec]]] = {
         "height": _height,
         "confidence": _confidence,
         "stages": partial(_stages, progress=progress),
@@ -91,7 +91,7 @@ def plane_colours(depth: int) -> Array:
 
 
 def _maps(
-    fusion: Fusion, array: Any, kind: str, title: str, axes: str = "", **looks: Any
+    fusion: FinishedFusion, array: Any, kind: str, title: str, axes: str = "", **looks: Any
 ) -> Iterator[LayerSpec]:
     source, axes = fusion.source, axes or fusion.result.map_axes
     layer_type = "image" if "contrast_limits" in looks else "labels"
@@ -104,7 +104,7 @@ def _maps(
         yield LayerSpec(data, keywords, layer_type, kind, channel)
 
 
-def _plane_map(fusion: Fusion, array: Any, kind: str, title: str) -> Iterator[LayerSpec]:
+def _plane_map(fusion: FinishedFusion, array: Any, kind: str, title: str) -> Iterator[LayerSpec]:
     array = array.astype(fusion.retouch.index_map.dtype, copy=False)
     for spec in _maps(fusion, array, kind, title, opacity=MAP_OPACITY):
         spec.keywords["colormap"] = _plane_colormap(fusion.job.layout.depth, array.dtype)
@@ -124,7 +124,7 @@ def _plane_colormap(depth: int, dtype: np.dtype[Any]) -> CyclicLabelColormap:
     return CyclicLabelColormap(colors=colours, background_value=depth)
 
 
-def _height(fusion: Fusion) -> Iterator[LayerSpec]:
+def _height(fusion: FinishedFusion) -> Iterator[LayerSpec]:
     known = fusion.source.calibration
     heights = physical_height(fusion.result.height, known)
     limits = sorted(physical_height(np.array([0.0, fusion.job.layout.depth - 1]), known))
@@ -132,7 +132,7 @@ def _height(fusion: Fusion) -> Iterator[LayerSpec]:
     return _maps(fusion, heights, "height", title, colormap=PLANE_COLOURS, contrast_limits=limits)
 
 
-def _confidence(fusion: Fusion) -> Iterator[LayerSpec]:
+def _confidence(fusion: FinishedFusion) -> Iterator[LayerSpec]:
     looks = {"colormap": "magma", "contrast_limits": (0, 1)}
     return _maps(fusion, fusion.result.confidence, "confidence", "confidence", "", **looks)
 
@@ -142,12 +142,12 @@ def doubt_limits(threshold: float) -> tuple[float, float]:
     return 0.0, 2 * threshold
 
 
-def _doubtful(fusion: Fusion) -> Iterator[LayerSpec]:
+def _doubtful(fusion: FinishedFusion) -> Iterator[LayerSpec]:
     looks = {"colormap": _DOUBT_COLOURS, "contrast_limits": doubt_limits(DOUBTFUL), "visible": True}
     return _maps(fusion, fusion.result.confidence, "doubtful", "doubtful areas", "", **looks)
 
 
-def _stages(fusion: Fusion, progress: Progress | None) -> Iterator[LayerSpec]:
+def _stages(fusion: FinishedFusion, progress: Progress | None) -> Iterator[LayerSpec]:
     map_axes = fusion.result.map_axes
     for name, stage in fusion.result.stages.items():
         kind, title = f"stage {name}", f"stage: {name.replace('_', ' ')}"
@@ -173,7 +173,7 @@ def _computed(stage: Any, leading: int, progress: Progress | None) -> Array:
             return np.memmap(file, stage.dtype, "r", shape=stage.shape)
 
 
-def _surface(fusion: Fusion) -> Iterator[LayerSpec]:
+def _surface(fusion: FinishedFusion) -> Iterator[LayerSpec]:
     """One mesh per position. napari shows those whose vertices lie on the sliders."""
     source, result, layout = fusion.source, fusion.result, fusion.job.layout
     geometry, whole = source.geometry(), Window.whole(layout.plane_shape)
@@ -206,7 +206,7 @@ def _surface(fusion: Fusion) -> Iterator[LayerSpec]:
     )
 
 
-def _as_displayed(source: Source, pixels: Array) -> Array:
+def _as_displayed(source: LayerInput, pixels: Array) -> Array:
     """The RGB colours that the source's layers give to (N, C, S) pixels."""
     total = np.zeros((len(pixels), 3))
     for channel in range(pixels.shape[1]):

@@ -6,11 +6,11 @@ from typing import Any
 from ...core.base.errors import FusionError
 from ...io.reading import read_stack
 from ...io.stack import FileStack
-from ..inputs.layer_input import Source
+from ..inputs.layer_input import LayerInput
 from ..opening.file_layers import ORIGIN
 
 
-def source_paths(source: Source) -> list[Path]:
+def source_paths(source: LayerInput) -> list[Path]:
     """The files and folders that the layers were opened from, each once."""
     names = [
         name
@@ -20,7 +20,7 @@ def source_paths(source: Source) -> list[Path]:
     return [Path(name) for name in dict.fromkeys(names) if name]
 
 
-def source_files(source: Source) -> FileStack | None:
+def source_files(source: LayerInput) -> FileStack | None:
     """The files, read with the source's axes, if they hold its layers whole and nothing else."""
     whole = source.cropped({}).stack
     first = source.members[0]

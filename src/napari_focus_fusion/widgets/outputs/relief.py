@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from ..inputs.layer_input import Source
+from ..inputs.layer_input import LayerInput
 
 _ANGLES = (0, 20, 40)
 _RELIEF_PER_WIDTH = 0.08
 
 
-def show_relief(viewer: Any, surface: Any, source: Source) -> bool:
+def show_relief(viewer: Any, surface: Any, source: LayerInput) -> bool:
     """Show the surface alone, at a slant. Return whether its heights are not to scale.
 
     Without a Z step, a plane is one pixel thick and the surface would look flat. It is then

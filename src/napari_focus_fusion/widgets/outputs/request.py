@@ -9,15 +9,15 @@ from napari.layers import Layer
 from ...core.base.errors import check_choice
 from ...core.base.run import Progress
 from ...core.settings import FusionSettings
-from ..inputs.layer_input import Source
+from ..inputs.layer_input import LayerInput
 from .browsing import Frame, SeriesBrowser, point_in_view
-from .finished import ROLES, Fusion, Role, fusions_in
+from .finished import ROLES, FinishedFusion, Role, fusions_in
 from .following import PaintFollower
 from .layers import EXTRAS, LayerSpec, extra_specs, main_specs
 
 
 @dataclass(frozen=True)
-class Request:
+class FuseRequest:
     """What to fuse and what to add.
 
     Attributes
@@ -28,7 +28,7 @@ class Request:
         The layers replace those of the last preview.
     """
 
-    source: Source
+    source: LayerInput
     settings: FusionSettings
     extras: tuple[str, ...] = ()
     browse: bool = False
@@ -39,7 +39,7 @@ class Request:
             check_choice("An extra layer", extra, EXTRAS)
 
     @classmethod
-    def behind(cls, fusion: Fusion) -> "Request":
+    def behind(cls, fusion: FinishedFusion) -> "FuseRequest":
         """The request that would make this fusion again."""
         source = fusion.series or fusion.source
         return cls(source, fusion.settings, (*fusion.extras,), fusion.series is not None)
@@ -49,7 +49,7 @@ class Request:
         source = self.source
         if self._browses:
             source = source.cropped({**source.region, **point_in_view(source, point)})
-        fusion = Fusion.compute(source, self.settings, progress, workers)
+        fusion = FinishedFusion.compute(source, self.settings, progress, workers)
         fusion.extras, fusion.preview = list(self.extras), self.preview
         return fusion, main_specs(fusion) + extra_specs(fusion, self.extras, progress)
 
@@ -88,12 +88,14 @@ def _remove_previews(viewer: Any) -> None:
                 viewer.layers.remove(layer)
 
 
-def add_layers(viewer: Any, specs: Iterable[LayerSpec], fusion: Fusion | None = None) -> list[Any]:
+def add_layers(
+    viewer: Any, specs: Iterable[LayerSpec], fusion: FinishedFusion | None = None
+) -> list[Any]:
     """Add new layers. napari numbers a name that is taken, so nothing is replaced."""
     return [viewer.add_layer(_create(spec, fusion)) for spec in specs]
 
 
-def _create(spec: LayerSpec, fusion: Fusion | None) -> Any:
+def _create(spec: LayerSpec, fusion: FinishedFusion | None) -> Any:
     layer = Layer.create(spec.data, spec.keywords, spec.layer_type)
     if fusion is not None:
         ROLES[layer] = Role(fusion, spec.kind, spec.channel)

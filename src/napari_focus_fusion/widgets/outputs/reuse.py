@@ -10,13 +10,13 @@ from ...core.base.errors import FusionError
 from ...core.base.run import Progress
 from ...core.stack.axes import rearranged
 from ...io.writing import read_index_map, write_index_map
-from ..inputs.layer_input import Source
-from .finished import Fusion
+from ..inputs.layer_input import LayerInput
+from .finished import FinishedFusion
 from .layers import LayerSpec, image_specs, placed
 from .saving import check_not_source
 
 
-def save_map(fusion: Fusion, path: Path, progress: Progress) -> None:
+def save_map(fusion: FinishedFusion, path: Path, progress: Progress) -> None:
     """Write the map as it is painted now."""
     check_not_source(path, fusion.source)
     with fusion.retouch.settled() as result:
@@ -31,7 +31,7 @@ def save_map(fusion: Fusion, path: Path, progress: Progress) -> None:
         )
 
 
-def map_changes(fusion: Fusion, path: Path) -> dict[int, tuple[tuple[Array, ...], Array]]:
+def map_changes(fusion: FinishedFusion, path: Path) -> dict[int, tuple[tuple[Array, ...], Array]]:
     """Where a saved map differs from each channel's map layer, and its planes there."""
     saved, current = read_index_map(path), fusion.retouch.index_map
     depth, axes = fusion.job.layout.depth, fusion.result.map_axes
@@ -55,7 +55,9 @@ def map_changes(fusion: Fusion, path: Path) -> dict[int, tuple[tuple[Array, ...]
     return changes
 
 
-def apply_map(fusion: Fusion, channel: int, other: Source, progress: Progress) -> list[LayerSpec]:
+def apply_map(
+    fusion: FinishedFusion, channel: int, other: LayerInput, progress: Progress
+) -> list[LayerSpec]:
     """Compose another stack with this map, this alignment and this blend.
 
     If each channel has its own map and the other stack has no channels, that of `channel` is used.

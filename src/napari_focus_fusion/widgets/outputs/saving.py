@@ -11,9 +11,9 @@ from ...core.base.run import Progress
 from ...core.maps import MAPS
 from ...core.result import FusionResult
 from ...io.writing import write_result
-from ..inputs.layer_input import Source
+from ..inputs.layer_input import LayerInput
 from ..opening.file_layers import name_of
-from .finished import Fusion
+from .finished import FinishedFusion
 from .origin import source_files, source_paths
 
 IMAGE_FILES = (
@@ -31,14 +31,16 @@ def map_paths(path: Path) -> dict[str, Path]:
     return {key: path.with_name(f"{name_of(path)}_{MAPS[key].name}.ome.tif") for key in MAPS}
 
 
-def check_not_source(path: Path, source: Source) -> None:
+def check_not_source(path: Path, source: LayerInput) -> None:
     """Refuse to write over what the layers were opened from, or into their folder's planes."""
     for read in source_paths(source):
         if path.exists() and path.resolve().is_relative_to(read.resolve()):
             raise FusionError(f"{path} is among the files of this stack. Choose another name.")
 
 
-def save_fusion(fusion: Fusion, path: Path, maps: Mapping[str, Any], progress: Progress) -> None:
+def save_fusion(
+    fusion: FinishedFusion, path: Path, maps: Mapping[str, Any], progress: Progress
+) -> None:
     """Write the result, in place of any files of these names. A series is fused as it goes."""
     source = fusion.series or fusion.source
     for target in (path, *maps.values()):
@@ -60,7 +62,7 @@ def save_fusion(fusion: Fusion, path: Path, maps: Mapping[str, Any], progress: P
         write(fuse(source.stack.data, **fusion.settings.keywords()))
 
 
-def _with_origin(result: FusionResult, source: Source) -> FusionResult:
+def _with_origin(result: FusionResult, source: LayerInput) -> FusionResult:
     provenance = dict(result.provenance)
     if stack := source_files(source):
         provenance |= {"input": provenance["input"] | stack.request, "axes": stack.axes}

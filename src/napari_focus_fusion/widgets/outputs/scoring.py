@@ -6,9 +6,8 @@ from typing import Any, NamedTuple
 from ...core.base.errors import FusionError
 from ...core.stack.calibration import Calibration
 from ..inputs.layer_array import LayerStack, full_resolution
-from ..inputs.layer_input import Source
-from ..opening.file_layers import ORIGIN
-from .finished import DERIVED
+from ..inputs.layer_input import LayerInput
+from ..opening.file_layers import DERIVED, ORIGIN
 
 
 class Candidate(NamedTuple):
@@ -19,7 +18,7 @@ class Candidate(NamedTuple):
     provenance: Any
 
 
-def candidates(source: Source, layers: Sequence[Any]) -> list[Candidate]:
+def candidates(source: LayerInput, layers: Sequence[Any]) -> list[Candidate]:
     """One candidate per layer or, if the source's channels are layers, per set of as many."""
     count = len(source.members) if source.across == "C" else 1
     if len(layers) % count:
@@ -35,7 +34,7 @@ def _provenance(layer: Any) -> Any:
     return layer.metadata.get(DERIVED) or layer.metadata.get(ORIGIN, {}).get("provenance")
 
 
-def _image(source: Source, layers: Sequence[Any]) -> Any:
+def _image(source: LayerInput, layers: Sequence[Any]) -> Any:
     axes = source.stack.axes.replace("Z", "")
     sizes = dict(zip(source.stack.axes, source.stack.shape, strict=True))
     wanted = [sizes[letter] for letter in source.layer_axes if letter != "Z"]

@@ -9,27 +9,29 @@ from typing import Any
 from ...core.base.options import values_of
 from ...core.settings import METHODS, FusionSettings
 from ...io.command_line import command_line
-from ..forms.dictionaries import SHELF
-from ..inputs.layer_input import Source
+from ..inputs.layer_input import LayerInput
 from .origin import source_files
-from .request import Request
+from .request import FuseRequest
 
 
-def script(request: Request, *, retouched: bool = False) -> str:
-    """Python for napari's console, with the command line in a comment. It reads file headers."""
+def script(request: FuseRequest, dictionary: str, *, retouched: bool = False) -> str:
+    """Python for napari's console, with the command line in a comment. It reads file headers.
+
+    `dictionary` is where the user's own dictionary is saved, if the method has one.
+    """
     lines = ["import napari_focus_fusion as ff", "", "result = ff.fuse_layer("]
-    lines += [f"    {argument}," for argument in _arguments(request)]
-    lines += [")", *(f"# {line}" for line in _command(request))]
+    lines += [f"    {argument}," for argument in _arguments(request, dictionary)]
+    lines += [")", *(f"# {line}" for line in _command(request, dictionary))]
     if retouched:
         lines.append("# Strokes are not repeated. Save the map in Retouch, and use ff.compose.")
     return "\n".join(lines) + "\n"
 
 
-def _arguments(request: Request) -> list[str]:
+def _arguments(request: FuseRequest, dictionary: str) -> list[str]:
     source, settings = request.source, request.settings
     layers = [f"viewer.layers[{name!r}]" for name in _names(source)]
     arguments = [layers[0] if len(layers) == 1 else f"[{', '.join(layers)}]"]
-    arguments += [f"axes={source.layer_axes!r}", f"method={_method(settings.method)}"]
+    arguments += [f"axes={source.layer_axes!r}", f"method={_method(settings.method, dictionary)}"]
     options = values_of(settings, unlike=FusionSettings(settings.method))
     options |= {"region": dict(source.region), "extras": list(request.extras)}
     options["browse"] = request.browse
@@ -38,34 +40,31 @@ def _arguments(request: Request) -> list[str]:
     ]
 
 
-def _names(source: Source) -> list[str]:
+def _names(source: LayerInput) -> list[str]:
     """The layers' names of today."""
     return [getattr(member.layer(), "name", member.name) for member in source.members]
 
 
-def _method(method: Any) -> str:
+def _method(method: Any, dictionary: str) -> str:
     if method == METHODS[method.name]:
         return repr(method.name)
     texts = {name: repr(value) for name, value in values_of(method, unlike=type(method)()).items()}
     if "dictionary" in texts:
-        texts["dictionary"] = f"ff.Dictionary.load({_dictionary_path(method)!r})"
+        texts["dictionary"] = f"ff.Dictionary.load({dictionary!r})"
     return f"ff.{type(method).__name__}({', '.join(f'{k}={v}' for k, v in texts.items())})"
 
 
-def _dictionary_path(method: Any) -> str:
-    return str(SHELF.paths[method.dictionary])
-
-
-def _command(request: Request) -> list[str]:
-    source, method = request.source, request.settings.method
+def _command(request: FuseRequest, dictionary: str) -> list[str]:
+    source = request.source
     if stack := source_files(source):
         title = "The same from a shell"
         inputs, axes, pattern = stack.request["paths"], stack.axes, stack.request["pattern"]
     else:
         title = "The same from a shell, once the stack is saved as STACK.tif"
         inputs, axes, pattern = ["STACK.tif"], source.stack.axes, None
-    own = {"dictionary": _dictionary_path(method)} if getattr(method, "dictionary", None) else {}
-    words = command_line(request.settings, inputs, "fused.ome.tif", axes, pattern=pattern, **own)
+    words = command_line(
+        request.settings, inputs, "fused.ome.tif", axes, pattern=pattern, dictionary=dictionary
+    )
     title += ", but for the whole stack:" if source.region else ":"
     return [title, " ".join(map(_quoted, words))]
 

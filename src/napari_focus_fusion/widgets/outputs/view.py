@@ -8,11 +8,11 @@ import numpy as np
 from napari.layers import Shapes
 
 from ...core.base.errors import FusionError
-from ..inputs.layer_input import Source
-from .finished import Fusion, fusions_in
+from ..inputs.layer_input import LayerInput
+from .finished import FinishedFusion, fusions_in
 
 
-def visible_region(viewer: Any, source: Source) -> dict[str, range]:
+def visible_region(viewer: Any, source: LayerInput) -> dict[str, range]:
     """The rows and columns that are on the screen."""
     if viewer.dims.ndisplay != 2:
         raise FusionError("A 3-D view has no visible region. Switch to 2-D, or draw a rectangle.")
@@ -24,7 +24,7 @@ def visible_region(viewer: Any, source: Source) -> dict[str, range]:
     return _covered(source, corners, "The stack is out of view. Move it into view.")
 
 
-def drawn_region(viewer: Any, source: Source) -> dict[str, range] | None:
+def drawn_region(viewer: Any, source: LayerInput) -> dict[str, range] | None:
     """The rows and columns under the selected or last shape of the topmost Shapes layer."""
     for layer in reversed(viewer.layers):
         if isinstance(layer, Shapes) and layer.nshapes:
@@ -34,7 +34,7 @@ def drawn_region(viewer: Any, source: Source) -> dict[str, range] | None:
     return None
 
 
-def _covered(source: Source, corners: Any, complaint: str) -> dict[str, range]:
+def _covered(source: LayerInput, corners: Any, complaint: str) -> dict[str, range]:
     geometry = source.geometry()
     points = [geometry.to_data(corner) for corner in corners]
     region = {}
@@ -47,7 +47,7 @@ def _covered(source: Source, corners: Any, complaint: str) -> dict[str, range]:
     return region
 
 
-def plane_in_view(viewer: Any, source: Source) -> int | None:
+def plane_in_view(viewer: Any, source: LayerInput) -> int | None:
     """The plane on the Z slider or, where the planes are layers, the topmost visible one."""
     if source.across != "Z":
         return source.geometry().nearest(viewer.dims.point)["Z"]
@@ -58,7 +58,7 @@ def plane_in_view(viewer: Any, source: Source) -> int | None:
     return next(shown, None)
 
 
-def go_to_plane(viewer: Any, source: Source, z: int) -> None:
+def go_to_plane(viewer: Any, source: LayerInput, z: int) -> None:
     """Bring a plane into view, though a result may still cover it."""
     if source.across == "Z":
         for number, member in enumerate(source.members):
@@ -72,7 +72,7 @@ def go_to_plane(viewer: Any, source: Source, z: int) -> None:
         viewer.dims.set_point(viewer.dims.ndim + from_end, world[from_end])
 
 
-def reveal(viewer: Any, fusion: Fusion, *, source: bool) -> None:
+def reveal(viewer: Any, fusion: FinishedFusion, *, source: bool) -> None:
     """Show either the fused image or the planes beneath it and beneath any other result."""
     for other in fusions_in(viewer) if source else ():
         if other.source.members[0].layer() is fusion.source.members[0].layer():
