@@ -1,6 +1,8 @@
 import ast
 import subprocess
 import sys
+from collections import defaultdict
+from graphlib import TopologicalSorter
 from importlib.util import resolve_name
 from pathlib import Path
 
@@ -20,22 +22,24 @@ FORBIDDEN = {
 ALLOWED = {"cli/demo.py": {"widgets", *GUI}}
 
 
-def imported(file):
-    """The sibling packages and the libraries that a file imports, at any depth."""
+def imported_names(file):
+    """The dotted names that a file imports, at any depth."""
     package = ".".join(file.relative_to(SOURCE.parent).parent.parts)
     for node in ast.walk(ast.parse(file.read_text(encoding="utf-8"))):
         if isinstance(node, ast.Import):
-            names = [alias.name for alias in node.names]
+            yield from (alias.name.split(".") for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
             module = resolve_name("." * node.level + (node.module or ""), package)
-            names = [f"{module}.{alias.name}" for alias in node.names]
-        else:
-            continue
-        for top, *rest in (name.split(".") for name in names):
-            if top == SOURCE.name:
-                yield rest[0]
-            elif top not in sys.stdlib_module_names:
-                yield top
+            yield from (f"{module}.{alias.name}".split(".") for alias in node.names)
+
+
+def imported(file):
+    """The sibling packages and the libraries among them."""
+    for top, *rest in imported_names(file):
+        if top == SOURCE.name:
+            yield rest[0]
+        elif top not in sys.stdlib_module_names:
+            yield top
 
 
 @pytest.mark.parametrize("package", FORBIDDEN)
@@ -45,6 +49,26 @@ def test_a_package_imports_only_what_lies_below_it(package):
     assert "core" in {module for _, module in found}
     forbidden = FORBIDDEN[package] | BINDINGS
     assert not {pair for pair in found if pair[1] in forbidden - ALLOWED.get(pair[0], set())}
+
+
+def test_no_modules_and_no_folders_import_each_other_in_a_circle():
+    needs = defaultdict(set)
+    for file in SOURCE.rglob("*.py"):
+        own = file.relative_to(SOURCE.parent).with_suffix("").parts
+        for other in imported_names(file):
+            # The import ties the two entries of the folder at which their paths part.
+            fork = next((n for n, (a, b) in enumerate(zip(own, other)) if a != b), 0)  # noqa: B905
+            if fork:
+                needs[".".join(own[1 : fork + 1])].add(".".join(other[1 : fork + 1]))
+    assert "core.decision" in needs["core.methods"]
+    TopologicalSorter(needs).prepare()
+
+
+def test_folders_are_small_and_the_tests_mirror_them():
+    folders = {file.parent for file in SOURCE.rglob("*.py")}
+    assert not [folder for folder in folders if len(list(folder.glob("[!_]*.py"))) > 16]
+    tests = Path(__file__).parent
+    assert {SOURCE / file.parent.relative_to(tests) for file in tests.rglob("*.py")} <= folders
 
 
 def test_fusing_loads_no_gui_and_no_dask():

@@ -17,7 +17,7 @@ def kernel(function: Function) -> Function:
     process when napari runs a kernel of its own. There is no ``fastmath`` either, because it
     lets a pixel's rounding depend on its place in a tile.
     """
-    dispatcher = numba.njit(nogil=True, error_model="numpy")(function)
+    dispatcher: Any = numba.njit(nogil=True, error_model="numpy")(function)
     # There may be no folder to write to, or numba's internals may have changed.
     with suppress(RuntimeError, OSError, AttributeError):
         dispatcher.enable_caching()

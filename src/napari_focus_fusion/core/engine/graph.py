@@ -104,8 +104,8 @@ def fusion_graph(job: FusionJob, workers: int) -> tuple[dict[str, Any], Any, Del
         prepared = graph.prepared(layout.stack_of(position), share)
         on_tile = any(isinstance(each, Window) for each in inputs)
         threads = max(share // len(job.tiles), 1) if on_tile else share
-        call = (_step, graph.job, position, prepared, threads, step, *inputs)
-        return graph.task(step.__name__, *call)
+        call = (graph.job, position, prepared, threads, step, *inputs)
+        return graph.task(step.__name__, _step, *call)
 
     ends = {
         position: dict(take_steps(job, partial(do, position), keep_decisions=keep))

@@ -134,6 +134,7 @@ class _Task:
 
     def attempt(self, found: FoundStack, outputs: dict[str, Path], report: Progress) -> BatchItem:
         start = time.perf_counter()
+        problems: tuple[Problem, ...]
         with gathered_warnings() as warned:
             try:
                 status, problems = self._fuse(found, outputs, report), tuple(warned)
