@@ -27,3 +27,13 @@ def test_the_console_lines_of_the_readme_run(user, viewer):
     user.wait()
     fused = viewer.layers["simulated brightfield fused"]
     np.testing.assert_array_equal(fused.data, console["result"].image)
+
+
+def test_the_console_examples_of_the_first_release_run(user, viewer, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    text = (DOCS.parent / "tests/released/console-0.1.0.txt").read_text(encoding="utf-8")
+    console = {"viewer": viewer}
+    for example in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
+        exec(example, console)
+        user.wait()
+    np.testing.assert_array_equal(viewer.layers[-1].data, console["result"].image)

@@ -1,6 +1,5 @@
 """What the command says on standard error: notes, warnings and progress."""
 
-import logging
 import shlex
 import sys
 import warnings
@@ -42,18 +41,9 @@ def plain_warnings() -> Iterator[None]:
             shown.add(str(message))
             say("Warning: ", message)
 
-    # These log the oddities of files. What matters among them, we report in our own words.
-    loggers = [logging.getLogger(name) for name in ("tifffile", "imagecodecs")]
-    silence = logging.NullHandler()
     with warnings.catch_warnings(action="always", category=FusionWarning):
         warnings.showwarning = show
-        for logger in loggers:
-            logger.addHandler(silence)
-        try:
-            yield
-        finally:
-            for logger in loggers:
-                logger.removeHandler(silence)
+        yield
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 import gc
 import io
+import logging
 import os
 import signal
 import sys
@@ -25,6 +26,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Importing numba makes many objects and no garbage, and collecting over them is slow.
     gc.set_threshold(200_000, 5, 5)
+    for name in ("tifffile", "imagecodecs"):  # We report the oddities of files in our own words.
+        logging.getLogger(name).addHandler(logging.NullHandler())
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):

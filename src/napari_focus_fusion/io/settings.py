@@ -1,7 +1,6 @@
 """Settings files: the same JSON as a result's provenance, so that either repeats a run."""
 
 import json
-import warnings
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,6 +8,7 @@ from typing import Any, NamedTuple
 from ..core.base.atomic import whole_file
 from ..core.base.errors import FusionError, FusionWarning
 from ..core.base.options import checked
+from ..core.base.warning import warn
 from ..core.settings import FusionSettings
 from .naming.listing import PathLike, as_path
 from .opening import Opening
@@ -27,11 +27,17 @@ class RecordedInput(NamedTuple):
 
 
 def save_settings(
-    settings: FusionSettings, path: PathLike, *, overwrite: bool = False, **opening: Any
+    settings: FusionSettings,
+    path: PathLike,
+    *,
+    overwrite: bool = False,
+    axes: str | None = None,
+    pattern: str | None = None,
+    **opening: Any,
 ) -> None:
-    """Write settings as JSON, with any options of `read_stack`, such as `axes` and `pattern`."""
+    """Write settings as JSON, with `axes`, `pattern` and any other options of `read_stack`."""
     record = settings.to_dict()
-    if given := Opening(**opening).keywords():
+    if given := Opening(pattern, axes, **opening).keywords():
         record["input"] = given
     with whole_file(as_path(path), overwrite=overwrite) as written:
         written.write_text(json.dumps(record, indent=2) + "\n", encoding="utf-8")
@@ -52,7 +58,7 @@ def load_settings(path: PathLike) -> FusionSettings:
         "was retouched after these settings were applied": record.get("retouched"),
     }
     for doubt in filter(doubts.get, doubts):
-        warnings.warn(f"{file} {doubt}, so results will differ.", FusionWarning, stacklevel=2)
+        warn(FusionWarning(f"{file} {doubt}, so results will differ."))
     return settings
 
 

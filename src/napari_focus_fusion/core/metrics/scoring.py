@@ -1,7 +1,6 @@
 """Score a fused image, as numbers or as a map."""
 
 import math
-import warnings
 from collections.abc import Iterable
 from typing import Any
 
@@ -10,6 +9,7 @@ import numpy as np
 from ..base.arrays import Array
 from ..base.errors import FusionError, FusionWarning, check_choice
 from ..base.run import Progress, Run
+from ..base.warning import warn
 from .catalogue import METRICS
 from .inputs import Inputs
 from .levels import Levels
@@ -78,7 +78,7 @@ def evaluate(
         for name, score_inputs in of_inputs.items():
             scores[name].append(score_inputs(inputs, next(shares)).score)
     for doubt in doubts:
-        warnings.warn(doubt, FusionWarning, stacklevel=2)
+        warn(FusionWarning(doubt))
     return {name: _mean_of_defined(values) for name, values in scores.items()}
 
 

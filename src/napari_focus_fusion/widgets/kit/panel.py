@@ -22,6 +22,7 @@ from .canvas import guard_removals
 from .controls import button, column, note, row
 from .docking import join_tabs
 from .tasks import Task, Work
+from .wording import worded
 
 _BAR_STEPS = 1000
 _LAYOUT_MILLISECONDS = 50
@@ -124,7 +125,7 @@ class Panel(Container[Widget]):
         if not task.active:
             self._show_busy(False)
             self.status.value = ""
-            self.warnings.value = "\n".join(f"⚠ {message}" for message in task.warnings)
+            self.warnings.value = "\n".join(f"⚠ {worded(warning)}" for warning in task.warnings)
             if task.warnings:  # They may lie below the fold, and are not laid out yet.
                 QTimer.singleShot(_LAYOUT_MILLISECONDS, self._show_warnings)
 

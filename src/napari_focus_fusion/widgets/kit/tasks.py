@@ -1,11 +1,9 @@
 """Long work off the main thread, with progress, cancelling and plain notifications."""
 
 import threading
-import warnings
 from collections.abc import Callable, Generator, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from functools import partial
-from queue import SimpleQueue
 from typing import Any, ClassVar
 
 from napari.utils.notifications import notification_manager, show_error, show_warning
@@ -14,6 +12,7 @@ from qtpy.QtCore import QObject, QTimer
 
 from ...core.base.errors import FusionError, FusionWarning
 from ...core.base.run import Progress
+from ...core.base.warning import gathered_warnings
 from .wording import worded
 
 Work = Callable[[Progress], Any]
@@ -38,48 +37,12 @@ def notifying() -> Iterator[None]:
         notification_manager.receive_error(type(error), error, error.__traceback__)
 
 
-class _WarningRelay:
-    """Collects the FusionWarnings of all threads for as long as any task runs.
-
-    Python's warning filters are global, so tasks share one hook, set from the main thread.
-    """
-
-    def __init__(self) -> None:
-        self._messages: SimpleQueue[str] = SimpleQueue()
-        self._shown: set[str] = set()
-        self._hook = ExitStack()
-
-    def start(self) -> None:
-        self._hook.enter_context(warnings.catch_warnings(action="always", category=FusionWarning))
-        show_others = warnings.showwarning
-
-        def relay(message: Any, category: type[Warning], *place: Any, **more: Any) -> None:
-            if issubclass(category, FusionWarning):
-                self._messages.put(worded(message))
-            else:
-                show_others(message, category, *place, **more)
-
-        warnings.showwarning = relay
-
-    def deliver(self) -> None:
-        while not self._messages.empty():
-            if (message := self._messages.get()) not in self._shown:
-                self._shown.add(message)
-                show_warning(message)
-                for task in Task.running:
-                    task.warnings.append(message)
-
-    def stop(self) -> None:
-        self._hook.close()
-        self._shown.clear()
-
-
 class Task:
     """Run ``work(progress)`` on a thread, and call back on the main thread.
 
     `done` gets the outcome, unless the work failed or was cancelled. `watch` is called with the
     task many times a second, and a last time when `active` has turned False. The task is
-    cancelled when Qt deletes its `owner`. `warnings` lists those that were shown while it ran.
+    cancelled when Qt deletes its `owner`. `warnings` lists those that the work gave.
     If `done` is a generator, the window draws and answers at each of its yields.
 
     napari's own workers can only be stopped between the yields of a generator, and they hang
@@ -89,8 +52,6 @@ class Task:
 
     running: ClassVar[set["Task"]] = set()
     """The tasks whose threads or last steps have not ended, cancelled ones included."""
-
-    _relay: ClassVar[_WarningRelay] = _WarningRelay()
 
     def __init__(
         self,
@@ -103,12 +64,10 @@ class Task:
         self._owner = owner
         self.active = True
         self.fraction = 0.0
-        self.warnings: list[str] = []
+        self.warnings: list[FusionWarning] = []
         self._done, self._watch = done, watch
         self._outcome: Any = None
         self._error: Exception | None = None
-        if not Task.running:
-            self._relay.start()
         Task.running.add(self)
         self._thread = threading.Thread(target=self._run, args=(work,), name="focus-fusion-task")
         self._thread.start()
@@ -120,7 +79,8 @@ class Task:
 
     def _run(self, work: Work) -> None:
         try:
-            self._outcome = work(self._report)
+            with gathered_warnings() as self.warnings:
+                self._outcome = work(self._report)
         except _Cancelled:
             pass
         except Exception as error:
@@ -133,7 +93,6 @@ class Task:
 
     def _poll(self) -> None:
         ended = not self._thread.is_alive()
-        self._relay.deliver()
         if self._owner is not None and not isalive(self._owner):
             self.cancel()
         if not ended:
@@ -144,6 +103,8 @@ class Task:
         steps = None
         if self.active:
             self.active = False
+            for warning in self.warnings:
+                show_warning(worded(warning))
             with notifying():
                 self._watch(self)
                 if self._error is not None:
@@ -159,5 +120,3 @@ class Task:
                     QTimer.singleShot(_POLL_MILLISECONDS, partial(self._step, steps))
                     return
         Task.running.discard(self)
-        if not Task.running:
-            self._relay.stop()

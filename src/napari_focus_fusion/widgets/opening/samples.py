@@ -1,26 +1,12 @@
 """The simulated stacks under File > Open Sample."""
 
+from functools import partial
 from importlib.resources import as_file, files
 
 import numpy as np
 
 from ...io.reading import read_stack
 from .file_layers import DERIVED, LayerData, channel_layers
-
-
-def colour_pair() -> list[LayerData]:
-    """Two colour pictures, one focused near and one far."""
-    return _sample("colour_pair", "simulated pair")
-
-
-def brightfield() -> list[LayerData]:
-    """A colour stack of tissue."""
-    return _sample("brightfield", "simulated brightfield")
-
-
-def fluorescence() -> list[LayerData]:
-    """A 16-bit stack with two channels."""
-    return _sample("fluorescence", "simulated fluorescence")
 
 
 def _sample(stem: str, name: str) -> list[LayerData]:
@@ -37,3 +23,8 @@ def _read(stem: str, name: str) -> list[LayerData]:
     with as_file(files("napari_focus_fusion_data") / "sample_data" / f"{stem}.tif") as path:
         stack = read_stack(path)
         return channel_layers(stack, name, np.asarray(stack))
+
+
+colour_pair = partial(_sample, "colour_pair", "simulated pair")
+brightfield = partial(_sample, "brightfield", "simulated brightfield")
+fluorescence = partial(_sample, "fluorescence", "simulated fluorescence")
