@@ -7,11 +7,11 @@ of its worst plane, and each cell of the table gives the median and the worst ov
 """
 
 import argparse
-import time
 import warnings
 from pathlib import Path
 
 import numpy as np
+from measuring import print_table, timed
 from scipy import ndimage
 
 import napari_focus_fusion as ff
@@ -73,25 +73,21 @@ def errors(name, seed):
 
 
 def print_accuracy(seeds):
-    print("| Scene | " + " | ".join(CASES) + " |\n|" + "---|" * (len(CASES) + 1))
-    for name in SCENES:
+    def row(name):
         table = np.array([list(errors(name, seed)) for seed in range(10, 10 + seeds)])
-        cells = (f"{np.median(column):.2f} / {column.max():.2f}" for column in table.T)
-        print(f"| {name} | " + " | ".join(cells) + " |", flush=True)
+        return name, *(f"{np.median(column):.2f} / {column.max():.2f}" for column in table.T)
+
+    print_table(["Scene", *CASES], map(row, SCENES))
 
 
 def print_cost(folder):
     warnings.simplefilter("ignore", ff.FusionWarning)
     stack = ff.read_stack(folder)
-    seconds = {}
     # The first round compiles, and its times are replaced.
-    for align in 2 * ("none", "translation", "similarity", "affine"):
-        start = time.perf_counter()
-        ff.fuse(stack, align=align)
-        seconds[align] = time.perf_counter() - start
-    print("\n| `align` | Seconds | Against `none` |\n|---|---|---|")
-    for align, taken in seconds.items():
-        print(f"| {align} | {taken:.1f} | {taken / seconds['none']:.1f} |")
+    models = 2 * ("none", "translation", "similarity", "affine")
+    seconds = {align: timed(ff.fuse, stack, align=align).wall for align in models}
+    rows = ([align, f"{s:.1f}", f"{s / seconds['none']:.1f}"] for align, s in seconds.items())
+    print_table(["`align`", "Seconds", "Against `none`"], rows)
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ import sys
 import time
 
 import numpy as np
+from measuring import print_table, timed
 from skimage import data
 
 import napari_focus_fusion as ff
@@ -47,9 +48,9 @@ def measure(name, depth):
         ff.evaluate(stack, stack[0,], stack[1,], name, progress=progress)
 
     score((64, 64))  # Imports and compiles.
-    before, start, ticks = peak_megabytes(), time.process_time(), []
-    score(SHAPE, lambda *_: ticks.append(time.monotonic()))
-    return peak_megabytes() - before, time.process_time() - start, max(np.diff(ticks))
+    before, ticks = peak_megabytes(), []
+    cost = timed(score, SHAPE, lambda *_: ticks.append(time.monotonic()))
+    return peak_megabytes() - before, cost.cpu, max(np.diff(ticks))
 
 
 def in_fresh_process(name, depth):
@@ -58,22 +59,25 @@ def in_fresh_process(name, depth):
 
 
 def main(names):
-    shallow, deep = DEPTHS
-    print(
-        f"| Metric | MB, {shallow} planes | MB, {deep} planes | CPU s, {shallow} planes "
-        "| Longest wait to cancel, s |\n|---|---|---|---|---|"
-    )
     grown = []
-    for name in names:
+
+    def row(name):
         if not METRICS[name].many_sources:
             memory, seconds, wait = in_fresh_process(name, 2)
-            print(f"| `{name}` (2 planes) | {memory:.0f} | | {seconds:.1f} | {wait:.1f} |")
-            continue
+            return f"`{name}` (2 planes)", f"{memory:.0f}", "", f"{seconds:.1f}", f"{wait:.1f}"
         (memory, seconds, wait), (more, _, other) = (in_fresh_process(name, n) for n in DEPTHS)
-        cells = f"{memory:.0f} | {more:.0f} | {seconds:.1f} | {max(wait, other):.1f}"
-        print(f"| `{name}` | {cells} |", flush=True)
         if more > MAX_GROWTH * memory:
             grown.append(name)
+        return (
+            f"`{name}`",
+            f"{memory:.0f}",
+            f"{more:.0f}",
+            f"{seconds:.1f}",
+            f"{max(wait, other):.1f}",
+        )
+
+    header = ["Metric", *(f"MB, {depth} planes" for depth in DEPTHS), f"CPU s, {DEPTHS[0]} planes"]
+    print_table([*header, "Longest wait to cancel, s"], map(row, names))
     if grown:
         sys.exit(f"Memory grew with depth: {', '.join(grown)}.")
 

@@ -5,13 +5,13 @@ Usage: ``python benchmarks/reproduce_cnnsr.py DATA_FOLDER``. The folder holds ``
 """
 
 import sys
-import time
 import warnings
 from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
 from cnnsr_baselines import dct_dictionary, plain_dictionary
+from measuring import table_lines, timed
 from PIL import Image
 from scipy.ndimage import convolve
 from skimage import data
@@ -71,8 +71,7 @@ def read_pairs(folder):
 
 
 def section(title, note, header, rows):
-    lines = [header, ["---"] * len(header), *rows]
-    table = "\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines)
+    table = "\n".join(table_lines(header, rows))
     return f"### {title}\n\n{note}\n\n{table}\n"
 
 
@@ -126,9 +125,9 @@ def ablation_table(pairs):
     }
     rows = []
     for name, methods in variants.items():
-        start = time.process_time()
-        maps = [ff.fuse(p, method=m).index_map for p, m in zip(pairs, methods, strict=True)]
-        milliseconds = (time.process_time() - start) * 1000 / count
+        maps = []
+        fused = (ff.fuse(p, method=m).index_map for p, m in zip(pairs, methods, strict=True))
+        milliseconds = timed(maps.extend, fused).cpu * 1000 / count
         cells = mean_scores(pairs, maps)
         if name in TABLE_3:
             cells = [f"{a} ({b})" for a, b in zip(cells, figures(TABLE_3[name]), strict=True)]

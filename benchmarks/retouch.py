@@ -15,9 +15,11 @@ import warnings
 from pathlib import Path
 
 import numpy as np
+from measuring import print_table, timed
 from PIL import Image
 
 import napari_focus_fusion as ff
+from napari_focus_fusion.core.compose.base import BLENDS
 from napari_focus_fusion.core.engine.job import FusionJob
 from napari_focus_fusion.core.engine.retouch import Retouch
 from napari_focus_fusion.core.engine.whole import compose_whole, fuse_whole
@@ -41,12 +43,6 @@ def make_stack():
     return np.pad(planes, [(0, 0), *margins, (0, 0)], "symmetric")
 
 
-def timed(action, *arguments):
-    start = time.perf_counter()
-    action(*arguments)
-    return time.perf_counter() - start
-
-
 def stroke_corner(number):
     return 300 + 400 * number, 700 + 500 * number
 
@@ -61,8 +57,8 @@ def in_core(stack, blend, transforms=None):
         retouch.index_map[top : top + WIDTH, left : left + LENGTH] = number % 2
         assert retouch.update().image
 
-    seconds = [timed(stroke, number) for number in range(STROKES)]
-    return seconds, timed(compose_whole, job, retouch.index_map)
+    seconds = [timed(stroke, number).wall for number in range(STROKES)]
+    return seconds, timed(compose_whole, job, retouch.index_map).wall
 
 
 def in_viewer(viewer, open_layer):
@@ -79,9 +75,9 @@ def in_viewer(viewer, open_layer):
 
     def settle():
         while Task.running:
-            pauses.append(timed(QApplication.processEvents))
+            pauses.append(timed(QApplication.processEvents).wall)
             time.sleep(0.001)
-        pauses.append(timed(QApplication.processEvents))
+        pauses.append(timed(QApplication.processEvents).wall)
 
     def stroke(number):
         top, left = stroke_corner(number)
@@ -91,7 +87,7 @@ def in_viewer(viewer, open_layer):
 
     settle()
     pauses.clear()
-    return [timed(stroke, number) for number in range(STROKES)], max(pauses)
+    return [timed(stroke, number).wall for number in range(STROKES)], max(pauses)
 
 
 def main():
@@ -103,33 +99,35 @@ def main():
     drift = np.tile(np.eye(3), (DEPTH, 1, 1))
     drift[:, :2, 2] = np.linspace(-2.5, 2.5, DEPTH)[:, None]
 
-    print("| Case | Stroke (ms) | Whole image (ms) | Ratio |\n|---|---:|---:|---:|")
-    for title, blend, transforms in [
-        ("`select`", "select", None),
-        ("`select`, aligned", "select", drift),
-        ("`smooth`", "smooth", None),
-    ]:
+    def core_row(title, blend, transforms=None):
         seconds, whole = in_core(stack, blend, transforms)
         stroke = statistics.median(seconds)
-        print(f"| {title} | {1e3 * stroke:.0f} | {1e3 * whole:.0f} | {whole / stroke:.0f} |")
+        return title, f"{1e3 * stroke:.0f}", f"{1e3 * whole:.0f}", f"{whole / stroke:.0f}"
+
+    cases = [*((f"`{blend}`", blend) for blend in BLENDS), ("`select`, aligned", "select", drift)]
+    header = ["Case", "Stroke (ms)", "Whole image (ms)", "Ratio"]
+    print_table(header, (core_row(*case) for case in cases))
     if not arguments.viewer:
         return
 
     import napari
 
     viewer = napari.Viewer()
-    print("\n| In napari | Brush to screen (ms) | Slowest (ms) | Longest pause (ms) |")
-    print("|---|---:|---:|---:|")
+
+    def viewer_row(title, open_layer):
+        seconds, pause = in_viewer(viewer, open_layer)
+        return title, *(f"{1e3 * s:.0f}" for s in (statistics.median(seconds), max(seconds), pause))
+
     with tempfile.TemporaryDirectory() as folder:
         for z, plane in enumerate(stack):
             Image.fromarray(plane).save(Path(folder) / f"{z}.jpg", quality=92)
-        for title, open_layer in [
-            ("planes in memory", lambda: viewer.add_image(stack, rgb=True)),
-            ("planes in JPEG files", lambda: viewer.open(folder, plugin="napari")[0]),
-        ]:
-            seconds, pause = in_viewer(viewer, open_layer)
-            figures = (statistics.median(seconds), max(seconds), pause)
-            print(f"| {title} | " + " | ".join(f"{1e3 * value:.0f}" for value in figures) + " |")
+        rows = [
+            viewer_row("planes in memory", lambda: viewer.add_image(stack, rgb=True)),
+            viewer_row("planes in JPEG files", lambda: viewer.open(folder, plugin="napari")[0]),
+        ]
+        print_table(
+            ["In napari", "Brush to screen (ms)", "Slowest (ms)", "Longest pause (ms)"], rows
+        )
         viewer.close()
 
 

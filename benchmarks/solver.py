@@ -6,10 +6,10 @@ tuned solver is less than 5 times as fast or its cost is not linear in the pixel
 
 import argparse
 import sys
-import time
 from functools import partial
 
 import numpy as np
+from measuring import print_table, timed
 from skimage import data
 
 import napari_focus_fusion as ff
@@ -30,13 +30,8 @@ def plane(side):
 
 def milliseconds_per_megapixel(solver, grey, repeats):
     """The least CPU time of several runs on one thread."""
-    times = []
     with single_threaded_blas():
-        for _ in range(repeats):
-            start = time.thread_time()
-            solver(grey)
-            times.append(time.thread_time() - start)
-    return min(times) * 1e9 / grey.size
+        return min(timed(solver, grey).cpu for _ in range(repeats)) * 1e9 / grey.size
 
 
 def tuned(grey, dictionary):
@@ -49,19 +44,17 @@ def readable(grey, dictionary):
 
 def compare(dictionaries):
     """Print both solvers' cost on 4 MP, and return the smallest speed-up."""
-    grey, speedups = plane(2048), []
-    print("| Dictionary | Atoms | Readable, ms/MP | Tuned, ms/MP | Speed-up | Largest difference |")
-    print("|---|---|---|---|---|---|")
+    grey, speedups, rows = plane(2048), [], []
     for name, dictionary in dictionaries.items():
         expected = readable(grey, dictionary)
         difference = abs(tuned(grey, dictionary) - expected).max() / expected.max()
         slow = milliseconds_per_megapixel(partial(readable, dictionary=dictionary), grey, 2)
         fast = milliseconds_per_megapixel(partial(tuned, dictionary=dictionary), grey, 7)
         speedups.append(slow / fast)
-        print(
-            f"| {name} | {dictionary.atoms.shape[1]} | {slow:.0f} | {fast:.1f} "
-            f"| {slow / fast:.0f} | {difference:.0e} |"
-        )
+        figures = f"{slow:.0f}", f"{fast:.1f}", f"{slow / fast:.0f}", f"{difference:.0e}"
+        rows.append([name, dictionary.atoms.shape[1], *figures])
+    header = ["Dictionary", "Atoms", "Readable, ms/MP", "Tuned, ms/MP", "Speed-up"]
+    print_table([*header, "Largest difference"], rows)
     return min(speedups)
 
 
@@ -70,17 +63,16 @@ def scale():
     solver = partial(tuned, dictionary=ff.Dictionary.bundled())
     sides = (1024, 2048, 4096, 8192)
     costs = [milliseconds_per_megapixel(solver, plane(side), 7) for side in sides]
-    print("\n| Plane | " + " | ".join(f"{side}²" for side in sides) + " |")
-    print("|---" * (len(sides) + 1) + "|")
-    print("| Tuned, ms/MP | " + " | ".join(f"{cost:.1f}" for cost in costs) + " |")
+    row = ["Tuned, ms/MP", *(f"{cost:.1f}" for cost in costs)]
+    print_table(["Plane", *(f"{side}²" for side in sides)], [row])
     return max(costs) / min(costs)
 
 
 def train():
     images = [getattr(data, name)() for name in IMAGES]
-    wall, cpu = time.perf_counter(), time.process_time()
-    dictionary = ff.train_dictionary(images)
-    wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
+    trained = []
+    wall, cpu, _ = timed(lambda: trained.append(ff.train_dictionary(images)))
+    (dictionary,) = trained
     error, atoms = dictionary.history[-1]
     print(
         f"A default training took {wall:.0f} s on {default_workers()} cores ({cpu:.0f} s of CPU). "

@@ -1,16 +1,36 @@
-"""The whole command, from files to a TIFF, beside other stackers.
+"""The whole command, from files to a TIFF, beside focusweave and beside decoding alone.
 
-python benchmarks/speed.py --data FOLDER --peers FOLDER
+python benchmarks/speed.py --data FOLDER --peers FOLDER [STACK ...]
 """
 
 import argparse
 import shutil
+import sys
 import tempfile
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
-import numpy as np
+from measuring import OURS, medians, print_table, run
 from peers import command
-from processes import OURS, run
+
+from napari_focus_fusion.core.compose.base import BLENDS
+
+# The blends and alignments that are timed on each stack.
+CASES = {
+    "connector": {"none": [*BLENDS], "similarity": ["select"]},
+    "pcb": {"none": [*BLENDS], "similarity": ["select"]},
+    "keyboard": {"none": ["select"]},
+    "algae": {"none": ["select"], "similarity": ["select"]},
+}
+DECODE = """
+import os, sys, imagecodecs
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+    files = Path(sys.argv[1]).iterdir()
+    list(pool.map(lambda file: imagecodecs.jpeg8_decode(file.read_bytes()).shape, files))
+"""
 
 
 def with_true_extensions(folder: Path, work: Path) -> Path:
@@ -23,34 +43,33 @@ def with_true_extensions(folder: Path, work: Path) -> Path:
     return copy
 
 
-def medians(commands: list[list], repeats: int) -> np.ndarray:
-    """Run the commands in turn, after one round that fills caches and is not counted."""
-    rounds = [[run(each) for each in commands] for _ in range(repeats + 1)]
-    return np.median(rounds[1:], axis=0)
-
-
-def main(data: Path, peers: Path, repeats: int, work: Path) -> None:
-    print("| Stack | Alignment | Ours | focusweave | Time ratio | enfuse |\n" + "|---" * 6 + "|")
+def rows(stacks: list[Path], peers: Path, repeats: int, work: Path) -> Iterator[list]:
     output = work / "fused.tif"
-    for name in ("connector", "pcb", "algae"):
-        folder = with_true_extensions(data / "stacks" / name, work)
-        for align in ("none", "similarity"):
-            ours = [OURS, "fuse", folder, "-o", output, "--overwrite", "--align", align]
-            peer = command("focusweave", peers, folder, output, align=align != "none")
-            figures = list(medians([ours, peer], repeats))
-            ratio = figures[0][0] / figures[1][0]
-            if align == "none":
-                figures.append(run(command("enfuse", peers, folder, output)))
-            cells = [f"{seconds:.1f} s, {memory:.0f} MB" for seconds, memory in figures]
-            row = [name, align, *cells[:2], f"{ratio:.2f}", "".join(cells[2:])]
-            print("| " + " | ".join(row) + " |", flush=True)
+    for stack in stacks:
+        folder = with_true_extensions(stack, work)
+        for align, blends in CASES[stack.name].items():
+            fuse = [OURS, "fuse", folder, "-o", output, "--overwrite", "--align", align]
+            commands = [
+                command("focusweave", peers, folder, output, align=align != "none"),
+                [sys.executable, "-c", DECODE, folder],
+                *([*fuse, "--blend", blend] for blend in blends),
+            ]
+            peer, decoding, *costs = medians(*(partial(run, c) for c in commands), repeats=repeats)
+            for blend, ours in zip(blends, costs, strict=True):
+                ratios = f"{ours.wall / peer.wall:.2f}", f"{ours.cpu / peer.cpu:.2f}"
+                limit = f"{ours.wall / decoding.wall:.1f}"
+                yield [f"`{stack.name}`", f"`{blend}`", align, ours, peer, *ratios, limit]
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("stacks", nargs="*", default=[*CASES], help=", ".join(CASES))
     parser.add_argument("--data", type=Path, required=True, help="the folder of public data")
     parser.add_argument("--peers", type=Path, required=True, help="the peers' environments")
     parser.add_argument("--repeats", type=int, default=3)
     arguments = parser.parse_args()
+    stacks = [arguments.data / "stacks" / name for name in arguments.stacks]
+    header = ["Stack", "Blend", "Alignment", "Ours", "focusweave", "Time ratio", "CPU ratio"]
     with tempfile.TemporaryDirectory() as folder:
-        main(arguments.data, arguments.peers, arguments.repeats, Path(folder))
+        found = rows(stacks, arguments.peers, arguments.repeats, Path(folder))
+        print_table([*header, "Against decoding alone"], found)

@@ -5,10 +5,10 @@ Usage: ``python benchmarks/spiking.py``. Prints Markdown, and exits with 1 if a 
 """
 
 import sys
-import time
 from functools import partial
 
 import numpy as np
+from measuring import print_table, timed
 from skimage import data
 
 import napari_focus_fusion as ff
@@ -23,14 +23,10 @@ MIN_SPEEDUP = 5
 MAX_DIFFERING = 1e-3
 
 
-def timed(count, repeats):
+def counted(count, repeats):
     """The counts, and the least CPU time of several runs in ms per megapixel."""
-    times = []
-    for _ in range(repeats):
-        start = time.thread_time()
-        counts = count()
-        times.append(time.thread_time() - start)
-    return counts, min(times) * 1e9 / counts.size
+    counts = count()
+    return counts, min(timed(count).cpu for _ in range(repeats)) * 1e9 / counts.size
 
 
 def main(run):
@@ -42,15 +38,15 @@ def main(run):
         "Coupled": (coupled, partial(count_coupled, coupled, stimulus, steps, whole, run)),
         "LIF": (leaky, partial(count_leaky, leaky, stimulus, steps, run)),
     }
-    print("| Neuron | Readable, ms/MP | Tuned, ms/MP | Speed-up | Counts that differ |")
-    print("|---|---|---|---|---|")
-    met = True
+    met, rows = True, []
     for name, (neurons, tuned) in kernels.items():
-        expected, slow = timed(partial(neurons.count_spikes, stimulus, steps), 1)
-        counts, fast = timed(tuned, 5)
+        expected, slow = counted(partial(neurons.count_spikes, stimulus, steps), 1)
+        counts, fast = counted(tuned, 5)
         differing = np.mean(counts != expected)
-        print(f"| {name} | {slow:.0f} | {fast:.1f} | {slow / fast:.0f} | {differing:.4%} |")
+        rows.append([name, f"{slow:.0f}", f"{fast:.1f}", f"{slow / fast:.0f}", f"{differing:.4%}"])
         met &= slow / fast >= MIN_SPEEDUP and differing <= MAX_DIFFERING
+    header = ["Neuron", "Readable, ms/MP", "Tuned, ms/MP", "Speed-up", "Counts that differ"]
+    print_table(header, rows)
     return met
 
 
