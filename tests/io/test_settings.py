@@ -61,7 +61,10 @@ def test_values_typed_by_hand_are_understood(tmp_path):
         ('{"blend": "soft"}', "blend must be one of"),
         ('{"blend": "smooth", "blend": "select"}', "two values"),
         ('{"settings_version": 99}', "version 99"),
-        ('{"input": {"pattern": 3}}', '"input" must look like'),
+        ('{"input": {"pattern": 3}}', "pattern must be text"),
+        ('{"input": {"paths": 3}}', '"input" must look like'),
+        ('{"input": {"pixelsize": 3}}', "no .* 'pixelsize'"),
+        ('{"z_step": 0}', "z_step must be a number"),
     ],
     ids=lambda text: text[:20],
 )

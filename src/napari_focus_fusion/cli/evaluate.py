@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import numpy as np
 from typer import Argument, Option
 
+from ..core.base.options import declared
 from ..core.stack.axes import rearranged
 from ..io.opening import Opening
 from ..io.reading import read_stack
@@ -17,7 +18,7 @@ from . import options
 from .messages import working
 
 
-@options.with_flags(Opening)
+@options.with_flags(Opening, only=declared(Opening).keys() - {"pixel_size", "z_step"})
 def evaluate(
     sources: Annotated[
         list[str], Argument(metavar="SOURCE", help="The stack or the planes that were fused.")

@@ -1,9 +1,9 @@
 """What a fusion returns."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from .stack.calibration import Calibration
 
@@ -81,6 +81,14 @@ class FusionResult:
     calibration: Calibration = field(default_factory=Calibration)
     source_paths: tuple[Path, ...] = ()
     warnings: Any = ()
+
+    def calibrated(self, pixel_size: float | None = None, z_step: float | None = None) -> Self:
+        """The same result with a corrected pixel size or Z step, in micrometres."""
+        calibration = self.calibration.with_steps(pixel_size, z_step)
+        steps = {"pixel_size": pixel_size, "z_step": z_step}
+        typed = {name: float(step) for name, step in steps.items() if step is not None}
+        provenance = self.provenance | {"input": self.provenance.get("input", {}) | typed}
+        return replace(self, calibration=calibration, provenance=provenance)
 
     def __repr__(self) -> str:
         return (

@@ -29,7 +29,7 @@ METHODS: Mapping[str, Method] = {
     "ndcnp": NDCNP(),
 }
 
-SETTINGS_VERSION = 1
+SETTINGS_VERSION = 2
 
 
 class _MethodChoice(Choice):
@@ -141,7 +141,7 @@ class FusionSettings:
                 f"These settings have version {version}, and this release reads up to "
                 f"{SETTINGS_VERSION}. Upgrade napari-focus-fusion."
             )
-        _check_names(record, [*declared(cls), *_RECORD_KEYS], "setting")
+        check_names(record, [*declared(cls), *_RECORD_KEYS], "setting")
         method = declared(cls)["method"].check(record.get("method", cls.method))
         method = _with_parameters(method, record.get("parameters", {}))
         return cls.among({**record, "method": method})
@@ -159,7 +159,8 @@ _RECORD_KEYS = (
 )
 
 
-def _check_names(given: Iterable[str], known: list[str], kind: str) -> None:
+def check_names(given: Iterable[str], known: list[str], kind: str) -> None:
+    """Refuse a misspelt name, which would otherwise be ignored in silence."""
     for name in given:
         if name not in known:
             raise FusionError(f"There is no {kind} {name!r}. Use one of: {', '.join(known)}.")
@@ -168,7 +169,7 @@ def _check_names(given: Iterable[str], known: list[str], kind: str) -> None:
 def _with_parameters(method: Any, parameters: object) -> Method:
     if not isinstance(parameters, Mapping):
         raise FusionError("The method's parameters must map names to values.")
-    _check_names(parameters, list(values_of(method)), f"{method.name} parameter")
+    check_names(parameters, list(values_of(method)), f"{method.name} parameter")
     changes = dict(parameters)
     if isinstance(changes.get("dictionary"), Mapping):
         changes["dictionary"] = Dictionary.from_dict(changes["dictionary"])

@@ -3,7 +3,13 @@
 from dataclasses import dataclass
 from typing import Annotated, Any
 
-from ..core.base.options import Option, validate, values_of
+from ..core.base.options import Number, Option, validate, values_of
+from ..core.stack.calibration import MICROMETRE, STEP_RANGE
+
+
+def _length(label: str, subject: str) -> Number:
+    text = f"{subject} on the specimen, in micrometres. It overrides the file's."
+    return Number(label, text, *STEP_RANGE, unit=MICROMETRE, hint="as in the file", metavar="UM")
 
 
 @dataclass(frozen=True)
@@ -28,6 +34,8 @@ class Opening:
             metavar="LETTERS",
         ),
     ] = None
+    pixel_size: Annotated[float | None, _length("Pixel size", "A pixel's width")] = None
+    z_step: Annotated[float | None, _length("Z step", "The distance between planes")] = None
 
     def __post_init__(self) -> None:
         validate(self)

@@ -13,13 +13,19 @@ from ..core.base.warning import gathered_warnings, warn
 from ..core.stack.axes import SPARE_LETTERS
 from ..core.stack.calibration import Calibration
 from .naming.listing import Listing, PathLike, as_path, as_paths, list_files, list_images
+from .opening import Opening
 from .sources.base import UNNAMED, Source
 from .sources.detect import open_source
 from .stack import FileStack
 
 
 def read_stack(
-    paths: PathLike | Iterable[PathLike], *, pattern: str | None = None, axes: str | None = None
+    paths: PathLike | Iterable[PathLike],
+    *,
+    pattern: str | None = None,
+    axes: str | None = None,
+    pixel_size: float | None = None,
+    z_step: float | None = None,
 ) -> FileStack:
     """Open a stack, or a single image, without reading its pixels.
 
@@ -34,6 +40,8 @@ def read_stack(
         that label their parts, as in ``z01_ch2.tif``, need no pattern.
     axes
         A letter for each axis, where the files name them wrongly or not at all.
+    pixel_size, z_step
+        The calibration in micrometres. It overrides that of the files.
 
     Returns
     -------
@@ -68,6 +76,8 @@ def read_stack(
         lead_shape = _fit_axes(axes, lead_shape, plane_shape, subject)
     channels = (lead_shape + plane_shape)[axes.index("C")] if "C" in axes else None
     calibration = _calibration(listing, sources, channels)
+    calibration = calibration.with_steps(pixel_size, z_step)
+    request |= Opening(pixel_size=pixel_size, z_step=z_step).keywords()
     stack = FileStack(sources, lead_shape, plane_shape, axes, calibration, request)
     stack.warnings = tuple(found)
     return stack

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 from ..core.base.atomic import whole_file
 from ..core.base.errors import FusionError, FusionWarning
-from ..core.base.options import checked
+from ..core.base.options import declared
 from ..core.base.warning import warn
-from ..core.settings import FusionSettings
+from ..core.settings import FusionSettings, check_names
 from .naming.listing import PathLike, as_path
 from .opening import Opening
 from .reading import read_provenance
@@ -48,7 +48,9 @@ def load_settings(path: PathLike) -> FusionSettings:
     file = as_path(path)
     record = _load(file)
     try:
-        settings = FusionSettings.from_dict(_tidied(record))
+        settings = FusionSettings.from_dict(
+            _tidied({k: v for k, v in record.items() if k not in declared(Opening)})
+        )
     except FusionError as error:
         raise FusionError(f"{file}: {error}") from error
     current = settings.to_dict().get("dictionary_hash")
@@ -67,15 +69,23 @@ def load_input(path: PathLike) -> RecordedInput:
     file = as_path(path)
     record = _load(file)
     given = record.get("input") or {}
-    if isinstance(given, dict) and isinstance(paths := given.get("paths", []), list):
-        # Axes that the files themselves named are not imposed on other files.
-        given = {"axes": record.get("axes"), **given}
-        with suppress(FusionError):
-            if all(isinstance(name, str) for name in paths):
-                return RecordedInput(tuple(paths), Opening(**checked(Opening, given)))
-    raise FusionError(
-        f'{file}: "input" must look like {{"axes": "ZCYX", "pattern": "z{{z}}_c{{c}}.tif"}}.'
-    )
+    paths = given.get("paths", []) if isinstance(given, dict) else None
+    if not isinstance(paths, list) or not all(isinstance(name, str) for name in paths):
+        raise FusionError(f'{file}: "input" must look like {{"axes": "ZCYX", "z_step": 2.5}}.')
+    options = declared(Opening)
+    # Axes that the files themselves named are not imposed on other files.
+    given = {name: record[name] for name in options if name in record} | given
+    try:
+        if "shape" not in given:  # Only a result says more about its input.
+            check_names(given.keys() - {"paths"}, list(options), '"input" entry')
+        values = {
+            name: options[name].parse(value) if isinstance(value, str) else value
+            for name, value in given.items()
+            if name in options
+        }
+        return RecordedInput(tuple(paths), Opening(**values))
+    except FusionError as error:
+        raise FusionError(f"{file}: {error}") from error
 
 
 def _load(path: Path) -> dict[str, Any]:

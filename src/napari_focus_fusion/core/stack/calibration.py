@@ -1,7 +1,16 @@
 """What the pixels of a stack mean in the world."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Self, TypeVar
+
+from ..base.errors import Setting, check_number
+
+Value = TypeVar("Value")
+
+MICROMETRE = "µm"
+STEP_RANGE = (1e-6, 1e9)
+"""The smallest and the largest pixel size or Z step that can be typed, in micrometres."""
 
 
 @dataclass(frozen=True)
@@ -29,3 +38,28 @@ class Calibration:
     names: Mapping[str, str] = field(default_factory=dict)
     channel_names: tuple[str, ...] = ()
     channel_colors: tuple[str, ...] = ()
+
+    def with_steps(self, pixel_size: float | None = None, z_step: float | None = None) -> Self:
+        """The same, but for a pixel size or a Z step that is given, in micrometres."""
+        found = self
+        for name, letters, step in [("pixel_size", "YX", pixel_size), ("z_step", "Z", z_step)]:
+            if step is not None:
+                check_number(Setting(name), step, *STEP_RANGE)
+                for letter in letters:
+                    # A stage position stands, unless it is in another unit.
+                    start = found.translate.get(letter, 0) * (found.units.get(letter) == MICROMETRE)
+                    found = found.with_axis(letter, float(step), MICROMETRE, start)
+        return found
+
+    def with_axis(self, letter: str, step: float, unit: str | None, start: float) -> Self:
+        """The same with another axis. A step of 1 without a unit leaves it uncalibrated."""
+
+        def changed(values: Mapping[str, Value], new: Value | None) -> dict[str, Value]:
+            return {a: value for a, value in {**values, letter: new}.items() if value}
+
+        return replace(
+            self,
+            scale=changed(self.scale, step if unit or step != 1 else None),
+            units=changed(self.units, unit),
+            translate=changed(self.translate, start),
+        )

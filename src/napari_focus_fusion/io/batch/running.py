@@ -10,12 +10,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ...core.base.errors import FusionError, Problem, check_choice, check_number
+from ...core.base.errors import FusionError, Problem, Setting, check_choice, check_number
 from ...core.base.run import TOTAL, Progress
 from ...core.base.warning import gathered_warnings
 from ...core.maps import MAPS
 from ...core.settings import FusionSettings
 from ..naming.listing import PathLike, as_path
+from ..opening import Opening
 from ..reading import read_provenance, read_stack
 from ..sinks.targets import SUFFIXES, check_paths
 from ..stack import FileStack
@@ -50,6 +51,8 @@ def run_batch(
     *,
     pattern: str | None = None,
     axes: str | None = None,
+    pixel_size: float | None = None,
+    z_step: float | None = None,
     suffix: str = SUFFIXES[0],
     overwrite: bool = False,
     lazy: bool = False,
@@ -65,7 +68,7 @@ def run_batch(
 
     Parameters
     ----------
-    pattern, axes
+    pattern, axes, pixel_size, z_step
         As for `read_stack`. The field ``{stack}`` divides one folder into several stacks.
     suffix
         The ending of the results, which chooses their format.
@@ -84,6 +87,7 @@ def run_batch(
     check_choice("The format", suffix, SUFFIXES)
     if workers is not None:
         check_number("workers", workers, 1, 1024, whole=True)
+    opening = Opening(axes=axes, pixel_size=pixel_size, z_step=z_step)
     target = as_path(output_folder)
     if target.resolve() == as_path(folder).resolve():
         raise FusionError(f"{target} holds the inputs. Choose another folder for the results.")
@@ -91,7 +95,7 @@ def run_batch(
     _prepare_folder(target, overwrite=overwrite)
     map_suffix = ".tif" if suffix in (".png", ".jpg") else suffix
     endings = {kind: f".{MAPS[kind].name}{map_suffix}" for kind in maps if maps[kind]}
-    task = _Task(settings or FusionSettings(), axes, overwrite, lazy, workers)
+    task = _Task(settings or FusionSettings(), opening, overwrite, lazy, workers)
     items: list[BatchItem] = []
 
     def report(done: int, total: int) -> None:
@@ -127,7 +131,7 @@ class _Task:
     """What is done to each stack."""
 
     settings: FusionSettings
-    axes: str | None
+    opening: Opening
     overwrite: bool
     lazy: bool
     workers: int | None
@@ -147,7 +151,7 @@ class _Task:
         return BatchItem(found.name, source, outputs["image"], status, seconds, message, problems)
 
     def _fuse(self, found: FoundStack, outputs: dict[str, Path], report: Progress) -> str:
-        stack = read_stack(found.paths, pattern=found.pattern, axes=self.axes)
+        stack = read_stack(found.paths, pattern=found.pattern, **self.opening.keywords())
         fingerprint = _fingerprint(stack)
         due = {}
         for kind, path in outputs.items():
@@ -155,8 +159,10 @@ class _Task:
             difference = self._difference(path, fingerprint) if path.exists() else "is missing"
             if difference and path.exists() and not self.overwrite:
                 raise FusionError(
-                    f"{path} exists already, and {difference}. Choose another folder, or ask to "
-                    "overwrite it."
+                    f"{path} exists already, and {difference}. Choose another folder, or "
+                    "replace it with ",
+                    Setting("overwrite", True),
+                    ".",
                 )
             if difference:
                 due[kind] = path
@@ -179,17 +185,19 @@ class _Task:
         try:
             made = read_provenance(path)
             recorded = made["input"]["fingerprint"]
+            settings = FusionSettings.from_dict(made)  # Earlier releases had fewer options.
         except (FusionError, KeyError, TypeError):
             return "is not a whole result of a batch"
-        wanted = json.loads(json.dumps(self.settings.to_dict()))
-        if any(made.get(key) != value for key, value in wanted.items() if key != "version"):
+        same_atoms = made.get("dictionary_hash") == self.settings.to_dict().get("dictionary_hash")
+        if settings != self.settings or not same_atoms:
             return "was made with other settings"
-        return None if recorded == fingerprint else "its input files have changed since"
+        return None if recorded == fingerprint else "its input has changed since"
 
 
 def _fingerprint(stack: FileStack) -> str:
     """A digest of the axes and of each file's name, size and time. Moving a folder keeps it."""
     facts: list[Any] = [stack.axes, stack.shape, [path.name for path in stack.paths]]
+    facts += [(key, stack.request[key]) for key in ("pixel_size", "z_step") if key in stack.request]
     for path in sorted(stack.files):
         for file in sorted(path.rglob("*")) if path.is_dir() else [path]:
             if file.is_file():
