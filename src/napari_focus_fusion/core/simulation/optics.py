@@ -1,16 +1,14 @@
-"""A defocus simulator: a disc blur, occlusion and shot noise."""
+"""A simulated camera: defocus, occlusion and shot noise."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import fft
 
 from ..base.arrays import Array
 from ..stack.reading import cast_like
-
-_SLAB = 0.5
+from .defocus import shine_through, spread
+from .lens import Disc, Objective
 
 
 @dataclass(frozen=True)
@@ -20,7 +18,7 @@ class Surface:
     Attributes
     ----------
     light
-        (Y, X) or (Y, X, K), from 0 to 1.
+        (Y, X) or (Y, X, K), from 0 to 1: what it gives off, or in brightfield lets through.
     height
         The plane in which it is sharp: one number, or (Y, X).
     cover
@@ -29,6 +27,8 @@ class Surface:
         Whether it hides what is behind it. Fluorescence only adds light.
     specimen
         False for the ground that the specimen lies on, whose height is of no interest.
+    phase
+        By how many radians it delays the light in brightfield: one number, or (Y, X).
     """
 
     light: Array
@@ -36,6 +36,7 @@ class Surface:
     cover: Array | None = None
     opaque: bool = True
     specimen: bool = True
+    phase: Array | float = 0.0
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,8 @@ class Scene:
     Attributes
     ----------
     truth
-        The image with every surface in focus and no noise, in the stack's dtype.
+        The image with every surface in focus and no noise, in the stack's dtype. An objective
+        blurs it as it blurs anything in focus.
     height
         The height of what is seen at each pixel, in planes.
     specimen
@@ -65,6 +67,8 @@ def photograph(
     depth: int,
     rng: np.random.Generator,
     blur: float = 1.0,
+    objective: Objective | None = None,
+    haze: Sequence[Surface] = (),
     photons: float = 5000,
     read_noise: float = 0.002,
     white: int = 255,
@@ -76,68 +80,83 @@ def photograph(
     ----------
     blur
         The radius in pixels of the disc of confusion, per plane of defocus.
+    objective
+        Wave optics, in place of that disc.
+    haze
+        Glowing surfaces beyond the ends of the stack. No plane shows them sharp, so the truth has
+        the mean of their light over the planes.
     photons, read_noise
         The mean photon count at full light, and the camera's noise as a part of full light.
     white, black
         The values stored for full light and for none. Above 255 the stack is uint16.
     """
-    shape = surfaces[0].light.shape[:2]
-    samples = np.atleast_3d(surfaces[0].light).shape[2]
-    stack, truth = np.zeros((depth, *shape, samples)), np.zeros((*shape, samples))
-    height, (specimen, lit) = np.zeros(shape, np.float32), np.zeros((2, *shape), bool)
-    for surface in surfaces:
-        cover = np.ones(shape) if surface.cover is None else surface.cover
-        light = np.atleast_3d(surface.light) * cover[..., None]
-        heights = np.broadcast_to(surface.height, shape)
-        blurred = _defocus(np.dstack([light, cover]), heights, depth, blur)
-        lights, covers = blurred[..., :-1], blurred[..., -1:]
-        if surface.opaque:
-            # On a slope the blurred pieces of one sheet overlap or leave gaps.
-            total = covers if surface.cover is None else np.maximum(covers, 1)
-            stack = stack * (1 - covers / total) + lights / total
-            truth = truth * (1 - cover[..., None]) + light
-        else:
-            stack, truth = stack + lights, truth + light
-        seen = cover > 0.5
-        single = surface.opaque | ~lit[seen]
-        height[seen], specimen[seen], lit[seen] = heights[seen], surface.specimen & single, True
+    lens = objective or Disc(blur)
+    stack = _expose(surfaces, depth, lens)
+    if objective:
+        truth = _expose([replace(surface, height=0.0) for surface in surfaces], 1, lens)[0]
+    else:
+        truth = _paint(surfaces)
+    if haze:
+        glow = _expose(haze, depth, lens)
+        stack, truth = stack + glow, truth + glow.mean(axis=0)
     noisy = rng.poisson(np.maximum(stack, 0) * photons) / photons
     noisy += rng.normal(0, read_noise, stack.shape)
     dtype = np.dtype(np.uint8 if white <= 255 else np.uint16)
     stack, truth = (cast_like(black + (white - black) * light, dtype) for light in (noisy, truth))
+    height, specimen = _survey(surfaces)
     if surfaces[0].light.ndim == 2:
         return Scene(stack[..., 0], "ZYX", truth[..., 0], height, specimen)
     return Scene(stack, "ZYXS", truth, height, specimen)
 
 
-def _defocus(layers: Array, heights: Array, depth: int, blur: float) -> Array:
-    """Spread each pixel of (Y, X, K) layers over its disc of confusion, in every plane."""
-    present = heights[layers[..., -1] > 0]
-    if not present.size:
-        return np.zeros((depth, *layers.shape))
-    margin = int(blur * max(present.max(), depth - present.min())) + 2
-    padding = [
-        (margin, fft.next_fast_len(n + 2 * margin, True) - n - margin) for n in heights.shape
-    ]
-    padded = (heights.shape[0] + sum(padding[0]), heights.shape[1] + sum(padding[1]))
-
-    @cache
-    def transfer(distance: float) -> Array:
-        return fft.rfft2(_disc(blur * distance, padded)).real.astype(np.float32)[..., None]
-
-    spectra = np.zeros((depth, padded[0], padded[1] // 2 + 1, layers.shape[2]), np.complex64)
-    for level in np.arange(present.min(), present.max() + _SLAB, _SLAB):
-        share = np.maximum(1 - np.abs(heights - level) / _SLAB, 0)[..., None]
-        slab = np.pad((layers * share).astype(np.float32), [*padding, (0, 0)], "symmetric")
-        spectrum = fft.rfft2(slab, axes=(0, 1))
-        for z in range(depth):
-            spectra[z] += spectrum * transfer(round(abs(z - level), 2))
-    planes = fft.irfft2(spectra, padded, axes=(1, 2))
-    return planes[:, margin : margin + heights.shape[0], margin : margin + heights.shape[1]]
+def _sheet(surface: Surface) -> tuple[Array, Array, Array]:
+    """The light (Y, X, K), cover (Y, X, 1) and heights (Y, X) of a surface."""
+    shape = surface.light.shape[:2]
+    cover = np.ones(shape) if surface.cover is None else surface.cover
+    return np.atleast_3d(surface.light), cover[..., None], np.broadcast_to(surface.height, shape)
 
 
-def _disc(radius: float, shape: tuple[int, int]) -> Array:
-    """A disc with a soft rim around the origin of a periodic grid, summing to 1."""
-    y, x = (np.minimum(np.arange(size), size - np.arange(size)) for size in shape)
-    disc = np.clip(np.hypot(radius, 0.5) + 0.5 - np.hypot(y[:, None], x), 0, 1)
-    return disc / disc.sum()
+def _expose(surfaces: Sequence[Surface], depth: int, lens: Disc | Objective) -> Array:
+    """(Z, Y, X, K): the light that reaches each plane."""
+    if isinstance(lens, Objective) and lens.condenser is not None:
+        return shine_through([_transmission(surface) for surface in surfaces], depth, lens)
+    stack = np.zeros(1)
+    for surface in surfaces:
+        light, cover, heights = _sheet(surface)
+        blurred = spread(np.dstack([light * cover, cover]), heights, depth, lens)
+        lights, covers = blurred[..., :-1], blurred[..., -1:]
+        if surface.opaque:
+            # On a slope the blurred pieces of one sheet overlap or leave gaps.
+            total = covers if surface.cover is None else np.maximum(covers, 1)
+            stack = stack * (1 - covers / total) + lights / total
+        else:
+            stack = stack + lights
+    return stack
+
+
+def _transmission(surface: Surface) -> tuple[Array, Array]:
+    """What a surface multiplies a wave by, (Y, X, K), and its heights."""
+    light, cover, heights = _sheet(surface)
+    inside = np.sqrt(light) * np.exp(1j * np.atleast_3d(surface.phase))
+    return 1 + cover * (inside - 1), heights
+
+
+def _paint(surfaces: Sequence[Surface]) -> Array:
+    """(Y, X, K): the surfaces with no blur at all."""
+    picture = np.zeros(1)
+    for surface in surfaces:
+        light, cover, _ = _sheet(surface)
+        picture = picture * (1 - cover * surface.opaque) + light * cover
+    return picture
+
+
+def _survey(surfaces: Sequence[Surface]) -> tuple[Array, Array]:
+    """The `height` and `specimen` of a `Scene`."""
+    shape = surfaces[0].light.shape[:2]
+    height, (specimen, lit) = np.zeros(shape, np.float32), np.zeros((2, *shape), bool)
+    for surface in surfaces:
+        _, cover, heights = _sheet(surface)
+        seen = cover[..., 0] > 0.5
+        single = surface.opaque | ~lit[seen]
+        height[seen], specimen[seen], lit[seen] = heights[seen], surface.specimen & single, True
+    return height, specimen

@@ -9,6 +9,7 @@ from scipy import ndimage
 
 from ..base.arrays import Array
 from ..base.errors import check_choice
+from .lens import Objective
 from .optics import Scene, Surface, photograph
 
 Specimen = tuple[list[Surface], dict[str, Any]]
@@ -123,6 +124,66 @@ def _pair(rng: Generator, size: int) -> Specimen:
     return [Surface(far, 1.0), Surface(near, 0.0, cover)], {"depth": 2, "blur": 4, "photons": 2e4}
 
 
+def _section(rng: Generator, size: int) -> Specimen:
+    """A stained section in brightfield at 20×, which also delays the light where it is dense."""
+    light = _picture("immunohistochemistry", rng, size)
+    phase = 1.5 * (1 - light.mean(axis=2)) + 0.1 * _field(rng, size, 1, 3)
+    objective = Objective(0.5, pixel=0.35, step=1.0, spherical=0.4, condenser=0.35)
+    section = Surface(0.85 * light, _terrain(rng, size, 1.5, 11.5), phase=phase)
+    return [section], {"depth": 14, "objective": objective}
+
+
+def _smear(rng: Generator, size: int) -> Specimen:
+    """Clear, lightly stained cells on a tilted slide at 40×. Out of focus they have fringes."""
+    thickness, nuclei = np.zeros((2, size, size))
+    centres: list[Array] = []
+    for centre in rng.uniform(0, size, (size**2 // 700, 2)):
+        if any(np.hypot(*(centre - other)) < 31 for other in centres):
+            continue
+        centres.append(centre)
+        radius = np.minimum(_distance(size, *centre) / rng.uniform(12, 16), 1)
+        thickness += np.sqrt(1 - radius**2) * (0.45 + 1.6 * radius**2 - 0.7 * radius**4)
+        if len(centres) % 8 == 1:
+            nuclei += np.clip(8 * (0.65 - radius), 0, 1)
+    granules = _field(rng, size, 0.9, 2)
+    stain = np.multiply.outer(thickness * (1 + 0.05 * granules), [0.25, 0.75, 0.45])
+    stain += np.multiply.outer(nuclei * np.clip(1 + 0.3 * granules, 0, None), [0.7, 1.1, 0.3])
+    y, x = np.indices((size, size)) / size
+    height = 3 + 6 * x + 2 * y + _terrain(rng, size, -0.5, 0.5)
+    cells = Surface(np.exp(-stain), height, np.minimum(20 * thickness, 1), phase=0.6 * thickness)
+    objective = Objective(0.65, pixel=0.25, step=0.7, spherical=0.4, condenser=0.3)
+    return [cells], {"depth": 15, "objective": objective, "white": 190}
+
+
+def _widefield(rng: Generator, size: int) -> Specimen:
+    """Bright and dim nuclei among crossing filaments, in haze, at 40× in water, as 12-in-16."""
+    surfaces = []
+    for height in rng.permutation(np.linspace(2.5, 16.5, 8)) + rng.uniform(-0.5, 0.5, 8):
+        light, cover = np.zeros((2, size, size))
+        chromatin = np.clip(1 + 0.3 * _field(rng, size, 1.2, 3), 0.1, None)
+        for _ in range(round(size**2 / 75_000) or 1):
+            body = rng.uniform(13, 22) - _distance(size, *rng.uniform(0, size, 2))
+            light[body > 0] = 0.06 * 7 ** rng.uniform()
+            cover = np.maximum(cover, np.clip(body / 2, 0, 1))
+        surfaces.append(Surface(light * chromatin, height, cover, opaque=False))
+        filament = np.full((size, size), rng.uniform(0.15, 0.4))
+        course = np.clip(height + _terrain(rng, size, -2, 2), 1, 18)
+        surfaces.append(Surface(filament, course, _strand(rng, size, 2), opaque=False))
+    haze = [
+        Surface(0.08 * np.clip(_field(rng, size, 12), 0, None), height, opaque=False)
+        for height in (-10.0, 29.0)
+    ]
+    objective = Objective(0.8, pixel=0.2, step=0.5, wavelength=0.52, index=1.33, spherical=0.6)
+    camera = {"photons": 1500, "read_noise": 0.002, "white": 3000, "black": 100}
+    return surfaces, {"depth": 20, "objective": objective, "haze": haze, **camera}
+
+
+def _relief(rng: Generator, size: int) -> Specimen:
+    """Terraces and ridges again, lit from above, at 10×."""
+    surfaces, optics = _steps(rng, size)
+    return surfaces, optics | {"objective": Objective(0.25, pixel=0.7, step=4.0, spherical=0.3)}
+
+
 SCENES: Mapping[str, Callable[[Generator, int], Specimen]] = {
     "tissue": _tissue,
     "steps": _steps,
@@ -131,4 +192,8 @@ SCENES: Mapping[str, Callable[[Generator, int], Specimen]] = {
     "fibres": _fibres,
     "noisy": _noisy,
     "pair": _pair,
+    "section": _section,
+    "smear": _smear,
+    "widefield": _widefield,
+    "relief": _relief,
 }
