@@ -13,7 +13,7 @@ import numpy as np
 import tifffile
 from scipy import ndimage
 
-PROGRAMS = ("enfuse", "focusweave", "shinestacker", "openfocus")
+PROGRAMS = ("enfuse", "focusweave", "shinestacker", "openfocus", "openfocus-dtcwt")
 
 # The recipe for focus stacks in enfuse's manual.
 _ENFUSE = ["--exposure-weight=0", "--saturation-weight=0", "--contrast-weight=1", "--hard-mask"]
@@ -32,6 +32,7 @@ with tempfile.TemporaryDirectory() as work:
 
 def command(name: str, peers: Path, folder: Path, output: Path, *, align: bool = False) -> list:
     """The command with which a peer fuses a folder of planes."""
+    name, _, method = name.partition("-")
     programs = peers / name / "bin"
     if name == "enfuse":
         return ["enfuse", *_ENFUSE, "-o", output, *sorted(folder.iterdir())]
@@ -39,7 +40,8 @@ def command(name: str, peers: Path, folder: Path, output: Path, *, align: bool =
         return [programs / name, folder, "--output", output, *([] if align else ["--no-align"])]
     if name == "shinestacker":
         return [programs / "python", "-c", _SHINESTACKER, folder, output]
-    return [programs / name, "-i", folder, "-o", output, "-m", "dtcwt", "-a", "none", "--cpu"]
+    choice = ["-m", method] if method else []
+    return [programs / name, "-i", folder, "-o", output, *choice, "-a", "none", "--cpu"]
 
 
 def run_peer(name: str, peers: Path, stack: np.ndarray) -> np.ndarray:

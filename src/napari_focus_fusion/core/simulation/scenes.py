@@ -125,9 +125,9 @@ def _pair(rng: Generator, size: int) -> Specimen:
 
 
 def _section(rng: Generator, size: int) -> Specimen:
-    """A stained section in brightfield at 20×, which also delays the light where it is dense."""
+    """A stained section in brightfield at 20×. Its mounting medium leaves little phase."""
     light = _picture("immunohistochemistry", rng, size)
-    phase = 1.5 * (1 - light.mean(axis=2)) + 0.1 * _field(rng, size, 1, 3)
+    phase = 0.3 * (1 - light.mean(axis=2)) + 0.06 * _field(rng, size, 1, 3)
     objective = Objective(0.5, pixel=0.35, step=1.0, spherical=0.4, condenser=0.35)
     section = Surface(0.85 * light, _terrain(rng, size, 1.5, 11.5), phase=phase)
     return [section], {"depth": 14, "objective": objective}
@@ -142,7 +142,7 @@ def _smear(rng: Generator, size: int) -> Specimen:
             continue
         centres.append(centre)
         radius = np.minimum(_distance(size, *centre) / rng.uniform(12, 16), 1)
-        thickness += np.sqrt(1 - radius**2) * (0.45 + 1.6 * radius**2 - 0.7 * radius**4)
+        thickness += np.sqrt(1 - radius**12) * (0.5 + 1.2 * radius**2 - 0.8 * radius**4)
         if len(centres) % 8 == 1:
             nuclei += np.clip(8 * (0.65 - radius), 0, 1)
     granules = _field(rng, size, 0.9, 2)
@@ -150,8 +150,8 @@ def _smear(rng: Generator, size: int) -> Specimen:
     stain += np.multiply.outer(nuclei * np.clip(1 + 0.3 * granules, 0, None), [0.7, 1.1, 0.3])
     y, x = np.indices((size, size)) / size
     height = 3 + 6 * x + 2 * y + _terrain(rng, size, -0.5, 0.5)
-    cells = Surface(np.exp(-stain), height, np.minimum(20 * thickness, 1), phase=0.6 * thickness)
-    objective = Objective(0.65, pixel=0.25, step=0.7, spherical=0.4, condenser=0.3)
+    cells = Surface(np.exp(-stain), height, np.minimum(20 * thickness, 1), phase=0.3 * thickness)
+    objective = Objective(0.65, pixel=0.25, step=1.0, spherical=-0.3, condenser=0.25)
     return [cells], {"depth": 15, "objective": objective, "white": 190}
 
 
