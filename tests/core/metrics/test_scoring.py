@@ -133,7 +133,9 @@ def test_images_on_different_scales_are_warned_of(pair):
         evaluate(pair.sources, pair.sharp, pair.sharp * np.uint16(257), "mse")
 
 
-@pytest.mark.parametrize("name", [name for name in WITH_MAPS if name != "ssim"])
+@pytest.mark.parametrize(
+    "name", [name for name in WITH_MAPS if name not in ("ssim", "false_edges")]
+)
 def test_a_map_shows_the_half_that_was_fused_wrongly(pair, name):
     # The first source is the right choice on the left only.
     local = quality_map(pair.sources, pair.sources[0], name, pair.sharp)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from types import MappingProxyType
 
 from ..base.run import Run
-from . import gradient, information, perception, phase, pixel_error, structure, wavelet
+from . import edges, gradient, information, perception, phase, pixel_error, structure, wavelet
 from .inputs import Inputs
 from .levels import Levels
 from .tiling import Quality
@@ -73,6 +73,13 @@ METRICS: Mapping[str, Metric] = MappingProxyType(
         ),
         "ssim": Metric("SSIM with the sources", structure.ssim),
         "psnr": Metric("PSNR with the sources (dB)", of_inputs=pixel_error.psnr, has_map=False),
+        "false_edges": Metric(
+            "False edges (per 1000 pixels)",
+            edges.false_edges,
+            higher_is_better=False,
+            min_side=2 * edges.BORDER + 1,
+        ),
+        "detail_kept": Metric("Detail kept", edges.detail_kept),
         "mse": Metric(
             "Mean squared error",
             of_inputs=pixel_error.mse,

@@ -9,7 +9,7 @@ from ..base.arrays import Array
 from ..base.run import Run
 from .tiling import strips
 
-Border = Literal["zero", "edge"]
+Border = Literal["zero", "edge", "mirror"]
 
 
 def gaussian_taps(size: int, sigma: float) -> Array:
@@ -18,12 +18,17 @@ def gaussian_taps(size: int, sigma: float) -> Array:
     return taps / taps.sum()
 
 
-def smooth(image: Array, taps: Array, border: Border) -> Array:
-    """Correlate with `taps` along both axes, in float64."""
+def smooth(image: Array, taps: Array, border: Border, down: Array | None = None) -> Array:
+    """Correlate with `taps` along both axes, or with `down` along the first, in float64."""
     import cv2
 
-    mode = cv2.BORDER_CONSTANT if border == "zero" else cv2.BORDER_REPLICATE
-    return cv2.sepFilter2D(np.ascontiguousarray(image, np.float64), -1, taps, taps, borderType=mode)
+    modes = {
+        "zero": cv2.BORDER_CONSTANT,
+        "edge": cv2.BORDER_REPLICATE,
+        "mirror": cv2.BORDER_REFLECT,
+    }
+    image, down = np.ascontiguousarray(image, np.float64), taps if down is None else down
+    return cv2.sepFilter2D(image, -1, taps, down, borderType=modes[border])
 
 
 def transform_rows(transform: Callable[[Array], Array], array: Array, out: Array, run: Run) -> None:

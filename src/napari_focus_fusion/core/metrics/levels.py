@@ -32,7 +32,7 @@ class Levels:
     @cached_property
     def fused_colour(self) -> Array:
         """The fused image with its colour samples, without alpha."""
-        return self._quantise(self._read(None), np.broadcast_to(np.uint8(0), (*self.shape, 1)))
+        return self._quantise(self.stored(None), np.broadcast_to(np.uint8(0), (*self.shape, 1)))
 
     @cached_property
     def fused(self) -> Array:
@@ -41,7 +41,7 @@ class Levels:
 
     def source_colour(self, z: int) -> Array:
         """A source with its colour samples, without alpha."""
-        return self._quantise(self._read(z), self.fused_colour)
+        return self._quantise(self.stored(z), self.fused_colour)
 
     def source(self, z: int) -> Array:
         """A source in grey. Those of a pair are kept, and those of a stack are read again."""
@@ -56,14 +56,15 @@ class Levels:
         for z, part in enumerate(run.split(*[1] * self.count)):
             yield self.source(z), part
 
-    def _read(self, z: int | None) -> Array:
+    def stored(self, z: int | None) -> Array:
+        """A source, or for None the fused image, in its own units and without alpha."""
         if z is None:
             return self._inputs.fused(self._position, self._run)[..., : self._colours]
         return self._inputs.source(z, self._position, self._run)[..., : self._colours]
 
     @cached_property
     def _range(self) -> tuple[float, float]:
-        return finite_range(map(self._read, [None, *range(self.count)]), self._run)
+        return finite_range(map(self.stored, [None, *range(self.count)]), self._run)
 
     def _quantise(self, picture: Array, fallback: Array) -> Array:
         if self._inputs.eight_bit:

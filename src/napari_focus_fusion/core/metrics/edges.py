@@ -1,0 +1,108 @@
+"""Edges that a fusion invented, and detail that it kept. Neither needs a true image.
+
+Both look at d = |LoG| with σ = 0.8 px, in grey. The *ceiling* at a pixel is the largest d of any
+source in the 3 × 3 around it: no edge that was recorded there is stronger.
+"""
+
+from collections.abc import Callable
+from functools import cache
+
+import numpy as np
+
+from ..base.arrays import Array
+from ..base.run import Run
+from .filters import gaussian_taps, smooth
+from .levels import Levels, finite_range
+from .tiling import Quality, local_map, map_tiles, mean, silent
+
+BORDER = 4
+_EDGE_SIGMA = 0.8
+_POOL_SIGMA = 3.0
+_EDGE_REACH = 3
+_POOL_REACH = 12
+_DETAILED_SHARE = 0.3
+# As a part of the fused image's range. Anything weaker is rounding.
+_FAINTEST = 1e-6
+
+
+def false_edges(levels: Levels, run: Run) -> Quality:
+    """Of a thousand pixels, how many have a d above 1.5 × ceiling + 0.5 × the ceiling's median.
+
+    A border of 4 px is left out. The map is 1 at those pixels, and 0 elsewhere.
+    """
+    edges = _Edges(levels, run)
+    (ceiling,) = edges.largest([_widened], 1, run)
+    bound = 1.5 * ceiling + (0.5 * np.median(ceiling) + _FAINTEST)
+    inside = (slice(BORDER, -BORDER),) * 2
+    local = np.zeros(levels.shape, np.float32)
+    local[inside] = edges.fused[inside] > bound[inside]
+    return Quality(1000 * mean(local[inside]), local)
+
+
+def detail_kept(levels: Levels, run: Run) -> Quality:
+    """The mean of min(1, √(G(min(d, ceiling)²) / E)) over the 30% of pixels with the largest E.
+
+    G is a Gaussian of σ = 3 px, and E the largest G(d²) of any source. The ceiling keeps false
+    edges from counting as detail. The map covers all pixels, and is 1 where no source has detail.
+    """
+    edges = _Edges(levels, run)
+    ceiling, energy = edges.largest([_widened, _energy], _POOL_REACH, run)
+
+    def kept(fused: Array, ceiling: Array, energy: Array) -> Array:
+        ratio = (_energy(np.minimum(fused, ceiling)) + _FAINTEST**2) / (energy + _FAINTEST**2)
+        return np.sqrt(np.minimum(ratio, 1))
+
+    local = local_map(kept, [edges.fused, ceiling, energy], _POOL_REACH, silent(run))
+    detailed = (energy >= np.quantile(energy, 1 - _DETAILED_SHARE)) & (energy > _FAINTEST**2)
+    return Quality(mean(local[detailed]) if detailed.any() else 1.0, local)
+
+
+class _Edges:
+    """The d of the fused image and of its sources, with the fused image's range as the unit."""
+
+    def __init__(self, levels: Levels, run: Run) -> None:
+        self._levels = levels
+        self._picture = levels.stored(None)
+        self._low, high = finite_range([self._picture], run)
+        self._span = high - self._low or 1.0
+        self.fused = local_map(self._strength, [self._picture] * 2, _EDGE_REACH, silent(run))
+
+    def largest(self, terms: list[Callable[[Array], Array]], reach: int, run: Run) -> Array:
+        """The maximum over the sources of some maps of d, which look `reach` pixels around."""
+
+        def of_tile(source: Array, fused: Array) -> Array:
+            strength = self._strength(source, fused)
+            return np.array([term(strength) for term in terms], np.float32)
+
+        most = np.zeros((len(terms), *self._levels.shape), np.float32)
+        for z, part in enumerate(run.split(*[1] * self._levels.count)):
+            pictures = [self._levels.stored(z), self._picture]
+            for key, tile in map_tiles(of_tile, pictures, _EDGE_REACH + reach, part):
+                np.maximum(most[:, *key], tile, out=most[:, *key])
+        return most
+
+    def _strength(self, picture: Array, fused: Array) -> Array:
+        if picture.dtype.kind == "f":
+            stand_in = np.where(np.isfinite(fused), fused, self._low)
+            picture = np.where(np.isfinite(picture), picture, stand_in)
+        grey = (picture.mean(axis=2, dtype=np.float64) - self._low) / self._span
+        bell, bend = _edge_taps()
+        return np.abs(smooth(grey, bell, "mirror", bend) + smooth(grey, bend, "mirror", bell))
+
+
+@cache
+def _edge_taps() -> tuple[Array, Array]:
+    """A Gaussian and its second derivative, which sums to 0 so that brightness is no edge."""
+    bell = gaussian_taps(2 * _EDGE_REACH + 1, _EDGE_SIGMA)
+    squares = np.arange(-_EDGE_REACH, _EDGE_REACH + 1) ** 2
+    return bell, bell * (squares - bell @ squares) / _EDGE_SIGMA**4
+
+
+def _widened(strength: Array) -> Array:
+    import cv2
+
+    return cv2.dilate(strength, np.ones((3, 3), np.uint8))
+
+
+def _energy(strength: Array) -> Array:
+    return smooth(strength**2, gaussian_taps(2 * _POOL_REACH + 1, _POOL_SIGMA), "mirror")
