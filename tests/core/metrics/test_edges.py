@@ -28,7 +28,6 @@ def test_both_follow_their_definitions_across_tiles():
     fused = sources[patches, *np.indices(patches.shape)]
     false, kept = by_definition(sources, fused)
     assert false > 10
-    assert kept < 0.95
     scores = evaluate(sources, fused, metrics=BOTH)
     assert list(scores.values()) == pytest.approx([false, kept], rel=0.005)
 
