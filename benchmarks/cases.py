@@ -33,6 +33,7 @@ class Case:
         return 10 * np.log10(float(peak) ** 2 / np.mean((image.astype(float) - self.truth) ** 2))
 
     def edge_scores(self, image: np.ndarray) -> list[float]:
+        """False edges, and detail kept."""
         return list(ff.evaluate(self.stack, image, metrics=["false_edges", "detail_kept"]).values())
 
 
@@ -45,12 +46,15 @@ class Cases:
     cache: Path
 
     def simulated(self, scene: str, seed: int) -> Case:
+        """A scene of the simulator."""
+
         def record() -> dict:
             return {k: v for k, v in vars(simulate(scene, seed=seed)).items() if k != "axes"}
 
         return Case(f"{scene}_{seed}", **self._kept(f"{scene}_{seed}", record))
 
     def real(self, name: str) -> Case:
+        """A stack of ``DATA/real``, or `pcb` aligned."""
         if name == "pcb":
             return Case(name, **self._kept(name, lambda: {"stack": self._aligned(name)}))
         files = (self.data / "real" / f"{name}{end}.tif" for end in ("", "_truth", "_height"))
@@ -58,12 +62,16 @@ class Cases:
         return Case(name, stack, truth, height, np.ones(stack.shape[1:3], bool))
 
     def picture(self, case: Case, peer: str) -> np.ndarray:
+        """A peer's fusion, in the stack's units."""
+
         def fuse() -> dict:
             return {"image": run_peer(peer, self.peers, case.stack).astype(np.float32)}
 
         return self._kept(f"{case.name}.{peer}", fuse)["image"]
 
     def edge_scores(self, case: Case, peer: str) -> list[float]:
+        """The `Case.edge_scores` of a peer's picture."""
+
         def score() -> dict:
             return {"scores": case.edge_scores(self.picture(case, peer))}
 
