@@ -30,8 +30,8 @@ def select(stack: CorrectedStack, choice: Choice, run: Run) -> tuple[Array, Arra
     """Copy the pixels that a choice names.
 
     A pixel that lies outside its aligned plane comes from the nearest of the planes that
-    has it. If the choice has a `fallback`, that is tried first, and NaN or infinite pixels are
-    replaced in the same way.
+    has it. If the choice has a `fallback`, that replaces NaN and infinite pixels, and failing
+    that the nearest plane does.
 
     Returns
     -------
@@ -39,7 +39,7 @@ def select(stack: CorrectedStack, choice: Choice, run: Run) -> tuple[Array, Arra
     index : (Y, X) array
         The planes that were really used.
     """
-    index, window, fallback = choice.index, choice.window, choice.fallback
+    index, window, fallback = _within_planes(stack, choice), choice.window, choice.fallback
     image = np.empty(window.shape + stack.sample_shape, stack.dtype)
     defects = np.zeros(window.shape, np.uint16)
     want_finite = fallback is not None
@@ -70,6 +70,30 @@ def select(stack: CorrectedStack, choice: Choice, run: Run) -> tuple[Array, Arra
         index = index.copy()
         _mend(stack, image, index, defects, window, choice.planes, mending, want_finite)
     return image, index
+
+
+def _within_planes(stack: CorrectedStack, choice: Choice) -> Array:
+    """The index map, with the nearest plane that covers a pixel wherever its own does not.
+
+    Towards the rim the picture then blurs plane by plane. The sharpest of the planes that are
+    left there would be a matter of chance, and leave a ragged band.
+    """
+    index, window = choice.index, choice.window
+    outside = np.zeros(window.shape, bool)
+    for z in filter(stack.corrections.moves, planes_in(index)):
+        if (inside := stack.covers(z, window)) is not None:
+            outside |= (index == z) & ~inside
+    if not outside.any():
+        return index
+    at = np.nonzero(outside)
+    named, index = index[at].astype(np.int64), index.copy()
+    nearest = np.full(len(named), 2 * stack.depth)
+    for z in (*choice.planes, *stack.corrections.spare):
+        inside = stack.covers(z, window)
+        distance = np.abs(named - z) + stack.depth * (z in stack.corrections.spare)
+        better = (distance < nearest) & (True if inside is None else inside[at])
+        nearest[better], index[at[0][better], at[1][better]] = distance[better], z
+    return index
 
 
 def _flaws(pixels: Array, inside: Array | None, want_finite: bool) -> Array:

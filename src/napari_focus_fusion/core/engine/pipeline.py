@@ -117,7 +117,7 @@ class Pipeline:
         numbers = np.array(self._prepared.planes, np.uint16)
         index = np.where(decision.index == best, best, relief.usable_planes[decision.index])
         height = np.clip(decision.height, 0, planes.depth - 1)
-        if self._settings.exclude:
+        if planes.depth < self._pixels.depth:
             height = np.interp(height, np.arange(planes.depth), numbers).astype(np.float32)
         maps = {"height": unbinned(height), "confidence": unbinned(decision.confidence)}
         index, best = unbinned(numbers[index]), unbinned(numbers[best])

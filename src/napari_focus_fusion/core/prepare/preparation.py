@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 
 from ..base.arrays import Array
-from ..base.errors import FusionWarning, Setting
+from ..base.errors import FusionWarning
 from ..base.run import Run
 from ..base.window import Window
 from ..filters import block_means
-from ..stack.planes import sample_planes
 from ..stack.reading import CorrectedStack, Corrections, StoredStack
-from .alignment.drift import detect_drift
+from .checks import drift_warnings, flicker_warnings, glance_at, stray_warnings
 from .grey import FocusPlanes
 from .ranges import ChannelRange, clearest, find_ranges
+from .sequence import find_strays
 
 _THUMBNAIL_SIDE = 128
 # Less change of magnification than this leaves no rim worth cropping.
@@ -29,7 +29,7 @@ class Preparation:
     Attributes
     ----------
     planes
-        The planes that take part.
+        The planes that take part: all but those that are excluded or out of sequence.
     blend_constants
         What the blend's own `prepare` found.
     """
@@ -64,16 +64,34 @@ def prepare(
     depth = stored.layout.depth
     planes = tuple(sorted(set(range(depth)) - set(exclude)))
     aligning = align != "none" and transforms is None
-    ranging, moving, exposing = run.split(1, 10 * aligning, 4 * match_exposure)
+    ranging, moving, exposing, checking = run.split(1, 10 * aligning, 4 * match_exposure, 1)
     known = Corrections.none(depth) if transforms is None else Corrections(transforms)
     found = Preparation(planes, find_ranges(stored, planes, ranging), known)
     if aligning:
         found = _aligned(stored, found, align, moving)
-    elif transforms is None:
-        found = replace(found, warnings=_drift_warnings(stored, found, ranging))
     if match_exposure:
         found = _evenly_exposed(stored, found, exposing)
-    return found
+    # Last, so that a stray plane is corrected like any other, and can be painted from.
+    return _checked(stored, found, not aligning and transforms is None, match_exposure, checking)
+
+
+def _checked(
+    stored: StoredStack, found: Preparation, unaligned: bool, evened: bool, run: Run
+) -> Preparation:
+    """Leave out planes that are out of sequence, and warn of them, of drift and of flicker."""
+    focus = stored.layout.focus_channel
+    channel = focus if isinstance(focus, int) else clearest(found.ranges)
+    glances = glance_at(stored, found.planes, channel, run)
+    strays = {found.planes[n]: found.planes[like] for n, like in find_strays(glances).items()}
+    planes = tuple(z for z in found.planes if z not in strays)
+    warnings = found.warnings + stray_warnings(strays)
+    if unaligned:
+        warnings += drift_warnings(stored, planes, channel, run)
+    if not evened:
+        in_order = [each for n, each in enumerate(glances) if found.planes[n] not in strays]
+        warnings += flicker_warnings(in_order)
+    corrections = replace(found.corrections, spare=tuple(strays))
+    return replace(found, planes=planes, corrections=corrections, warnings=warnings)
 
 
 def _for_every_plane(values: Array, planes: Sequence[int], depth: int) -> Array:
@@ -144,27 +162,3 @@ def _evenly_exposed(stored: StoredStack, found: Preparation, run: Run) -> Prepar
     if layout.size("S") in (2, 4):
         gain[..., -1], offset[..., -1] = 1, 0  # Alpha is not light.
     return replace(found, corrections=replace(found.corrections, gain=gain, offset=offset))
-
-
-def _drift_warnings(stored: StoredStack, found: Preparation, run: Run) -> tuple[FusionWarning, ...]:
-    """A warning if planes that were not aligned plainly move."""
-    shape, focus = stored.layout.plane_shape, stored.layout.focus_channel
-    top, left = (max(size - stored.piece_side, 0) // 2 for size in shape)
-    middle = Window(top, left, shape[0] - top, shape[1] - left)
-    channel = focus if isinstance(focus, int) else clearest(found.ranges)
-    green = 1 if stored.layout.size("S") >= 3 else 0
-    sample = [found.planes[number] for number in sample_planes(len(found.planes))]
-    drift = detect_drift(
-        list(run.map(lambda z: stored.read(z, middle)[..., channel, green], sample))
-    )
-    if not drift:
-        return ()
-    return (
-        FusionWarning(
-            f"The planes drift by about {drift:.0f} pixels, so edges may be doubled. Use ",
-            Setting("align", "translation"),
-            ", or ",
-            Setting("align", "similarity"),
-            " if the magnification changes too.",
-        ),
-    )

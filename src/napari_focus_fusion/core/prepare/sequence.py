@@ -5,6 +5,7 @@ square difference of their patterns, which no change of exposure affects.
 """
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -57,7 +58,7 @@ def find_strays(glances: Sequence[Glance]) -> dict[int, int]:
     depth = len(glances)
     if depth < _FEWEST_FOR_STRAYS:
         return {}
-    step = np.median([a.distance(b) for a, b in zip(glances, glances[1:], strict=False)])
+    step = np.median([a.distance(b) for a, b in pairwise(glances)])
     suspects = {}
     for z, glance in enumerate(glances):
         first = min(max(z - 2, 0), depth - 5)
@@ -68,9 +69,11 @@ def find_strays(glances: Sequence[Glance]) -> dict[int, int]:
     if len(suspects) > _MOST_STRAYS * depth:
         return {}
     others, strays = [z for z in range(depth) if z not in suspects], {}
+    steps = np.array([glances[a].distance(glances[b]) for a, b in pairwise(others)])
+    roughest = np.quantile(steps[steps < np.inf], 0.95) if suspects else 0.0
     for z, away in suspects.items():
         distances = np.array([glances[z].distance(glances[other]) for other in others])
-        if _JUMP * np.maximum(distances[1:], distances[:-1]).min() < away:
+        if max(_JUMP * np.maximum(distances[1:], distances[:-1]).min(), roughest) < away:
             strays[z] = others[distances.argmin()]
     return strays
 

@@ -83,11 +83,14 @@ class Corrections:
         (Z, 3, 3), from each plane to the output.
     gain, offset
         (Z, C, S), or None: the corrected value is ``stored * gain + offset``.
+    spare
+        Planes that take no part, but may fill a rim that no other plane covers.
     """
 
     transforms: Array
     gain: Array | None = None
     offset: Array | None = None
+    spare: tuple[int, ...] = ()
 
     @classmethod
     def none(cls, depth: int) -> "Corrections":
@@ -136,6 +139,14 @@ class CorrectedStack:
         else:
             pixels, inside = self._unmoved(z, window), None
         return cast_like(self.corrections.exposed(pixels, z, self.channels), self.dtype), inside
+
+    def covers(self, z: int, window: Window) -> Array | None:
+        """Where a window lies inside a plane (None: everywhere), without reading it."""
+        if not self.corrections.moves(z):
+            return None
+        from .warp import coverage
+
+        return coverage(self.corrections.transforms[z], window, self.shape)
 
     def _unmoved(self, z: int, window: Window) -> Array:
         return self.stored.read(z, window)[:, :, self.channels.start : self.channels.stop]

@@ -54,7 +54,7 @@ def warp_window(
     whichever window it is asked for.
     """
     to_plane = np.linalg.inv(transform)[:2]
-    valid = _inside(to_plane, window, plane_shape)
+    valid = coverage(transform, window, plane_shape)
     shift = np.rint(transform[:2, 2])
     if np.array_equal(transform[:2], np.column_stack([np.eye(2), shift])):
         return _copy_shifted(read, -int(shift[0]), -int(shift[1]), window, plane_shape), valid
@@ -92,8 +92,9 @@ def _footprints(to_plane: Array, blocks: Array, shape: tuple[int, int]) -> Array
     return np.hstack([start, stop]).astype(np.int64)
 
 
-def _inside(to_plane: Array, window: Window, shape: tuple[int, int]) -> Array | None:
+def coverage(transform: Array, window: Window, shape: tuple[int, int]) -> Array | None:
     """Where samples fall on the plane, whose pixels reach half a step beyond their centres."""
+    to_plane = np.linalg.inv(transform)[:2]
     rows = np.arange(window.top, window.bottom)
     start, stop = np.full(len(rows), float(window.left)), np.full(len(rows), float(window.right))
     for (per_row, per_column, offset), size in zip(to_plane, shape, strict=True):

@@ -1,0 +1,87 @@
+"""Quick looks at a stack for what would spoil its fusion, and the warnings that name it."""
+
+from collections.abc import Mapping, Sequence
+
+from ..base.errors import FusionWarning, Setting
+from ..base.run import Run
+from ..base.window import Window
+from ..filters import block_means
+from ..stack.planes import sample_planes
+from ..stack.reading import StoredStack
+from .alignment.drift import detect_drift
+from .sequence import FEWEST_PLANES, Glance, find_flicker
+
+_GLANCED_SIDE = 1024
+# A glance averages squares of this many pixels, out of at most 384 to a side.
+_BIN, _MOST_SAMPLES = 4, 384
+_MOST_NAMED = 12
+
+
+def glance_at(stored: StoredStack, planes: Sequence[int], channel: int, run: Run) -> list[Glance]:
+    """A glance at the middle of each plane, or none if they are too few to show an order."""
+    if len(planes) < FEWEST_PLANES:
+        return []
+    side = min(max(max(stored.whole.shape) // 2, _GLANCED_SIDE), stored.piece_side)
+    middle = _middle(stored, side)
+    step = -(-max(middle.shape) // _MOST_SAMPLES)
+
+    def glance(z: int) -> Glance:
+        samples = stored.read(z, middle)[::step, ::step, channel, _green(stored)]
+        return Glance.at(block_means(samples, _BIN if max(samples.shape) > 128 else _BIN // 2))
+
+    return list(run.map(glance, planes))
+
+
+def stray_warnings(strays: Mapping[int, int]) -> tuple[FusionWarning, ...]:
+    """A warning for planes that are out of sequence, given the plane that each resembles."""
+    if not strays:
+        return ()
+    names = [f"plane {z} (it looks like number {like})" for z, like in strays.items()]
+    if len(names) > _MOST_NAMED:
+        names[_MOST_NAMED:] = [f"{len(names) - _MOST_NAMED} more"]
+    text = (
+        f"Out of sequence, counting from 0: {', '.join(names)}. Such planes would give false "
+        "heights, so they were left out. To use them, put the planes in order of focus."
+    )
+    return (FusionWarning(text),)
+
+
+def flicker_warnings(glances: Sequence[Glance]) -> tuple[FusionWarning, ...]:
+    """A warning if the light flickers."""
+    if not (jump := find_flicker(glances)):
+        return ()
+    text = (
+        f"The brightness flickers by up to {jump:.0%} from one plane to the next, which leaves "
+        "blotches and misleads the measure of focus. Use "
+    )
+    return (FusionWarning(text, Setting("match_exposure", True), "."),)
+
+
+def drift_warnings(
+    stored: StoredStack, planes: Sequence[int], channel: int, run: Run
+) -> tuple[FusionWarning, ...]:
+    """A warning if planes that were not aligned plainly move."""
+    middle = _middle(stored, stored.piece_side)
+    sample = [planes[number] for number in sample_planes(len(planes))]
+    pictures = run.map(lambda z: stored.read(z, middle)[..., channel, _green(stored)], sample)
+    if not (drift := detect_drift(list(pictures))):
+        return ()
+    return (
+        FusionWarning(
+            f"The planes drift by about {drift:.0f} pixels, so edges may be doubled. Use ",
+            Setting("align", "translation"),
+            ", or ",
+            Setting("align", "similarity"),
+            " if the magnification changes too.",
+        ),
+    )
+
+
+def _middle(stored: StoredStack, side: int) -> Window:
+    rows, columns = stored.whole.shape
+    top, left = (max(size - side, 0) // 2 for size in (rows, columns))
+    return Window(top, left, rows - top, columns - left)
+
+
+def _green(stored: StoredStack) -> int:
+    return 1 if stored.layout.size("S") >= 3 else 0
