@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 from cases import Case, Cases
+from measuring import print_table
 from peers import PROGRAMS, maximum_projection, variance_projection
 from scipy import ndimage
 
@@ -51,9 +52,7 @@ def mean_psnr(seeds: list[Case], images: list[np.ndarray]) -> float:
 
 
 def table(header: list[str], rows: dict[str, list[str]]) -> None:
-    print("\n| " + " | ".join(header) + " |\n|" + "---|" * len(header))
-    for name, cells in rows.items():
-        print("| " + " | ".join([name, *cells]) + " |")
+    print_table(header, ([name, *cells] for name, cells in rows.items()))
 
 
 def scene_tables(cases: Cases) -> None:

@@ -5,6 +5,7 @@ import pytest
 
 import napari_focus_fusion as ff
 from napari_focus_fusion.core.base.run import Run
+from napari_focus_fusion.core.base.warning import gathered_warnings
 from napari_focus_fusion.core.prepare.exposure import estimate_exposure
 from napari_focus_fusion.core.simulation import simulate
 
@@ -119,4 +120,8 @@ def test_p6_no_plane_gains_ground_and_no_seams_show(fault):
     moved, seams = faults(ff.fuse(uneven, match_exposure=True))
     assert moved < 0.03
     assert seams < 0.01
-    assert faults(ff.fuse(uneven))[1] > 0.05
+    with gathered_warnings() as doubts:
+        assert faults(ff.fuse(uneven))[1] > 0.05
+    assert [doubt.settings for doubt in doubts] == [{"match_exposure": True}] * (
+        fault is one_bright
+    )

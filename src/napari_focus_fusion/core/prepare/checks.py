@@ -1,5 +1,6 @@
 """Quick looks at a stack for what would spoil its fusion, and the warnings that name it."""
 
+import math
 from collections.abc import Mapping, Sequence
 
 from ..base.errors import FusionWarning, Setting
@@ -15,10 +16,15 @@ _GLANCED_SIDE = 1024
 # A glance averages squares of this many pixels, out of at most 384 to a side.
 _BIN, _MOST_SAMPLES = 4, 384
 _MOST_NAMED = 12
+_FEW = 20
+_UNRELATED = 1.2
 
 
 def glance_at(stored: StoredStack, planes: Sequence[int], channel: int, run: Run) -> list[Glance]:
-    """A glance at the middle of each plane, or none if they are too few to show an order."""
+    """A glance at the middle of each plane, or none if they can show no order.
+
+    That is so if they are too few, or if noise makes even neighbours look unrelated.
+    """
     if len(planes) < FEWEST_PLANES:
         return []
     side = min(max(max(stored.whole.shape) // 2, _GLANCED_SIDE), stored.piece_side)
@@ -29,6 +35,10 @@ def glance_at(stored: StoredStack, planes: Sequence[int], channel: int, run: Run
         samples = stored.read(z, middle)[::step, ::step, channel, _green(stored)]
         return Glance.at(block_means(samples, _BIN if max(samples.shape) > 128 else _BIN // 2))
 
+    if len(planes) > _FEW:
+        pairs = [planes[n : n + 2] for n in sample_planes(len(planes) - 1)]
+        if all(_UNRELATED < glance(a).distance(glance(b)) < math.inf for a, b in pairs):
+            return []
     return list(run.map(glance, planes))
 
 

@@ -84,7 +84,9 @@ def find_flicker(glances: Sequence[Glance]) -> float:
     A plane flickers if it is brighter than both its neighbours, or darker than both, by more than
     its picture changes otherwise. Brightness also peaks in a confocal stack, but gradually.
     """
-    lit = [glance for glance in glances if glance.contrast]
+    # A black plane is no flicker, and matching the exposure would not bring it back.
+    usual = np.median([glance.contrast for glance in glances] or [0])
+    lit = [glance for glance in glances if glance.contrast > usual / 10]
     if len(lit) < FEWEST_PLANES:
         return 0.0
     rises = np.diff([glance.mean for glance in lit])
