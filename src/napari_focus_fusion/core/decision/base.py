@@ -22,6 +22,8 @@ class Decision:
         The plane that each earlier step had chosen, by the step's name, in order.
     guide
         Grey values of the chosen planes, for a method that refines along their edges.
+    rivalry
+        From 0 to 1, how strong a peak of focus there is in another plane.
     extremes
         (Z, 2), the lowest and highest brightness of each plane around here. A method that
         settles on planes which it did not measure as best gives them, so that blank planes
@@ -34,3 +36,4 @@ class Decision:
     stages: Mapping[str, Array] = field(default_factory=dict)
     guide: Array | None = None
     extremes: Array | None = None
+    rivalry: Array | None = None

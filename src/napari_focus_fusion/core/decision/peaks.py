@@ -22,12 +22,20 @@ class PeakTracker:
     """Follows the best plane at every pixel, in memory that does not grow with depth.
 
     Add the planes in the order of `plane_order`. Ties go to the earlier one.
+
+    Attributes
+    ----------
+    carried
+        The best plane's pixels of each map that `add` is given beside the focus.
+    preferred
+        Where the best plane is so only by preference, because a later one had more focus.
     """
 
-    def __init__(self, shape: tuple[int, int], prefer: str = "none") -> None:
+    def __init__(self, shape: tuple[int, int], prefer: str = "none", carried: int = 0) -> None:
         self.index = np.zeros(shape, np.uint16)
         self.best = np.full(shape, -1, np.float32)
-        self.guide = np.zeros(shape, np.float32)
+        self.carried = np.zeros((carried, *shape), np.float32)
+        self.preferred = np.zeros(shape, bool)
         self._prefer = prefer
         self._count = 0
         self._previous = np.full(shape, -1, np.float32)
@@ -36,32 +44,25 @@ class PeakTracker:
         self._missing = np.zeros(shape, np.float32)
         self._bar = self.best if prefer == "none" else self.best.copy()
 
-    def add(self, z: int, focus: Array, grey: Array | None = None) -> None:
-        """Take a plane's focus, which is negative where it has no data, and its grey values."""
+    def add(self, z: int, focus: Array, *carried: Array) -> None:
+        """Take a plane's focus, which is negative where it has no data, and maps to carry along."""
         focus = plain_floats(focus)
-        grey = focus if grey is None else plain_floats(grey)
         previous_z = z + (1 if self._prefer == "far" else -1) if self._count else -1
-        maps = (
-            self.index,
-            self.best,
-            self._before,
-            self._after,
-            self.guide,
-            self._total,
-            self._missing,
-        )
+        maps = (self.index, self.best, self._before, self._after, self._total, self._missing)
         _follow(
             focus.ravel(),
             self._previous.ravel(),
-            grey.ravel(),
             self._bar.ravel(),
             z,
             previous_z,
             *(values.ravel() for values in maps),
         )
+        for source, target in zip(carried, self.carried, strict=True):
+            _copy_plane(self.index.ravel(), z, plain_floats(source).ravel(), target.ravel())
         if self._prefer != "none":
             valley = (focus >= 0) & (focus < _VALLEY * self.best)
-            np.copyto(self._bar, self.best, where=self.index == z)
+            np.copyto(self._bar, self.best, where=(wins := self.index == z))
+            self.preferred = (self.preferred | (focus > self.best)) & ~wins
             np.copyto(self._bar, _OVERWHELMING * self.best, where=valley)
         self._previous = focus
         self._count += 1
@@ -88,14 +89,13 @@ class PeakTracker:
         _describe(*(values.ravel() for values in maps))
         # A surface that was kept may be far fainter than the one behind it, yet is no noise.
         np.maximum(confidence, np.float32(0.5), out=confidence, where=self._bar > self.best)
-        return Decision(self.index, height, confidence, guide=self.guide)
+        return Decision(self.index, height, confidence)
 
 
 @kernel
 def _follow(
     focus: Array,
     previous: Array,
-    grey: Array,
     bar: Array,
     z: int,
     previous_z: int,
@@ -103,7 +103,6 @@ def _follow(
     best: Array,
     before: Array,
     after: Array,
-    guide: Array,
     total: Array,
     missing: Array,
 ) -> None:
@@ -137,7 +136,6 @@ def _follow(
                 chosen[i] = np.uint16(z) if wins[i] else plane
             _copy_where(wins, now, best[piece])
             _copy_where(wins, previous[piece], before[piece])
-            _copy_where(wins, grey[piece], guide[piece])
 
 
 @kernel
@@ -145,6 +143,19 @@ def _copy_where(mask: Array, source: Array, target: Array) -> None:
     for i in range(source.size):
         new, old = source[i], target[i]
         target[i] = new if mask[i] else old
+
+
+@kernel
+def _copy_plane(index: Array, z: int, source: Array, target: Array) -> None:
+    wins = np.empty(512, np.bool_)
+    for start in range(0, index.size, wins.size):
+        piece, any_wins = slice(start, start + wins.size), False
+        chosen = index[piece]
+        for i in range(chosen.size):
+            wins[i] = chosen[i] == np.uint16(z)
+            any_wins |= chosen[i] == np.uint16(z)
+        if any_wins:
+            _copy_where(wins, source[piece], target[piece])
 
 
 @kernel

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, ClassVar
 
 from ..base.arrays import Array
@@ -67,4 +68,6 @@ class Method(ABC):
         self, planes: Planes, survey: Any, decision: Decision, window: Window, run: Run
     ) -> Decision:
         """Finish a window's decision, whose height is now filled in where there is no texture."""
-        return decision
+        from ..decision.confidence import steadiness
+
+        return replace(decision, confidence=decision.confidence * steadiness(decision.height))

@@ -36,6 +36,7 @@ def patch_activity(
     dictionary: Dictionary,
     settings: CodingSettings,
     *,
+    less_minimum: bool = True,
     check: Callable[[], object] | None = None,
     run: Run | None = None,
 ) -> Array:
@@ -47,6 +48,8 @@ def patch_activity(
         Finite values, roughly in [0, 1].
     dictionary, settings
         D, and the parameters of Algorithm 2.
+    less_minimum
+        Take each patch's minimum away first, so that its code measures detail, not brightness.
     check
         Called many times a second. Raising from it stops the work.
     run
@@ -75,7 +78,8 @@ def patch_activity(
     def code(first: int) -> None:
         if check is not None:
             check()
-        code_blocks(grey, first, min(first + stride, blocks), *plan, _scratch(plan), norms)
+        stop = min(first + stride, blocks)
+        code_blocks(grey, less_minimum, first, stop, *plan, _scratch(plan), norms)
 
     for _ in (map if run is None else run.map)(code, range(0, blocks, stride)):
         pass

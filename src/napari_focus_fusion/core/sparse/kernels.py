@@ -42,6 +42,7 @@ _EAST, _SOUTH, _FALLING, _RISING = range(4)
 @kernel
 def code_blocks(
     grey: Array,
+    less_minimum: bool,
     first: int,
     stop: int,
     project: Array,
@@ -64,7 +65,7 @@ def code_blocks(
         height, width = min(grey.shape[0] - top, BLOCK), min(grey.shape[1] - left, BLOCK)
         rows, columns = -(-height // PATCH), -(-width // PATCH)
         _copy_block(grey, top, left, height, width, padded)
-        _cut_patches(padded, rows, patches)
+        _cut_patches(padded, rows, less_minimum, patches)
         _weigh_edges(patches, rows, columns, weights)
         for row in range(rows):
             _multiply(project, patches[row], projected[row])
@@ -112,8 +113,8 @@ def _reflect(index: int, length: int) -> int:
 
 
 @kernel
-def _cut_patches(block: Array, rows: int, patches: Array) -> None:
-    """Move each patch into its lane, and subtract its minimum."""
+def _cut_patches(block: Array, rows: int, less_minimum: bool, patches: Array) -> None:
+    """Move each patch into its lane, and perhaps subtract its minimum."""
     for row in range(rows):
         for line in range(PATCH):
             # Three rounds of parting even from odd places sort 128 pixels by their place mod 8.
@@ -127,6 +128,8 @@ def _cut_patches(block: Array, rows: int, patches: Array) -> None:
             for place, (e, f) in enumerate(((e0, f0), (e1, f1), (e2, f2), (e3, f3))):
                 store(patches, (row, pixel + place), evens(e, f))
                 store(patches, (row, pixel + place + 4), odds(e, f))
+        if not less_minimum:
+            continue
         lowest = load(patches, (row, 0))
         for pixel in range(PIXELS):
             lowest = minimum(lowest, load(patches, (row, pixel)))

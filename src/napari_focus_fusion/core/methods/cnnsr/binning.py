@@ -10,7 +10,7 @@ from ...base.run import Run
 from ...base.window import Window
 from ...filters import block_means
 from ...stack.planes import GreyPlane, Planes, grey_crops, sample_planes
-from .evidence import detail
+from .detail import detail
 
 # Smaller planes are left alone: they rarely are oversampled, and have no pixels to spare.
 _FEWEST_PIXELS = 2**20

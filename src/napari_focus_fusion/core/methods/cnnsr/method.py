@@ -18,7 +18,7 @@ from ..base import Method
 from .rectification import MIN_REGION
 
 if TYPE_CHECKING:  # The kernels load on first use, so that settings cost no time.
-    from .evidence import Coder
+    from .detail import Coder
 
 
 def _under_stack_rules(values: Mapping[str, Any]) -> bool:
@@ -134,14 +134,11 @@ class CNNSR(CodingSettings, Method):
     def survey(self, planes: Planes, run: Run) -> Any:
         """Find the stack's noise, or make all of the paper's decisions."""
         from . import paper_rules
-        from .binning import BinnedPlanes
-        from .evidence import find_noise_profile
+        from .detail import find_noise_profile
 
         if self.rules == "paper":
             return paper_rules.survey(planes, self._coder(run), self.rectify, self.min_region, run)
-        return find_noise_profile(
-            planes, self._coder(run), run, oversampled=isinstance(planes, BinnedPlanes)
-        )
+        return find_noise_profile(planes, self._coder(run), run)
 
     def measure(
         self, planes: Planes, survey: Any, z: int, window: Window, run: Run
@@ -168,11 +165,17 @@ class CNNSR(CodingSettings, Method):
         from . import stack_rules
 
         if self.rules == "paper":
-            return decision
+            return super().settle(planes, survey, decision, window, run)
         return stack_rules.settle(planes, decision, window, survey, self.quiet, run)
 
     def _coder(self, run: Run) -> "Coder":
         from ...sparse.activity import patch_activity
 
         dictionary = self.dictionary or Dictionary.bundled()
-        return partial(patch_activity, dictionary=dictionary, settings=self, check=run.check)
+        return partial(
+            patch_activity,
+            dictionary=dictionary,
+            settings=self,
+            less_minimum=self.rules == "paper",
+            check=run.check,
+        )

@@ -12,7 +12,7 @@ from ...decision.base import Decision
 from ...decision.peaks import PeakTracker
 from ...filters import gaussian, interpolate_blocks, repeat_blocks
 from ...stack.planes import Planes
-from .evidence import Coder
+from .detail import Coder
 from .rectification import fold_pairs
 
 

@@ -1,6 +1,7 @@
 """The default rules: one decision among all planes, with boundaries placed per pixel."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -8,12 +9,15 @@ from ...base.arrays import Array
 from ...base.run import Run
 from ...base.window import PATCH, Window
 from ...decision.base import Decision
+from ...decision.coherence import COHERENCE_REACH, PatchSurface, Proposal, worth, worthiest
+from ...decision.confidence import RivalPeaks, agreement, ownership, steadiness
 from ...decision.fill import trust
 from ...decision.peaks import PeakTracker, plane_order
 from ...decision.refinement import guided_median
-from ...filters import gaussian, repeat_blocks
+from ...filters import block_means, gaussian, repeat_blocks
 from ...stack.planes import Planes
-from .evidence import Coder, NoiseProfile, measure_focus, presence
+from .detail import Coder, NoiseProfile, detail, presence
+from .evidence import POOLS, measure_focus
 from .quiet import quietest_planes
 
 # Grey values that differ by less than this, or than three times the noise, are one surface.
@@ -31,41 +35,66 @@ def measure(
 def scan(
     planes: Planes, window: Window, code: Coder, profile: NoiseProfile, prefer: str, run: Run
 ) -> Decision:
-    """Find the peak of each pixel's focus, and the plane that the codes alone would choose."""
+    """Find the peaks of focus per pixel and per patch, and make one coherent surface of them."""
+    wide = window.grown(COHERENCE_REACH, planes.shape, snap=PATCH)
     order = plane_order(planes.depth, prefer)
-    pixels, patches = PeakTracker(window.shape, prefer), PeakTracker(window.patches.shape, prefer)
-    measured = run.map(lambda z: measure_focus(planes, z, window, code, profile), order)
+    pixels = PeakTracker(wide.shape, prefer, carried=2)
+    patches, rivals = PeakTracker(wide.patches.shape, prefer), RivalPeaks(wide.patches.shape)
+    surfaces = [PatchSurface(wide.shape, prefer) for _ in POOLS]
+    measured = run.map(lambda z: measure_focus(planes, z, wide, code, profile), order)
     extremes = np.empty((planes.depth, 2))
     for z, plane in zip(order, measured, strict=True):
-        pixels.add(z, plane.focus, plane.grey)
+        pixels.add(z, plane.focus, plane.grey, plane.detail)
         patches.add(z, plane.activity)
+        rivals.add(z, plane.excess)
+        for surface, pooled in zip(surfaces, plane.pooled, strict=True):
+            surface.add(z, pooled, plane.grey, plane.detail)
         extremes[z] = plane.extremes
-    stages = {"initial": _at_pixels(patches.index, window), "pixels": pixels.index}
-    return replace(pixels.decision(), stages=stages, extremes=extremes)
+    peaks = pixels.decision()
+    finest = Proposal(
+        peaks.height, pixels.carried[0], pixels.carried[1], block_means(pixels.preferred)
+    )
+    proposals = [finest, *(surface.proposal() for surface in surfaces)]
+    height, guide = worthiest(proposals, list(run.map(partial(worth, detail=detail), proposals)))
+    inner = window.within(wide)
+    initial = _at_pixels(patches.index, wide)[inner]
+    return Decision(
+        peaks.index[inner],
+        height[inner],
+        peaks.confidence[inner],
+        stages={"initial": initial, "pixels": peaks.index[inner]},
+        guide=guide[inner],
+        extremes=extremes,
+        rivalry=rivals.rivalry(height, profile.typical)[inner],
+    )
 
 
 def settle(
     planes: Planes, decision: Decision, window: Window, profile: NoiseProfile, quiet: bool, run: Run
 ) -> Decision:
     """Refine the height along the image's edges, and choose the plane that is nearest to it."""
-    guide = decision.guide
+    guide, rivalry = decision.guide, decision.rivalry
     assert guide is not None
+    assert rivalry is not None
     contrast = np.hypot(_EDGE_CONTRAST, 3 * np.sqrt(profile.typical))
     # Blurred a little, or a stray pixel would be an edge that protects itself.
     edges = gaussian(guide, 1.0)
     weight = trust(decision.confidence) + np.float32(0.05)
     refining, quieting = run.split(1, 2)
-    # The context lends a height to bare ground, but nothing is sharp there.
-    height, confidence = refining.map(
+    energy = np.square(detail(guide))
+    height, present = refining.map(
         lambda step: step(),
         [
             lambda: guided_median(decision.height, weight, edges, contrast),
-            lambda: decision.confidence * presence(guide, profile),
+            # The context lends a height to bare ground, but nothing is sharp there.
+            lambda: presence(guide, energy, profile),
         ],
     )
+    confidence = present * np.minimum(4 * decision.confidence, 1) * steadiness(height)
+    confidence *= agreement(height, decision.index) * ownership(height, energy, rivalry)
     index = np.clip(np.rint(height), 0, planes.depth - 1).astype(np.uint16)
     if quiet:
-        specimen = confidence > 0.02
+        specimen = present * decision.confidence > 0.02
         index = quietest_planes(planes, index, guide, specimen, profile.pixel, window, quieting)
     return replace(decision, index=index, height=height, confidence=confidence)
 

@@ -1,0 +1,74 @@
+"""How far a height can be believed.
+
+Confidence is a product of factors from 0 to 1, one for each way in which a height goes wrong.
+"""
+
+import numpy as np
+
+from ..base.arrays import Array
+from ..base.window import Window
+from ..filters import gaussian, repeat_blocks
+
+_TOLERANCE = 1.5
+"""Heights that differ by more planes than this belong to different surfaces."""
+
+
+class RivalPeaks:
+    """Follows the two highest peaks of each patch's focus curve, as the planes stream past."""
+
+    def __init__(self, shape: tuple[int, int]) -> None:
+        self._heights = np.zeros((2, *shape), np.float32)
+        self._planes = np.zeros((2, *shape), np.float32)
+        self._last, self._last_z = np.zeros(shape, np.float32), 0
+        self._rising = np.ones(shape, bool)
+
+    def add(self, z: int, focus: Array) -> None:
+        """Take a plane's focus, as far as it passes the noise."""
+        rising = focus >= self._last
+        peak = np.where(self._rising & ~rising, self._last, 0)
+        (first, second), (first_z, second_z) = self._heights, self._planes
+        beats_first, beats_second = peak > first, peak > second
+        np.copyto(second_z, np.where(beats_first, first_z, self._last_z), where=beats_second)
+        np.copyto(first_z, self._last_z, where=beats_first)
+        np.maximum(second, np.minimum(first, peak), out=second)
+        np.maximum(first, peak, out=first)
+        self._last, self._last_z, self._rising = focus, z, rising
+
+    def rivalry(self, height: Array, noise: Array | float) -> Array:
+        """At each pixel, the strongest peak of its patch off `height`, as a part of the highest."""
+        self.add(-1, np.full_like(self._last, -1))
+        whole, strongest = Window.whole(height.shape), np.zeros_like(height)
+        for peak, z in zip(self._heights / (self._heights[0] + noise), self._planes, strict=True):
+            elsewhere = np.abs(repeat_blocks(z, whole) - height) > _TOLERANCE
+            np.maximum(strongest, repeat_blocks(peak, whole) * elsewhere, out=strongest)
+        return gaussian(strongest, 2.5)
+
+
+def _falling(value: Array, half: float) -> Array:
+    """1 for a value of 0, and one half for a value of `half`."""
+    return 1 / (1 + np.square(value / np.float32(half)))
+
+
+def _spread(height: Array, sigma: float) -> Array:
+    return np.sqrt(np.maximum(gaussian(height * height, sigma) - gaussian(height, sigma) ** 2, 0))
+
+
+def steadiness(height: Array) -> Array:
+    """Low within a few pixels of a jump, whose exact place is never known."""
+    return _falling(_spread(height, 1.5), 1.0)
+
+
+def agreement(height: Array, votes: Array) -> Array:
+    """The share of the pixels around whose own sharpest plane fits. It is low on a fringe."""
+    return gaussian(_falling(np.square(votes - height), _TOLERANCE), 3.0)
+
+
+def ownership(height: Array, energy: Array, rivalry: Array) -> Array:
+    """Low where another surface is near, and the pixel may well belong to that one.
+
+    That is so if it has a rival peak, or far less detail (`energy`) than the pixels around, from
+    which it then has borrowed its height.
+    """
+    alone = _falling(_spread(height, 7.0), 0.8)
+    borrowed = _falling(gaussian(energy, 2.0) / (gaussian(energy, 7.0) + np.float32(1e-20)), 0.5)
+    return alone + (1 - alone) * (1 - borrowed) * _falling(rivalry, 0.15)
