@@ -48,6 +48,15 @@ def test_evaluate_prints_the_apis_scores(command, sharp):
     assert command(*words).out.splitlines()[1].split()[:3] == ["mse", "0", "lower"]
 
 
+def test_evaluate_leads_with_the_safe_scores_and_says_what_each_compares(command, sharp):
+    good, blank = (command("evaluate", "stack.tif", "--fused", f"planes/z{z}.png") for z in (10, 8))
+    lines = {line.split()[0]: line for line in blank.out.splitlines()}
+    assert list(lines)[:3] == ["false_edges", "detail_kept", "strong_detail"]
+    assert "sharpest plane" in lines["detail_kept"]
+    assert "blurred ones too" in lines["psnr"]
+    assert ("keeps detail" in good.err, "loses most detail" in blank.err) == (True, True)
+
+
 def test_evaluate_follows_axes_that_the_format_reordered(command, sharp):
     stack = ff.read_stack("stack.tif")[...]
     series = np.array([[stack, stack // 2], [stack // 3, stack // 4]])

@@ -2,6 +2,7 @@
 
 import json
 import math
+import sys
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -37,11 +38,12 @@ def evaluate(
 ) -> None:
     """Score a fused image against its sources and a reference."""
     from ..core import metrics as scoring
+    from ..core.metrics import verdicts
 
     stack = read_stack(sources, **options.given(Opening, typed))
     result = read_stack(fused)
-    if record := result.sources[0].record:
-        warn_if_aligned(fused, record.provenance)
+    record = result.sources[0].record
+    aligned = record and warn_if_aligned(fused, record.provenance)
     image = _like_a_plane(result, stack)
     truth = None if reference is None else _like_a_plane(read_stack(reference), stack)
     names = ",".join(metrics).replace(",", " ").split() if metrics else None
@@ -50,10 +52,14 @@ def evaluate(
     if as_json:  # JSON has no NaN and no infinity
         print(json.dumps({k: v if math.isfinite(v) else None for k, v in scores.items()}, indent=2))
         return
-    for name, score in scores.items():
+    for name in names or verdicts.in_reading_order(list(scores)):
         metric = scoring.METRICS[name]
-        better = "higher" if metric.higher_is_better else "lower"
-        print(f"{name:<15}{score:>12.6g}  {better + ' is better':<18}{metric.title}")
+        better = f"{'higher' if metric.higher_is_better else 'lower'} is better"
+        against = f"{metric.title}, against {verdicts.compared_with(name)}"
+        print(f"{name:<15}{scores[name]:>12.6g}  {better:<18}{against}")
+    if not aligned and (verdict := verdicts.verdict(scores)):
+        # Standard output keeps to one line for each score, for the programs that read it.
+        print(f"Verdict on {fused}: {verdict}.", file=sys.stderr)
 
 
 def _like_a_plane(image: FileStack, stack: FileStack) -> Any:

@@ -125,12 +125,16 @@ def still_describes(record: Record, shape: tuple[int, ...], found: Calibration) 
     )
 
 
-def warn_if_aligned(name: object, provenance: Mapping[str, Any] | None) -> None:
-    """Warn that a result with this provenance is about to be scored against unaligned planes."""
-    if isinstance(provenance, Mapping) and provenance.get("align", "none") != "none":
+def warn_if_aligned(name: object, provenance: Mapping[str, Any] | None) -> bool:
+    """Warn that a result with this provenance is about to be scored against unaligned planes.
+
+    Returns whether it warned.
+    """
+    if aligned := isinstance(provenance, Mapping) and provenance.get("align", "none") != "none":
         warn(
             FusionWarning(
                 f"{name} was aligned and its sources are not, so scores against the sources are "
                 "too low. Compare it only with results that have the same alignment.",
             )
         )
+    return aligned

@@ -5,7 +5,14 @@ import pytest
 
 import napari_focus_fusion as ff
 from napari_focus_fusion.core.metrics import quality_map
-from napari_focus_fusion.core.settings import METHODS
+from napari_focus_fusion.core.settings import BLENDS, METHODS
+
+
+def bold(widget):
+    rows, columns = widget.table.shape
+    return [
+        [widget.table.native.item(r, c).font().bold() for c in range(columns)] for r in range(rows)
+    ]
 
 
 def test_scores_say_which_way_is_better_and_export_names_as_text(
@@ -19,20 +26,22 @@ def test_scores_say_which_way_is_better_and_export_names_as_text(
     widget.reference.value = viewer.add_image(truth, name="truth")
     widget.metrics.value = ["q_g", "mse"]
     user.press(widget.evaluate_button)
-    assert widget.table.row_headers == ("q_g ↑", "mse ↓")
-    assert widget.table.column_headers == ("s fused", '=1+2,"x"')
-    assert [widget.table.native.item(1, n).font().bold() for n in range(2)] == [True, False]
+    assert widget.table.column_headers == ("mse ↓", "q_g ↑")
+    assert widget.table.row_headers == ("s fused", '=1+2,"x"')
+    assert bold(widget) == [[True, False], [False, False]]
+    assert "blurred ones too, so lost detail can win: q_g." in widget.legend.value
 
     user.will_choose(tmp_path / "scores.csv")
     user.press(widget.export_button)
     with (tmp_path / "scores.csv").open(encoding="utf-8-sig") as file:
         header, first, second = csv.reader(file)
-    assert header[2] == "mse (lower is better)"
-    expected = ff.evaluate(stack, result.image, truth, ["q_g", "mse"])
-    assert [float(cell) for cell in first[1:]] == pytest.approx(list(expected.values()))
+    assert header[1] == "mse (lower is better)"
+    expected = ff.evaluate(stack, result.image, truth, ["mse", "q_g"])
+    assert [float(cell) for cell in first[1:3]] == pytest.approx(list(expected.values()))
     assert second[0] == '\'=1+2,"x"'
 
     widget.fused.value = [blurred]
+    widget.map_metric.value = "q_g"
     user.press(widget.map_button)
     np.testing.assert_array_equal(viewer.layers[-1].data, quality_map(stack, stack[0], "q_g"))
 
@@ -47,7 +56,7 @@ def test_channel_layers_of_a_series_are_scored_as_one_image(user, viewer, make_s
     widget = user.open("Evaluate")
     widget.metrics.value = ["q_mi"]
     user.press(widget.evaluate_button)
-    assert [values for _, values in widget.scores] == [
+    assert [scored.values for scored in widget.scores] == [
         ff.evaluate(data, result.image, metrics="q_mi", axes="CTZYX")
     ]
 
@@ -57,12 +66,29 @@ def test_compare_methods_shows_each_result_side_by_side_with_its_time(user, view
     widget = user.open("Evaluate")
     widget.metrics.value = ["q_mi"]
     user.press(widget.compare_button)
-    assert widget.table.column_headers == tuple(METHODS)
-    assert widget.table.row_headers == ("seconds ↓", "q_mi ↑")
+    expected = {f"cnnsr, {blend}": ff.fuse(stack, blend=blend).image for blend in BLENDS}
+    expected |= {name: ff.fuse(stack, method=name).image for name in METHODS if name != "cnnsr"}
+    expected |= {"maximum": stack.max(0), "mean": stack.mean(0).round(), "best plane": stack[2]}
+    assert widget.table.row_headers == tuple(expected)
+    assert widget.table.column_headers == ("q_mi ↑", "Time\n(s)")
     shown = [layer for layer in viewer.layers if layer.visible]
     assert viewer.canvas.grid.enabled
-    for name, layer in zip(METHODS, shown, strict=True):
-        np.testing.assert_array_equal(layer.data, ff.fuse(stack, method=name).image)
+    for (name, image), layer in zip(expected.items(), shown, strict=True):
+        assert layer.name.startswith(name)
+        np.testing.assert_array_equal(layer.data, image)
+
+
+def test_names_and_headers_say_in_which_settings_results_differ(user, viewer, stack):
+    layer = viewer.add_image(stack, name="s")
+    for settings in ({}, {"blend": "smooth"}, {"exclude": [0]}):
+        ff.fuse_layer(layer, **settings)
+    widget = user.open("Evaluate")
+    user.press(widget.evaluate_button)
+    names = ["s fused", "s fused (smooth)", "s fused (leave out 0)"]
+    assert [scored.name for scored in widget.scores] == names
+    labels = [header.splitlines()[0] for header in widget.table.row_headers]
+    assert labels == ["select", "smooth", "select, leave out 0"]
+    assert widget.table.column_headers[:2] == ("False\nedges ↓", "Detail\nkept ↑")
 
 
 def test_scoring_an_aligned_result_warns_also_after_it_was_saved(user, viewer, stack, tmp_path):
@@ -72,8 +98,7 @@ def test_scoring_an_aligned_result_warns_also_after_it_was_saved(user, viewer, s
     (saved,) = viewer.open(tmp_path / "saved.ome.tif", plugin="napari-focus-fusion")
     widget = user.open("Evaluate")
     widget.fused.value = [*widget.fused.value, saved]
-    user.press(widget.evaluate_button, wait=False)
-    assert "choose under Metrics" in widget.status.value
-    user.wait()
+    user.press(widget.evaluate_button)
+    assert [scored.verdict for scored in widget.scores][1:] == ["aligned: no verdict"] * 2
     warned = [line.partition(" was aligned")[0] for line in widget.warnings.value.splitlines()]
-    assert warned == ["⚠ s fused [1]", "⚠ saved"]
+    assert warned == ["⚠ s fused (align translation)", "⚠ saved"]

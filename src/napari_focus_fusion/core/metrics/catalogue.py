@@ -80,6 +80,7 @@ METRICS: Mapping[str, Metric] = MappingProxyType(
             min_side=2 * edges.BORDER + 1,
         ),
         "detail_kept": Metric("Detail kept", edges.detail_kept),
+        "strong_detail": Metric("Strong detail kept", edges.strong_detail, has_map=False),
         "mse": Metric(
             "Mean squared error",
             of_inputs=pixel_error.mse,

@@ -21,6 +21,7 @@ _POOL_SIGMA = 3.0
 _EDGE_REACH = 3
 _POOL_REACH = 12
 _DETAILED_SHARE = 0.3
+_STRONG_SHARE = 0.01
 # As a part of the fused image's range. Anything weaker is rounding.
 _FAINTEST = 1e-6
 
@@ -39,7 +40,7 @@ def false_edges(levels: Levels, run: Run) -> Quality:
     return Quality(1000 * mean(local[inside]), local)
 
 
-def detail_kept(levels: Levels, run: Run) -> Quality:
+def detail_kept(levels: Levels, run: Run, share: float = _DETAILED_SHARE) -> Quality:
     """The mean of min(1, √(G(min(d, ceiling)²) / E)) over the 30% of pixels with the largest E.
 
     G is a Gaussian of σ = 3 px, and E the largest G(d²) of any source. The ceiling keeps false
@@ -53,8 +54,17 @@ def detail_kept(levels: Levels, run: Run) -> Quality:
         return np.sqrt(np.minimum(ratio, 1))
 
     local = local_map(kept, [edges.fused, ceiling, energy], _POOL_REACH, silent(run))
-    detailed = (energy >= np.quantile(energy, 1 - _DETAILED_SHARE)) & (energy > _FAINTEST**2)
+    detailed = (energy >= np.quantile(energy, 1 - share)) & (energy > _FAINTEST**2)
     return Quality(mean(local[detailed]) if detailed.any() else 1.0, local)
+
+
+def strong_detail(levels: Levels, run: Run) -> Quality:
+    """`detail_kept` over the 1% of pixels with the largest E.
+
+    On a sparse specimen most of the 30% is noise, so that erasing the specimen costs less there
+    than averaging the noise away does.
+    """
+    return detail_kept(levels, run, _STRONG_SHARE)
 
 
 class _Edges:

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterator
 from typing import Any
+from weakref import WeakSet
 
 import numpy as np
 
@@ -10,19 +11,19 @@ from ...core.api import fuse
 from ...core.base.errors import FusionError
 from ...core.base.run import TOTAL, Progress
 from ...core.metrics import METRICS, evaluate, quality_map
-from ...core.settings import METHODS, FusionSettings
+from ...core.metrics.baselines import BASELINES
+from ...core.metrics.verdicts import in_reading_order, safe_metrics
 from ...io.record import warn_if_aligned
 from ..forms.stack_picker import StackPicker, image_layers
 from ..inputs.layer_input import LayerInput
-from ..kit.controls import button, choice, collapsed, form, layer_list, offer, row, table
+from ..kit.controls import button, choice, collapsed, form, layer_list, note, offer, row, table
 from ..kit.panel import Panel
-from ..kit.score_table import SECONDS, Scores, export_scores, show_scores
-from ..kit.tasks import Work
+from ..kit.score_table import SECONDS, Scored, export_scores, legend, show_scores
 from ..outputs.browsing import Frame
-from ..outputs.finished import ROLES, fusions_in
-from ..outputs.layers import LayerSpec, placed
+from ..outputs.finished import ROLES
+from ..outputs.layers import LayerSpec, image_specs, placed
 from ..outputs.request import FuseRequest, add_layers
-from ..outputs.scoring import Candidate, candidates
+from ..outputs.scoring import Candidate, candidates, contenders, labels
 
 _WARM_UP = {"Z": slice(2), "Y": slice(64), "X": slice(64), "C": slice(None), "S": slice(None)}
 
@@ -32,29 +33,36 @@ class EvaluateWidget(Panel):
 
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__(napari_viewer)
-        self.scores: Scores = []
+        self.scores: list[Scored] = []
+        self._compared: WeakSet[Any] = WeakSet()
         self.picker = StackPicker(self.viewer)
         self.picker.layers.label = "Sources"
         self.fused = layer_list("Fused", "The results to score.")
         self.reference = choice("Reference", "The true all-in-focus image, if it is known.")
         for chooser in (self.picker.layers, self.fused):
             chooser.native.setFixedHeight(56)
-        self.metrics = layer_list("", "With none selected, all that apply are computed.")
+        self.metrics = layer_list(
+            "", "With none selected, those by which lost detail cannot win are computed."
+        )
         self.metrics.native.setFixedHeight(150)
-        offer(self.metrics, [(metric.title, name) for name, metric in METRICS.items()])
-        self.table = table()
-        mapped = [(metric.title, name) for name, metric in METRICS.items() if metric.has_map]
+        titles = [(METRICS[name].title, name) for name in in_reading_order(list(METRICS))]
+        offer(self.metrics, titles)
+        self.table, self.legend = table(), note()
+        mapped = [(title, name) for title, name in titles if METRICS[name].has_map]
         self.map_metric = choice("", "The metric to show pixel by pixel.", mapped)
         self.map_button = button("Add map", self._map, "Show where a fusion scored badly.")
         self.evaluate_button = button("Evaluate", self._evaluate, main=True)
         self.compare_button = button(
-            "Compare methods", self._compare, "Fuse with each method, and score and time them."
+            "Compare methods",
+            self._compare,
+            "Each method and blend, beside the maximum projection, the mean and the best plane.",
         )
         self.export_button = button("Export CSV…", self._export)
         body = [
             form(*self.picker.widgets, self.fused, self.reference),
             collapsed("Metrics", self.metrics),
             self.table,
+            self.legend,
         ]
         footer = [
             self.evaluate_button,
@@ -62,6 +70,7 @@ class EvaluateWidget(Panel):
             row(self.compare_button, self.export_button),
         ]
         self.lay_out(body, footer, [self.evaluate_button, self.compare_button, self.map_button])
+        self.table.hide()
 
     def follow_layers(self) -> None:
         """List the layers, and select each new result."""
@@ -93,7 +102,8 @@ class EvaluateWidget(Panel):
         return candidates(source, layers)
 
     def _scorer(self, source: LayerInput) -> Callable[[Any, Progress], dict[str, float]]:
-        reference, metrics = self._reference(source), self.metrics.value or None
+        reference = self._reference(source)
+        metrics = in_reading_order(self.metrics.value or safe_metrics(reference is not None))
         return lambda image, progress: evaluate(
             source.stack, image, reference, metrics, progress=progress
         )
@@ -102,71 +112,79 @@ class EvaluateWidget(Panel):
         source = self.picker.source()
         fused, score = self._candidates(source), self._scorer(source)
 
-        def work(progress: Progress) -> Scores:
+        def work(progress: Progress) -> list[Scored]:
             scores = []
-            for one, part in zip(fused, _shares(progress, len(fused)), strict=True):
-                warn_if_aligned(one.name, one.provenance)
-                scores.append((one.name, score(one.image, part)))
+            for one, label, part in zip(
+                fused, labels(fused), _shares(progress, len(fused)), strict=True
+            ):
+                caveat = "aligned: no verdict" if warn_if_aligned(one.name, one.provenance) else ""
+                scores.append(Scored(one.name, label, score(one.image, part), caveat))
             return scores
 
-        self._start_scoring("Scoring", work, self._tabulate)
-
-    def _start_scoring(self, title: str, work: Work, done: Callable[[Any], object]) -> None:
-        self.start(title, work, done)
-        if not self.metrics.value:
-            self.say(f"{title}… Q_P and FMI_w take longest. To skip them, choose under Metrics.")
+        self.start("Scoring", work, self._tabulate)
 
     def _compare(self) -> None:
         source, point = self.picker.source(), self.viewer.dims.point
-        score = self._scorer(source)
-        requests = {name: FuseRequest(source, FusionSettings(METHODS[name])) for name in METHODS}
-        stack = source.stack
+        stack, score = source.stack, self._scorer(source)
+        requests = {name: FuseRequest(source, settings) for name, settings in contenders().items()}
         corner = tuple(_WARM_UP.get(letter, slice(1)) for letter in stack.axes)
+        frames: dict[str, Frame] = {}
+        projections: list[LayerSpec] = []
 
-        def work(progress: Progress) -> tuple[list[Frame], Scores]:
-            frames: list[Frame] = []
-            scores = []
-            parts = iter(_shares(progress, 2 * len(requests)))
-            for name, request in requests.items():
-                # A method's first run loads its code, which would count against it.
-                fuse(stack[corner], axes=stack.axes, method=name)
+        def make(name: str, progress: Progress) -> Any:
+            if name in BASELINES:
+                image = BASELINES[name](stack, progress)
+                projections.extend(_named(name, image_specs(source, image, "projected")))
+                return image
+            frames[name] = fusion, specs = requests[name].compute(point, progress)
+            _named(name, specs)
+            return fusion.result.image
+
+        def work(progress: Progress) -> list[Scored]:
+            for (
+                request
+            ) in requests.values():  # A first run loads code, which would count against it.
+                fuse(stack[corner], axes=stack.axes, **request.settings.keywords())
+            names, scores = [*requests, *BASELINES], []
+            parts = iter(_shares(progress, 2 * len(names)))
+            for name in names:
                 started = time.perf_counter()
-                frames.append(request.compute(point, next(parts)))
+                image = make(name, next(parts))
                 seconds = time.perf_counter() - started
-                image = frames[-1][0].result.image
-                scores.append((name, {SECONDS: seconds, **score(image, next(parts))}))
-            return frames, scores
+                scores.append(Scored(name, name, {**score(image, next(parts)), SECONDS: seconds}))
+            return scores
 
-        def show(outcome: tuple[list[Frame], Scores]) -> Iterator[None]:
-            frames, scores = outcome
-            for (name, request), frame in zip(requests.items(), frames, strict=True):
-                for spec in frame[1]:
-                    spec.keywords["name"] = f"{name}: {spec.keywords['name']}"
-                yield from request.showing(self.viewer, frame)
-            self._side_by_side(len(frames))
+        def show(scores: list[Scored]) -> Iterator[None]:
             self._tabulate(scores)
+            shown = []
+            for name, frame in frames.items():
+                yield from requests[name].showing(self.viewer, frame)
+                shown += frame[0].layers("fused")
+            for spec in projections:
+                yield
+                shown += add_layers(self.viewer, [spec])
+            self._side_by_side(shown, len(scores))
 
-        self._start_scoring("Comparing", work, show)
+        self.start("Comparing", work, show)
 
-    def _side_by_side(self, count: int) -> None:
-        """Show only the newest results, each in a cell of napari's grid."""
-        newest = fusions_in(self.viewer)[-count:]
-        shown = [layer for fusion in newest for layer in fusion.layers("fused")]
+    def _side_by_side(self, shown: list[Any], count: int) -> None:
+        """Show only these layers of `count` images, each in a cell of napari's grid."""
+        self._compared.update(shown)
         for layer in self.viewer.layers:
             if layer.visible != (layer in shown):  # napari redraws for each assignment.
                 layer.visible = layer in shown
         grid = self.viewer.canvas.grid
         grid.events.enabled.connect(self._name_cells)
-        grid.shape = (count, -1) if len(shown) > count else (-1, -1)
+        grid.shape = (-1, 2 * len(shown) // count) if len(shown) > count else (-1, -1)
         grid.stride, grid.enabled = 1, True
         self._name_cells()
         self.viewer.reset_view()
         self.say("napari's grid button goes back to one view.")
 
     def _name_cells(self, *_: Any) -> None:
-        for layer in self.viewer.layers:
-            if layer in ROLES and ROLES[layer].kind == "fused":
-                layer.name_overlay.visible = self.viewer.canvas.grid.enabled
+        for layer in self._compared:
+            layer.name_overlay.font_size = 9
+            layer.name_overlay.visible = self.viewer.canvas.grid.enabled
 
     def _map(self) -> None:
         source, metric = self.picker.source(), self.map_metric.value
@@ -189,10 +207,11 @@ class EvaluateWidget(Panel):
 
         self.start("Mapping", work, lambda specs: add_layers(self.viewer, specs))
 
-    def _tabulate(self, scores: Scores) -> None:
+    def _tabulate(self, scores: list[Scored]) -> None:
         self.scores = scores
         show_scores(self.table, scores)
-        self.say(f"↑ higher is better, ↓ lower is better. {self.status.value}")
+        self.legend.value = legend(scores)
+        self.table.show()
 
     def _export(self) -> None:
         if not self.scores:
@@ -200,6 +219,13 @@ class EvaluateWidget(Panel):
         if path := self.ask_to_save("Export the scores", "scores.csv", "CSV (*.csv)"):
             export_scores(path, self.scores)
             self.say(f"Saved {path.name}.")
+
+
+def _named(name: str, specs: list[LayerSpec]) -> list[LayerSpec]:
+    """Put a name in front of the layers' own, where a narrow cell of the grid still shows it."""
+    for spec in specs:
+        spec.keywords["name"] = f"{name}: {spec.keywords['name']}"
+    return specs
 
 
 def _shares(progress: Progress, count: int) -> list[Progress]:

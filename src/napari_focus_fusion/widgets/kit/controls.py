@@ -1,6 +1,7 @@
 """The small parts from which the widgets are laid out."""
 
 from collections.abc import Callable, Iterable, Sequence
+from html import escape
 from typing import Any
 
 from magicgui.widgets import (
@@ -14,9 +15,11 @@ from magicgui.widgets import (
 )
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import (
+    QHeaderView,
     QLabel,
     QSizePolicy,
     QStyledItemDelegate,
+    QTableWidgetItem,
     QWidget,
 )
 from superqt import QCollapsible
@@ -128,3 +131,31 @@ def table(columns: Sequence[str] = ()) -> Table:
     made.native.setMinimumHeight(130)
     made.native.verticalHeader().setDefaultSectionSize(22)
     return made
+
+
+def fill_table(
+    made: Table,
+    cells: Sequence[Sequence[str]],
+    rows: Sequence[tuple[str, str]],
+    columns: Sequence[tuple[str, str]],
+) -> None:
+    """Show all rows without scrolling. Each header is its text and its tooltip."""
+    native = made.native
+    native.setRowCount(len(rows))
+    native.setColumnCount(len(columns))
+    for place, headers in [
+        (native.setVerticalHeaderItem, rows),
+        (native.setHorizontalHeaderItem, columns),
+    ]:
+        for number, (text, tooltip) in enumerate(headers):
+            item = QTableWidgetItem(text)
+            item.setToolTip(tooltip and f"<p>{escape(tooltip)}</p>")
+            place(number, item)
+    for line, texts in enumerate(cells):
+        for number, text in enumerate(texts):
+            native.setItem(line, number, QTableWidgetItem(text))
+    top, side = native.horizontalHeader(), native.verticalHeader()
+    for header in (top, side):
+        header.resizeSections(QHeaderView.ResizeMode.ResizeToContents)
+    scroll_bar = native.horizontalScrollBar().sizeHint().height()
+    native.setFixedHeight(top.sizeHint().height() + side.length() + scroll_bar + 4)

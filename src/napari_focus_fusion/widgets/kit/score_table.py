@@ -1,53 +1,104 @@
 """Scores as a table on the screen, and as a CSV file."""
 
-import math
-from html import escape
+import textwrap
 from pathlib import Path
+from typing import NamedTuple
 
 from magicgui.widgets import Table
-from qtpy.QtCore import Qt
 from qtpy.QtGui import QFont
-from qtpy.QtWidgets import QHeaderView
 
 from ...core.metrics import METRICS
+from ...core.metrics.verdicts import MEANINGS, compared_with, verdict, winners
 from ...io.tables import write_csv
-
-Scores = list[tuple[str, dict[str, float]]]
-"""The name of each fused image, and its score on each metric."""
+from .controls import fill_table
 
 SECONDS = "seconds"
 
+_LABEL_LETTERS = 22
 
-def show_scores(table: Table, scores: Scores) -> None:
-    """One row per metric, with an arrow for its direction and the best score in bold."""
-    names = list(scores[0][1])
-    table.value = {
-        "data": [[f"{values[name]:#.4g}".rstrip(".") for _, values in scores] for name in names],
-        "columns": [name for name, _ in scores],
-        "index": [f"{name} {'↑' if _direction(name) == 'higher' else '↓'}" for name in names],
-    }
-    native, bold = table.native, QFont()
+
+class Scored(NamedTuple):
+    """An image's scores, by metric.
+
+    Attributes
+    ----------
+    name, label
+        Its layer's name, and what tells it from the others.
+    caveat
+        Why its scores cannot be compared with the others', if they cannot.
+    """
+
+    name: str
+    label: str
+    values: dict[str, float]
+    caveat: str = ""
+
+    @property
+    def verdict(self) -> str:
+        """The scores in a few words."""
+        return self.caveat or verdict(self.values)
+
+
+def show_scores(table: Table, images: list[Scored]) -> None:
+    """A row for each image, with a verdict under its label. Bold marks a trustworthy best."""
+    names = list(images[0].values)
+    cells = [[_number(name, image.values[name]) for name in names] for image in images]
+    rows = [
+        (_row_header(image), f"{image.name}: {image.verdict}".removesuffix(": "))
+        for image in images
+    ]
+    fill_table(table, cells, rows, [_column_header(name) for name in names])
+    bold, rivals = QFont(), [n for n, image in enumerate(images) if not image.caveat]
     bold.setBold(True)
-    header = native.horizontalHeader()
-    header.setSectionResizeMode(QHeaderView.ResizeMode.Stretch)
-    header.setTextElideMode(Qt.TextElideMode.ElideMiddle)
-    native.setFixedHeight(header.height() + native.verticalHeader().length() + 6)
-    for column, (name, _) in enumerate(scores):
-        native.horizontalHeaderItem(column).setToolTip(f"<p>{escape(name)}</p>")
-    for line, name in enumerate(names):
-        title = METRICS[name].title if name in METRICS else "The time to fuse"
-        native.verticalHeaderItem(line).setToolTip(f"{title}: {_direction(name)} is better")
-        defined = [values[name] for _, values in scores if not math.isnan(values[name])]
-        best = (max if _direction(name) == "higher" else min)(defined, default=None)
-        for column, (_, values) in enumerate(scores):
-            if values[name] == best and len(scores) > 1:
-                native.item(line, column).setFont(bold)
+    for column, name in enumerate(names):
+        for best in winners(name, [images[n].values for n in rivals]) if name in METRICS else ():
+            table.native.item(rivals[best], column).setFont(bold)
 
 
-def export_scores(path: Path, scores: Scores) -> None:
+def legend(images: list[Scored]) -> str:
+    """What the columns compare, and what they mean."""
+    groups: dict[str, list[str]] = {}
+    for name in images[0].values:
+        if name in METRICS:
+            groups.setdefault(f"Compared with {compared_with(name)}", []).append(name)
+    parts = []
+    for heading, names in groups.items():
+        lines = [f"• {_title(name)}: {MEANINGS[name]}." for name in names if name in MEANINGS]
+        parts.append(
+            "\n".join([f"{heading}:", *lines]) if lines else f"{heading}: {', '.join(names)}."
+        )
+    bold = "Bold: the best of those that keep the strong detail. Look at the pictures too."
+    return "\n\n".join([*parts, *[bold] * (len(images) > 1)])
+
+
+def export_scores(path: Path, images: list[Scored]) -> None:
     """One line per fused image, at full precision."""
-    header = ["image", *(f"{name} ({_direction(name)} is better)" for name in scores[0][1])]
-    write_csv(path, header, [[name, *values.values()] for name, values in scores], overwrite=True)
+    titles = [f"{name} ({_direction(name)} is better)" for name in images[0].values]
+    rows = [[image.name, *image.values.values(), image.label, image.verdict] for image in images]
+    write_csv(path, ["image", *titles, "what differs", "verdict"], rows, overwrite=True)
+
+
+def _row_header(image: Scored) -> str:
+    faults = [f"  {fault}" for fault in image.verdict.split(", ") if fault]
+    return "\n".join([*textwrap.wrap(image.label, _LABEL_LETTERS, max_lines=3), *faults])
+
+
+def _column_header(name: str) -> tuple[str, str]:
+    arrow = "↑" if _direction(name) == "higher" else "↓"
+    if name == SECONDS:
+        return "Time\n(s)", "The time to make the image."
+    title = _title(name).replace(" ", "\n")
+    return f"{title} {arrow}", f"{METRICS[name].title}, against {compared_with(name)}."
+
+
+def _title(name: str) -> str:
+    return name.replace("_", " ").capitalize() if name in MEANINGS else name
+
+
+def _number(name: str, value: float) -> str:
+    if name in MEANINGS or name == SECONDS:
+        return f"{value:.1f}" if name == "false_edges" else f"{value:.2f}"
+    return f"{value:#.4g}".rstrip(".")
 
 
 def _direction(name: str) -> str:

@@ -8,6 +8,7 @@ from napari.layers import Layer
 
 from ...core.base.errors import check_choice
 from ...core.base.run import Progress
+from ...core.differences import differences
 from ...core.settings import FusionSettings
 from ..inputs.layer_input import LayerInput
 from .browsing import Frame, SeriesBrowser, point_in_view
@@ -62,6 +63,7 @@ class FuseRequest:
         """`show`, with a yield between layers: napari takes 0.1 s or more to add each."""
         fusion, specs = frame
         _remove_previews(viewer)
+        _tell_apart(viewer, fusion, specs)
         first, *others = [_create(spec, fusion) for spec in specs]
         viewer.add_layer(first)
         if self._browses:
@@ -77,6 +79,15 @@ class FuseRequest:
     @property
     def _browses(self) -> bool:
         return self.browse and bool(self.source.series_axes)
+
+
+def _tell_apart(viewer: Any, fusion: FinishedFusion, specs: list[LayerSpec]) -> None:
+    """If an earlier result has these names, add the settings that differ from its own."""
+    name = specs[0].keywords["name"]
+    if name in viewer.layers and (earlier := ROLES.get(viewer.layers[name])):
+        theirs, ours = differences([earlier.fusion.result.provenance, fusion.result.provenance])
+        for spec in specs if ours or theirs else ():
+            spec.keywords["name"] += f" ({ours or f'without {theirs}'})"
 
 
 def _remove_previews(viewer: Any) -> None:

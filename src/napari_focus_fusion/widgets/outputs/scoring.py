@@ -1,13 +1,18 @@
 """Fused layers as the inputs of the metrics."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from ...core.base.errors import FusionError
+from ...core.compose.base import BLENDS
+from ...core.differences import differences
+from ...core.settings import METHODS, FusionSettings
 from ...core.stack.calibration import Calibration
 from ..inputs.layer_array import LayerStack, full_resolution
 from ..inputs.layer_input import LayerInput
 from ..opening.file_layers import DERIVED, ORIGIN
+from .finished import ROLES
 
 
 class Candidate(NamedTuple):
@@ -30,7 +35,31 @@ def candidates(source: LayerInput, layers: Sequence[Any]) -> list[Candidate]:
     return [Candidate(g[0].name, _image(source, g), _provenance(g[0])) for g in groups]
 
 
+def labels(images: Sequence[Candidate]) -> list[str]:
+    """For each image the settings in which it differs or, where they do not tell, its name."""
+    found = iter(differences([image.provenance for image in images if image.provenance]))
+    words = [next(found) if image.provenance else "" for image in images]
+    return [
+        own if own and words.count(own) == 1 else ": ".join(filter(None, [own, image.name]))
+        for own, image in zip(words, images, strict=True)
+    ]
+
+
+def contenders() -> dict[str, FusionSettings]:
+    """What Compare methods fuses with: each method, and each other blend of the default one."""
+    usual = FusionSettings()
+    blends = {name: replace(usual, blend=name) for name in BLENDS if name != usual.blend}
+    methods = {name: FusionSettings(method) for name, method in METHODS.items()}
+    return {
+        f"{usual.method.name}, {usual.blend}": methods.pop(usual.method.name),
+        **{f"{usual.method.name}, {name}": settings for name, settings in blends.items()},
+        **methods,
+    }
+
+
 def _provenance(layer: Any) -> Any:
+    if layer in ROLES and ROLES[layer].fusion.retouch.edited:
+        return {**layer.metadata.get(DERIVED, {}), "retouched": True}
     return layer.metadata.get(DERIVED) or layer.metadata.get(ORIGIN, {}).get("provenance")
 
 
