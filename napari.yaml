@@ -13,6 +13,12 @@ contributions:
     - id: napari-focus-fusion.retouch
       title: Retouch a fusion
       python_name: napari_focus_fusion.widgets.docks.retouch:RetouchWidget
+    - id: napari-focus-fusion.measure
+      title: Measure heights, and export figures and meshes
+      python_name: napari_focus_fusion.widgets.docks.measure:MeasureWidget
+    - id: napari-focus-fusion.write_surface
+      title: Save a surface as a mesh
+      python_name: napari_focus_fusion.widgets.outputs.topography:write_surface_layer
     - id: napari-focus-fusion.evaluate
       title: Evaluate a fusion
       python_name: napari_focus_fusion.widgets.docks.evaluate:EvaluateWidget
@@ -45,6 +51,8 @@ contributions:
       display_name: Inspect
     - command: napari-focus-fusion.retouch
       display_name: Retouch
+    - command: napari-focus-fusion.measure
+      display_name: Measure
     - command: napari-focus-fusion.evaluate
       display_name: Evaluate
     - command: napari-focus-fusion.train
@@ -62,6 +70,7 @@ contributions:
     napari/layers/annotate:
       - command: napari-focus-fusion.retouch
     napari/layers/measure:
+      - command: napari-focus-fusion.measure
       - command: napari-focus-fusion.evaluate
     napari/layers/data:
       - command: napari-focus-fusion.train
@@ -74,6 +83,12 @@ contributions:
     - command: napari-focus-fusion.read
       filename_patterns: ["*.ome.tif", "*.ome.tiff"]
       accepts_directories: true
+
+  writers:
+    - command: napari-focus-fusion.write_surface
+      display_name: Mesh
+      layer_types: [surface]
+      filename_extensions: [.ply, .stl, .glb]
 
   sample_data:
     - key: colour_pair

@@ -33,6 +33,18 @@ def fuse(
         list[str] | None,
         Argument(metavar="INPUT", help="A stack file, a folder of planes, or the planes."),
     ] = None,
+    mesh: Annotated[
+        Path | None, Option(metavar="FILE", help="Also write the surface, as .ply, .stl or .glb.")
+    ] = None,
+    figure: Annotated[
+        Path | None, Option(metavar="FILE", help="Also write a .png or .pdf with a scale bar.")
+    ] = None,
+    depth_figure: Annotated[
+        Path | None, Option(metavar="FILE", help="The same, coloured by height, with a legend.")
+    ] = None,
+    z_down: Annotated[
+        bool, Option("--z-down", help="For the mesh and the depth figure: Z grows downwards.")
+    ] = False,
     overwrite: options.Overwrite = False,
     parameters: options.Parameters = None,
     dictionary: options.DictionaryFile = None,
@@ -45,6 +57,7 @@ def fuse(
     **typed: Any,
 ) -> None:
     """Fuse one stack into a sharp image."""
+    from ..io.exports.views import view_paths, write_views
     from ..io.stack_to_files import fuse_to_files
 
     settings, (paths, opening) = options.gather_settings(
@@ -55,12 +68,14 @@ def fuse(
     stack = read_stack(inputs or paths, **opening.keywords())
     named = {"image": output} | {key: typed[key] for key in MAPS}
     outputs = {kind: as_path(path) for kind, path in named.items() if path is not None}
-    if saved_settings is not None:
-        targets = [*outputs.values(), as_path(saved_settings)]
-        check_paths(targets, overwrite=overwrite, inputs=stack.files)
+    asked = {"mesh": mesh, "figure": figure, "depth_figure": depth_figure}
+    views = {kind: as_path(path) for kind, path in asked.items() if path is not None}
+    others = [] if saved_settings is None else [as_path(saved_settings)]
+    if others := others + view_paths(views, stack, settings):
+        check_paths([*outputs.values(), *others], overwrite=overwrite, inputs=stack.files)
     print(f"Input: {stack.axes} {' × '.join(map(str, stack.shape))}, {stack.dtype}")
     with connected(scheduler), working("Fusing") as progress:
-        fuse_to_files(
+        result = fuse_to_files(
             stack,
             settings,
             outputs,
@@ -72,6 +87,8 @@ def fuse(
     for kind, path in outputs.items():
         unit = kind in MAPS and MAPS[kind].unit(stack.calibration)
         print(f"Wrote {path} (unit: {unit})" if unit else f"Wrote {path}")
+    for path, caveat in write_views(result, views, z_down=z_down, overwrite=overwrite):
+        print(f"Wrote {path}. {caveat}" if caveat else f"Wrote {path}")
     if saved_settings is not None:
         save_settings(settings, saved_settings, overwrite=overwrite, **opening.keywords())
         print(f"Wrote {saved_settings}")

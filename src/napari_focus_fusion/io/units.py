@@ -5,19 +5,10 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from ..core.stack.calibration import LENGTHS as LENGTHS
 from ..core.stack.calibration import Calibration
 
-# Symbol -> the name in OME-Zarr, and the size in metres or seconds.
-LENGTHS = {
-    "pm": ("picometer", 1e-12),
-    "Å": ("angstrom", 1e-10),
-    "nm": ("nanometer", 1e-9),
-    "µm": ("micrometer", 1e-6),
-    "mm": ("millimeter", 1e-3),
-    "cm": ("centimeter", 1e-2),
-    "inch": ("inch", 0.0254),
-    "m": ("meter", 1.0),
-}
+# Symbol -> the name in OME-Zarr, and the size in seconds.
 TIMES = {
     "ns": ("nanosecond", 1e-9),
     "µs": ("microsecond", 1e-6),

@@ -12,6 +12,18 @@ MICROMETRE = "µm"
 STEP_RANGE = (1e-6, 1e9)
 """The smallest and the largest pixel size or Z step that can be typed, in micrometres."""
 
+# Symbol -> the name in OME-Zarr, and the size in metres.
+LENGTHS = {
+    "pm": ("picometer", 1e-12),
+    "Å": ("angstrom", 1e-10),
+    "nm": ("nanometer", 1e-9),
+    "µm": ("micrometer", 1e-6),
+    "mm": ("millimeter", 1e-3),
+    "cm": ("centimeter", 1e-2),
+    "inch": ("inch", 0.0254),
+    "m": ("meter", 1.0),
+}
+
 
 @dataclass(frozen=True)
 class Calibration:

@@ -28,6 +28,8 @@ class FinishedFusion:
         The whole series, if this is the time point that a user is browsing.
     follower
         What keeps the layers up to date. napari only holds its callbacks weakly.
+    z_down
+        Whether the user has said that Z grows downwards; see `Topography`.
     """
 
     source: LayerInput
@@ -39,6 +41,7 @@ class FinishedFusion:
     preview: bool = False
     series: LayerInput | None = None
     follower: Any = None
+    z_down: bool = False
 
     @classmethod
     def compute(

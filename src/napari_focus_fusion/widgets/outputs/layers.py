@@ -10,10 +10,11 @@ from napari.utils.colormaps import Colormap, CyclicLabelColormap, ensure_colorma
 
 from ...core.base.arrays import Array, to_numpy
 from ...core.base.run import Progress, Run
-from ...core.base.window import Window
-from ...core.decision.inspection import DOUBTFUL, surface_mesh
+from ...core.decision.inspection import DOUBTFUL
 from ...core.heights import height_unit, physical_height
-from ...core.stack.axes import rearranged
+from ...core.topography.colours import Look, displayed
+from ...core.topography.mesh import triangulate
+from ...core.topography.surface import part_of
 from ..inputs.layer_input import LayerInput
 from ..opening.file_layers import DERIVED, PLANE_COLOURS
 from .finished import FinishedFusion
@@ -22,6 +23,8 @@ EXTRAS = ("height", "confidence", "stages", "surface", "doubtful")
 MAP_OPACITY = 0.4
 
 _LOADED_STAGE_BYTES = 2**30
+# The meshes of a series share what can be drawn smoothly.
+_MOST_VERTICES, _FEWEST_VERTICES = 250_000, 4096
 _DOUBT_COLOURS = Colormap(
     [(1, 0, 1, 0.6), (0, 0, 0, 0)], name="doubtful", controls=[0, 0.5, 1], interpolation="zero"
 )
@@ -176,23 +179,20 @@ def _computed(stage: Any, leading: int, progress: Progress | None) -> Array:
 def _surface(fusion: FinishedFusion) -> Iterator[LayerSpec]:
     """One mesh per position. napari shows those whose vertices lie on the sliders."""
     source, result, layout = fusion.source, fusion.result, fusion.job.layout
-    geometry, whole = source.geometry(), Window.whole(layout.plane_shape)
+    geometry, looks = source.geometry(), channel_looks(source, layout.size("C"))
     positions = [p for p in layout.positions if layout.channels_of(p).start == 0]
+    grid = triangulate(layout.plane_shape, max(_MOST_VERTICES / len(positions), _FEWEST_VERTICES))
     vertices: list[Array] = []
     faces, colours = [], []
     for position in positions:
-        height = result.height[layout.key(layout.map_axes, position, whole)]
-        flat_axes = [letter for letter in layout.map_axes if letter in "YX"]
-        mesh = surface_mesh(rearranged(height, flat_axes, "YX"), meshes=len(positions))
-        where = dict(zip(layout.position_axes, position, strict=True))
-        where |= dict(zip("ZYX", mesh.vertices.T, strict=True))
+        at = dict(zip(layout.position_axes, position, strict=True))
+        height = part_of(result.height, result.map_axes, at, "YX")[grid.rows, grid.columns]
+        where = at | {"Z": height, "Y": grid.rows, "X": grid.columns}
         columns = [where.get(letter, 0) for letter in geometry.letters]
-        faces.append(mesh.faces + len(mesh.vertices) * len(vertices))
+        faces.append(grid.faces + len(height) * len(vertices))
         vertices.append(np.column_stack(np.broadcast_arrays(*columns)).astype(np.float32))
-        stack = dict(zip(layout.stack_axes, layout.stack_of(position), strict=True))
-        image = result.image[tuple(stack.get(a, slice(None)) for a in layout.image_axes)]
-        pixels = rearranged(image, [a for a in layout.image_axes if a not in stack], "YXCS")
-        colours.append(_as_displayed(source, pixels[mesh.rows, mesh.columns]))
+        pixels = part_of(result.image, result.axes, at, "YXCS")[None, grid.rows, grid.columns]
+        colours.append(displayed(pixels, looks)[0] / 255)
     keywords = geometry.keywords() | {
         "name": f"{source.name} surface",
         "vertex_colors": np.concatenate(colours),
@@ -206,13 +206,12 @@ def _surface(fusion: FinishedFusion) -> Iterator[LayerSpec]:
     )
 
 
-def _as_displayed(source: LayerInput, pixels: Array) -> Array:
-    """The RGB colours that the source's layers give to (N, C, S) pixels."""
-    total = np.zeros((len(pixels), 3))
-    for channel in range(pixels.shape[1]):
-        looks = source.members[channel if source.across == "C" else 0].looks
-        low, high = looks["contrast_limits"]
-        level = np.nan_to_num((pixels[:, channel] - np.float64(low)) / (high - low))
-        level = level.clip(0, 1) ** looks["gamma"]
-        total += level[:, :3] if looks["rgb"] else looks["colormap"].map(level[:, 0])[:, :3]
-    return total.clip(0, 1)
+def channel_looks(source: LayerInput, count: int) -> list[Look]:
+    """How the source's layers showed each of its `count` channels."""
+    members = (source.members[c if source.across == "C" else 0].looks for c in range(count))
+    return [look_of(m["contrast_limits"], m["colormap"], m["gamma"]) for m in members]
+
+
+def look_of(limits: Any, colormap: Colormap, gamma: float) -> Look:
+    """A layer's display settings, for the core."""
+    return Look(tuple(limits), colormap.map(np.linspace(0, 1, 256))[:, :3], gamma)

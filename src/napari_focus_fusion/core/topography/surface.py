@@ -1,0 +1,133 @@
+"""One height map with its units, and which of its heights to believe."""
+
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import numpy as np
+
+from ..base.arrays import Array, to_numpy
+from ..base.errors import FusionError
+from ..heights import physical_height
+from ..result import FusionResult
+from ..stack.axes import rearranged
+from ..stack.calibration import LENGTHS, MICROMETRE, Calibration
+
+TRUSTED = 0.5
+"""The least confidence of a height that is measured on."""
+
+
+@dataclass(frozen=True, eq=False)
+class Topography:
+    """The surface that one stack shows. Lengths are in micrometres where their unit is known.
+
+    Attributes
+    ----------
+    planes, confidence
+        (Y, X): a result's height, in planes, and its confidence.
+    ends
+        The first and the last plane that were fused. A height that lies on either may really
+        lie beyond the stack, so it is doubtful.
+    threshold
+        Heights of less confidence are doubtful. At 0 none is, not even at the `ends`.
+    z_down
+        Z grows downwards, into the specimen, so heights count from the other end of the stack.
+    """
+
+    planes: Array
+    confidence: Array
+    ends: tuple[int, int]
+    calibration: Calibration = field(default_factory=Calibration)
+    threshold: float = TRUSTED
+    z_down: bool = False
+
+    @classmethod
+    def of(cls, result: FusionResult, at: dict[str, int] | None = None, **options: Any) -> Self:
+        """The surface of a result, `at` an index on each other axis of its maps, such as time."""
+        left_out = result.provenance.get("exclude", ())
+        fused = [z for z in range(result.transforms.shape[-3]) if z not in left_out]
+        planes, confidence = (
+            part_of(values, result.map_axes, at or {}, "YX")
+            for values in (result.height, result.confidence)
+        )
+        options.setdefault("calibration", result.calibration)
+        return cls(planes, confidence, (fused[0], fused[-1]), **options)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """Rows and columns."""
+        return self.planes.shape
+
+    @property
+    def pixel(self) -> Array:
+        """The height and the width of a pixel, in `length_unit`."""
+        known = self.calibration
+        return np.array([abs(known.scale.get(axis, 1.0)) * self._factor(axis) for axis in "YX"])
+
+    @property
+    def z_step(self) -> float:
+        """The mean distance between planes, in `height_unit`."""
+        return float(np.ptp(self._physical(np.array(self.ends))) / np.ptp(self.ends))
+
+    @property
+    def length_unit(self) -> str:
+        """The unit along Y and X."""
+        return self._unit("X", "px")
+
+    @property
+    def height_unit(self) -> str:
+        """The unit along Z."""
+        return self._unit("Z", "planes")
+
+    @property
+    def area_unit(self) -> str:
+        """The unit of areas."""
+        return f"{self.length_unit}²"
+
+    @property
+    def volume_unit(self) -> str:
+        """The unit of volumes."""
+        return f"{self.length_unit}³" if self.to_scale else f"{self.area_unit}·{self.height_unit}"
+
+    @property
+    def to_scale(self) -> bool:
+        """Whether heights and lengths have one unit, as slopes and true areas need."""
+        return self.length_unit == self.height_unit
+
+    def heights(self, key: Any = ...) -> Array:
+        """The heights at an index of the map, doubtful ones included."""
+        heights = self._physical(self.planes[key])
+        if self.z_down:
+            return self._physical(np.array(self.ends)).max() - heights
+        return heights
+
+    def trusted(self, key: Any = ...) -> Array:
+        """Whether the heights at an index of the map are free of doubt."""
+        planes = self.planes[key]
+        inside = (planes > self.ends[0]) & (planes < self.ends[1])
+        return (self.confidence[key] >= self.threshold) & (inside | (self.threshold == 0))
+
+    def _physical(self, planes: Array) -> Array:
+        return physical_height(planes.astype(np.float64), self.calibration) * self._factor("Z")
+
+    def _factor(self, axis: str) -> float:
+        return in_micrometres(self.calibration.units.get(axis, ""))
+
+    def _unit(self, axis: str, uncalibrated: str) -> str:
+        if axis not in self.calibration.scale:
+            return uncalibrated
+        unit = self.calibration.units.get(axis, "units")
+        return MICROMETRE if unit in LENGTHS else unit
+
+
+def in_micrometres(unit: str) -> float:
+    """The size of a unit, or 1 if it is no known length."""
+    return LENGTHS[unit][1] / 1e-6 if unit in LENGTHS else 1.0
+
+
+def part_of(array: Any, axes: str, at: dict[str, int], wanted: str) -> Array:
+    """The part of an array `at` an index on each axis that is not `wanted`, in memory."""
+    for letter, length in zip(axes, array.shape, strict=True):
+        if letter not in wanted and letter not in at and length > 1:
+            raise FusionError(f"This result has {length} steps of {letter}. Choose one of them.")
+    key = tuple(slice(None) if letter in wanted else at.get(letter, 0) for letter in axes)
+    return rearranged(to_numpy(array[key]), [a for a in axes if a in wanted], wanted)

@@ -1,0 +1,262 @@
+"""The Measure widget: profiles, steps, areas and volumes, and the export of meshes and figures."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyqtgraph
+from magicgui.widgets import CheckBox, FloatSlider
+from qtpy.QtCore import QTimer
+from qtpy.QtWidgets import QSizePolicy
+
+from ...core.base.errors import FusionError
+from ...core.topography.measuring import Measurement, Profile, measure, profile
+from ...core.topography.surface import TRUSTED, Topography
+from ...io.exports.measurements import write_profiles, write_regions
+from ...io.exports.views import view_caveat
+from ..forms.result_picker import ResultPanel
+from ..inputs import drawing
+from ..kit.controls import button, form, note, row, table
+from ..kit.plots import small_plot
+from ..kit.region_table import show_regions, steps_in_words, tilt_in_words
+from ..kit.tasks import Task
+from ..outputs.saving import file_name
+from ..outputs.topography import surface_in_view, view_writer
+
+_DELAY_MILLISECONDS = 30
+_NOTHING = Measurement([], [], None, None)
+_TOOLS = {
+    "line": "Drag a line on the image, to see the heights along it.",
+    "base": "Drag a rectangle on the surface from which steps and volumes count.",
+    "region": "Drag a rectangle on a step's top, or around a hill or a pit.",
+}
+_FIGURES = "PNG (*.png);;PDF (*.pdf)"
+_VIEWS = {
+    "figure": ("Figure…", "The image as it is shown, with a scale bar.", ".png", _FIGURES),
+    "depth_figure": ("Depth figure…", "Coloured by height, with a legend.", "_depth.png", _FIGURES),
+    "mesh": ("Mesh…", "The surface in 3-D.", ".ply", "PLY (*.ply);;STL (*.stl);;GLB (*.glb)"),
+}
+
+
+class MeasureWidget(ResultPanel):
+    """Measures the heights under whatever is drawn, and follows as that is dragged."""
+
+    def __init__(self, napari_viewer: Any) -> None:
+        super().__init__(napari_viewer)
+        self.found, self.profiles = _NOTHING, list[Profile]()
+        self._measuring: Task | None = None
+        self._asked: Any = None
+        self._timer = QTimer(self.native)
+        self._timer.setSingleShot(True)
+        self._timer.timeout.connect(self._update)
+        self.tools = {
+            tool: button(f"Draw {tool}", partial(self._draw, tool), hint)
+            for tool, hint in _TOOLS.items()
+        }
+        self.level = CheckBox(text="Level", tooltip="Take out the tilt of the base.")
+        self.parallel = CheckBox(
+            value=True,
+            text="Parallel faces",
+            tooltip="Flat regions that seem parallel to the base help to find the tilt. "
+            "Untick it if they may not be.",
+        )
+        self.z_down = CheckBox(
+            text="Z points down",
+            tooltip="Tick it if hills read as pits, as when the stack starts at the top.",
+        )
+        self.threshold = FloatSlider(
+            value=TRUSTED,
+            max=1,
+            label="Confidence",
+            tooltip="Heights of less confidence are left out, as are those in the first or last "
+            "plane. At 0 all are used.",
+        )
+        self.units, self.steps, self.tilt, self.left_out = note(), note(), note(), note()
+        self.steps.native.setStyleSheet("font-weight: bold")
+        self.steps.tooltip = "± is a 95% interval. An error of the Z step itself comes on top."
+        self.plot = small_plot(self.viewer, "distance", "height", height=160)
+        self.table = table()
+        for wide in (self.plot, self.table.native):  # Or they would take half the window.
+            wide.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
+        self.regions_button = button("Regions as CSV…", self._export_regions)
+        self.profiles_button = button("Profiles as CSV…", self._export_profiles)
+        self.view_buttons = {
+            kind: button(text, partial(self._export_view, kind), tooltip)
+            for kind, (text, tooltip, _, _) in _VIEWS.items()
+        }
+        for control in (self.level, self.parallel, self.threshold):
+            control.changed.connect(self._refresh)
+        self.z_down.changed.connect(self._on_z_down)
+        for event in self._viewer_events():
+            event.connect(self._refresh)
+        body = [
+            form(self.result, self.threshold, label_width=8),
+            self.units,
+            row(*self.tools.values()),
+            row(self.level, self.parallel, self.z_down),
+            self.steps,
+            self.tilt,
+            self.table,
+            self.plot,
+            self.left_out,
+        ]
+        footer = [row(self.regions_button, self.profiles_button), row(*self.view_buttons.values())]
+        self.lay_out(body, footer, list(self.view_buttons.values()))
+
+    @property
+    def settled(self) -> bool:
+        """Whether what is shown is up to date."""
+        return not (self._timer.isActive() or (self._measuring and self._measuring.active))
+
+    def follow_layers(self) -> None:
+        """Also listen to the drawing, and to the calibration of the result."""
+        super().follow_layers()
+        if (shapes := drawing.drawing_layer(self.viewer)) is not None:
+            shapes.events.set_data.connect(self._refresh)  # All that a drag emits on its way.
+            shapes.events.data.connect(self._on_shapes)
+        self._refresh()
+
+    def on_result(self) -> None:
+        """Measure the same drawing on another result."""
+        for layer in self.layers("fused"):
+            for event in (layer.events.scale, layer.events.units, layer.events.data):
+                event.connect(self._refresh)
+        with self.z_down.changed.blocked():
+            self.z_down.value = bool(self.fusion and self.fusion.z_down)
+        self._refresh()
+
+    def on_close(self) -> None:
+        """Stop listening to the viewer."""
+        for event in self._viewer_events():
+            event.disconnect(self._refresh)
+        self._timer.stop()
+
+    def _viewer_events(self) -> list[Any]:
+        return [self.viewer.dims.events.point, self.viewer.layers.selection.events.active]
+
+    def _surface(self) -> Topography:
+        point, threshold = self.viewer.dims.point, self.threshold.value
+        return surface_in_view(self.required(), point, self.channel, threshold=threshold)
+
+    def _draw(self, tool: str) -> None:
+        self.required()
+        drawing.pick_up_tool(self.viewer, self._image(), tool)
+        self.say(_TOOLS[tool])
+
+    def _image(self) -> Any:
+        return (self.layers("fused") or self.layers(""))[0]
+
+    def _on_shapes(self, event: Any) -> None:
+        if str(event.action) in ("added", "removed"):  # napari is not done with the shape yet.
+            QTimer.singleShot(0, partial(self._on_drawn, event.source))
+
+    def _on_drawn(self, shapes: Any) -> None:
+        if self._closed or shapes not in self.viewer.layers:
+            return
+        drawing.label_shapes(shapes)
+        if shapes.mode in ("add_line", "add_rectangle"):
+            shapes.mode = "select"
+            self.say("Drag a shape or its corners to move it. Delete removes it.")
+        self._refresh()
+
+    def _on_z_down(self) -> None:
+        if self.fusion is not None:
+            self.fusion.z_down = self.z_down.value
+        self._refresh()
+
+    def _refresh(self, *_: Any) -> None:
+        if not (self._closed or self._timer.isActive()):
+            self._timer.start(_DELAY_MILLISECONDS)
+
+    def _update(self) -> None:
+        """Draw the profiles at once, and measure the regions in the background if they changed."""
+        self.parallel.enabled = self.level.value
+        if (fusion := self.fusion) is None:
+            self.found, self.profiles, self._asked = _NOTHING, [], None
+            self.units.value = "Fuse a stack first."
+            for part in (self.steps, self.tilt, self.table, self.plot, self.left_out):
+                part.hide()
+            return
+        surface, shapes = self._surface(), drawing.drawing_layer(self.viewer)
+        if shapes is not None:
+            drawing.lay_on(shapes, self._image())
+        lines, base, regions = drawing.read_drawing(shapes, fusion.source.geometry().letters[-2:])
+        self.units.value = _calibration_in_words(surface)
+        self._plot([profile(surface, line, self.found.levelled) for line in lines], surface)
+        options = {"level": self.level.value, "parallel": self.parallel.value}
+        asked = (
+            (fusion, fusion.result, fusion.position(self.viewer.dims.point, self.channel)),
+            (surface.calibration, surface.threshold, surface.z_down, options),
+            [[outline.tolist() for outline in outlines] for outlines in (base, regions)],
+        )
+        if asked == self._asked or (self._measuring and self._measuring.active):
+            return
+
+        def work(_: Any) -> tuple[Measurement, str]:
+            try:
+                return measure(surface, regions, base, **options), ""
+            except FusionError as error:  # Usual while a base is being drawn, so not a pop-up.
+                return _NOTHING, str(error)
+
+        self._asked = asked
+        self._measuring = Task(work, partial(self._show, surface), owner=self.native)
+
+    def _show(self, surface: Topography, outcome: tuple[Measurement, str]) -> None:
+        self.found, obstacle = outcome
+        show_regions(self.table, self.found, surface)
+        self.steps.value = steps_in_words(self.found, surface)
+        self.tilt.value = obstacle or tilt_in_words(self.found, surface)
+        for line in (self.steps, self.tilt):
+            line.visible = bool(line.value)
+        self._refresh()  # The levelling is new, and the drawing may have moved meanwhile.
+
+    def _plot(self, profiles: list[Profile], surface: Topography) -> None:
+        self.profiles = profiles
+        self.plot.clear()
+        for number, (distance, height) in enumerate(profiles):
+            colour = drawing.LINE_COLOURS[number % len(drawing.LINE_COLOURS)]
+            if np.isfinite(height).any():
+                self.plot.plot(distance, height, connect="finite", pen=pyqtgraph.mkPen(colour))
+        self.plot.setXRange(0, max((p.distance.max(initial=0) for p in profiles), default=0) or 1)
+        self.plot.setLabel("bottom", f"distance ({surface.length_unit})")
+        self.plot.setLabel("left", f"height ({surface.height_unit})")
+        shares = (f"{line.left_out:.0%} of Line {n}" for n, line in enumerate(profiles, 1))
+        self.left_out.value = f"Left out as doubtful: {', '.join(shares)}."
+        self.plot.setVisible(bool(profiles))
+        self.left_out.visible = bool(profiles)
+
+    def _export_regions(self) -> None:
+        if not (self.found.base or self.found.regions):
+            raise FusionError("There are no regions to export. Draw a region first.")
+        if path := self.ask_to_save(
+            "Export the regions", self._name("_regions.csv"), "CSV (*.csv)"
+        ):
+            write_regions(self.found, self._surface(), path, overwrite=True)
+            self.say(f"Saved {path.name}.")
+
+    def _export_profiles(self) -> None:
+        if not self.profiles:
+            raise FusionError("There is no profile to export. Draw a line first.")
+        if path := self.ask_to_save(
+            "Export the profiles", self._name("_profiles.csv"), "CSV (*.csv)"
+        ):
+            write_profiles(self.profiles, self._surface(), path, overwrite=True)
+            self.say(f"Saved {path.name}.")
+
+    def _export_view(self, kind: str) -> None:
+        fusion, surface = self.required(), self._surface()
+        text, _, ending, kinds = _VIEWS[kind]
+        if path := self.ask_to_save(text.rstrip("…"), self._name(ending).rpartition(".")[0], kinds):
+            work = view_writer(fusion, self.viewer.dims.point, surface, kind, path)
+            saved = f"Saved {path.name}. {view_caveat(kind, surface)}".strip()
+            self.start("Saving", work, lambda _: self.say(saved))
+
+    def _name(self, ending: str) -> str:
+        return file_name(self.required().source.name, ending)
+
+
+def _calibration_in_words(surface: Topography) -> str:
+    if caveat := view_caveat("mesh", surface):
+        return f"{caveat} Type the calibration in Fuse."
+    pixel = f"{surface.pixel[1]:.4g} {surface.length_unit}"
+    return f"Pixel {pixel}, Z step {surface.z_step:.4g} {surface.height_unit}."
