@@ -156,6 +156,8 @@ _RECORD_KEYS = (
     "axes",
     "input",
     "retouched",
+    "strokes",
+    "transforms",
 )
 
 

@@ -92,6 +92,10 @@ def write_outputs(
             return result.image, image
         values, content = MAPS[kind].values(result), MAPS[kind].title
         record = replace(image, axes=result.map_axes, shape=values.shape, content=content)
+        aligned = provenance.get("align", "none") != "none"
+        if kind == "index_map" and aligned and isinstance(result.transforms, np.ndarray):
+            # Retouching goes on with these, and need not align the planes again.
+            record = replace(record, provenance=provenance | {"transforms": result.transforms})
         return values, replace(record, value_unit=MAPS[kind].unit(calibration))
 
     files = [(path, *described(kind)) for kind, path in outputs.items()]

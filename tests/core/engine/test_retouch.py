@@ -128,3 +128,67 @@ def test_a_settled_result_holds_the_edits_and_says_so():
         assert (result.index_map[:10, :10] == 2).all()
         np.testing.assert_array_equal(result.image[:10, :10], stack[2, :10, :10])
         assert FusionSettings.from_dict(result.provenance) == FusionSettings()
+
+
+def flat_planes(blend):
+    """Planes of 0, 100 and 200, of which the first is chosen everywhere."""
+    stack = np.zeros((3, 60, 1100), np.uint8) + np.uint8([0, 100, 200])[:, None, None]
+    job = FusionJob(stack, None, FusionSettings(blend=blend))
+    result = fuse_whole(job)
+    result.image[...] = result.index_map[...] = 0
+    return Retouch(job, result), result.image
+
+
+def test_a_soft_stroke_fades_in_from_its_rim_and_undoing_it_leaves_nothing():
+    retouch, image = flat_planes("smooth")
+    retouch.index_map[:, 1010:1060] = retouch.brush(2, feather=10)  # Across two tiles.
+    retouch.update()
+    across = image[30].astype(int)
+    assert not across[:1010].any()
+    assert (np.diff(across[1009:1021]) > 0).all()
+    assert (across[1020:1050] == 200).all()
+    np.testing.assert_array_equal(across[1010:1060], across[1010:1060][::-1])
+    assert (retouch.planes[30, 1015:1055] == 2).all()
+    retouch.index_map[...] = 0
+    retouch.update()
+    assert not image.any()
+    assert not retouch.planes.any()
+
+
+def test_soft_strokes_that_touch_show_no_seam_of_the_old_picture():
+    retouch, image = flat_planes("smooth")
+    for plane, columns in [(1, slice(20, 60)), (2, slice(60, 100))]:
+        retouch.index_map[:, columns] = retouch.brush(plane, feather=10)
+        retouch.update()
+    across = image[30, 35:85].astype(int)
+    assert (across[0], across[-1]) == (100, 200)
+    assert 0 <= np.diff(across).min() <= np.diff(across).max() < 15
+
+
+def test_a_blend_of_recorded_pixels_takes_no_soft_brush():
+    with pytest.raises(ff.FusionError, match="soft brush"):
+        flat_planes("select")[0].brush(1, feather=4)
+
+
+@pytest.mark.parametrize(("axes", "channel"), [("TZCYX", None), ("XCZTY", "each")])
+def test_another_result_is_painted_bit_for_bit_with_its_planes(axes, channel):
+    stack = np.stack([np.stack([banded(seed=t), banded(seed=t + 5)], 1) for t in range(2)])
+    stack = stack.transpose(["TZCYX".index(letter) for letter in axes])
+    retouch, result = retouchable(stack, axes, focus_channel=channel)
+    donor, other = retouchable(stack, axes, focus_channel=channel, exclude=[0])
+    before = result.image.copy()
+    place = {"T": 1, "C": slice(None), "Y": slice(3, 40), "X": slice(4, 20)}
+    in_map, in_image = (tuple(place[a] for a in each) for each in (result.map_axes, result.axes))
+    retouch.index_map[in_map] = retouch.brush(donor)
+    with retouch.settled() as painted:
+        assert (before[in_image] != other.image[in_image]).any()
+        before[in_image] = other.image[in_image]
+        np.testing.assert_array_equal(painted.image, before)
+        np.testing.assert_array_equal(painted.index_map[in_map], other.index_map[in_map])
+
+
+def test_a_result_that_lies_elsewhere_cannot_be_painted_from():
+    moved = np.tile([[1, 0, 2.0], [0, 1, 0], [0, 0, 1]], (3, 1, 1))
+    job = FusionJob(banded(), transforms=moved)
+    with pytest.raises(ff.FusionError, match="aligned in another way"):
+        retouchable(banded())[0].brush(Retouch(job, fuse_whole(job)))

@@ -20,7 +20,7 @@ from ..result import FusionResult
 from ..settings import FusionSettings
 from ..stack.axes import Layout, Position
 from ..stack.inputs import ArrayStack, as_stack
-from ..stack.reading import CorrectedStack, StoredStack
+from ..stack.reading import CorrectedStack, StoredStack, cast_like
 from .pipeline import Pipeline, Survey
 
 
@@ -101,6 +101,17 @@ class FusionJob:
         maps = (measured.height[key], measured.confidence[key]) if measured else ()
         pixels = self.pipeline(position, preparing).recompose(index, window, composing, *maps)
         return layout.arranged(pixels, layout.image_axes)
+
+    def corrected_plane(
+        self, stack: Position, channels: range, z: int, window: Window, run: Run
+    ) -> tuple[Array, Array | None]:
+        """A plane's aligned (Y, X, C, S) pixels, and where it has any (None: everywhere)."""
+        stored = StoredStack(self.stack, self.layout, stack)
+        corrections = self.prepare(stack, run, stored).corrections
+        pixels, inside = CorrectedStack(stored, corrections, channels).read(z, window)
+        if pixels.dtype != stored.image_dtype:  # Masked integers are read as NaN.
+            pixels = cast_like(np.nan_to_num(pixels), stored.image_dtype)
+        return pixels, inside
 
     def focus_curve(
         self, position: Position, y: int, x: int, progress: Progress | None = None

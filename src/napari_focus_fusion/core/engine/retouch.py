@@ -5,18 +5,23 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from ..base import budgets
 from ..base.arrays import Array
+from ..base.errors import FusionError, Setting, check_number
 from ..base.run import Progress, Run
 from ..base.window import Window, bounding_box
 from ..result import FusionResult
 from ..stack.axes import Position
 from ..stack.planes import planes_in
+from .cloning import Brush, Picture, clone, upright
 from .job import FusionJob
+
+MAX_BRUSHES = 1500
+MAX_FEATHER = 200
 
 
 class Update(NamedTuple):
@@ -27,6 +32,8 @@ class Update(NamedTuple):
 
 
 class _Edit(NamedTuple):
+    """Where labels have changed, and which of those pixels must be composed again."""
+
     position: Position
     window: Window
     changed: Array
@@ -36,27 +43,85 @@ class Retouch:
     """An editable copy of a result's index map, which the result's image follows in place.
 
     Write to `index_map` in any way, from any thread, and call `update`. Edits are found by
-    comparison, so undoing one is just another edit. A value that names no plane stands for the
-    automatic choice, and is replaced with it. Height and confidence stay as measured.
+    comparison, so undoing one is just another edit. A value is a plane, which the blend then
+    uses, or a label from `brush`. Any other stands for the automatic choice, and is replaced
+    with it. Height and confidence stay as measured.
 
-    Parameters
+    Attributes
     ----------
     job, result
-        A job and its result, in memory.
+        A job and its result, in memory. The result's own index map stays the automatic one.
+    planes
+        The plane that each pixel of the image comes from, as of the last update.
     """
 
     def __init__(self, job: FusionJob, result: FusionResult) -> None:
-        self._job, self._result = job, result
-        # One value more than the planes need, for an eraser.
-        self.index_map = result.index_map.astype(np.min_scalar_type(job.layout.depth))
-        self._applied = result.index_map.copy()
+        self.job, self.result = job, result
+        self.index_map = result.index_map.astype(np.min_scalar_type(job.layout.depth + MAX_BRUSHES))
+        self.planes = result.index_map.copy()
+        self._applied = self.index_map.copy()
+        self._brushes: dict[int, Brush] = {}
+        self._saved_label: int | None = None
+        # What lies beneath the strokes of brushes. Until there is a brush, it is the result.
+        self._beneath = Picture(result.image, self.planes)
         self._pending: deque[_Edit] = deque()
         self._lock = threading.RLock()
+
+    @classmethod
+    def resumed(cls, job: FusionJob, saved: FusionResult, strokes: Array) -> Self:
+        """Go on from a result that `settled` gave, and its `strokes`."""
+        automatic = np.where(strokes, np.abs(strokes) - 1, saved.index_map)
+        made = cls(job, replace(saved, index_map=automatic.astype(saved.index_map.dtype)))
+        made.index_map[...] = made.planes[...] = saved.index_map
+        if (copied := strokes < 0).any():
+            # The donors may be gone, so what they left is copied from the saved image.
+            made._saved_label = made._label(Brush(Picture(saved.image.copy(), saved.index_map), 0))
+            made.index_map[copied] = made._saved_label
+            made._beneath = Picture(saved.image.copy(), np.where(copied, automatic, made.planes))
+        made._applied[...] = made.index_map
+        return made
 
     @property
     def edited(self) -> bool:
         """Whether the map differs from the automatic one."""
-        return not np.array_equal(self.index_map, self._result.index_map)
+        return not np.array_equal(self.index_map, self.result.index_map)
+
+    @property
+    def allows_soft(self) -> bool:
+        """Whether pixels may be mixed. A blend that copies recorded pixels must stay exact."""
+        return self.job.blend.reach > 0
+
+    def brush(self, donor: "int | Retouch", feather: int = 0) -> int:
+        """The label that paints an aligned plane, or another result of the same stack.
+
+        Its strokes fade in over `feather` pixels from their edge.
+        """
+        check_number("feather", feather, 0, MAX_FEATHER, whole=True)
+        if feather and not self.allows_soft:
+            raise FusionError(
+                "A soft brush would mix recorded pixels. Fuse with ",
+                Setting("blend", "smooth"),
+                ".",
+            )
+        if isinstance(donor, Retouch):
+            if (obstacle := self.obstacle(donor)) is not None:
+                raise FusionError(f"That result cannot be painted from: it {obstacle}.")
+            return self._label(Brush(Picture(donor.result.image, donor.planes), feather))
+        check_number("plane", donor, 0, self.job.layout.depth - 1, whole=True)
+        return self._label(Brush(int(donor), feather)) if feather else int(donor)
+
+    def obstacle(self, other: "Retouch") -> str | None:
+        """Why another result does not fit onto this one, if it does not."""
+        ours, theirs = self.result, other.result
+        if other is self:
+            return "is this one"
+        if self.job.layout.shape != other.job.layout.shape or ours.axes != theirs.axes:
+            return "has another size"
+        if ours.image.dtype != theirs.image.dtype or ours.map_axes != theirs.map_axes:
+            return "has another data type, or other maps for its channels"
+        if not np.allclose(ours.transforms, theirs.transforms, atol=1e-6):
+            return "was aligned in another way"
+        return None
 
     def update(
         self, positions: Iterable[Position] | None = None, progress: Progress | None = None
@@ -66,12 +131,17 @@ class Retouch:
         What a failed or cancelled update leaves undone, the next one does.
         """
         with self._lock, Run(progress=progress) as run:
-            erased = False
-            for position in self._job.layout.positions if positions is None else positions:
-                erased |= self._collect(position)
+            brushes, erased = dict(self._brushes), False
+            if brushes and self._beneath.planes is self.planes:
+                self._beneath = Picture(self.result.image.copy(), self.planes.copy())
+            for position in self.job.layout.positions if positions is None else positions:
+                erased |= self._collect(position, len(brushes))
             count = len(self._pending)
             for part in run.split(*[1] * count):
-                self._redraw(self._pending[0], part)
+                composing, cloning = part.split(1, 1)
+                self._recompose(self._pending[0], composing)
+                if brushes:
+                    self._clone(self._pending[0], brushes, cloning)
                 self._pending.popleft()
             return Update(count > 0, erased)
 
@@ -81,52 +151,82 @@ class Retouch:
         with self._lock:
             self.update()
             marks = {"retouched": True} if self.edited else {}
-            provenance = self._result.provenance | marks
-            yield replace(self._result, index_map=self._applied, provenance=provenance)
+            provenance = self.result.provenance | marks
+            yield replace(self.result, index_map=self.planes, provenance=provenance)
 
-    def _collect(self, position: Position) -> bool:
-        """Take over a position's edits, and say whether any of them named no plane."""
-        layout, erased = self._job.layout, False
-        edited, applied, automatic = (
-            self._upright(maps, position)
-            for maps in (self.index_map, self._applied, self._result.index_map)
-        )
+    def strokes(self) -> Array:
+        """What `resumed` needs beside a `settled` result, as an int32 map.
+
+        It is 0 where nothing was painted, and elsewhere 1 + the automatic plane: positive under
+        a painted plane, and negative under pixels that a brush has copied.
+        """
+        automatic = self.result.index_map.astype(np.int32)
+        sign = np.where(self._applied > self.job.layout.depth, -1, self._applied != automatic)
+        return (sign * (automatic + 1)).astype(np.int32)
+
+    def _label(self, brush: Brush) -> int:
+        def key(one: Brush) -> tuple[int, int]:
+            return id(one.donor.image) if isinstance(one.donor, Picture) else one.donor, one.feather
+
+        if known := [label for label, other in self._brushes.items() if key(other) == key(brush)]:
+            return known[0]
+        if len(self._brushes) >= MAX_BRUSHES:
+            raise FusionError("This result has too many brushes. Save it and open it again.")
+        self._brushes[label := self.job.layout.depth + 1 + len(self._brushes)] = brush
+        return label
+
+    def _collect(self, position: Position, brushes: int) -> bool:
+        """Take over a position's edits, and say whether any of them was erased."""
+        layout, erased = self.job.layout, False
+        maps = (self.index_map, self._applied, self._beneath.planes, self.result.index_map)
         for tile in Window.whole(layout.plane_shape).tiles(budgets.EDIT_TILE):
-            if np.array_equal(edited[tile.slices], applied[tile.slices]):
+            edited, applied, planes, automatic = (
+                upright(self.job, each, position)[tile.slices] for each in maps
+            )
+            if np.array_equal(edited, applied):
                 continue
-            wanted = edited[tile.slices].copy()
-            if (blank := wanted >= layout.depth).any():
-                wanted[blank] = edited[tile.slices][blank] = automatic[tile.slices][blank]
+            wanted = edited.copy()
+            last = layout.depth + len(self._brushes)
+            if (blank := (wanted == layout.depth) | (wanted > last)).any():
+                wanted[blank] = edited[blank] = automatic[blank]
                 erased = True
-            if (changed := wanted != applied[tile.slices]).any():
-                applied[tile.slices] = wanted
+            # A brush that was made during this update waits for the next.
+            wanted = np.where(wanted > layout.depth + brushes, applied, wanted)
+            if (changed := wanted != applied).any():
+                beneath = np.where(wanted > layout.depth, automatic, wanted)
+                stale = (beneath != planes) | (changed & (applied == self._saved_label))
+                applied[...], planes[...] = wanted, beneath
                 box = bounding_box(changed)
                 window = box.shifted(tile.top, tile.left)
-                self._pending.append(_Edit(position, window, changed[box.slices]))
+                self._pending.append(_Edit(position, window, stale[box.slices]))
         return erased
 
-    def _redraw(self, edit: _Edit, run: Run) -> None:
-        job, layout = self._job, self._job.layout
-        whole = Window.whole(layout.plane_shape)
-        index = self._applied[layout.key(layout.map_axes, edit.position, whole)]
+    def _recompose(self, edit: _Edit, run: Run) -> None:
+        job, layout, (image, planes) = self.job, self.job.layout, self._beneath
+        index = planes[layout.key(layout.map_axes, edit.position, Window.whole(layout.plane_shape))]
+        if not edit.changed.any():
+            return
         if job.blend.reach:
             window = edit.window.grown(job.blend.reach, layout.plane_shape)
-            pixels = job.compose_window(edit.position, index, window, run, self._result)
-            self._result.image[layout.image_key(edit.position, window)] = pixels
+            pixels = job.compose_window(edit.position, index, window, run, self.result)
+            image[layout.image_key(edit.position, window)] = pixels
             return
         # Each pixel stands alone, so only the planes that were painted need to be read.
-        planes = self._upright(self._applied, edit.position)[edit.window.slices]
-        for z in planes_in(planes[edit.changed]):
-            painted = edit.changed & (planes == z)
+        numbers = upright(job, planes, edit.position)[edit.window.slices]
+        for z in planes_in(numbers[edit.changed]):
+            painted = edit.changed & (numbers == z)
             box = bounding_box(painted)
             window = box.shifted(edit.window.top, edit.window.left)
             pixels = job.compose_window(edit.position, np.broadcast_to(z, index.shape), window, run)
             where = layout.arranged(painted[box.slices], layout.image_axes)
-            target = self._result.image[layout.image_key(edit.position, window)]
-            np.copyto(target, pixels, where=where)
+            np.copyto(image[layout.image_key(edit.position, window)], pixels, where=where)
 
-    def _upright(self, maps: Array, position: Position) -> Array:
-        """A position's map as a (Y, X) view."""
-        layout = self._job.layout
-        flat = maps[layout.key(layout.map_axes, position, Window.whole(layout.plane_shape))]
-        return flat if layout.axes.index("Y") < layout.axes.index("X") else flat.T
+    def _clone(self, edit: _Edit, brushes: dict[int, Brush], run: Run) -> None:
+        job, layout, position = self.job, self.job.layout, edit.position
+        feather = max(brush.feather for brush in brushes.values())
+        reach = max(job.blend.reach if edit.changed.any() else 0, feather)
+        window = edit.window.grown(reach, layout.plane_shape)
+        labels = upright(job, self._applied, position)
+        image, planes = clone(job, position, window, labels, brushes, self._beneath, run)
+        self.result.image[layout.image_key(position, window)] = image
+        upright(job, self.planes, position)[window.slices] = planes

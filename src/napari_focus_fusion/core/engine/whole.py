@@ -26,7 +26,7 @@ def fuse_whole(
         if job.lazy:
             from .graph import fusion_graph
 
-            return _result(job, *fusion_graph(job, run.workers))
+            return assembled(job, *fusion_graph(job, run.workers))
         positions = job.layout.positions
         arrays = {name: _allocate(job, name) for name in job.outputs}
         transforms, found = np.empty(job.transforms_shape), []
@@ -34,7 +34,7 @@ def fuse_whole(
             found.append(_fuse_position(job, position, arrays, part))
             stack = job.layout.stack_of(position)
             transforms[stack] = job.prepare(stack, part).corrections.transforms
-    result = _result(job, arrays, transforms, job.all_warnings(found))
+    result = assembled(job, arrays, transforms, job.all_warnings(found))
     warn(*result.warnings[len(job.stack.warnings) :])  # The stack has issued its own.
     return result
 
@@ -85,9 +85,13 @@ def _allocate(job: FusionJob, name: str) -> Array:
     return np.empty(job.layout.shape_of(axes), dtype)
 
 
-def _result(job: FusionJob, arrays: dict[str, Any], transforms: Any, warnings: Any) -> FusionResult:
+def assembled(
+    job: FusionJob, arrays: dict[str, Any], transforms: Any, warnings: Any
+) -> FusionResult:
+    """A job's `outputs` as its result. The stages may be missing."""
     method, layout = job.settings.method, job.layout
-    steps = {name: arrays[name] for name in method.stages} | {"final": arrays["index_map"]}
+    steps = {name: arrays[name] for name in method.stages if name in arrays}
+    steps["final"] = arrays["index_map"]
     source = {"shape": list(layout.shape), "dtype": job.stack.dtype.name}
     return FusionResult(
         image=arrays["image"],

@@ -38,6 +38,13 @@ class Target(NamedTuple):
     dtype: np.dtype[Any]
 
 
+def beside(image: Path, word: str) -> Path:
+    """The name for a map of an image, such as ``a.height.ome.tif``. Beside a picture it is TIFF."""
+    stem = image.stem.removesuffix(".ome")
+    ending = ".tif" if format_of(image) in _PICTURE_DTYPES else image.name.removeprefix(stem)
+    return image.with_name(f"{stem}.{word}{ending}")
+
+
 def format_of(path: Path) -> str:
     """The format that a name's ending stands for."""
     if path.suffix.lower() not in FORMATS:
