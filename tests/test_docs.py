@@ -9,7 +9,7 @@ import napari_focus_fusion as ff
 from napari_focus_fusion.cli import main
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 @pytest.mark.parametrize("page", ["api.md", "architecture.md"])
@@ -45,3 +45,7 @@ def test_every_public_name_exists_and_is_in_the_manual():
     for name in set(ff.__all__) - {"__version__"}:
         assert getattr(ff, name).__doc__
         assert f"`{name}`" in text
+
+
+def test_the_citation_names_this_version():
+    assert f"\nversion: {ff.__version__}\n" in (ROOT / "CITATION.cff").read_text("utf-8")

@@ -1,0 +1,16 @@
+# The quick part of .ci/run. Both take their rules from pyproject.toml.
+repos:
+  - repo: local
+    hooks:
+      - id: ruff-check
+        name: ruff check
+        entry: ruff check --fix --force-exclude
+        language: python
+        additional_dependencies: [ruff]
+        types_or: [python, pyi]
+      - id: ruff-format
+        name: ruff format
+        entry: ruff format --force-exclude
+        language: python
+        additional_dependencies: [ruff]
+        types_or: [python, pyi, markdown]
