@@ -1,22 +1,31 @@
 """Open files as a stack, with its axes and calibration."""
 
-import math
-from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
-import numpy as np
-
-from ..core.base.errors import FusionError, Setting
+from ..core.base.errors import FusionError, FusionWarning, Setting
 from ..core.base.warning import gathered_warnings, warn
 from ..core.stack.axes import SPARE_LETTERS
 from ..core.stack.calibration import Calibration
-from .naming.listing import Listing, PathLike, as_path, as_paths, list_files, list_images
-from .opening import Opening
-from .sources.base import UNNAMED, Source
+from .assembly import Assembler, bursts_of
+from .naming.listing import Contents, Listing, PathLike, as_path, as_paths, list_files, list_images
+from .opening import Opening, SeriesChoice
+from .series import Series, join, numbers_of, usual_group
+from .sources.base import UNNAMED
 from .sources.detect import open_source
 from .stack import FileStack
+
+
+class SeriesInfo(NamedTuple):
+    """A series as `list_series` describes it. `read_stack` takes its name or its number."""
+
+    number: int
+    name: str
+    axes: str
+    shape: tuple[int, ...]
+    calibration: Calibration
 
 
 def read_stack(
@@ -26,6 +35,8 @@ def read_stack(
     axes: str | None = None,
     pixel_size: float | None = None,
     z_step: float | None = None,
+    series: SeriesChoice | None = None,
+    common_part: bool = False,
 ) -> FileStack:
     """Open a stack, or a single image, without reading its pixels.
 
@@ -37,11 +48,17 @@ def read_stack(
     pattern
         What the names in a folder mean, such as ``"ZStep_{z}/*_w{c}*.tif"``. The fields are
         ``{z}``, ``{c}``, ``{t}`` and ``{p}``; ``*``, ``?`` and ``**/`` are wildcards. Names
-        that label their parts, as in ``z01_ch2.tif``, need no pattern.
+        that label their parts, as in ``z01_ch2.tif``, need no pattern, nor do instruments'.
     axes
         A letter for each axis, where the files name them wrongly or not at all.
     pixel_size, z_step
         The calibration in micrometres. It overrides that of the files.
+    series
+        The name or number of a series in a file, of a well or field in a plate, or of a burst
+        of photographs; see `list_series`. Without it, series of one size and calibration become
+        the axis P, and a warning lists the others.
+    common_part
+        Whether planes of different sizes are cut to the middle part that all of them have.
 
     Returns
     -------
@@ -54,33 +71,44 @@ def read_stack(
     if axes is not None and not isinstance(axes, str):
         raise FusionError(f"axes must be letters such as 'ZCYX'; got {axes!r}.")
     axes = axes.upper() if axes else None
-    request = {"paths": [str(path) for path in inputs], "pattern": pattern or None, "axes": axes}
-    with gathered_warnings() as found:
-        listing = list_files(inputs, pattern or None)
-        listing, sources = _open_all(listing, gather_samples=axes is None or axes.endswith("S"))
-    warn(*found)
-    first = sources[0]
-    if len(sources) == 1:
-        lead = _lead_of_file(first)
-    else:
-        _check_alike(sources)
-        sizes = [len(labels) for labels in listing.labels] or [len(sources)]
-        lead = [*zip(listing.axes, sizes, strict=True), *_long_axes(first)]
-    plane_shape = max(source.plane_shape for source in sources)
-    lead_shape = tuple(size for _, size in lead)
-    subject = str(inputs[0]) if len(inputs) == 1 else f"The list that starts with {first.path}"
+    opening = Opening(pattern, axes, pixel_size, z_step, series, common_part)
+    request = {"paths": [str(path) for path in inputs], "pattern": None, "axes": None}
+    request |= opening.keywords()
+    subject = _subject(inputs)
+    with gathered_warnings() as doubts:
+        contents = list_files(inputs, pattern or None)
+        gather_samples = axes is None or axes.endswith("S")
+        assembler = Assembler(gather_samples, common_part, _completion(contents))
+        chosen = join(_choose(contents, assembler, opening.series, subject))
+        warn(*(doubt for source in chosen.sources for doubt in source.warnings))
+    warn(*doubts)
+    lead_shape, plane_shape = tuple(size for _, size in chosen.lead), chosen.plane_shape
     if axes is None:
-        plane_axes = ("YX" + first.sample_axis)[: len(plane_shape)]
-        axes = _name_axes(lead, plane_axes, lead_shape + plane_shape, subject, len(sources))
+        axes = _name_axes(chosen, subject)
     else:
         lead_shape = _fit_axes(axes, lead_shape, plane_shape, subject)
-    channels = (lead_shape + plane_shape)[axes.index("C")] if "C" in axes else None
-    calibration = _calibration(listing, sources, channels)
+    calibration = _fitted(chosen, dict(zip(axes, lead_shape + plane_shape, strict=True)))
     calibration = calibration.with_steps(pixel_size, z_step)
-    request |= Opening(pixel_size=pixel_size, z_step=z_step).keywords()
-    stack = FileStack(sources, lead_shape, plane_shape, axes, calibration, request)
-    stack.warnings = tuple(found)
+    stack = FileStack(chosen.sources, lead_shape, plane_shape, axes, calibration, request)
+    stack.warnings, stack.passed_over = tuple(doubts), contents.passed_over
+    stack.instrument = contents.scheme.instrument if contents.scheme else ""
     return stack
+
+
+def list_series(
+    paths: PathLike | Iterable[PathLike], *, pattern: str | None = None
+) -> list[SeriesInfo]:
+    """The series of a file, the fields of a plate or the bursts in a folder, from their headers.
+
+    `paths` and `pattern` are as for `read_stack`. A plain stack is one series without a name.
+    """
+    contents = list_files(as_paths(paths), pattern or None)
+    found = _all_series(contents, Assembler(complete=_completion(contents), checked=False))
+    described = []
+    for number, series in enumerate(bursts_of(found[0]) if len(found) == 1 else found):
+        calibration = _fitted(series, dict(zip(series.axes, series.shape, strict=True)))
+        described.append(SeriesInfo(number, series.name, series.axes, series.shape, calibration))
+    return described
 
 
 def read_images(
@@ -122,58 +150,56 @@ def read_provenance(path: PathLike) -> dict[str, Any]:
     return record.provenance
 
 
-def _open_all(listing: Listing, *, gather_samples: bool) -> tuple[Listing, list[Source]]:
-    first = open_source(listing.files[0], gather_samples=gather_samples)
-    if len(first.files) > 1 and first.files >= {path.resolve() for path in listing.files}:
-        return Listing([first.path], ""), [first]  # an OME-TIFF that is spread over the files
-    sources = [first, *map(open_source, listing.files[1:])]
-    if len(sources) > 1 and not gather_samples:
-        sources[0] = open_source(first.path)
-    return listing, sources
+def _subject(inputs: list[Path]) -> str:
+    return str(inputs[0]) if len(inputs) == 1 else f"The list that starts with {inputs[0]}"
 
 
-def _long_axes(source: Source) -> list[tuple[str, int]]:
-    return [(a, n) for a, n in zip(source.lead_axes, source.lead_shape, strict=True) if n > 1]
+def _completion(contents: Contents) -> Any:
+    return contents.scheme.complete if contents.scheme else None
 
 
-def _lead_of_file(source: Source) -> list[tuple[str, int]]:
-    """The axes before Y, with the letters that we wrote where the format lost or merged some."""
-    if record := source.record:
-        same_count = record.positions * record.size("TZC") == math.prod(source.lead_shape)
-        if same_count and all(record.size(a) == n for a, n in _long_axes(source) if a in "TZC"):
-            return record.stored_lead
-    return list(zip(source.lead_axes, source.lead_shape, strict=True))
+def _all_series(contents: Contents, assembler: Assembler) -> list[Series]:
+    return [series for listing in contents.listings for series in assembler.series_in(listing)]
 
 
-def _check_alike(sources: list[Source]) -> None:
-    def form(source: Source) -> tuple[Any, ...]:
-        colour = source.plane_shape[2:] in ((3,), (4,)) and source.sample_axis == "S"
-        samples = "colour" if colour else source.plane_shape[2:]
-        return *(n for _, n in _long_axes(source)), source.plane_shape[:2], samples, source.dtype
-
-    forms = [form(source) for source in sources]
-    usual = Counter(forms).most_common(1)[0][0]
-    model = sources[forms.index(usual)]
-    for number, source in enumerate(sources):
-        if forms[number] != usual:
-            raise FusionError(
-                f"Plane {number}, {source.path}, is {_describe(source)}, but {model.path.name} "
-                f"is {_describe(model)}. Crop or convert the planes to one size and type, or "
-                "move the file away if it is not a plane."
+def _choose(
+    contents: Contents, assembler: Assembler, wanted: SeriesChoice | None, subject: str
+) -> list[Series]:
+    listings = contents.listings
+    if wanted is not None and len(listings) > 1:  # only these fields' files are opened
+        numbers = numbers_of(wanted, [listing.name for listing in listings], subject)
+        return _all_series(Contents([listings[number] for number in numbers]), assembler)
+    # Bursts may differ from each other in size and orientation.
+    may_be_bursts = wanted is not None and listings[0].by_time
+    found = _all_series(contents, replace(assembler, checked=not may_be_bursts))
+    bursts = bursts_of(found[0]) if len(found) == 1 else []
+    if wanted is not None:
+        found = bursts or found
+        found = [found[n] for n in numbers_of(wanted, [series.name for series in found], subject)]
+        if not may_be_bursts:
+            return found
+        lists = [
+            Listing([source.path for source in s.sources], UNNAMED, name=s.name) for s in found
+        ]
+        return _all_series(Contents(lists), assembler)
+    if len(bursts) > 1:
+        warn(
+            FusionWarning(
+                f"{subject} holds {len(bursts)} bursts, minutes apart, and all are read as one "
+                f"stack. The second starts at {bursts[1].sources[0].path.name}. If they show "
+                "different subjects, fuse the folder as a batch, or choose one with ",
+                Setting("series", bursts[1].name),
+                ".",
             )
+        )
+    return usual_group(found, subject)
 
 
-def _describe(source: Source) -> str:
-    rows, columns, *samples = source.plane_shape
-    planes = math.prod(source.lead_shape)
-    kind = {(): "grey", (3,): "RGB", (4,): "RGBA"}.get(tuple(samples), "multi-channel")
-    return f"{columns} × {rows} {kind} {source.dtype}" + f" in {planes} pages" * (planes > 1)
-
-
-def _name_axes(
-    lead: list[tuple[str, int]], plane_axes: str, shape: tuple[int, ...], subject: str, files: int
-) -> str:
+def _name_axes(series: Series, subject: str) -> str:
     """Call the one axis that has no name Z. With several, only the user knows."""
+    lead, shape = series.lead, series.shape
+    plane_axes = series.axes[len(lead) :]
+    files = len({source.path for source in series.sources})
     letters = [axis for axis, _ in lead]
     named = [axis for axis in [*letters, *plane_axes] if axis != UNNAMED]
     unknown = [place for place, (axis, size) in enumerate(lead) if axis == UNNAMED and size > 1]
@@ -216,44 +242,15 @@ def _fit_axes(
     return lead_shape
 
 
-def _calibration(listing: Listing, sources: list[Source], channels: int | None) -> Calibration:
-    """The first file's calibration, with what only the set of files can tell."""
-    found = sources[0].calibration
-    if len(sources) > 1:
-        grid = np.empty(len(sources), object)
-        grid[:] = sources
-        grid = grid.reshape([len(labels) for labels in listing.labels] or -1)
-        for place, axis in enumerate(listing.axes):
-            line = list(np.moveaxis(grid, place, 0).reshape(grid.shape[place], -1)[:, 0])
-            if axis == "C":
-                found = _with_channels(found, line, listing.labels[place])
-            elif axis in ("Z", UNNAMED):
-                found = _with_z_step(found, line)
-    if channels is None and len(sources) == 1 and sources[0].record is not None:
-        return found  # a map keeps the channels of the stack that it came from
-    names, colors = found.channel_names, found.channel_colors
-    return replace(
-        found,
-        channel_names=names if len(names) == (channels or 1) else (),
-        channel_colors=colors if len(colors) == (channels or 1) else (),
-    )
-
-
-def _with_channels(found: Calibration, line: list[Source], labels: tuple[str, ...]) -> Calibration:
-    names = tuple(name for source in line for name in source.calibration.channel_names)
-    if len(set(names)) != len(line):
-        names = () if all(label.lstrip("-").isdigit() for label in labels) else labels
-    colors = tuple(color for source in line for color in source.calibration.channel_colors)
-    return replace(found, channel_names=names, channel_colors=colors)
-
-
-def _with_z_step(found: Calibration, line: list[Source]) -> Calibration:
-    """Take the Z step from the stage positions of single planes, if they are evenly spaced."""
-    positions = [source.z_position for source in line if source.z_position is not None]
-    if len(positions) < max(len(line), 2):
-        return found
-    step = float(np.median(np.diff(positions)))
-    if not step or not np.allclose(np.diff(positions), step, rtol=0.25):
-        return found
-    scale, units = {**found.scale, "Z": round(abs(step), 6)}, {**found.units, "Z": "µm"}
-    return replace(found, scale=scale, units=units)
+def _fitted(series: Series, sizes: dict[str, int]) -> Calibration:
+    """The calibration, without lists that do not fit the axes as they were finally named."""
+    found = series.calibration
+    if "C" not in sizes and len(series.sources) == 1 and series.sources[0].record is not None:
+        return found  # a map keeps the channels and planes of the stack that it came from
+    lists = {"channel_names": "C", "channel_colors": "C", "position_names": "P"}
+    if "Z" in sizes:
+        lists["z_positions"] = "Z"
+    unfit: dict[str, Any] = {
+        name: () for name, axis in lists.items() if len(getattr(found, name)) != sizes.get(axis, 1)
+    }
+    return replace(found, **unfit)

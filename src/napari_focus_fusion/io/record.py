@@ -75,7 +75,9 @@ class Record:
     def to_json(self) -> str:
         """One line of ASCII, which every container can hold."""
         entries = {"format": KEY, "version": VERSION, **vars(self)}
-        return json.dumps(entries | {"calibration": vars(self.calibration)}, default=_plain)
+        # The formats have places of their own for a colour profile and EXIF.
+        known = {k: v for k, v in vars(self.calibration).items() if not isinstance(v, bytes)}
+        return json.dumps(entries | {"calibration": known}, default=_plain)
 
 
 def _plain(value: Any) -> Any:
@@ -101,9 +103,8 @@ def parse_record(entries: Any, path: Path) -> Record | None:
     try:
         if entries["version"] <= VERSION:
             stored = entries["calibration"]
-            calibration = Calibration(
-                **{name: type(empty)(stored[name]) for name, empty in vars(Calibration()).items()}
-            )
+            kinds = {name: type(empty) for name, empty in vars(Calibration()).items()}
+            calibration = Calibration(**{k: kinds[k](stored[k]) for k in kinds if k in stored})
             sizes = dict(zip(entries["axes"], map(int, entries["shape"]), strict=True))
             described = (entries["provenance"], entries["content"], entries["value_unit"])
             return Record("".join(sizes), tuple(sizes.values()), calibration, *described)

@@ -13,19 +13,26 @@ from ..core.base.budgets import CHUNK
 from ..core.base.window import Window
 from ..core.stack.calibration import Calibration
 from ..core.stack.stack import Stack
-from .sources.base import Source, reading
+from .sources.base import Source
 
 
 class FileStack(Stack):
     """Image files as one array, of which only what is indexed is read.
 
-    It takes integers and slices, holds no file open, pickles, and can be shared by threads.
+    It takes integers and slices, pickles, and can be shared by threads.
 
     Attributes
     ----------
     request
-        What `read_stack` was given: ``paths``, ``pattern`` and ``axes``, ready for JSON.
+        What `read_stack` was given: ``paths`` and its options, ready for JSON.
+    instrument
+        Whose naming scheme explained the files, if any did.
+    passed_over
+        The pictures beside the planes that are not part of the stack.
     """
+
+    instrument = ""
+    passed_over: tuple[Path, ...] = ()
 
     def __init__(
         self,
@@ -51,7 +58,20 @@ class FileStack(Stack):
     @property
     def paths(self) -> tuple[Path, ...]:
         """The files, in the order of their planes."""
-        return tuple(source.path for source in self.sources)
+        paths = tuple(source.path for source in self.sources)
+        is_one_file = len(set(paths)) == 1 and self.sources[0] is not self.sources[-1]
+        return paths[:1] if is_one_file else paths
+
+    @property
+    def report(self) -> str:
+        """What was read, in a line."""
+        parts = [f"{self.axes} {' × '.join(map(str, self.shape))}", str(self.dtype)]
+        if self.instrument:
+            parts.append(f"named by {self.instrument}")
+        if count := len(self.passed_over):
+            files = "1 file" if count == 1 else f"{count} files"
+            parts.append(f"{files} passed over ({self.passed_over[0].name}{', …' * (count > 1)})")
+        return ", ".join(parts)
 
     def __getitem__(self, key: Any) -> Any:
         ranges, kept = _ranges(key, self.shape)
@@ -83,9 +103,9 @@ class FileStack(Stack):
             number, planes = number * size + index, planes * size
         file, plane = divmod(number, planes // len(self.sources))
         source = self.sources[file]
-        with reading(source.path):
-            pixels = source.read(plane, window)
-        if source.plane_shape != self.plane_shape:  # RGB among RGBA
+        spare = np.subtract(source.plane_shape[:2], self.plane_shape[:2])
+        pixels = source.read(plane, window.shifted(*(spare // 2).tolist()))
+        if source.plane_shape[2:] != self.plane_shape[2:]:  # RGB among RGBA
             opaque = 1 if self.dtype.kind == "f" else np.iinfo(self.dtype).max
             pixels = np.dstack([pixels, np.full(window.shape, opaque, self.dtype)])
         return pixels

@@ -2,8 +2,11 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from ..core.stack.calibration import LENGTHS as LENGTHS
 from ..core.stack.calibration import Calibration
@@ -52,3 +55,34 @@ def calibrate(steps: Mapping[str, tuple[object, object]], **rest: Any) -> Calibr
             if unit:
                 units[axis] = unit
     return Calibration(scale=scale, units=units, **rest)
+
+
+def with_z_positions(found: Calibration, positions: Iterable[object], unit: object) -> Calibration:
+    """Add where the stage stood at each plane, unless the numbers cannot be that.
+
+    Positions of unknown `unit` count only if their steps are about the size of the known Z step.
+    """
+    z = np.array([finite(position) for position in positions], float)
+    # A stage that stands still while a piezo focuses reports one position for all planes.
+    if len(z) < 2 or np.isnan(z).any() or not (step := np.median(np.abs(np.diff(z)))):
+        return found
+    given, own = unit_symbol(unit), found.units.get("Z")
+    nominal = found.scale["Z"] if own in LENGTHS else math.nan
+    if given in LENGTHS:
+        own = own if own in LENGTHS else given
+        factor = LENGTHS[given][1] / LENGTHS[own][1]
+        z, step = z * factor, step * factor
+    elif not 1 / 3 < step / nominal < 3:
+        return found
+    if step < nominal / 10:
+        return found  # that stage's jitter
+    step = nominal if math.isclose(step, nominal, rel_tol=0.02) else float(f"{step:.7g}")
+    even = np.allclose(z - z[0], step * np.arange(len(z)), rtol=0, atol=step / 1000)
+    z = np.array([float(f"{position:.12g}") for position in z])
+    return replace(
+        found,
+        scale={**found.scale, "Z": step},
+        units={**found.units, "Z": str(own)},
+        translate={**found.translate, "Z": float(z[0])},
+        z_positions=() if even else tuple(z.tolist()),
+    )

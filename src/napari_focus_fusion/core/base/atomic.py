@@ -3,12 +3,16 @@
 import errno
 import os
 import shutil
-import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from uuid import uuid4
+
+import locket
 
 from .errors import FusionError, Setting
+
+_SCRATCH, _LOCK, _RESERVATION = ".partial-", ".lock", ".reserved"
 
 
 def check_target(path: str | os.PathLike[str], *, overwrite: bool) -> None:
@@ -43,17 +47,68 @@ def whole_file(path: str | os.PathLike[str], *, overwrite: bool) -> Iterator[Pat
     target = Path(path)
     try:
         check_target(target, overwrite=overwrite)
-        scratch = Path(tempfile.mkdtemp(prefix=".partial-", dir=target.parent))
-        try:
+        with _scratch_folder(target.parent) as scratch:
             written = scratch / target.name
             yield written
+            # Zarr would make its folders anew, and carry on without what it had written.
+            if not (scratch / _LOCK).exists():
+                raise FusionError(
+                    f"Cannot write {target}: something removed its unfinished part. Run this again."
+                )
             # Another program may have taken the name meanwhile.
             check_target(target, overwrite=overwrite)
             _move(written, target)
-        finally:
-            shutil.rmtree(scratch, ignore_errors=True)
     except OSError as error:
         raise FusionError(f"Cannot write {target}: {_explain(error)}") from error
+
+
+@contextmanager
+def reserved(folder: Path) -> Iterator[None]:
+    """Keep other batches out of a folder, and clear away what killed runs had begun there."""
+    with ExitStack() as held:
+        try:
+            own = held.enter_context(_scratch_folder(folder))
+            (own / _RESERVATION).touch()
+        except OSError as error:
+            raise FusionError(f"Cannot write in {folder}: {_explain(error)}") from error
+        for scratch in set(folder.glob(f"{_SCRATCH}*")) - {own}:
+            if _is_abandoned(scratch):
+                shutil.rmtree(scratch, ignore_errors=True)
+            elif (scratch / _RESERVATION).exists():
+                raise FusionError(
+                    f"Another batch is writing to {folder}. Wait for it, or choose another folder. "
+                    f"If none is running, delete {scratch}."
+                )
+        yield
+
+
+@contextmanager
+def _scratch_folder(parent: Path) -> Iterator[Path]:
+    """A hidden folder, locked for as long as this process uses it.
+
+    On Windows `mkdtemp` would give the result its owner's permissions instead of its folder's,
+    and would try name after name in a read-only folder.
+    """
+    scratch = parent / f"{_SCRATCH}{uuid4().hex[:12]}"
+    scratch.mkdir()
+    try:
+        with ExitStack() as held:
+            with suppress(OSError):  # some network disks have no locks
+                held.enter_context(locket.lock_file(scratch / _LOCK))
+            yield scratch
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _is_abandoned(scratch: Path) -> bool:
+    """Whether its process has ended. An empty folder may be one that is about to be locked."""
+    try:
+        if not {entry.name for entry in scratch.iterdir()} - {_LOCK}:
+            return False
+        with locket.lock_file(scratch / _LOCK, timeout=0):
+            return True
+    except (locket.LockError, OSError):
+        return False
 
 
 def _move(written: Path, target: Path) -> None:
@@ -61,7 +116,7 @@ def _move(written: Path, target: Path) -> None:
         written.replace(target)
         return
     # No system call replaces a folder that has contents, so the old one steps aside first.
-    old = target.rename(Path(tempfile.mkdtemp(dir=written.parent)) / target.name)
+    old = target.rename(written.with_name(".replaced"))
     try:
         written.rename(target)
     except BaseException:

@@ -42,6 +42,13 @@ class Calibration:
         Longer names of the axes, where the source has them.
     channel_names, channel_colors
         One entry per channel, or none. Colours are ``"#rrggbb"``.
+    z_positions
+        The position of every plane, where they descend or are unevenly spaced; otherwise none.
+        `scale` then holds the size of a usual step, and `translate` the first position.
+    position_names
+        The wells, fields or series along P, or the name of the only one.
+    icc_profile, exif
+        What a camera said about its colours and about itself, for the result's file.
     """
 
     scale: Mapping[str, float] = field(default_factory=dict)
@@ -50,6 +57,10 @@ class Calibration:
     names: Mapping[str, str] = field(default_factory=dict)
     channel_names: tuple[str, ...] = ()
     channel_colors: tuple[str, ...] = ()
+    z_positions: tuple[float, ...] = ()
+    position_names: tuple[str, ...] = ()
+    icc_profile: bytes = field(default=b"", repr=False)
+    exif: bytes = field(default=b"", repr=False)
 
     def with_steps(self, pixel_size: float | None = None, z_step: float | None = None) -> Self:
         """The same, but for a pixel size or a Z step that is given, in micrometres."""
@@ -61,6 +72,9 @@ class Calibration:
                     # A stage position stands, unless it is in another unit.
                     start = found.translate.get(letter, 0) * (found.units.get(letter) == MICROMETRE)
                     found = found.with_axis(letter, float(step), MICROMETRE, start)
+        if z_step is not None and (z := self.z_positions) and z[-1] < z[0]:  # it still descends
+            start = found.translate.get("Z", 0.0)
+            found = replace(found, z_positions=tuple(start - z_step * n for n in range(len(z))))
         return found
 
     def with_axis(self, letter: str, step: float, unit: str | None, start: float) -> Self:
@@ -74,4 +88,5 @@ class Calibration:
             scale=changed(self.scale, step if unit or step != 1 else None),
             units=changed(self.units, unit),
             translate=changed(self.translate, start),
+            z_positions=() if letter == "Z" else self.z_positions,
         )

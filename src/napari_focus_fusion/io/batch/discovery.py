@@ -3,16 +3,36 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ...core.base.errors import FusionError, FusionWarning, Setting
 from ...core.base.warning import gathered_warnings, warn
+from ...core.maps import MAPS
+from ..assembly import Assembler, bursts_of, series_of
 from ..naming.inference import are_parts_of_one_stack
-from ..naming.listing import PathLike, as_path, image_names, pattern_depth, subfolders
+from ..naming.listing import (
+    PathLike,
+    as_path,
+    image_names,
+    kind_of_shot,
+    list_files,
+    one_kind,
+    pattern_depth,
+    plate_in,
+    subfolders,
+)
 from ..naming.pattern import STACK_FIELD, match_names
-from ..sources.base import reading
-from ..sources.detect import PICTURE_SUFFIXES, SUFFIXES, is_zarr, open_source
+from ..reading import read_stack
+from ..opening import SeriesChoice
+from ..series import Series, groups_of
+from ..sources.base import Source, reading
+from ..sources.detect import PICTURE_SUFFIXES, SUFFIXES, is_zarr, open_series
+from ..stack import FileStack
+
+Place = tuple[str, ...]
 
 # A file with more channels than this is a stack whose axes were saved wrongly.
 _MOST_CHANNELS = 8
@@ -24,70 +44,245 @@ class FoundStack(NamedTuple):
     name: str
     paths: tuple[Path, ...]
     pattern: str | None = None
+    series: SeriesChoice | None = None
+
+    def open(self, **opening: Any) -> FileStack:
+        """Read its headers, with the other options of `read_stack`."""
+        return read_stack(self.paths, **opening | {"pattern": self.pattern, "series": self.series})
 
 
-def find_stacks(
+class Survey(NamedTuple):
+    """The stacks in a folder, and the pictures and series that belong to none."""
+
+    stacks: list[FoundStack]
+    passed_over: list[str]
+
+    @property
+    def report(self) -> str:
+        """What was found, in a line."""
+        count, others = len(self.stacks), len(self.passed_over)
+        found = f"{count} stack{'s' * (count != 1)}"
+        if not others:
+            return found
+        return f"{found}, {others} other picture{'s' * (others > 1)} passed over ({self.passed_over[0]}{', …' * (others > 1)})"
+
+
+def find_stacks(folder: PathLike, **options: Any) -> list[FoundStack]:
+    """The stacks that `survey` finds."""
+    return survey(folder, **options).stacks
+
+
+def survey(
     folder: PathLike,
     *,
     pattern: str | None = None,
     axes: str | None = None,
+    series: SeriesChoice | None = None,
     skip: PathLike | None = None,
-) -> list[FoundStack]:
+) -> Survey:
     """Search a folder and those below it, other than `skip`.
 
-    A stack is a file or Zarr image of several planes, a folder of single planes, or a folder
-    with a folder per plane or channel. With a `pattern` it is each folder that has matches, or
-    each value of the field ``{stack}``.
+    A stack is a file or Zarr image of several planes, each group of like series in a file, a
+    field of a plate, a folder of single planes or each burst in it, or a folder with a folder per
+    plane or channel. With a `pattern` it is each folder that has matches, or each value of the
+    field ``{stack}``. With `series`, it is that series of each file or plate.
     """
     root = as_path(folder).absolute()
     with reading(root):
         if not root.is_dir():
             raise FusionError(f"There is no folder {root}. Name a folder that holds stacks.")
-    seen = set() if skip is None else {as_path(skip).resolve()}
-    found = list(_search(root, (), pattern or None, axes or None, seen))
+    search = _Search(pattern or None, axes or None, None if series == "" else series)
+    if skip is not None:
+        search.skipped.add(as_path(skip).resolve())
+    found = list(search.below(root, ()))
     if not found:
         matching = f" that match the pattern {pattern!r}" if pattern else ""
         raise FusionError(
             f"There are no stacks{matching} in {root}. Name a folder that holds stack files, or "
             "folders of planes."
         )
-    return _uniquely_named(found, root)
+    if search.series is not None:
+        found = [stack._replace(series=stack.series or series) for stack in found]
+    return Survey(_uniquely_named(found, root), search.passed_over)
 
 
-def _search(
-    folder: Path, place: tuple[str, ...], pattern: str | None, axes: str | None, seen: set[Path]
-) -> Iterator[FoundStack]:
-    if folder.resolve() in seen:
-        return
-    seen.add(folder.resolve())
-    name = "_".join(place)
-    try:
-        if is_zarr(folder):
-            yield from _in_zarr(folder, place)
+@dataclass
+class _Search:
+    """`skipped` holds the folders that are done or not wanted, and `taken` the files in use."""
+
+    pattern: str | None
+    axes: str | None
+    series: SeriesChoice | None
+    skipped: set[Path] = field(default_factory=set)
+    taken: set[Path] = field(default_factory=set)
+    passed_over: list[str] = field(default_factory=list)
+
+    def below(self, folder: Path, place: Place) -> Iterator[FoundStack]:
+        if folder.resolve() in self.skipped:
             return
-        below = subfolders(folder)
-        if pattern is not None:
-            names = image_names(folder, pattern_depth(pattern))
-            names = [
-                n for n in names if (folder / n).parent.resolve() not in seen - {folder.resolve()}
-            ]
-            if matches := match_names(pattern, names):
-                yield from _split(folder, place, pattern, matches)
-                if "/" in pattern.replace("\\", "/"):
+        self.skipped.add(folder.resolve())
+        name = "_".join(place)
+        try:
+            if is_zarr(folder):
+                yield from _in_zarr(folder, place)
+                return
+            below = subfolders(folder)
+            if self.pattern is not None:
+                names = self._unvisited(folder, image_names(folder, pattern_depth(self.pattern)))
+                if matches := match_names(self.pattern, names):
+                    yield from _split(folder, place, self.pattern, matches)
+                    if "/" in self.pattern.replace("\\", "/"):
+                        return
+            else:
+                fields = list(self._in_plate(folder, place))
+                yield from fields
+                if not fields and are_parts_of_one_stack(below):
+                    yield FoundStack(name, (folder,))
                     return
-        elif are_parts_of_one_stack(below):
-            yield FoundStack(name, (folder,))
+                yield from self._in_folder(folder, place, is_leaf=not below)
+        except FusionError:
+            yield FoundStack(name, (folder,), self.pattern)  # it fails again in the batch, by name
             return
-        else:
-            yield from _in_folder(folder, place, axes, is_leaf=not below)
-    except FusionError:
-        yield FoundStack(name, (folder,), pattern)  # it fails again in the batch, by name
-        return
-    for child in below:
-        yield from _search(folder / child, (*place, child), pattern, axes, seen)
+        for child in below:
+            yield from self.below(folder / child, (*place, child))
+
+    def _unvisited(self, folder: Path, names: list[str]) -> list[str]:
+        parents = {name.rpartition("/")[0] for name in names} - {""}
+        done = {parent for parent in parents if (folder / parent).resolve() in self.skipped}
+        return [name for name in names if name.rpartition("/")[0] not in done]
+
+    def _in_plate(self, folder: Path, place: Place) -> Iterator[FoundStack]:
+        plate, names = plate_in(folder)
+        if plate is None:
+            return
+        used = {name: groups for files in plate.fields.values() for name, groups in files.items()}
+        # Fields with a folder each are found there, and named for it.
+        if any(g.get("folder") or folder / name in self.taken for name, g in used.items()):
+            return
+        own = set(names) - set(plate.foreign)
+        self.taken.update(folder / name for name in own)
+        self.passed_over += [name for name in names if name in own and name not in used]
+        if self.series is not None or (len(plate.fields) == 1 and not plate.foreign):
+            yield FoundStack("_".join(place), (folder,))
+            return
+        for name, files in plate.fields.items():
+            if len({groups["z"] for groups in files.values()} - {None}) > 1:
+                yield FoundStack(_joined(*place, name), tuple(folder / file for file in files))
+            else:
+                self.passed_over += files
+
+    def _in_folder(self, folder: Path, place: Place, *, is_leaf: bool) -> Iterator[FoundStack]:
+        images = [folder / name for name in image_names(folder)]
+        for store in filter(Path.is_dir, images):
+            yield from _in_zarr(store, (*place, store.name))
+        files = [image for image in images if not image.is_dir()]
+        # Phones save a short video with each photograph.
+        stills = {file.stem for file in files if kind_of_shot(file.name) != "video"}
+        kinds: dict[Path, str] = {}
+        stacks: dict[Path, list[FoundStack]] = {}
+        for file in files:
+            if file in self.taken or (self.taken and file.resolve() in self.taken):
+                continue
+            name = "_".join((*place, _without_suffix(file.name)))
+            stacks[file] = [FoundStack(name, (file,))]
+            if kind_of_shot(file.name) == "video":
+                kinds[file] = "plane" if file.stem in stills else "stack"
+            elif kind_of_shot(file.name) != "plain":
+                kinds[file] = "plane"
+            else:
+                try:
+                    sources = open_series(file, gather_samples=self._gather_samples)
+                except FusionError:
+                    kinds[file] = "plane" if file.suffix.lower() in PICTURE_SUFFIXES else "unread"
+                    continue
+                kinds[file] = self._kind(sources)
+                if kinds[file] == "stack":
+                    stacks[file] = list(self._in_file(name, file, sources))
+        counts = Counter(kinds.values())
+        unread_are = "plane" if counts["plane"] > counts["stack"] else "stack"
+        kinds = {file: unread_are if kind == "unread" else kind for file, kind in kinds.items()}
+        yield from (stack for file in kinds if kinds[file] == "stack" for stack in stacks[file])
+        if shots := [file.name for file in kinds if kinds[file] == "plane"]:
+            planes = [folder / name for name in one_kind(shots)]
+            self.passed_over += sorted(set(shots) - {plane.name for plane in planes})
+            paths = (folder,) if len(shots) == len(files) else (*planes,)
+            if len(planes) > 1 or (is_leaf and len(files) == 1):
+                yield from self._in_bursts("_".join(place), paths)
+            else:
+                self._leave_out(planes[0])
+
+    @property
+    def _gather_samples(self) -> bool:
+        return self.axes is None or self.axes.upper().endswith("S")
+
+    def _kind(self, sources: list[Source]) -> str:
+        """Whether a file is a "stack", a "plane" of one, or an earlier "result"."""
+        if sources[0].is_result:
+            return "result"
+        return "stack" if len(sources) > 1 or self._is_stack(series_of(sources[0])) else "plane"
+
+    def _is_stack(self, series: Series) -> bool:
+        lead = [(axis, size) for axis, size in series.lead if size > 1]
+        if self.axes is not None and lead:
+            return len(self.axes) <= len(series.shape)
+        return any(axis != "C" or size > _MOST_CHANNELS for axis, size in lead)
+
+    def _in_file(self, name: str, file: Path, sources: list[Source]) -> Iterator[FoundStack]:
+        """Each group of like series in a file, or in the set of files that it belongs to."""
+        linked = set().union(*(source.files for source in sources))
+        paths = (file,)
+        if len(linked) > 1 or sources[0].is_part:
+            self.taken |= linked
+            paths = (file, *sorted(linked - {file.resolve()})) if sources[0].is_part else paths
+        found = [series_of(source) for source in sources]
+        groups = groups_of(found)
+        stacks = [group for group in groups if found[group[0]].depth > 1]
+        if len(groups) == 1 or not stacks or self.series is not None:
+            yield FoundStack(name, paths)
+            return
+        for group in groups:
+            labels = [found[number].name or f"series {number}" for number in group]
+            if group in stacks:
+                own = _joined(name, labels[0].split("/Tile ")[0]) if len(stacks) > 1 else name
+                yield FoundStack(own, paths, series=tuple(group))
+            else:
+                self.passed_over += [f"{label} of {file.name}" for label in labels]
+
+    def _in_bursts(self, name: str, paths: tuple[Path, ...]) -> Iterator[FoundStack]:
+        bursts: list[Series] = []
+        with suppress(FusionError), gathered_warnings():  # the batch will report both, by name
+            (listing, *_) = list_files([*paths], None).listings
+            if listing.by_time and self.series is None:
+                bursts = bursts_of(Assembler(checked=False).series_in(listing)[0])
+        if len(bursts) < 2:
+            yield FoundStack(name, paths)
+            return
+        for burst in bursts:
+            files = tuple(source.path for source in burst.sources)
+            if len(files) > 1:
+                yield FoundStack(_joined(name, burst.name), files)
+            else:
+                self.passed_over.append(files[0].name)
+
+    def _leave_out(self, picture: Path) -> None:
+        self.passed_over.append(picture.name)
+        warn(
+            FusionWarning(
+                f"{picture} is a single picture, and is left out. If it is a stack whose planes "
+                "were saved as channels or colours, give the axes, such as ",
+                Setting("axes", "ZYX"),
+                ".",
+            ),
+        )
 
 
-def _in_zarr(folder: Path, place: tuple[str, ...]) -> Iterator[FoundStack]:
+def _joined(*parts: str) -> str:
+    """Parts of a result's name. A series may be called anything, but a file may not."""
+    *folders, last = parts
+    return "_".join(filter(None, [*folders, re.sub(r'[\x00-\x1f<>:"/\\|?*]', "_", last)]))
+
+
+def _in_zarr(folder: Path, place: Place) -> Iterator[FoundStack]:
     from ..sources.ome_zarr import images_inside
 
     try:
@@ -101,59 +296,11 @@ def _in_zarr(folder: Path, place: tuple[str, ...]) -> Iterator[FoundStack]:
 
 
 def _split(
-    folder: Path, place: tuple[str, ...], pattern: str, matches: dict[str, dict[str, str]]
+    folder: Path, place: Place, pattern: str, matches: dict[str, dict[str, str]]
 ) -> Iterator[FoundStack]:
     for value in dict.fromkeys(fields.get(STACK_FIELD, "")[1:] for fields in matches.values()):
         own = re.sub(r"\{stack\}", value.replace("\\", r"\\"), pattern, flags=re.IGNORECASE)
         yield FoundStack("_".join(filter(None, (*place, value))), (folder,), own)
-
-
-def _in_folder(
-    folder: Path, place: tuple[str, ...], axes: str | None, *, is_leaf: bool
-) -> Iterator[FoundStack]:
-    images = [folder / name for name in image_names(folder)]
-    for store in filter(Path.is_dir, images):
-        yield from _in_zarr(store, (*place, store.name))
-    files = [image for image in images if not image.is_dir()]
-    kinds = {file: _kind(file, axes) for file in files}
-    counts = Counter(kinds.values())
-    unread_are = "plane" if counts["plane"] > counts["stack"] else "stack"
-    kinds = {file: unread_are if kind == "unread" else kind for file, kind in kinds.items()}
-    for file in files:
-        if kinds[file] == "stack":
-            yield FoundStack("_".join((*place, _without_suffix(file.name))), (file,))
-    planes = [file for file in files if kinds[file] == "plane"]
-    if len(planes) > 1 or (planes and is_leaf and len(files) == 1):
-        yield FoundStack("_".join(place), (folder,) if len(planes) == len(files) else (*planes,))
-    elif planes:
-        warn(
-            FusionWarning(
-                f"{planes[0]} is a single picture, and is left out. If it is a stack whose planes "
-                "were saved as channels or colours, give the axes, such as ",
-                Setting("axes", "ZYX"),
-                ".",
-            ),
-        )
-
-
-def _kind(file: Path, axes: str | None) -> str:
-    """Whether a file is a "stack", a "plane" of one, an earlier "result", or "unread".
-
-    Of an OME-TIFF that is spread over files, the first is the stack and each other a "part".
-    """
-    try:
-        with gathered_warnings():
-            source = open_source(file, gather_samples=axes is None or axes.upper().endswith("S"))
-    except FusionError:
-        return "plane" if file.suffix.lower() in PICTURE_SUFFIXES else "unread"
-    if len(source.files) > 1 and file.resolve() > min(source.files):
-        return "part"
-    if source.is_result:
-        return "result"
-    lead = [(a, n) for a, n in zip(source.lead_axes, source.lead_shape, strict=True) if n > 1]
-    if axes is not None and lead:
-        return "stack" if len(axes) <= len(source.lead_shape + source.plane_shape) else "plane"
-    return "stack" if any(axis != "C" or size > _MOST_CHANNELS for axis, size in lead) else "plane"
 
 
 def _without_suffix(name: str) -> str:
@@ -163,16 +310,22 @@ def _without_suffix(name: str) -> str:
     return re.sub(r"\.ome$", "", path.stem, flags=re.IGNORECASE)
 
 
+def _claimed_by(name: str) -> set[str]:
+    """The names of a stack's result and maps, now and as earlier batches wrote them."""
+    maps = {f"{name}{mark}{kind.name}" for mark in "._" for kind in MAPS.values()}
+    return {claimed.casefold() for claimed in {name, *maps}}
+
+
 def _uniquely_named(found: list[FoundStack], root: Path) -> list[FoundStack]:
     """Number the names that repeat, in any case, since many disks ignore it."""
-    taken = set()
+    taken: set[str] = set()
     stacks = []
     for stack in found:
         name = base = stack.name or _without_suffix(root.resolve().name) or "stack"
         copies = 1
-        while name.casefold() in taken:
+        while not taken.isdisjoint(_claimed_by(name)):
             copies += 1
             name = f"{base}_{copies}"
-        taken.add(name.casefold())
+        taken |= _claimed_by(name)
         stacks.append(stack._replace(name=name))
     return stacks

@@ -3,28 +3,55 @@
 import os
 from collections import Counter
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from ...core.base.errors import FusionError, FusionWarning
 from ...core.base.warning import warn
 from ..sources.base import UNNAMED, reading
-from ..sources.detect import SUFFIXES, is_zarr, kind_of, open_source
-from .inference import are_parts_of_one_stack, infer_pattern
-from .order import is_text_order, natural_order, split_numbers
-from .pattern import GUID, arrange, is_pattern, match_names
+from ..sources.detect import (
+    RAW_SUFFIXES,
+    REFUSED_SUFFIXES,
+    SUFFIXES,
+    VIDEO_SUFFIXES,
+    is_zarr,
+    kind_of,
+    open_source,
+)
+from .inference import are_numbered_as_planes, are_parts_of_one_stack, infer_pattern
+from .instruments import Scheme
+from .order import first_shot, is_text_order, natural_order, split_numbers
+from .pattern import GUID, Grid, arrange, is_pattern, match_names
+from .plates import Plate, lay_out, recognise
 
 PathLike = str | os.PathLike[str]
 
 _DEEPEST_FOLDER = 3
+_DEEPEST_SCHEME = 2
 
 
 class Listing(NamedTuple):
-    """Files in C order over `axes`, with the text of each step. No axes means one file."""
+    """Files in C order over `axes`, with the text of each step. No axes means one file.
+
+    `name` is that of a field of view, and `problem` why its files cannot be laid out. With
+    `by_time` the names leave the order open, and the times of capture decide it.
+    """
 
     files: list[Path]
     axes: str
     labels: tuple[tuple[str, ...], ...] = ()
+    name: str = ""
+    by_time: bool = False
+    problem: FusionError | None = None
+
+
+class Contents(NamedTuple):
+    """The fields of view in a folder, mostly one, and the pictures that belong to none."""
+
+    listings: list[Listing]
+    passed_over: tuple[Path, ...] = ()
+    scheme: Scheme | None = None
 
 
 def as_path(path: object) -> Path:
@@ -43,21 +70,17 @@ def as_paths(paths: PathLike | Iterable[PathLike]) -> list[Path]:
     return found
 
 
-def list_files(paths: list[Path], pattern: str | None) -> Listing:
+def list_files(paths: list[Path], pattern: str | None) -> Contents:
     """Resolve a file, a folder, a path with wildcards or fields, or a list of files."""
     if len(paths) > 1:
-        return _list_named(paths, pattern)
+        return _list_named([file for path in paths for file in _expanded(path)], pattern)
     (path,) = paths
     with reading(path):
         if path.is_dir() and not is_zarr(path):
             return _list_folder(path, pattern, infer=pattern is None)
         if path.exists():
-            return Listing([path], "")
-    wild = [is_pattern(part) for part in path.parts]
-    if not any(wild):
-        raise FusionError(f"There is no file or folder {path}.")
-    folder, rest = Path(*path.parts[: wild.index(True)]), "/".join(path.parts[wild.index(True) :])
-    return _list_folder(folder, rest, infer=True)
+            return Contents([Listing([path], "")])
+    return _list_folder(*_split_at_wildcard(path), infer=True)
 
 
 def list_images(paths: list[Path]) -> list[Path]:
@@ -65,10 +88,25 @@ def list_images(paths: list[Path]) -> list[Path]:
     files = []
     for path in paths:
         if os.path.isdir(path) and not is_zarr(path):  # noqa: PTH112 (never raises)
-            files += _list_folder(path, None, infer=False).files
+            files += [path / name for name in one_kind(_some(_planes_in(path), path))]
         elif len(paths) == 1 or not (os.path.exists(path) and _is_stray(path)):  # noqa: PTH110
-            files += list_files([path], None).files
+            files += _expanded(path)
     return files
+
+
+def plate_in(folder: Path) -> tuple[Plate | None, list[str]]:
+    """What an instrument's scheme makes of a folder, if one fits, and the images looked at."""
+    names, below = image_names(folder), subfolders(folder)
+    if below and (len(names) < 2 or are_parts_of_one_stack(below)):
+        names = image_names(folder, _DEEPEST_SCHEME)
+    return recognise({name: _stem(name) for name in names}), names
+
+
+def kind_of_shot(name: str) -> str:
+    """Which of the forms that a camera saves side by side a file is in."""
+    suffix = Path(name).suffix.lower()
+    kinds = {"raw": RAW_SUFFIXES, "video": VIDEO_SUFFIXES, "refused": REFUSED_SUFFIXES}
+    return next((kind for kind, suffixes in kinds.items() if suffix in suffixes), "plain")
 
 
 def is_hidden(name: str) -> bool:
@@ -115,11 +153,47 @@ def _stem(name: str) -> str:
     return GUID.sub("", name.removesuffix(suffix) if suffix.lower() in SUFFIXES else name)
 
 
-def _list_folder(folder: Path, pattern: str | None, *, infer: bool) -> Listing:
-    names = _planes_in(folder) if pattern is None else image_names(folder, pattern_depth(pattern))
+def _split_at_wildcard(path: Path) -> tuple[Path, str]:
+    wild = [is_pattern(part) for part in path.parts]
+    if not any(wild):
+        raise FusionError(f"There is no file or folder {path}.")
+    return Path(*path.parts[: wild.index(True)]), "/".join(path.parts[wild.index(True) :])
+
+
+def _expanded(path: Path) -> list[Path]:
+    """The images that a path's wildcards match. Shells on Windows leave that to us."""
+    if os.path.exists(path):  # noqa: PTH110 (never raises)
+        return [path]
+    folder, pattern = _split_at_wildcard(path)
+    names = _some(image_names(folder, pattern_depth(pattern)), folder)
+    return [folder / name for name in _matches(pattern, names, folder)]
+
+
+def _some(names: list[str], folder: Path) -> list[str]:
     if not names:
         raise FusionError(f"There are no images in {folder}. Name a folder of planes, or a file.")
-    return _lay_out(folder, names, pattern, infer=infer)
+    return names
+
+
+def _matches(pattern: str, names: list[str], folder: Path) -> dict[str, dict[str, str]]:
+    if fields := match_names(pattern, names):
+        return fields
+    raise FusionError(
+        f"No image in {folder} matches the pattern {pattern!r}. They have names such as {names[0]}."
+    )
+
+
+def _list_folder(folder: Path, pattern: str | None, *, infer: bool) -> Contents:
+    if pattern is not None:
+        names = image_names(folder, pattern_depth(pattern))
+        return _lay_out(folder, _some(names, folder), pattern, infer=infer)
+    plate, seen = plate_in(folder)
+    if contents := _of_plate(folder, plate, seen):
+        return contents
+    names = _some(_planes_in(folder), folder)
+    contents = _lay_out(folder, names, None, infer=True)
+    beside = sorted({*seen} - {*names})
+    return contents._replace(passed_over=(*contents.passed_over, *(folder / n for n in beside)))
 
 
 def _planes_in(folder: Path) -> list[str]:
@@ -131,10 +205,7 @@ def _planes_in(folder: Path) -> list[str]:
     return [n for n in image_names(folder, _DEEPEST_FOLDER) if n.partition("/")[0] in below]
 
 
-def _list_named(paths: list[Path], pattern: str | None) -> Listing:
-    for path in paths:
-        if not os.path.exists(path):  # noqa: PTH110 (never raises)
-            raise FusionError(f"There is no file {path}.")
+def _list_named(paths: list[Path], pattern: str | None) -> Contents:
     files = [path for path in paths if not _is_stray(path)]
     if not files:
         raise FusionError(
@@ -143,13 +214,14 @@ def _list_named(paths: list[Path], pattern: str | None) -> Listing:
         )
     absolute = [Path(os.path.abspath(path)) for path in files]  # noqa: PTH100 (keeps links)
     if len({path.anchor for path in absolute}) > 1:
-        return Listing(files, UNNAMED)
+        return Contents([Listing(files, UNNAMED)])
     folder = Path(os.path.commonpath([path.parent for path in absolute]))
     names = [path.relative_to(folder).as_posix() for path in absolute]
     if pattern is not None:
         return _lay_out(folder, names, pattern, infer=False)
     ordered = [names[place] for place in natural_order([_stem(name) for name in names])]
-    if len(set(names)) == len(names) > 2 and (names == ordered or is_text_order(names)):
+    is_sorted = len(set(names)) == len(names) and (names == ordered or is_text_order(names))
+    if is_sorted and (len(names) > 2 or recognise({name: _stem(name) for name in names})):
         if _without_results(folder, ordered) != ordered:
             warn(
                 FusionWarning(
@@ -157,7 +229,7 @@ def _list_named(paths: list[Path], pattern: str | None) -> Listing:
                 )
             )
         return _lay_out(folder, ordered, None, infer=True)
-    return Listing(files, UNNAMED if len(files) > 1 else "")
+    return Contents([Listing(files, UNNAMED if len(files) > 1 else "")])
 
 
 def _is_stray(path: Path) -> bool:
@@ -166,32 +238,89 @@ def _is_stray(path: Path) -> bool:
     return is_hidden(path.name) or (path.suffix.lower() not in SUFFIXES and not kind_of(path))
 
 
-def _lay_out(folder: Path, names: list[str], pattern: str | None, *, infer: bool) -> Listing:
-    fields: dict[str, dict[str, str]] = {name: {} for name in names}
-    if pattern is not None:
-        fields = match_names(pattern, names)
-        if not fields:
-            raise FusionError(
-                f"No image in {folder} matches the pattern {pattern!r}. They have names such as "
-                f"{names[0]}."
-            )
+def _lay_out(folder: Path, names: list[str], pattern: str | None, *, infer: bool) -> Contents:
+    fields = {name: {} for name in names} if pattern is None else _matches(pattern, names, folder)
+    planes = [*fields]
     if infer and not any(fields.values()):
-        fields = {name: {} for name in _without_results(folder, [*fields])}
-        series, others = _split_series([*fields])
-        if pattern := infer_pattern(series):
-            fields = match_names(pattern, series)
-        if others:
-            fate = "left out" if pattern else "used as a plane too. Move it away if it is not one"
-            warn(
-                FusionWarning(
-                    f"{', '.join(others)} in {folder} is not named like {series[0]}, and is "
-                    f"{fate}.",
-                )
+        if plate := _of_plate(folder, recognise({name: _stem(name) for name in planes}), planes):
+            return plate
+        planes = _without_results(folder, one_kind(planes))
+        pattern, planes = _inferred(folder, planes)
+        fields = match_names(pattern, planes) if pattern else {}
+    if any(fields.values()):
+        listings = _by_position(folder, arrange(fields, f"the pattern {pattern!r}"))
+    else:
+        start = first_shot([_stem(name) for name in planes])
+        files = [folder / name for name in planes[start:] + planes[:start]]
+        by_time = len(files) > 1 and not are_numbered_as_planes(planes)
+        listings = [Listing(files, UNNAMED if len(files) > 1 else "", by_time=by_time)]
+    return Contents(listings, _unused(folder, names, listings))
+
+
+def _inferred(folder: Path, names: list[str]) -> tuple[str | None, list[str]]:
+    """The pattern that the names spell out, if any, and the names to use."""
+    series, others = _split_series(names)
+    if others:
+        with suppress(FusionError):  # they may be channels of one plane
+            if (pattern := infer_pattern(names)) and len(match_names(pattern, names)) == len(names):
+                return pattern, names
+    pattern = infer_pattern(series)
+    if others:
+        fate = "left out" if pattern else "used as a plane too. Move it away if it is not one"
+        warn(
+            FusionWarning(
+                f"{', '.join(others)} in {folder} is not named like {series[0]}, and is {fate}."
             )
-    if pattern is not None and any(fields.values()):
-        grid = arrange(fields, pattern)
-        return Listing([folder / name for name in grid.names], grid.axes, grid.labels)
-    return Listing([folder / name for name in fields], UNNAMED if len(fields) > 1 else "")
+        )
+    return pattern, series if pattern else names
+
+
+def _by_position(folder: Path, grid: Grid) -> list[Listing]:
+    files = [folder / name for name in grid.names]
+    if not grid.axes.startswith("P") or len(grid.labels[0]) == 1 or grid.axes == "P":
+        return [Listing(files, grid.axes, grid.labels)]
+    each = len(files) // len(grid.labels[0])
+    return [
+        Listing(files[number * each : (number + 1) * each], grid.axes[1:], grid.labels[1:], name)
+        for number, name in enumerate(grid.labels[0])
+    ]
+
+
+def _of_plate(folder: Path, plate: Plate | None, names: list[str]) -> Contents | None:
+    """The fields of a plate, unless most files are not the instrument's."""
+    if plate is None:
+        return None
+    foreign = [name for name in plate.foreign if not _is_result(folder / name)]
+    if len(foreign) >= len(names) / 2:
+        return None
+    instrument = plate.scheme.instrument
+    if foreign:
+        warn(
+            FusionWarning(
+                f"{len(foreign)} of the pictures in {folder}, such as {foreign[0]}, are not named "
+                f"as {instrument} names planes, and are left out."
+            )
+        )
+    listings = []
+    for name, files in plate.fields.items():
+        try:
+            grid = lay_out(files, f"{name or 'the files'} of {folder}, as {instrument} names them")
+            listings.append(Listing([folder / n for n in grid.names], grid.axes, grid.labels, name))
+        except FusionError as error:  # the other fields can still be chosen
+            listings.append(Listing([folder / n for n in files], "", name=name, problem=error))
+    return Contents(listings, _unused(folder, names, listings), plate.scheme)
+
+
+def _unused(folder: Path, names: list[str], listings: list[Listing]) -> tuple[Path, ...]:
+    used = {file for listing in listings for file in listing.files}
+    return tuple(file for name in names if (file := folder / name) not in used)
+
+
+def one_kind(names: list[str]) -> list[str]:
+    """Of a camera's JPEG and RAW twins and its videos, the most numerous; JPEG if they tie."""
+    counts = Counter(map(kind_of_shot, names))
+    best = max(counts, key=lambda kind: (kind != "video", counts[kind], kind == "plain"))
+    return [name for name in names if kind_of_shot(name) == best]
 
 
 def _form(name: str) -> tuple[str, ...]:
@@ -203,7 +332,14 @@ def _without_results(folder: Path, names: list[str]) -> list[str]:
     """Pass over results that were saved beside the planes, unless there is nothing else."""
     if len(set(map(_form, names))) == 1:
         return names
-    return [name for name in names if not open_source(folder / name).is_result] or names
+    return [name for name in names if not _is_result(folder / name)] or names
+
+
+def _is_result(file: Path) -> bool:
+    try:
+        return kind_of_shot(file.name) == "plain" and open_source(file).is_result
+    except FusionError:
+        return False  # if it is a plane, opening it will say what is wrong
 
 
 def _split_series(names: list[str]) -> tuple[list[str], list[str]]:

@@ -1,11 +1,18 @@
 """The order in which people mean numbered names."""
 
 import re
+from calendar import timegm
 from collections import defaultdict
 from collections.abc import Sequence
 from itertools import pairwise
 
 _NUMBER = re.compile(r"(-*\+?\d+(?:\.\d+)?)")
+# As cameras number their files, from 0001 to 9999 and round again.
+_CAMERA_NAME = re.compile(r"([A-Z_][A-Z_0-9]{3}|DSC|IMG)(\d{4})", re.IGNORECASE)
+TIMESTAMP = re.compile(
+    r"(?<!\d)((?:19|20)\d\d)[-_.]?(0[1-9]|1[0-2])[-_.]?([0-3]\d)(?:[-_ T]*| at )"
+    r"([01]\d|2[0-3])[-_.:h]?([0-5]\d)[-_.:m]?([0-5]\d)"
+)
 
 
 def natural_order(names: Sequence[str]) -> list[int]:
@@ -28,6 +35,21 @@ def natural_order(names: Sequence[str]) -> list[int]:
         for position in positions:
             keys[position].append((texts[-1], float("-inf")))
     return sorted(range(len(names)), key=lambda position: (keys[position], names[position]))
+
+
+def first_shot(stems: Sequence[str]) -> int:
+    """Where a run of sorted names starts, which is not at 0 if a camera's counter ran over."""
+    matches = [_CAMERA_NAME.fullmatch(stem) for stem in stems]
+    counts = [int(match[2]) for match in matches if match]
+    if len(counts) < len(stems) or len({match[1] for match in matches if match}) > 1:
+        return 0
+    return next((n for n, (a, b) in enumerate(pairwise(counts), 1) if b - a > 8000), 0)
+
+
+def time_in_name(name: str) -> float | None:
+    """The seconds of a date and time such as ``2024-05-01_10-10-20`` in a name."""
+    match = TIMESTAMP.search(name)
+    return float(timegm(tuple(map(int, match.groups())))) if match else None
 
 
 def split_numbers(name: str) -> list[str]:

@@ -1,6 +1,7 @@
 """File-name patterns such as ``ZStep_{z}/*_w{c}*.tif``, and the grid of files that they give."""
 
 import re
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from itertools import product
 from typing import NamedTuple
@@ -84,11 +85,14 @@ def _field_values(match: re.Match[str]) -> dict[str, str]:
     }
 
 
-def arrange(fields: Mapping[str, Mapping[str, str]], pattern: str) -> Grid:
-    """Lay the matches of a pattern out along its fields, each place taken exactly once."""
+def arrange(fields: Mapping[str, Mapping[str, str]], subject: str) -> Grid:
+    """Lay the matches of a pattern out along its fields, each place taken exactly once.
+
+    A channel that has a single plane shows it at every Z. `subject` names the pattern in errors.
+    """
     present = next(iter(fields.values()))
     if STACK_FIELD in present:
-        raise FusionError(f"{{stack}} in {pattern!r} is for a batch. Put one stack's name there.")
+        raise FusionError(f"{{stack}} in {subject} is for a batch. Put one stack's name there.")
     axes = [field for field in FIELDS if field in present]
     labels = []
     for field in axes:
@@ -100,15 +104,23 @@ def arrange(fields: Mapping[str, Mapping[str, str]], pattern: str) -> Grid:
         place = tuple(found[field][1:] for field in axes)
         if places.setdefault(place, name) != name:
             raise FusionError(
-                f"{places[place]} and {name} are both {_describe(axes, place)} in the pattern "
-                f"{pattern!r}. Add a field for what differs ({{c}}, {{t}} or {{p}}), or spell "
-                "out the one that you want."
+                f"{places[place]} and {name} are both {_describe(axes, place)} in {subject}. Add "
+                "a field for what differs ({c}, {t} or {p}), or spell out the one that you want."
             )
+    if axes[-2:] == ["z", "c"]:
+        depths = defaultdict(set)
+        for *_, z, channel in places:
+            depths[channel].add(z)
+        if max(map(len, depths.values())) > 1:
+            single = [
+                (place, name) for place, name in places.items() if len(depths[place[-1]]) == 1
+            ]
+            places |= {(*at[:-2], z, at[-1]): name for at, name in single for z in labels[-2]}
     for place in product(*labels):
         if place not in places:
             raise FusionError(
-                f"No file is {_describe(axes, place)} in the pattern {pattern!r}. Restore it, or "
-                "move the rest of that plane, channel or time point away."
+                f"No file is {_describe(axes, place)} in {subject}. Restore it, or move the rest "
+                "of that plane, channel or time point away."
             )
     return Grid([places[place] for place in product(*labels)], "".join(axes).upper(), (*labels,))
 

@@ -1,5 +1,6 @@
 """What every format provides: a description, and windows of single planes."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -20,7 +21,7 @@ UNNAMED = "?"
 
 @dataclass(kw_only=True, eq=False)
 class Source(ABC):
-    """The images in one file. It holds no open file, so it pickles and threads can share it.
+    """One series of images in a file. It pickles, and threads can share it.
 
     Attributes
     ----------
@@ -34,6 +35,18 @@ class Source(ABC):
         Whether the file stores those values page by page, as it would store planes.
     piece
         The rows and columns of the least that can be read.
+    name
+        What the file calls this series, if it can hold several.
+    z_position
+        Where the stage stood, in µm, if this is a single plane.
+    is_projection
+        Whether the instrument says that it computed this picture from a stack.
+    is_part
+        Whether the file holds only pixels, and points to another that describes them.
+    taken
+        When a camera took the picture, in seconds on its own clock.
+    warnings
+        What to tell a user who opens this series.
     """
 
     path: Path
@@ -46,7 +59,16 @@ class Source(ABC):
     piece: tuple[int, int]
     calibration: Calibration = field(default_factory=Calibration)
     record: Record | None = None
+    name: str = ""
     z_position: float | None = None
+    is_projection: bool = False
+    is_part: bool = False
+    taken: float | None = None
+    warnings: tuple[FusionWarning, ...] = ()
+    stamps: dict[Path, tuple[int, ...]] = field(default_factory=dict, repr=False)
+
+    def __post_init__(self) -> None:
+        self.stamps = self.stamps or {self.path: stamp(self.path)}
 
     @property
     def is_result(self) -> bool:
@@ -58,9 +80,46 @@ class Source(ABC):
         """The files that hold the pixels, with links resolved."""
         return {self.path.resolve()}
 
-    @abstractmethod
+    def file_of(self, plane: int) -> Path:
+        """The file that holds a plane."""
+        return self.path
+
     def read(self, plane: int, window: Window) -> Array:
         """Read a window of one plane. Planes are counted through `lead_shape` in C order."""
+        file = self.file_of(plane)
+        with reading(file):
+            try:
+                return self._read(plane, window)
+            finally:  # whatever a changed file gave or raised, the change is the cause
+                if stamp(file) != self.stamps[file]:
+                    raise FusionError(
+                        f"{file} has changed since it was opened. Wait until it is complete, "
+                        "then open it again."
+                    )
+
+    @abstractmethod
+    def _read(self, plane: int, window: Window) -> Array: ...
+
+
+def stamp(path: Path) -> tuple[int, ...]:
+    """What changes when a file is rewritten or replaced, or a Zarr folder is made anew."""
+    status = os.stat(path)  # noqa: PTH116 (faster, and called for every read)
+    return status.st_size, status.st_mtime_ns, status.st_ino
+
+
+def missing_planes(path: Path, missing: int, planes: int) -> tuple[FusionWarning, ...]:
+    """The warning for planes that a file lists but lacks, if there are any."""
+    text = (
+        f"{missing} of the {planes} planes of {path} are missing and are read as black. "
+        "If the data set has more files, put them in the same folder."
+    )
+    return (FusionWarning(text),) if missing > 0 else ()
+
+
+def needs_extra(path: Path, kind: str, extra: str, also: str = "") -> FusionError:
+    """The error for a format whose reader is not installed."""
+    command = f'pip install "napari-focus-fusion[{extra}]" {also}'.strip()
+    return FusionError(f"{path} is in {kind} format, which needs the {extra} extra: {command}")
 
 
 @contextmanager

@@ -17,8 +17,7 @@ class ChunkedSource(Source):
     array: Any
     order: tuple[int, ...]
 
-    def read(self, plane: int, window: Window) -> Array:
-        """Read a window of one plane."""
+    def _read(self, plane: int, window: Window) -> Array:
         lead = [int(index) for index in np.unravel_index(plane, self.lead_shape or (1,))]
         wanted = [*lead[: len(self.lead_shape)], *window.slices, slice(None)]
         key = tuple(wanted[self.order.index(place)] for place in range(len(self.order)))

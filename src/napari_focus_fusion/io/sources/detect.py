@@ -1,19 +1,31 @@
-"""Which reader opens a file, judged by its content."""
+"""Which reader opens a file, judged by its content where that tells."""
 
 from pathlib import Path
 
 from ...core.base.errors import FusionError
 from .base import Source, reading
 from .picture import open_picture
-from .vendor import PLUGINS, open_vendor
+from .raw import open_raw
+from .vendor import VENDOR_SUFFIXES, open_vendor
+from .video import open_video
 
-PICTURE_SUFFIXES = frozenset({".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".bmp", ".webp", ".gif"})
-SUFFIXES = PICTURE_SUFFIXES | {".tif", ".tiff", ".btf", ".tf8", ".lsm", ".stk", *PLUGINS}
+
+def _suffixes(names: str) -> frozenset[str]:
+    return frozenset(f".{name}" for name in names.split())
+
+
+PICTURE_SUFFIXES = _suffixes("png jpg jpeg jpe jfif bmp webp gif")
+RAW_SUFFIXES = _suffixes("dng nef nrw cr2 cr3 crw arw sr2 srf orf rw2 rwl raf pef srw 3fr iiq x3f")
+VIDEO_SUFFIXES = _suffixes("mp4 m4v mov avi mkv webm mpg mpeg mts m2ts wmv")
+REFUSED_SUFFIXES = _suffixes("heic heif hif avif jxl")
+SUFFIXES = _suffixes("tif tiff btf tf8 lsm stk").union(
+    PICTURE_SUFFIXES, RAW_SUFFIXES, VIDEO_SUFFIXES, REFUSED_SUFFIXES, VENDOR_SUFFIXES
+)
 _SIGNATURES = {
-    b"\xff\xd8\xff": "Jpeg",
-    b"\x89PNG": "Png",
-    b"GIF8": "Gif",
-    **dict.fromkeys((b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"), "Tiff"),
+    b"\xff\xd8\xff": "JPEG",
+    b"\x89PNG": "PNG",
+    b"GIF8": "GIF",
+    **dict.fromkeys((b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"), "TIFF"),
 }
 
 
@@ -27,33 +39,50 @@ def kind_of(path: Path) -> str | None:
     with reading(path), path.open("rb") as file:
         head = file.read(18)
     if head[8:12] == b"WEBP":
-        return "WebP"
+        return "WEBP"
     if head.startswith(b"BM") and head[15:] == bytes(3):
-        return "Bmp"
+        return "BMP"
+    if head[4:12] in (b"ftypheic", b"ftypheix"):
+        return "HEIC"
     return next((kind for start, kind in _SIGNATURES.items() if head.startswith(start)), None)
 
 
-def open_source(path: Path, *, gather_samples: bool = True) -> Source:
-    """Read the headers of one file or Zarr folder."""
+def open_source(path: Path) -> Source:
+    """Read the headers of the first series in a file or Zarr folder."""
+    return open_series(path)[0]
+
+
+def open_series(path: Path, *, gather_samples: bool = True) -> list[Source]:
+    """Read the headers of every series in a file or Zarr folder. Most hold one."""
+    suffix = path.suffix.lower()
     with reading(path):
         if path.is_dir():
             from .ome_zarr import open_zarr
 
-            return open_zarr(path)
+            return [open_zarr(path)]
         if not path.is_file():
             raise FusionError(f"There is no file {path}.")
         kind = kind_of(path)
-        if kind == "Tiff":
-            from .tiff import open_tiff
+        if kind is None and not path.stat().st_size:
+            raise FusionError(f"{path} is empty. Copy or export it again.")
+        if suffix in RAW_SUFFIXES and kind in ("TIFF", None):
+            return [open_raw(path)]
+        if kind == "TIFF":
+            from .tiff.series import open_tiff
 
             return open_tiff(path, gather_samples=gather_samples)
+        if kind == "HEIC" or (kind is None and suffix in REFUSED_SUFFIXES):
+            raise FusionError(
+                f"{path} is in {kind or suffix[1:].upper()} format, which cannot be read here. "
+                "Export the pictures as TIFF or JPEG, or have the camera save JPEG or RAW."
+            )
         if kind is not None:
-            return open_picture(path, kind)
-        if not path.stat().st_size:
-            raise FusionError(f"{path} is empty. Copy or export it again.")
-        if path.suffix.lower() in PLUGINS:
+            return [open_picture(path, kind)]
+        if suffix in VENDOR_SUFFIXES:
             return open_vendor(path)
+        if suffix in VIDEO_SUFFIXES:
+            return [open_video(path)]
     raise FusionError(
-        f"{path} is not an image that can be read here. Use TIFF, OME-Zarr, PNG, JPEG, BMP or "
-        "WebP, or a microscope's own format with the bioio extra."
+        f"{path} is not an image that can be read here. Use TIFF, OME-Zarr, PNG, JPEG, BMP, WebP "
+        "or a video, a microscope's own format with the bioio extra, or RAW with the raw extra."
     )

@@ -1,6 +1,7 @@
 """OME-Zarr images at full resolution, and plain Zarr arrays."""
 
 import math
+import re
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +28,12 @@ def open_zarr(path: Path) -> Source:
         if "multiscales" not in _ome(node):
             return open_zarr(_only_image(path))
         multiscale = _ome(node)["multiscales"][0]
+        version = str(_ome(node).get("version") or multiscale.get("version") or "0.5")
+        if not re.match(r"0\.[1-5]\b", version):
+            raise FusionError(
+                f"{path} is OME-Zarr {version}, and versions up to 0.5 can be read. Save it as "
+                "OME-Zarr 0.5 or as OME-TIFF."
+            )
         array = node[multiscale["datasets"][0]["path"]]
         axes, calibration = _describe(multiscale, _ome(node).get("omero") or {})
     if array.ndim < 2 or array.ndim != len(axes) or array.dtype.kind not in "buif":

@@ -2,72 +2,129 @@
 
 import math
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tifffile
 
-from ...core.base.arrays import Array
-from ...core.base.errors import FusionError, FusionWarning
-from ...core.base.warning import warn
-from ..record import still_describes
-from .base import UNNAMED, damaged
-from .limits import check_piece, check_size, too_short
-from .tiff_metadata import read_tiff_metadata
-from .tiff_pages import Page, TiffSource, piece_of
+from ....core.base.arrays import Array
+from ....core.base.errors import FusionError, FusionWarning
+from ...record import still_describes
+from ..base import UNNAMED, Source, damaged, missing_planes
+from ..limits import check_piece, check_size, too_short
+from ..photo import Exif, read_exif
+from ..raw import open_raw
+from .metadata import Metadata, ome_images, read_metadata
+from .ome import master_of
+from .pages import Page, TiffSource, piece_of
+from .values import true_values
 
 _LETTERS = {"Q": UNNAMED, "I": UNNAMED, "S": "C", "R": "P"}
 _COLOR = (tifffile.PHOTOMETRIC.RGB, tifffile.PHOTOMETRIC.YCBCR)
+_SENSOR = (tifffile.PHOTOMETRIC.CFA, tifffile.PHOTOMETRIC.LINEAR_RAW)
 _LARGEST_PREVIEW = 1 / 4
 
 
-def open_tiff(path: Path, *, gather_samples: bool = True) -> TiffSource:
-    """Read the headers of a TIFF file.
+def open_tiff(path: Path, *, gather_samples: bool = True) -> list[Source]:
+    """Read the headers of each series in a TIFF file, or in the set of files that it is part of.
 
     With `gather_samples`, colour that is stored plane by plane comes last, like any other.
     """
     with tifffile.TiffFile(path) as tiff:
-        _check_claims(tiff, path)
-        group = _main_series(tiff, path)
-        first, model = group[0], group[0].keyframe
-        _check_page(model, path)
-        separate, _, rows, columns, interleaved = model.shaped
-        gathered = gather_samples and model.photometric in _COLOR
-        samples = interleaved * (separate if gathered else 1)
-        lead_axes, lead_shape = _lead(first, gathered)
-        if len(group) > 1:
-            lead_axes = ("P" if first.kind == "ome" else UNNAMED) + lead_axes
-            lead_shape = (len(group), *lead_shape)
-        check_size(path, rows, columns, math.prod(lead_shape))
-        pages, run, raw = _locate(group)
-        colors = _palette(model) if first.kind not in ("imagej", "ome") else None
-        calibration, record, z_position = read_tiff_metadata(tiff, model, path)
-        stored = np.dtype(model.dtype).newbyteorder(tiff.byteorder)
-    plane_shape: tuple[int, ...] = (rows, columns, samples) if samples > 1 else (rows, columns)
-    dtype = np.dtype(np.uint8 if model.dtype == bool else model.dtype)
-    if colors is not None:
-        plane_shape, dtype = plane_shape + colors.shape[1:], colors.dtype
+        master = master_of(path, tiff.ome_metadata)
+        if master is None or not master.is_file():
+            _check_claims(tiff, path)
+            if tiff.is_dng or any(s.keyframe.photometric in _SENSOR for s in tiff.series):
+                return [open_raw(path)]
+            sources = _all_series(tiff, path, gather_samples)
+            if master is not None:
+                sources[0].warnings += (
+                    FusionWarning(
+                        f"{path} is described by {master.name}, which is missing, so its axes and "
+                        "calibration are unknown. Put that file in the same folder."
+                    ),
+                )
+            return [*sources]
+    is_xml = master.suffix.lower() in (".ome", ".xml")
+    xml = master.read_text(encoding="utf-8") if is_xml else None
+    with tifffile.TiffFile(path if is_xml else master, omexml=xml) as tiff:
+        _check_claims(tiff, path if is_xml else master)
+        return [replace(s, is_part=True) for s in _all_series(tiff, path, gather_samples)]
+
+
+def _all_series(tiff: Any, path: Path, gather_samples: bool) -> list[TiffSource]:
+    images = ome_images(tiff)
+    is_ome = tiff.series[0].kind == "ome"
+    groups = [[series] for series in tiff.series] if is_ome else [_main_series(tiff, path)]
+    found = [
+        read_metadata(tiff, group[0], images[number] if images else None, path)
+        for number, group in enumerate(groups)
+    ]
+    record = found[0].record
+    if record and record.positions == len(groups) > 1 and len({g[0].shape for g in groups}) == 1:
+        return [_source(tiff, path, tiff.series, found[0], gather_samples)]  # one image of ours
+    sources = [
+        _source(tiff, path, *pair, gather_samples) for pair in zip(groups, found, strict=True)
+    ]
+    if is_ome and len(sources) > 1:
+        for source, series in zip(sources, tiff.series, strict=True):
+            source.name = series.name
+    elif tiff.series[0].kind == "mmstack" and sources[0].lead_axes.count("P"):
+        names = tuple(image.get("Name", "") for image in images)
+        sources[0].calibration = replace(sources[0].calibration, position_names=names)
+    return sources
+
+
+def _source(
+    tiff: Any, path: Path, group: list[Any], found: Metadata, gather_samples: bool
+) -> TiffSource:
+    first, model = group[0], group[0].keyframe
+    _check_page(model, path)
+    separate, _, rows, columns, interleaved = model.shaped
+    # A confocal's two or three channels are marked as colour, so that viewers show them.
+    is_color = model.photometric in _COLOR and not tiff.is_lsm
+    gathered = gather_samples and is_color
+    samples = interleaved * (separate if gathered else 1)
+    lead_axes, lead_shape = _lead(first, gathered)
+    if len(group) > 1:
+        lead_axes = ("P" if first.kind == "ome" else UNNAMED) + lead_axes
+        lead_shape = (len(group), *lead_shape)
+    check_size(path, rows, columns, math.prod(lead_shape))
+    pages, run, raw = _locate(group)
+    convert = true_values(tiff, first, path)
+    pixel = np.zeros((1, 1, samples), np.uint8 if model.dtype == bool else model.dtype)
+    pixel = convert(pixel) if convert else pixel
+    plane_shape = (rows, columns, *pixel.shape[2:] * (pixel.size > 1))
+    calibration, record = found.calibration, found.record
     if record and still_describes(record, lead_shape + plane_shape, calibration):
         calibration = record.calibration
+    exif = Exif()
+    if "ExifTag" in model.tags:
+        with path.open("rb") as file:
+            exif = read_exif(file)
     _, high, wide = piece_of(model)
     return TiffSource(
         path=path,
         lead_axes=lead_axes,
         lead_shape=lead_shape,
         plane_shape=plane_shape,
-        sample_axis="S" if model.photometric in _COLOR or colors is not None else "C",
+        sample_axis="S" if is_color or pixel.size > samples else "C",
         separate_samples=gathered and separate > 1,
-        dtype=dtype,
+        dtype=pixel.dtype,
         piece=(1, 1) if raw else (min(high, rows), min(wide, columns)),
-        calibration=calibration,
+        calibration=replace(calibration, icc_profile=model.iccprofile or b"", exif=exif.kept),
         record=record,
-        z_position=z_position,
+        z_position=found.z_position,
+        is_projection=found.is_projection,
+        taken=exif.taken,
+        warnings=missing_planes(path, pages.count(None), len(pages)),
         pages=pages,
         page_shape=model.shaped,
-        raw_dtype=stored if raw else None,
+        raw_dtype=np.dtype(model.dtype).newbyteorder(tiff.byteorder) if raw else None,
         run=run,
-        colors=colors,
+        convert=convert,
     )
 
 
@@ -77,7 +134,7 @@ def _check_claims(tiff: Any, path: Path) -> None:
         raise damaged(path, "it has no pages")
     page = tiff.pages.first
     check_size(path, page.imagelength, page.imagewidth)
-    for pixels in re.findall(r"<(?:\w+:)?Pixels\b[^>]*>", page.description):
+    for pixels in re.findall(r"<(?:\w+:)?Pixels\b[^>]*>", tiff.ome_metadata or page.description):
         size = {axis: int(n) for axis, n in re.findall(r"\bSize([XYZCT])=.(\d+)", pixels)}
         check_size(path, size.pop("Y", 1), size.pop("X", 1), math.prod(size.values()))
     if tiff.is_imagej:
@@ -102,6 +159,12 @@ def _check_page(page: Any, path: Path) -> None:
         )
     if page.photometric == tifffile.PHOTOMETRIC.SEPARATED:
         raise FusionError(f"{path} is a CMYK image. Save it as RGB.")
+    if page.compression not in tifffile.TIFF.DECOMPRESSORS:
+        name = getattr(page.compression, "name", page.compression)
+        raise FusionError(
+            f"{path} is a TIFF with the compression {name}, which cannot be read here. Save it "
+            "uncompressed, or with LZW or deflate."
+        )
     if page.compression != tifffile.COMPRESSION.NONE:
         check_piece(path, *piece_of(page))
     elif not page.is_tiled and page.size * page.bitspersample // 8 > page.parent.filehandle.size:
@@ -111,7 +174,7 @@ def _check_page(page: Any, path: Path) -> None:
 
 
 def _main_series(tiff: Any, path: Path) -> list[Any]:
-    """The largest image and those like it: positions, or planes that were appended one by one."""
+    """The largest image and those like it, which are planes that were appended one by one."""
     main = max(tiff.series, key=lambda series: series.keyframe.size)
     group = []
     for series in tiff.series:
@@ -120,16 +183,7 @@ def _main_series(tiff: Any, path: Path) -> list[Any]:
         area = math.prod(page.shaped[2:4]) / math.prod(main.keyframe.shaped[2:4])
         if alike and series.shape == main.shape:
             group.append(series)
-        elif page.is_reduced or (area <= _LARGEST_PREVIEW and series.kind != "ome"):
-            continue
-        elif series.kind == "ome":
-            warn(
-                FusionWarning(
-                    f"{path} holds images of different sizes, and {series.name!r} is left out. "
-                    "Export it to a file of its own to fuse it.",
-                )
-            )
-        else:
+        elif not page.is_reduced and area > _LARGEST_PREVIEW:
             raise FusionError(
                 f"The pages of {path} differ: page {page.index} starts a series of "
                 f"{series.shape} {series.dtype}, and page {main.keyframe.index} one of "
@@ -163,13 +217,6 @@ def _locate(group: list[Any]) -> tuple[list[Page | None], int, bool]:
     path = Path(model.parent.filehandle.path)
     if len(frames) * model.size < len(group) * group[0].size:
         raise damaged(path, "it has fewer planes than its header says")
-    if missing := sum(frame is None for frame in frames):
-        warn(
-            FusionWarning(
-                f"{missing} of the {len(frames)} planes of {path} are missing and are read as "
-                "black. If the data set has more files, put them in the same folder.",
-            )
-        )
     pages = [
         None if f is None else _page(f, np.array(f.dataoffsets), np.array(f.databytecounts))
         for f in frames
@@ -189,12 +236,3 @@ def _page(frame: Any, offsets: Array, lengths: Array) -> Page:
     # A frame may borrow its header from the first file of a set.
     model = frame.keyframe.offset if frame.keyframe.parent is frame.parent else frame.offset
     return Page(Path(file.path), model, offsets, lengths, frame.jpegtables)
-
-
-def _palette(page: Any) -> Array | None:
-    """The colours of a palette image. In ImageJ's files a palette is only a way to show values."""
-    if page.photometric != tifffile.PHOTOMETRIC.PALETTE or page.bitspersample > 8:
-        return None
-    table = page.colormap.T
-    colors = (table >> 8 if table.max() > 255 else table).astype(np.uint8)
-    return colors[:, 0] if (colors == colors[:, :1]).all() else colors

@@ -1,5 +1,7 @@
 """Windows of TIFF pages, read from only the rows, strips or tiles that they touch."""
 
+import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from io import RawIOBase
 from itertools import product
@@ -9,9 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import tifffile
 
-from ...core.base.arrays import Array
-from ...core.base.window import Window
-from .base import Source, damaged
+from ....core.base.arrays import Array
+from ....core.base.window import Window
+from ..base import Source, damaged, stamp
 
 
 class Page(NamedTuple):
@@ -36,16 +38,20 @@ class TiffSource(Source):
         tifffile's five: separate samples, depth, rows, columns, interleaved samples.
     raw_dtype
         If set, `pages` are runs of uncompressed pages, `run` in each, in this byte order.
-    colors
-        The palette to look pixels up in.
+    convert
+        What turns stored samples into true values, if they are not that already.
     """
 
     pages: list[Page | None]
     page_shape: tuple[int, ...]
     raw_dtype: np.dtype[Any] | None
     run: int
-    colors: Array | None
+    convert: Callable[[Array], Array] | None
     _models: dict[tuple[Path, int], Any] = field(default_factory=dict, repr=False)
+
+    def __post_init__(self) -> None:
+        paths = {self.path, *(page.path for page in self.pages if page)}
+        self.stamps = self.stamps or {path: stamp(path) for path in paths}
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_models": {}}
@@ -55,8 +61,12 @@ class TiffSource(Source):
         """The files that hold the pixels. An OME-TIFF can be spread over several."""
         return {path.resolve() for path in {page.path for page in self.pages if page}}
 
-    def read(self, plane: int, window: Window) -> Array:
-        """Read a window of one plane."""
+    def file_of(self, plane: int) -> Path:
+        """The file that holds a plane."""
+        page = self.pages[plane * len(self.pages) // math.prod(self.lead_shape)]
+        return page.path if page else self.path
+
+    def _read(self, plane: int, window: Window) -> Array:
         separate, depth = self.page_shape[:2]
         gathered = separate if len(self.plane_shape) == 3 else 1
         rest, z = divmod(plane, depth)
@@ -73,8 +83,8 @@ class TiffSource(Source):
                     layer = (number % self.run * separate + sample) * depth + z
                     parts.append(self._read_rows(file, page, layer, window))
         pixels = np.concatenate(parts, axis=-1) if gathered > 1 else parts[0]
-        if self.colors is not None:
-            return self.colors[pixels[..., 0].astype(np.intp)]
+        if self.convert is not None:
+            pixels = self.convert(pixels)
         return pixels.reshape(window.shape + self.plane_shape[2:]).astype(self.dtype, copy=False)
 
     def _read_rows(self, file: RawIOBase, page: Page, layer: int, window: Window) -> Array:
@@ -88,6 +98,7 @@ class TiffSource(Source):
         return pixels
 
     def _decode(self, file: RawIOBase, page: Page, sample: int, z: int, window: Window) -> Array:
+        """Windows through tifffile's Zarr store take twice the time, and need an open file."""
         model = self._model(page)
         _, depth, rows, columns, samples = self.page_shape
         deep, high, wide = piece_of(model)

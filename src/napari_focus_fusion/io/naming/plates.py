@@ -1,0 +1,98 @@
+"""Sort the files of a folder into fields of view, by an instrument's naming scheme."""
+
+import re
+from collections import defaultdict
+from functools import cache
+from typing import NamedTuple
+
+from .instruments import SCHEMES, Scheme
+from .order import natural_order
+from .pattern import Grid, arrange
+
+Groups = dict[str, str | None]
+
+_PARTS_OF_A_NAME = ("folder", "run", "well", "field")
+
+
+class Plate(NamedTuple):
+    """What a scheme makes of a folder.
+
+    `fields` has, by the name of each field, what the scheme's groups matched for each of its
+    files. `foreign` are the files that the instrument did not write.
+    """
+
+    scheme: Scheme
+    fields: dict[str, dict[str, Groups]]
+    foreign: list[str]
+
+
+def recognise(stems: dict[str, str]) -> Plate | None:
+    """Find the scheme that explains most files, given each one's path without its ending.
+
+    A scheme counts only if it finds several planes, since many names resemble a well's.
+    """
+    best: dict[str, Groups] = {}
+    for scheme in SCHEMES:
+        planes = _compiled(scheme.planes)
+        found = {n: m.groupdict() for n, stem in stems.items() if (m := planes.fullmatch(stem))}
+        if len(found) > len(best) and len({groups["z"] for groups in found.values()} - {None}) > 1:
+            best, chosen = found, scheme
+    if not best:
+        return None
+    others = [name for name in stems if name not in best]
+    foreign = [name for name in others if not re.fullmatch(chosen.beside, stems[name])]
+    fields = {name: _without_derived(files) for name, files in _by_field(best).items()}
+    return Plate(chosen, fields, foreign)
+
+
+def lay_out(files: dict[str, Groups], subject: str) -> Grid:
+    """Arrange one field's files along those of T, Z and C that have more than one step."""
+    channels = {name: _join(groups, "c", "dye") for name, groups in files.items()}
+    if len({(g.get("t"), g["z"], channels[name]) for name, g in files.items()}) < len(files):
+        channels = {name: _join(groups, "c", "dye", "action") for name, groups in files.items()}
+    # A channel without a plane's number has one plane, and `arrange` repeats it.
+    some_z = next((groups["z"] for groups in files.values() if groups["z"]), "0")
+    places = {
+        name: {"t": groups.get("t") or "0", "z": groups["z"] or some_z, "c": channels[name]}
+        for name, groups in files.items()
+    }
+    long = [axis for axis in "tzc" if len({place[axis] for place in places.values()}) > 1]
+    fields = {name: {axis: "a" + place[axis] for axis in long} for name, place in places.items()}
+    grid = arrange(fields, subject)
+    dyes = {channels[name]: groups.get("dye") or "" for name, groups in files.items()}
+    labels = [
+        tuple(dyes[step] for step in steps) if axis == "C" else steps
+        for axis, steps in zip(grid.axes, grid.labels, strict=True)
+    ]
+    return grid._replace(labels=tuple(labels))
+
+
+@cache
+def _compiled(planes: str) -> re.Pattern[str]:
+    return re.compile(re.sub(r"(?<!\?P)<([ztc])>", r"(?P<\1>\\d+)", planes))
+
+
+def _join(groups: Groups, *names: str) -> str:
+    return "_".join(filter(None, map(groups.get, names)))
+
+
+def _by_field(files: dict[str, Groups]) -> dict[str, dict[str, Groups]]:
+    """Name each field by as few of its parts as tell it from the others."""
+    count = len({_join(groups, *_PARTS_OF_A_NAME) for groups in files.values()})
+    for parts in (("well", "field"), ("folder",), _PARTS_OF_A_NAME[1:], _PARTS_OF_A_NAME):
+        fields: dict[str, dict[str, Groups]] = defaultdict(dict)
+        for name, groups in files.items():
+            fields[_join(groups, *parts)][name] = groups
+        if len(fields) == count and (count == 1 or all(fields)):
+            break
+    names = list(fields)
+    return {names[place]: fields[names[place]] for place in natural_order(names)}
+
+
+def _without_derived(files: dict[str, Groups]) -> dict[str, Groups]:
+    """Keep a channel's derived pictures only if it has no others, and then those of one kind."""
+    kinds: dict[str | None, set[str | None]] = defaultdict(set)
+    for groups in files.values():
+        kinds[groups.get("c")].add(groups.get("derived"))
+    wanted = {c: None if None in found else max(map(str, found)) for c, found in kinds.items()}
+    return {name: g for name, g in files.items() if g.get("derived") == wanted[g.get("c")]}
