@@ -15,6 +15,7 @@ from .core.settings import FusionSettings as FusionSettings
 from .core.sparse.dictionary import Dictionary as Dictionary
 from .core.sparse.learning import train_dictionary as train_dictionary
 from .core.version import __version__ as __version__
+from .io.reading import list_series as list_series
 from .io.reading import read_provenance as read_provenance
 from .io.reading import read_stack as read_stack
 from .io.settings import load_settings as load_settings

@@ -58,13 +58,3 @@ def test_a_turned_photograph_is_upright(data_dir):
 def test_planes_of_differing_size_are_refused(data_dir):
     with pytest.raises(FusionError, match=r"-8\.bmp, is 333 × 289"):
         read_stack(data_dir / "stacks/smear19")
-
-
-def test_czi(data_dir):
-    bioio = pytest.importorskip("bioio")
-    path = data_dir / "formats/3T-4C-3Z-2pos.czi"
-    stack, image = read_stack(path), bioio.BioImage(path)
-    assert (stack.axes, stack.shape) == ("PTCZYX", (2, 3, 4, 3, 32, 32))
-    assert (stack.calibration.scale["Z"], stack.calibration.channel_names[3]) == (2.54, "DAPI")
-    image.set_scene(1)
-    np.testing.assert_array_equal(stack[1, 2], image.data[2])

@@ -1,6 +1,5 @@
 import pickle
 import struct
-import sys
 import zlib
 from concurrent.futures import ThreadPoolExecutor
 
@@ -344,10 +343,3 @@ def test_ome_zarr_gives_its_finest_level_with_calibration(tmp_path, noise, versi
     assert (stack.axes, found.scale) == ("CZYX", {"Z": 2, "Y": 0.5, "X": 0.5})
     assert (found.units["Z"], found.translate) == ("µm", {"Y": 7})
     assert (found.channel_names, found.channel_colors) == (("a", "b"), ("#00ff00",) * 2)
-
-
-def test_without_bioio_the_error_names_the_extra(tmp_path, monkeypatch):
-    monkeypatch.setitem(sys.modules, "bioio", None)
-    (tmp_path / "a.czi").write_bytes(b"ZISRAWFILE")
-    with pytest.raises(FusionError, match=r"napari-focus-fusion\[bioio\]"):
-        read_stack(tmp_path / "a.czi")

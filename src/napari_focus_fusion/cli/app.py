@@ -9,6 +9,7 @@ from .batch import batch
 from .demo import demo
 from .evaluate import evaluate
 from .fuse import fuse
+from .series import series
 from .train import train
 
 app = typer.Typer(
@@ -36,5 +37,5 @@ def _common(
     """Fuse focal stacks into sharp images, with maps of where each pixel came from."""
 
 
-for _command in (fuse, batch, train, evaluate, demo):
+for _command in (fuse, batch, series, train, evaluate, demo):
     app.command()(_command)

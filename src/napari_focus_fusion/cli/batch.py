@@ -41,7 +41,8 @@ def batch(
     **typed: Any,
 ) -> None:
     """Fuse every stack in a folder. Run it again to do only what is missing."""
-    from ..io.batch.running import SUMMARY, run_batch
+    from ..io.batch.running import run_batch
+    from ..io.batch.summary import SUMMARY
 
     settings, (_, opening) = options.gather_settings(settings_file, parameters, dictionary, typed)
     maps: dict[str, Any] = {key: bool(typed[key]) for key in MAPS}
@@ -57,6 +58,7 @@ def batch(
             lazy=scheduler is not None,
             workers=workers,
             progress=progress,
+            on_found=lambda found: print(f"Found {found.report}"),
             on_item=_show,
         )
     counts = Counter(item.status for item in items)

@@ -73,7 +73,7 @@ def fuse(
     others = [] if saved_settings is None else [as_path(saved_settings)]
     if others := others + view_paths(views, stack, settings):
         check_paths([*outputs.values(), *others], overwrite=overwrite, inputs=stack.files)
-    print(f"Input: {stack.axes} {' × '.join(map(str, stack.shape))}, {stack.dtype}")
+    print(f"Input: {stack.report}")
     with connected(scheduler), working("Fusing") as progress:
         result = fuse_to_files(
             stack,

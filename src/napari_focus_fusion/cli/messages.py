@@ -1,6 +1,5 @@
 """What the command says on standard error: notes, warnings and progress."""
 
-import shlex
 import sys
 import warnings
 from collections.abc import Iterator
@@ -15,14 +14,14 @@ from ..core.base.run import Progress
 def as_flag(setting: Setting) -> str:
     """A setting as it is typed on the command line."""
     from ..core.settings import METHODS
-    from ..io.command_line import flag_of
+    from ..io.command_line import flag_of, quoted
 
     name, value = setting
     if any(name in declared(type(method)) for method in METHODS.values()):
         return name if value is ... else f"-p {name}={value}"
     if value is ... or isinstance(value, bool):
         return flag_of(f"no_{name}" if value is False else name)
-    return f"{flag_of(name)} {shlex.quote(str(value))}"
+    return f"{flag_of(name)} {quoted(str(value))}"
 
 
 def say(heading: str, problem: BaseException | None = None) -> None:

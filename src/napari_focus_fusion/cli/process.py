@@ -7,6 +7,7 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 
 from ..core.base.errors import FusionError
 from .messages import plain_warnings, say
@@ -28,7 +29,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     gc.set_threshold(200_000, 5, 5)
     for name in ("tifffile", "imagecodecs"):  # We report the oddities of files in our own words.
         logging.getLogger(name).addHandler(logging.NullHandler())
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # Being killed, or losing the terminal, cleans up as Ctrl-C does. nohup ignores the latter.
+    for name in ("SIGTERM", "SIGHUP", "SIGBREAK"):
+        if (number := getattr(signal, name, None)) and signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, _stop)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace", line_buffering=True)
@@ -37,6 +41,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
         os._exit(status)  # partial files are gone, and Python would wait for busy threads
     gc.freeze()  # spares the collection at exit
     return status
+
+
+def _stop(number: int, _frame: object) -> None:
+    signal.signal(number, signal.SIG_IGN)  # a closing terminal and its shell each send one
+    raise KeyboardInterrupt
 
 
 def _run(arguments: Sequence[str]) -> int:
@@ -57,5 +66,6 @@ def _run(arguments: Sequence[str]) -> int:
         say("Error: Out of memory. Try --workers 1, or save the stack as tiled TIFF or OME-Zarr.")
         return FAILED
     if status == INTERRUPTED:
-        say("Stopped. No unfinished file was left.")
+        with suppress(OSError):  # the terminal may be gone
+            say("Stopped. No unfinished file was left.")
     return status

@@ -48,7 +48,7 @@ class Assembler:
         if len(listing.files) == 1:
             # A file that only points to its description stands for its own positions.
             own = [s for s in sources if not s.is_part or path.resolve() in s.files]
-            found = [series_of(source) for source in own or sources]
+            found = [series_of(source) for source in as_one_shoot(own or sources)]
             return [replace(series, name=series.name or listing.name) for series in found]
         linked = set().union(*(source.files for source in sources))
         if len(linked) > 1 and linked >= {file.resolve() for file in listing.files}:

@@ -1,6 +1,10 @@
 """The `focus-fusion fuse` command that repeats a set of settings."""
 
 import os
+import re
+import shlex
+import subprocess
+import sys
 from collections.abc import Iterable
 from typing import Any
 
@@ -15,6 +19,18 @@ def flag_of(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
+def quoted(word: str) -> str:
+    """A word for this system's shell, on one line."""
+    if sys.platform == "win32":
+        if re.fullmatch(r"[\w.:/\\=+-]+", word):
+            return word
+        # The space makes it quote also what cmd and PowerShell would take apart, such as & and {.
+        return '"' + subprocess.list2cmdline([" " + " ".join(word.splitlines())])[2:]
+    if word.isprintable():
+        return shlex.quote(word)
+    return "$'" + "".join(f"\\x{byte:02x}" for byte in word.encode(errors="surrogateescape")) + "'"
+
+
 def command_line(
     settings: FusionSettings,
     inputs: PathLike | Iterable[PathLike],
@@ -24,7 +40,7 @@ def command_line(
     dictionary: PathLike = "dictionary.npz",
     **opening: Any,
 ) -> list[str]:
-    """The words of the command, for `subprocess.run` or `shlex.join`. Defaults are left out.
+    """The words of the command, for `subprocess.run` or `quoted`. Defaults are left out.
 
     `dictionary` is where the user's own dictionary is saved, if the settings have one.
     `axes` and `opening` are as for `read_stack`.

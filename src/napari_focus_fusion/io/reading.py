@@ -27,6 +27,14 @@ class SeriesInfo(NamedTuple):
     shape: tuple[int, ...]
     calibration: Calibration
 
+    def __str__(self) -> str:
+        known = self.calibration
+        parts = [f"{self.axes} {' × '.join(map(str, self.shape))}"]
+        for axis, title in {"X": "pixel", "Z": "Z step"}.items():
+            if axis in self.axes and axis in known.units:
+                parts.append(f"{title} {known.scale[axis]:.4g} {known.units[axis]}")
+        return f"{self.number} {self.name}".strip() + f": {', '.join(parts)}"
+
 
 def read_stack(
     paths: PathLike | Iterable[PathLike],

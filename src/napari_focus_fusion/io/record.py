@@ -68,9 +68,14 @@ class Record:
         names, colors = self.calibration.channel_names, self.calibration.channel_colors
         count = self.size("C") if self.content == "image" or "C" in self.axes else 0
         usable = self.size("S") == 1 and all(re.fullmatch("#[0-9a-fA-F]{6}", c) for c in colors)
-        return names if len(names) == count else (), colors if usable and len(
-            colors
-        ) == count else ()
+        names = tuple(map(storable, names)) if len(names) == count else ()
+        return names, colors if usable and len(colors) == count else ()
+
+    @property
+    def icc_profile(self) -> bytes:
+        """The colour profile, if this is an image of the kind that it describes."""
+        profile = self.calibration.icc_profile if self.content == "image" else b""
+        return profile if profile[16:20] == (b"RGB " if self.size("S") > 2 else b"GRAY") else b""
 
     def to_json(self) -> str:
         """One line of ASCII, which every container can hold."""
@@ -78,6 +83,11 @@ class Record:
         # The formats have places of their own for a colour profile and EXIF.
         known = {k: v for k, v in vars(self.calibration).items() if not isinstance(v, bytes)}
         return json.dumps(entries | {"calibration": known}, default=_plain)
+
+
+def storable(name: str) -> str:
+    """A name without what XML and UTF-8 cannot hold: control codes, and a file name's raw bytes."""
+    return re.sub(r"[\x00-\x1f\ud800-\udfff\ufffe\uffff]", " ", name)
 
 
 def _plain(value: Any) -> Any:

@@ -13,7 +13,7 @@ from ..core.base.budgets import CHUNK
 from ..core.base.window import Window
 from ..core.stack.calibration import Calibration
 from ..core.stack.stack import Stack
-from .sources.base import Source
+from .sources.base import Source, reading, stamp
 
 
 class FileStack(Stack):
@@ -68,10 +68,18 @@ class FileStack(Stack):
         parts = [f"{self.axes} {' × '.join(map(str, self.shape))}", str(self.dtype)]
         if self.instrument:
             parts.append(f"named by {self.instrument}")
-        if count := len(self.passed_over):
-            files = "1 file" if count == 1 else f"{count} files"
-            parts.append(f"{files} passed over ({self.passed_over[0].name}{', …' * (count > 1)})")
+        if self.passed_over:
+            parts.append(counted([path.name for path in self.passed_over]))
         return ", ".join(parts)
+
+    def stamps(self) -> dict[Path, tuple[int, ...]]:
+        """The `stamp` that each file has now, also each chunk of a Zarr image."""
+        found = {}
+        for path in sorted(self.files):
+            with reading(path):
+                files = sorted(path.rglob("*")) if path.is_dir() else [path]
+                found |= {file: stamp(file) for file in files if file.is_file()}
+        return found
 
     def __getitem__(self, key: Any) -> Any:
         ranges, kept = _ranges(key, self.shape)
@@ -109,6 +117,12 @@ class FileStack(Stack):
             opaque = 1 if self.dtype.kind == "f" else np.iinfo(self.dtype).max
             pixels = np.dstack([pixels, np.full(window.shape, opaque, self.dtype)])
         return pixels
+
+
+def counted(passed_over: Sequence[str]) -> str:
+    """How many pictures were passed over, with an example."""
+    count = len(passed_over)
+    return f"{count} picture{'s' * (count > 1)} passed over ({passed_over[0]}{', …' * (count > 1)})"
 
 
 def _ranges(key: Any, shape: tuple[int, ...]) -> tuple[list[range], tuple[Any, ...]]:

@@ -18,6 +18,7 @@ from ..core.settings import FusionSettings
 from .naming.listing import PathLike, as_path
 from .record import Record
 from .sinks.targets import Target, check_targets
+from .sources.base import changed
 from .stack import FileStack
 from .writing import write_outputs
 
@@ -44,7 +45,7 @@ def fuse_to_files(
     lazy
         Go through dask whatever the size, as a cluster needs.
     notes
-        More to record about the input in the provenance.
+        More to record about the input in the provenance. The warnings join it.
     """
     if stack.axes == "YXS" and stack.sources[0].separate_samples:
         # That is how tifffile and scikit-image save any stack of three or four planes.
@@ -56,13 +57,23 @@ def fuse_to_files(
         )
     job = FusionJob(stack, settings=settings)
     check_outputs(job, outputs, overwrite=overwrite)
+    before = stack.stamps()
+
+    def check_inputs() -> None:
+        """A read notices a changed file, but not a changed chunk of a Zarr image."""
+        if differing := before.items() ^ stack.stamps().items():
+            raise changed(min(differing)[0])
+
     if lazy or _is_large(job):
         job = FusionJob(stack.data, stack.axes, settings)
     fused = 0.0 if job.lazy else 1 - _SHARE_OF_WRITING
     result = fuse_whole(job, workers, part_of(progress, 0, fused))
+    if notes and not job.lazy and result.warnings:
+        notes = {**notes, "warnings": [str(warning) for warning in result.warnings]}
     provenance = result.provenance | {"input": {**result.provenance["input"], **(notes or {})}}
     result = replace(result, provenance=provenance)
-    found = write_outputs(result, outputs, overwrite, stack, workers, part_of(progress, fused, 1))
+    writing = part_of(progress, fused, 1)
+    found = write_outputs(result, outputs, overwrite, stack, workers, writing, check_inputs)
     warn(*found[len(stack.warnings) :])  # The stack has issued its own.
     return replace(result, warnings=tuple(found)) if job.lazy else result
 

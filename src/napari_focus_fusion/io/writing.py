@@ -1,6 +1,6 @@
 """Write results and maps, with their calibration and provenance."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -77,10 +77,12 @@ def write_outputs(
     source: FileStack | None,
     workers: int | None,
     progress: Progress | None,
+    last_check: Callable[[], object] | None = None,
 ) -> list[FusionWarning]:
     """`write_result`, with paths by ``"image"`` and the keys of `MAPS`.
 
-    The warnings of a lazy result are returned, and not issued.
+    The warnings of a lazy result are returned, and not issued. If `last_check` raises, no file
+    appears.
     """
     provenance, calibration = dict(result.provenance), result.calibration
     if source is not None:
@@ -100,7 +102,7 @@ def write_outputs(
 
     files = [(path, *described(kind)) for kind, path in outputs.items()]
     inputs = [*result.source_paths, *(source.files if source is not None else ())]
-    return _write(files, overwrite, inputs, workers, progress, result.warnings)
+    return _write(files, overwrite, inputs, workers, progress, result.warnings, last_check)
 
 
 def write_image(
@@ -166,6 +168,7 @@ def _write(
     workers: int | None,
     progress: Progress | None,
     warnings: Any = (),
+    last_check: Callable[[], object] | None = None,
 ) -> list[FusionWarning]:
     targets = [
         Target(as_path(path), record, _stored_dtype(array, record))
@@ -182,6 +185,8 @@ def _write(
         found = stream(arrays, sinks, warnings, workers=workers, progress=progress)
         for sink in sinks:
             sink.finish()
+        if last_check is not None:
+            last_check()
     return found
 
 

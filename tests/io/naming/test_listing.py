@@ -164,7 +164,7 @@ def test_what_is_not_a_stack_is_refused(tmp_path, monkeypatch, paths):
 
 
 @pytest.mark.parametrize(
-    "form", ["r02c{w:02}f{f:02}p{z:02}-ch{c}sk1.png", "B{w:02}_T01F{f:03}L01A{c:02}Z{z}C{c}.png"]
+    "form", ["r02c{w:02}f{f:02}p{z:02}-ch{c}x.png", "B{w:02}_T01F{f:03}L01A{c:02}Z{z}C{c}.png"]
 )
 @pytest.mark.parametrize(("sites", "channels"), [(2, 2), (1, 2), (1, 1)])
 def test_the_wells_of_a_plate_are_never_taken_for_channels_or_time(numbered, form, sites, channels):

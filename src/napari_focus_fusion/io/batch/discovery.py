@@ -25,12 +25,12 @@ from ..naming.listing import (
     subfolders,
 )
 from ..naming.pattern import STACK_FIELD, match_names
-from ..reading import read_stack
 from ..opening import SeriesChoice
+from ..reading import read_stack
 from ..series import Series, groups_of
 from ..sources.base import Source, reading
 from ..sources.detect import PICTURE_SUFFIXES, SUFFIXES, is_zarr, open_series
-from ..stack import FileStack
+from ..stack import FileStack, counted
 
 Place = tuple[str, ...]
 
@@ -60,11 +60,11 @@ class Survey(NamedTuple):
     @property
     def report(self) -> str:
         """What was found, in a line."""
-        count, others = len(self.stacks), len(self.passed_over)
+        count = len(self.stacks)
         found = f"{count} stack{'s' * (count != 1)}"
-        if not others:
+        if not self.passed_over:
             return found
-        return f"{found}, {others} other picture{'s' * (others > 1)} passed over ({self.passed_over[0]}{', …' * (others > 1)})"
+        return f"{found}; {counted(self.passed_over)}"
 
 
 def find_stacks(folder: PathLike, **options: Any) -> list[FoundStack]:

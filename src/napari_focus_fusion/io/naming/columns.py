@@ -31,10 +31,12 @@ class Column(NamedTuple):
 
     @property
     def steps(self) -> int:
+        """The number of different values."""
         return len(set(self.values))
 
     @property
     def field(self) -> str | None:
+        """The field of a pattern that its label or its values stand for, if any."""
         if not self.numeric:
             return "c" if all(map(_CHANNEL.fullmatch, self.values)) else None
         for last_word in ("[A-Za-z]+", "[A-Z][a-z]+", "(?<=[a-z])[A-Z]"):  # zstep, myPlane, imgZ

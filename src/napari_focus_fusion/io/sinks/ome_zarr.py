@@ -9,12 +9,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import zarr
 from yaozarrs import v05
 from yaozarrs.write.v05 import prepare_image
 
 from ...core.base.arrays import Array
 from ...core.base.budgets import CHUNK
 from ...core.base.window import Window
+from ...core.heights import mean_z_step
 from ...core.stack.axes import rearranged
 from ..record import KEY, Record
 from ..units import LENGTHS, TIMES, unit_symbol
@@ -36,6 +38,7 @@ class ZarrSink(Sink):
         shapes = [
             (*shape[:-2], *(-(-n // 2**level) for n in shape[-2:])) for level in range(levels)
         ]
+        self._ranges = np.full((record.size("CS"), 2), np.nan)
         _, arrays = prepare_image(
             path,
             self._describe(levels),
@@ -53,12 +56,27 @@ class ZarrSink(Sink):
         pixels = rearranged(block, stored, self._axes)
         for place in np.ndindex(pixels.shape[:-2]):
             plane = [start + index for start, index in zip(lead, place, strict=True)]
+            self._widen(plane, pixels[place])
             window = Window(top, left, top + pixels.shape[-2], left + pixels.shape[-1])
             for tile in _chunks_in(window):
                 _store(self._levels[0], (*plane, *tile.slices), pixels[place][tile.within(window)])
 
+    def _widen(self, plane: list[int], pixels: Array) -> None:
+        """Let the range of a plane's channel take in these pixels."""
+        channel = sum(index for index, axis in zip(plane, self._axes, strict=False) if axis in "CS")
+        values = pixels[np.isfinite(pixels)] if pixels.dtype.kind == "f" else pixels
+        if values.size:
+            low, high = self._ranges[channel]
+            self._ranges[channel] = np.fmin(low, values.min()), np.fmax(high, values.max())
+
     def finish(self) -> None:
-        """Make each smaller level from every second pixel, which keeps plane numbers valid."""
+        """Note the display windows, and make each smaller level.
+
+        It takes every second pixel, which keeps plane numbers valid.
+        """
+        group = zarr.open_group(self.path, mode="r+")
+        described: Any = group.attrs["ome"]
+        group.attrs["ome"] = {**described, "omero": {"channels": self._channels()}}
         for larger, smaller in pairwise(self._levels):
             for place in np.ndindex(smaller.shape[:-2]):
                 for tile in _chunks_in(Window.whole(smaller.shape[-2:])):
@@ -77,34 +95,37 @@ class ZarrSink(Sink):
                     entry["unit"] = units[unit][0]
             axes.append(entry)
         shift = [float(found.translate.get(axis, 0.0)) for axis in self._axes]
+        sizes = {**found.scale, "Z": mean_z_step(found)}
         datasets = []
         for level in range(levels):
-            scale = [found.scale.get(a, 1.0) * 2 ** (level * (a in "YX")) for a in self._axes]
+            scale = [sizes.get(a, 1.0) * 2 ** (level * (a in "YX")) for a in self._axes]
             steps = [
                 {"type": "scale", "scale": scale},
                 {"type": "translation", "translation": shift},
             ]
             datasets.append({"path": str(level), "coordinateTransformations": steps})
         multiscale = {"name": self.record.content, "axes": axes, "datasets": datasets}
-        return v05.Image.model_validate({"multiscales": [multiscale], "omero": self._channels()})
+        return v05.Image.model_validate({"multiscales": [multiscale]})
 
-    def _channels(self) -> dict[str, Any] | None:
-        count = self.record.size("CS")
-        names, colors = _RGBA if self.record.size("S") > 1 else self.record.channels
-        if not (names or colors):
-            return None
+    def _channels(self) -> list[dict[str, Any]]:
+        """How viewers show each channel. Colours share one window, which keeps their balance."""
+        is_color = self.record.size("S") > 1
+        names, colors = _RGBA if is_color else self.record.channels
+        ranges = np.nan_to_num(self._ranges)
+        if is_color:
+            ranges[:] = 0, 255 if self.dtype == np.uint8 else ranges[:3].max()
         limits = np.iinfo(self.dtype) if self.dtype.kind in "iu" else None
-        low, high = (float(limits.min), float(limits.max)) if limits else (0.0, 1.0)
-        window = {"min": low, "max": high, "start": low, "end": high}
-        channels = zip(
-            range(count), names or [None] * count, colors or ["#ffffff"] * count, strict=False
-        )
-        return {
-            "channels": [
-                {"label": name, "color": color[1:].upper(), "window": window, "active": True}
-                for _, name, color in channels
-            ]
-        }
+        channels = []
+        for number, (low, high) in enumerate(ranges.tolist()):
+            high = high if high > low else low + 1
+            least, most = (limits.min, max(limits.max, high)) if limits else (low, high)
+            channel = {
+                "color": colors[number][1:].upper() if colors else "FFFFFF",
+                "window": {"min": float(least), "max": float(most), "start": low, "end": high},
+                "active": True,
+            }
+            channels.append(channel | {"label": names[number]} if names else channel)
+        return channels
 
 
 def _chunks_in(window: Window) -> Iterator[Window]:

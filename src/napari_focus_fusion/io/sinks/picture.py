@@ -13,8 +13,9 @@ from ..units import LENGTHS, unit_symbol
 from .base import Sink
 
 JPEG_QUALITY = 95
-_LONGEST_COMMENT = 65_533
+_LONGEST_SEGMENT = 65_533
 _PNG_HEADER_BYTES = 33
+_EXIF_MARK, _PROFILE_MARK = b"Exif\0\0", b"ICC_PROFILE\0"
 
 
 class PictureSink(Sink):
@@ -29,7 +30,7 @@ class PictureSink(Sink):
         self._pixels[region] = block
 
     def finish(self) -> None:
-        """Encode the picture, and put the record after its first header."""
+        """Encode the picture, and put the record, colour profile and EXIF after its header."""
         import imagecodecs
 
         pixels = self._pixels.reshape(*map(self.record.size, "YXS"))
@@ -39,12 +40,29 @@ class PictureSink(Sink):
             split, extra = _PNG_HEADER_BYTES, self._png_chunks(text)
         else:
             data = imagecodecs.jpeg8_encode(pixels, level=JPEG_QUALITY, subsampling="444")
-            split, extra = 4 + int.from_bytes(data[4:6]), _jpeg_comments(text)
+            split, extra = 4 + int.from_bytes(data[4:6]), self._jpeg_segments(text)
         with self.path.open("wb") as file:
             file.writelines([memoryview(data)[:split], extra, memoryview(data)[split:]])
 
+    @property
+    def _exif(self) -> bytes:
+        exif = self.record.calibration.exif if self.record.content == "image" else b""
+        return exif if len(exif) <= _LONGEST_SEGMENT else b""
+
+    def _jpeg_segments(self, text: bytes) -> bytes:
+        profile = _parts(self.record.icc_profile, _LONGEST_SEGMENT - len(_PROFILE_MARK) - 2)
+        segments = [(b"\xff\xe1", self._exif)] if self._exif else []
+        for number, part in enumerate(profile, 1):
+            segments.append((b"\xff\xe2", _PROFILE_MARK + bytes([number, len(profile)]) + part))
+        segments += [(b"\xff\xfe", part) for part in _parts(text, _LONGEST_SEGMENT)]
+        return b"".join(mark + (len(part) + 2).to_bytes(2) + part for mark, part in segments)
+
     def _png_chunks(self, text: bytes) -> bytes:
         chunks = [b"tEXt" + KEY.encode() + b"\0" + text]
+        if profile := self.record.icc_profile:
+            chunks.append(b"iCCPICC profile\0\0" + zlib.compress(profile))
+        if self._exif:
+            chunks.append(b"eXIf" + self._exif.removeprefix(_EXIF_MARK))
         found = self.record.calibration
         per_metre = [
             round(1 / (found.scale[axis] * LENGTHS[unit][1]))
@@ -56,6 +74,5 @@ class PictureSink(Sink):
         return b"".join((len(c) - 4).to_bytes(4) + c + zlib.crc32(c).to_bytes(4) for c in chunks)
 
 
-def _jpeg_comments(text: bytes) -> bytes:
-    parts = (text[i : i + _LONGEST_COMMENT] for i in range(0, len(text), _LONGEST_COMMENT))
-    return b"".join(b"\xff\xfe" + (len(part) + 2).to_bytes(2) + part for part in parts)
+def _parts(data: bytes, size: int) -> list[bytes]:
+    return [data[start : start + size] for start in range(0, len(data), size)]

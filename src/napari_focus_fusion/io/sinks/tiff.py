@@ -1,7 +1,6 @@
 """Uncompressed ImageJ TIFF and OME-TIFF, laid out first and then filled in."""
 
 import math
-import re
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -10,7 +9,8 @@ import numpy as np
 import tifffile
 
 from ...core.base.arrays import Array
-from ..record import Record
+from ...core.heights import physical_height
+from ..record import Record, storable
 from ..units import LENGTHS, TIMES, unit_symbol
 from .base import Sink
 
@@ -37,14 +37,18 @@ class TiffSink(Sink):
         options["metadata"]["axes"] = axes
         if not (imagej or ome):
             options["metadata"]["record"] = record.to_json()
+        names = record.calibration.position_names
         self._offsets: list[int] = []
         with tifffile.TiffWriter(path, bigtiff=big, imagej=imagej, ome=ome) as tiff:
-            for _ in range(record.positions):
+            for position in range(record.positions):
+                if ome and len(names) == record.positions:
+                    options["metadata"]["Name"] = storable(names[position])
                 place = tiff.write(
                     shape=shape,
                     dtype=dtype,
                     photometric="rgb" if samples > 2 else "minisblack",
                     planarconfig="contig" if samples > 1 else None,
+                    iccprofile=record.icc_profile or None,
                     returnoffset=True,
                     **options,
                 )
@@ -116,12 +120,18 @@ def _ome(record: Record) -> dict[str, Any]:
         unit = "in" if unit == "inch" else unit
         entries |= {key: abs(float(found.scale.get(axis, 1.0))), f"{key}Unit": unit}
         if axis in "YX" and found.translate.get(axis):
-            planes[f"Position{axis}"] = [float(found.translate[axis])] * record.size("TZC")
-            planes[f"Position{axis}Unit"] = [unit] * record.size("TZC")
+            positions = np.full(record.size("TZC"), float(found.translate[axis]))
+        elif axis == "Z" and record.size("Z") > 1 and (found.z_positions or "Z" in found.translate):
+            depths = physical_height(np.arange(record.size("Z"), dtype=float), found)
+            positions = np.tile(depths.repeat(record.size("C")), record.size("T"))
+        else:
+            continue
+        planes[f"Position{axis}"] = positions.tolist()
+        planes[f"Position{axis}Unit"] = [unit] * len(positions)
     names, colors = record.channels
     channels: dict[str, Any] = {}
-    if names:  # XML has no way to write most control characters
-        channels["Name"] = [re.sub(r"[\x00-\x1f\ud800-\udfff\ufffe\uffff]", " ", n) for n in names]
+    if names:
+        channels["Name"] = [*names]
     if colors:
         channels["Color"] = [
             int.from_bytes(bytes.fromhex(f"{c[1:]}ff"), signed=True) for c in colors

@@ -92,10 +92,7 @@ class Source(ABC):
                 return self._read(plane, window)
             finally:  # whatever a changed file gave or raised, the change is the cause
                 if stamp(file) != self.stamps[file]:
-                    raise FusionError(
-                        f"{file} has changed since it was opened. Wait until it is complete, "
-                        "then open it again."
-                    )
+                    raise changed(file)
 
     @abstractmethod
     def _read(self, plane: int, window: Window) -> Array: ...
@@ -105,6 +102,13 @@ def stamp(path: Path) -> tuple[int, ...]:
     """What changes when a file is rewritten or replaced, or a Zarr folder is made anew."""
     status = os.stat(path)  # noqa: PTH116 (faster, and called for every read)
     return status.st_size, status.st_mtime_ns, status.st_ino
+
+
+def changed(path: Path) -> FusionError:
+    """The error for an input that was rewritten while it was in use."""
+    return FusionError(
+        f"{path} has changed since it was opened. Wait until it is complete, then open it again."
+    )
 
 
 def missing_planes(path: Path, missing: int, planes: int) -> tuple[FusionWarning, ...]:

@@ -3,12 +3,11 @@
 Every name from the user goes through `repr` or shell quoting, so that it stays text.
 """
 
-import shlex
 from typing import Any
 
 from ...core.base.options import values_of
 from ...core.settings import METHODS, FusionSettings
-from ...io.command_line import command_line
+from ...io.command_line import command_line, quoted
 from ..inputs.layer_input import LayerInput
 from .origin import source_files
 from .request import FuseRequest
@@ -66,11 +65,4 @@ def _command(request: FuseRequest, dictionary: str) -> list[str]:
         request.settings, inputs, "fused.ome.tif", axes, pattern=pattern, dictionary=dictionary
     )
     title += ", but for the whole stack:" if source.region else ":"
-    return [title, " ".join(map(_quoted, words))]
-
-
-def _quoted(word: str) -> str:
-    """A shell word on one line, since a line break would end the comment that holds it."""
-    if word.isprintable():
-        return shlex.quote(word)
-    return "$'" + "".join(f"\\x{byte:02x}" for byte in word.encode(errors="surrogateescape")) + "'"
+    return [title, " ".join(map(quoted, words))]
