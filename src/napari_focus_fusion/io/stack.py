@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..core.base.arrays import Array
-from ..core.base.budgets import CHUNK
+from ..core.base.budgets import CACHE_BYTES, CHUNK
 from ..core.base.window import Window
 from ..core.stack.calibration import Calibration
 from ..core.stack.stack import Stack
@@ -54,6 +54,7 @@ class FileStack(Stack):
             for side, piece in zip(plane_shape, map(max, pieces), strict=False)
         ]
         self.chunks = (*[1] * len(lead_shape), *tile, *plane_shape[2:])
+        self.cache_bytes = CACHE_BYTES if any(s.piece != (1, 1) for s in sources) else 0
 
     @property
     def paths(self) -> tuple[Path, ...]:

@@ -24,10 +24,12 @@ def test_nothing_is_read_until_asked_and_then_only_that_time_point(bands):
     assert seen == {2}
 
 
-@pytest.mark.parametrize("kept", [0, 2**24])
-@pytest.mark.parametrize("binning", [1, 2])
-def test_tiles_equal_the_whole_with_every_option(binning, kept, scene, monkeypatch):
+@pytest.mark.parametrize(
+    ("binning", "kept", "spilled"), [(1, 0, 0), (1, 2**24, 0), (2, 0, 2**24), (2, 2**24, 0)]
+)
+def test_tiles_equal_the_whole_with_every_option(binning, kept, spilled, scene, monkeypatch):
     monkeypatch.setattr(budgets, "DECIDED_PIXELS", kept)
+    monkeypatch.setattr(budgets, "SPILLED_PIXELS", spilled)
     planes = scene("noisy", size=400, photons=500, depth=14).stack.astype(np.float32)
     stack = np.stack(
         [

@@ -91,7 +91,7 @@ def test_filling_one_time_point_with_smooth_blending_leaves_the_others(user, vie
 
 
 def test_a_stroke_on_a_slow_disk_does_not_hold_the_window(user, viewer, stack, gate, monkeypatch):
-    monkeypatch.setattr("napari_focus_fusion.widgets.inputs.layer_array._CACHE_BYTES", 0)
+    monkeypatch.setattr("napari_focus_fusion.widgets.inputs.layer_array.LAYER_BYTES", 0)
     gate.open()
     user.fuse(gate.around(stack), contrast_limits=(0, 255))
     gate.close()

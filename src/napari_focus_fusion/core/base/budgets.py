@@ -20,12 +20,16 @@ WRITTEN_TILE = 4096
 PIXELS_IN_HAND = 64 * _MIB
 """The planes that threads work on at once have about this many pixels together."""
 DECIDED_PIXELS = 16 * _MIB
-"""In a graph, the tiles of a larger plane are decided twice, and not kept in between."""
-HELD_BYTES = 320 * _MIB
-"""For the planes that are read several times while a stack is prepared."""
+"""In a graph, the decisions about a larger plane wait for the fill in temporary files."""
+SPILLED_PIXELS = 100 * _MIB
+"""Those about a plane that is larger still are not kept, but made twice."""
+CACHE_BYTES = 192 * _MIB
+"""For decoded planes and chunks, which the next pass or tile will need."""
+SAMPLE_BYTES = 320 * _MIB
+"""The cache grows up to this, to hold the five planes from which a stack's constants are found."""
 SLAB_BYTES = 128 * _MIB
 """For the planes that one stored chunk spans."""
 LAYER_BYTES = 512 * _MIB
-"""For the decoded planes of all layers, which the next stroke or click will need."""
+"""The cache for layers, which the next stroke or click will read again."""
 RESULT_BYTES = 256 * _MIB
 """A larger result goes to its files block by block."""

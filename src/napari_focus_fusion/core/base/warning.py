@@ -1,5 +1,6 @@
 """Warnings on their way to the user: issued at once, or gathered as data."""
 
+import inspect
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -7,6 +8,7 @@ from contextvars import ContextVar
 
 from .errors import FusionWarning
 
+_PACKAGE = __name__.partition(".")[0]
 _gathered: ContextVar[list[FusionWarning] | None] = ContextVar("gathered", default=None)
 
 
@@ -20,8 +22,11 @@ def warn(*found: FusionWarning) -> None:
     if (gathered := _gathered.get()) is not None:
         gathered[:] = distinct([*gathered, *found])
         return
+    level, frame = 1, inspect.currentframe()
+    while frame and frame.f_globals.get("__name__", "").startswith(_PACKAGE):
+        level, frame = level + 1, frame.f_back  # Up to the user's own line.
     for warning in distinct(found):
-        warnings.warn(warning, stacklevel=3)
+        warnings.warn(warning, stacklevel=level)
 
 
 @contextmanager

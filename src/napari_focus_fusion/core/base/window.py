@@ -44,6 +44,10 @@ class Window(NamedTuple):
             slice(self.left - outer.left, self.right - outer.left),
         )
 
+    def overlap(self, other: "Window") -> "Window":
+        """The part that lies in `other` too, which it must touch."""
+        return Window(*map(max, self[:2], other[:2]), *map(min, self[2:], other[2:]))
+
     def shifted(self, down: int, right: int) -> "Window":
         """The same rectangle, moved."""
         return Window(self.top + down, self.left + right, self.bottom + down, self.right + right)

@@ -4,7 +4,6 @@ Each task streams the planes of its tile out of the input, one after another. We
 chunks dependencies instead, a task would need the whole depth in memory at once.
 """
 
-import math
 from collections.abc import Callable
 from functools import partial
 from itertools import product
@@ -17,7 +16,6 @@ from dask.delayed import Delayed
 from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import DataNode, List, Task, TaskRef
 
-from ..base import budgets
 from ..base.arrays import Array
 from ..base.run import Run
 from ..base.warning import warn
@@ -98,7 +96,6 @@ def fusion_graph(job: FusionJob, workers: int) -> tuple[dict[str, Any], Any, Del
     layout, graph = job.layout, _Graph(job)
     # dask runs the tasks side by side, so they get threads of their own only when they are few.
     share = 1 if job.on_cluster else max(workers // len(layout.positions), 1)
-    keep = math.prod(layout.plane_shape) <= budgets.DECIDED_PIXELS
 
     def do(position: Position, step: Callable[..., Any], *inputs: Any, cost: float = 0) -> TaskRef:
         prepared = graph.prepared(layout.stack_of(position), share)
@@ -107,10 +104,7 @@ def fusion_graph(job: FusionJob, workers: int) -> tuple[dict[str, Any], Any, Del
         call = (graph.job, position, prepared, threads, step, *inputs)
         return graph.task(step.__name__, _step, *call)
 
-    ends = {
-        position: dict(take_steps(job, partial(do, position), keep_decisions=keep))
-        for position in layout.positions
-    }
+    ends = {position: dict(take_steps(job, partial(do, position))) for position in layout.positions}
     arrays = {
         name: graph.tiled(name, *form, lambda position, tile, _: ends[position][tile])
         for name, form in job.outputs.items()

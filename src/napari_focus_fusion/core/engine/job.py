@@ -1,5 +1,6 @@
 """One input with one set of settings: checked, cut into tiles, and questioned piece by piece."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -8,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..base import budgets
-from ..base.arrays import Array, is_on_cluster
+from ..base.arrays import Array
 from ..base.errors import FusionError, FusionWarning
 from ..base.run import Progress, Run
 from ..base.warning import distinct
@@ -19,7 +20,9 @@ from ..prepare.preparation import Preparation, prepare
 from ..result import FusionResult
 from ..settings import FusionSettings
 from ..stack.axes import Layout, Position
-from ..stack.inputs import ArrayStack, as_stack
+from ..stack.blocks import DaskBlocks
+from ..stack.cache import PieceCache
+from ..stack.inputs import as_stack
 from ..stack.reading import CorrectedStack, StoredStack, cast_like
 from .pipeline import Pipeline, Survey
 
@@ -47,6 +50,7 @@ class FusionJob:
         self.blend = blend_named(self.settings.blend)
         self.stack, axes, self.lazy = as_stack(images, axes)
         self.layout = Layout(axes, self.stack.shape, self.settings.focus_channel)
+        self._cache = PieceCache(self._cache_bytes())
         self._check_exclusions()
         self._transforms = None if transforms is None else self._checked(transforms)
         self._prepared: dict[Position, Preparation] = {}
@@ -55,7 +59,8 @@ class FusionJob:
     @property
     def on_cluster(self) -> bool:
         """Whether the input is held by the workers of a cluster."""
-        return isinstance(self.stack, ArrayStack) and is_on_cluster(self.stack.array)
+        array = getattr(self.stack, "array", None)
+        return isinstance(array, DaskBlocks) and array.on_cluster
 
     @property
     def transforms_shape(self) -> tuple[int, ...]:
@@ -138,7 +143,7 @@ class FusionJob:
     def prepare(self, stack: Position, run: Run, stored: StoredStack | None = None) -> Preparation:
         """The constants of a stack, found on first use."""
         if stack not in self._prepared:
-            stored = stored or StoredStack(self.stack, self.layout, stack)
+            stored = stored or StoredStack(self.stack, self.layout, stack, self._cache)
             settings, (preparing, for_blend) = self.settings, run.split(9, 1)
             found = prepare(
                 stored,
@@ -158,7 +163,7 @@ class FusionJob:
     ) -> Pipeline:
         """The steps for one position."""
         stack = self.layout.stack_of(position)
-        stored = StoredStack(self.stack, self.layout, stack)
+        stored = StoredStack(self.stack, self.layout, stack, self._cache)
         prepared = prepared or self.prepare(stack, run, stored)
         return Pipeline(stored, self.layout.channels_of(position), prepared, self.settings)
 
@@ -184,6 +189,11 @@ class FusionJob:
         first = ", ".join(f"{a}={i}" for a, i in zip(letters, positions[0], strict=True))
         more = f" and {len(positions) - 1} more" if len(positions) > 1 else ""
         return f" This concerns {first}{more}."
+
+    def _cache_bytes(self) -> int:
+        sample = 5 * math.prod(self.layout.shape_of("YXCS")) * self.stack.dtype.itemsize
+        usual = self.stack.cache_bytes
+        return sample if 0 < usual < sample <= budgets.SAMPLE_BYTES else usual
 
     def _check_exclusions(self) -> None:
         exclude, depth = self.settings.exclude, self.layout.depth

@@ -28,6 +28,7 @@ from ..prepare.preparation import Preparation
 from ..settings import FusionSettings
 from ..stack.planes import Planes
 from ..stack.reading import CorrectedStack, StoredStack, cast_like
+from .spill import Spilled
 
 _FEWEST_PLANES_FOR_RANGE_WARNING = 5
 
@@ -79,6 +80,10 @@ class Pipeline:
         planes, window = self._with_margin(survey, tile)
         return pool_evidence(decision, tile.binned(survey.side).within(window), planes.depth)
 
+    def spill(self, decision: Decision, run: Run) -> Spilled:
+        """Put a decision aside until its tile is finished."""
+        return Spilled(decision)
+
     def fill(
         self, survey: Survey, tiles: Sequence[Window], pooled: Sequence[Evidence], run: Run
     ) -> Relief:
@@ -99,9 +104,15 @@ class Pipeline:
         return Relief(fill_heights(grid), usable_planes(pooled, depth), warnings)
 
     def finish(
-        self, survey: Survey, decision: Decision | None, relief: Relief, tile: Window, run: Run
+        self,
+        survey: Survey,
+        decision: Decision | Spilled | None,
+        relief: Relief,
+        tile: Window,
+        run: Run,
     ) -> dict[str, Array]:
         """Settle and compose a tile. Returns its image and its maps by name."""
+        decision = decision.load() if isinstance(decision, Spilled) else decision
         decision = decision or self.scan(survey, tile, run)
         planes, window = self._with_margin(survey, tile)
         settling, composing = run.split(1, 3)

@@ -1,8 +1,10 @@
 """The order of the pipeline's steps, for a run at once and for a dask graph alike."""
 
+import math
 from collections.abc import Callable, Iterator
 from typing import Any, Protocol
 
+from ..base import budgets
 from ..base.window import Window
 from .job import FusionJob
 from .pipeline import Pipeline
@@ -19,23 +21,25 @@ class Do(Protocol):
         """Take one step."""
 
 
-def take_steps(
-    job: FusionJob, do: Do, *, keep_decisions: bool = True
-) -> Iterator[tuple[Window | None, Any]]:
+def take_steps(job: FusionJob, do: Do) -> Iterator[tuple[Window | None, Any]]:
     """Fuse one position. Yield each tile with its arrays by name, then None with the warnings.
 
     `survey` and `fill` see the whole plane. They come between the tiles' steps so that no pixel
-    depends on how the plane was cut. A decision that is not kept meanwhile is made again.
+    depends on how the plane was cut. Meanwhile the decisions wait: in memory, or in a lazy
+    run over large planes on disk. Those of the largest planes are made again instead.
     """
-    tiles = job.tiles
+    tiles, pixels = job.tiles, job.lazy * math.prod(job.layout.plane_shape)
     survey = do(Pipeline.survey, cost=1 if job.settings.method.compares_all_planes else 20)
     decisions, pooled = {}, []
     for tile in tiles:
         decision = do(Pipeline.scan, survey, tile, cost=10 / len(tiles))
         pooled.append(do(Pipeline.pool, survey, decision, tile))
-        decisions[tile] = decision if keep_decisions else None
+        if pixels <= budgets.DECIDED_PIXELS:
+            decisions[tile] = decision
+        elif pixels <= budgets.SPILLED_PIXELS:
+            decisions[tile] = do(Pipeline.spill, decision)
     relief = do(Pipeline.fill, survey, tiles, pooled)
     for tile in tiles:
         cost = job.blend.cost / len(tiles)
-        yield tile, do(Pipeline.finish, survey, decisions.pop(tile), relief, tile, cost=cost)
+        yield tile, do(Pipeline.finish, survey, decisions.pop(tile, None), relief, tile, cost=cost)
     yield None, do(Pipeline.warnings, relief)

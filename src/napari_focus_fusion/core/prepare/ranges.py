@@ -48,12 +48,7 @@ class ChannelRange:
 def find_ranges(stored: StoredStack, planes: Sequence[int], run: Run) -> list[ChannelRange]:
     """Find the range of each channel from a few planes, or from all if those are blank."""
     sample = [planes[number] for number in sample_planes(len(planes))]
-
-    def held_extremes(z: int) -> Array:
-        stored.hold(z)
-        return _extremes(stored, z, run)
-
-    extremes = np.array(list(run.map(held_extremes, sample)))
+    extremes = np.array(list(run.map(lambda z: _extremes(stored, z, run), sample)))
     if not (extremes[:, 1] > extremes[:, 0]).any(axis=0).all() and len(planes) > len(sample):
         extremes = np.array(list(run.map(lambda z: _extremes(stored, z, run), planes)))
     low, (high, broad) = extremes[:, 0].min(axis=0), extremes[:, 1:].max(axis=0)

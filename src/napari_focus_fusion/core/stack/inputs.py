@@ -7,8 +7,11 @@ from typing import Any
 import numpy as np
 
 from ..base.arrays import Array, ArrayLike, is_dask, to_numpy
+from ..base.budgets import CACHE_BYTES
 from ..base.errors import FusionError
 from .axes import named_axes, resolve_axes
+from .blocks import DaskBlocks
+from .calibration import Calibration
 from .stack import Stack
 
 
@@ -16,9 +19,10 @@ class ArrayStack(Stack):
     """Any array as a `Stack`."""
 
     def __init__(self, array: ArrayLike, axes: str) -> None:
-        self.array, self.axes = array, axes
+        self.array, self.axes = DaskBlocks(array) if is_dask(array) else array, axes
         self.shape, self.dtype = tuple(map(int, array.shape)), np.dtype(array.dtype)
         self.chunks, self.masked = chunk_shape(array), is_masked(array)
+        self.cache_bytes = CACHE_BYTES if self.chunks else 0
 
     def __getitem__(self, key: Any) -> Array:
         return to_numpy(self.array[key], keep_mask=self.masked)
@@ -51,7 +55,12 @@ def as_stack(images: Any, axes: str | None = None) -> tuple[Stack, str, bool]:
     if axes is None and isinstance(stack, Stack) and "Z" in stack.axes:
         axes = stack.axes
     axes = resolve_axes(tuple(map(int, array.shape)), axes)
-    return stack if isinstance(stack, Stack) else ArrayStack(array, axes), axes, is_dask(array)
+    if not isinstance(stack, Stack):
+        stack = ArrayStack(array, axes)
+        stack.files = frozenset(getattr(images, "files", ()))
+        if isinstance(calibration := getattr(images, "calibration", None), Calibration):
+            stack.calibration = calibration
+    return stack, axes, is_dask(array)
 
 
 def _names(images: Any) -> Sequence[object]:

@@ -3,6 +3,7 @@
 import threading
 from dataclasses import dataclass
 from functools import partial
+from itertools import product
 
 import numpy as np
 
@@ -10,13 +11,14 @@ from ..base import budgets
 from ..base.arrays import Array
 from ..base.window import Window
 from .axes import Layout, Position, rearranged
+from .cache import PieceCache
 from .stack import Stack
 
 
 class StoredStack:
     """The pixels of one stack as they are stored, read as (Y, X, C, S) from any thread."""
 
-    def __init__(self, stack: Stack, layout: Layout, at: Position) -> None:
+    def __init__(self, stack: Stack, layout: Layout, at: Position, cache: PieceCache) -> None:
         self.layout = layout
         self.image_dtype = stack.dtype.newbyteorder("=")
         self.dtype = np.dtype(working_dtype(stack.dtype)) if stack.masked else self.image_dtype
@@ -30,14 +32,8 @@ class StoredStack:
         """The side of the largest square that a pass over a whole plane should read at once."""
         self._slabs: dict[tuple[int, Window], Array] = {}
         self._slab_lock = threading.Lock()
-        self._held: dict[int, Array] = {}
-
-    def hold(self, z: int) -> None:
-        """Keep a plane that is about to be read several times, if a few like it fit."""
-        whole = self.whole
-        fits = max(whole.shape) <= self.piece_side and 5 * self._bytes(whole) <= budgets.HELD_BYTES
-        if fits and z not in self._held:
-            self._held[z] = self.read(z, whole)
+        self._cache, self._at = cache, at
+        self._chunk = tuple((chunks or layout.shape)[layout.axes.index(a)] for a in "YX")
 
     @property
     def whole(self) -> Window:
@@ -46,11 +42,10 @@ class StoredStack:
 
     def read(self, z: int, window: Window) -> Array:
         """Read a window of one plane. The caller must not write to it."""
-        if z in self._held:
-            return self._held[z][window.slices]
         count = min(self._chunk_depth, budgets.SLAB_BYTES // self._bytes(window))
         if count < 2:
-            return self._load(z, window)[0]
+            fits = 2 * self._bytes(Window.whole(self._chunk)) <= self._cache.budget
+            return self._from_chunks(z, window) if fits else self._load(z, window)[0]
         # A chunk that spans planes is decoded once for all of them, not once for each.
         start = z - z % self._chunk_depth % count
         with self._slab_lock:
@@ -58,6 +53,27 @@ class StoredStack:
                 self._slabs = dict(list(self._slabs.items())[-1:])
                 self._slabs[start, window] = self._load(slice(start, start + count), window)
             return self._slabs[start, window][z - start]
+
+    def _from_chunks(self, z: int, window: Window) -> Array:
+        """Read through the cache, whole chunks at a time."""
+        (high, wide), shape = self._chunk, self.layout.plane_shape
+        cyclic = max(shape) <= max(budgets.TILE, high, wide)  # There is one tile.
+        pixels = None
+        for top, left in product(
+            range(window.top // high * high, window.bottom, high),
+            range(window.left // wide * wide, window.right, wide),
+        ):
+            chunk = Window(top, left, top + high, left + wide).grown(0, shape)
+            load, part = partial(self._load, z, chunk), chunk.overlap(window)
+            size = self._bytes(chunk)
+            piece = self._cache.get(self._at, (z, chunk), size, load, cyclic=cyclic)[0]
+            if part == window:
+                return piece[part.within(chunk)]
+            if pixels is None:
+                pixels = np.empty(window.shape + piece.shape[2:], self.dtype)
+            pixels[part.within(window)] = piece[part.within(chunk)]
+        assert pixels is not None
+        return pixels
 
     def _bytes(self, window: Window) -> int:
         samples = self.layout.size("C") * self.layout.size("S")

@@ -24,6 +24,8 @@ class Stack(ABC):
         Pixel size, Z step and channels, as far as they are known.
     chunks
         The shape of a block that is cheap to read alone, or None if any block is.
+    cache_bytes
+        The memory that its chunks are worth once they are decoded; 0 if nothing is decoded.
     masked
         Whether slices may be masked arrays. A masked pixel is missing, like NaN.
     files
@@ -37,6 +39,7 @@ class Stack(ABC):
     axes: str
     calibration: Calibration = Calibration()
     chunks: tuple[int, ...] | None = None
+    cache_bytes: int = 0
     masked: bool = False
     files: Set[Path] = frozenset()
     warnings: tuple[FusionWarning, ...] = ()
