@@ -111,7 +111,7 @@ class FusionJob:
         self, stack: Position, channels: range, z: int, window: Window, run: Run
     ) -> tuple[Array, Array | None]:
         """A plane's aligned (Y, X, C, S) pixels, and where it has any (None: everywhere)."""
-        stored = StoredStack(self.stack, self.layout, stack)
+        stored = StoredStack(self.stack, self.layout, stack, self._cache)
         corrections = self.prepare(stack, run, stored).corrections
         pixels, inside = CorrectedStack(stored, corrections, channels).read(z, window)
         if pixels.dtype != stored.image_dtype:  # Masked integers are read as NaN.
