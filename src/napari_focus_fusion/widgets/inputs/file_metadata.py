@@ -1,6 +1,7 @@
 """The axes and calibration that napari's own reader leaves behind in a file."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -8,9 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from napari.utils.notifications import show_info
 
+from ...core.heights import mean_z_step
 from ...core.stack.calibration import Calibration
 from ...io.reading import read_metadata
+from ...io.units import unit_symbol
 from .geometry import axis_label, calibrated_keywords
+
+RECORDED = "focus_fusion_calibration"
+"""The metadata key under which a layer that we opened keeps the whole calibration of its files."""
 
 _SUFFIXES = (".tif", ".tiff")
 _FILE = "focus_fusion_file"
@@ -70,6 +76,28 @@ def lost_metadata(layer: Any) -> FileMetadata | None:
     # Split Stack keeps these two, but not their units.
     kept = all(np.allclose(getattr(layer, n), recorded[n]) for n in ("scale", "translate"))
     return found if kept or (np.all(layer.scale == 1) and not np.any(layer.translate)) else None
+
+
+def with_recorded(calibration: Calibration, layer: Any, planes: int) -> Calibration:
+    """Add what a layer's files say and its geometry cannot: uneven Z, names and colour profile.
+
+    The planes' positions count only while the layer has the Z axis that they gave it.
+    """
+    header = None if RECORDED in layer.metadata else file_metadata(layer)
+    if (known := header.calibration if header else layer.metadata.get(RECORDED)) is None:
+        return calibration
+    found = replace(
+        calibration,
+        position_names=known.position_names,
+        icc_profile=known.icc_profile,
+        exif=known.exif,
+    )
+    ends = [(c.translate.get("Z", 0.0), mean_z_step(c)) for c in (found, known)]
+    same_unit = unit_symbol(found.units.get("Z")) == known.units.get("Z")
+    if len(known.z_positions) == planes and same_unit and np.allclose(ends[0], ends[1]):
+        scale = {**found.scale, "Z": known.scale["Z"]}
+        return replace(found, scale=scale, z_positions=known.z_positions)
+    return found
 
 
 def adopt_file_calibration(viewer: Any, layers: Sequence[Any]) -> None:

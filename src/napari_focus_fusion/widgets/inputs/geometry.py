@@ -8,6 +8,7 @@ import numpy as np
 from napari.utils.transforms import Affine
 
 from ...core.base.arrays import Array
+from ...core.heights import mean_z_step
 from ...core.stack.calibration import Calibration
 
 
@@ -141,10 +142,14 @@ def _keywords(axes: Sequence[Axis], affine: Array) -> dict[str, Any]:
 
 
 def calibrated_keywords(letters: str, calibration: Calibration) -> dict[str, Any]:
-    """The geometry keywords of a layer with these axes and this calibration."""
+    """The geometry keywords of a layer with these axes and this calibration.
+
+    napari's axes are evenly spaced, so Z runs from the first plane's position to the last one's.
+    """
     letters = letters.replace("S", "")
+    steps = {**calibration.scale, "Z": mean_z_step(calibration)}
     return {
-        "scale": [calibration.scale.get(letter, 1.0) for letter in letters],
+        "scale": [steps.get(letter, 1.0) for letter in letters],
         "translate": [calibration.translate.get(letter, 0.0) for letter in letters],
         "units": [calibration.units.get(letter, "pixel") for letter in letters],
         "axis_labels": list(letters),

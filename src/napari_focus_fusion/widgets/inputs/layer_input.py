@@ -12,7 +12,7 @@ from napari.layers import Image
 from ...core.base.errors import FusionError
 from ...core.stack.axes import resolve_axes
 from ...core.stack.calibration import Calibration
-from .file_metadata import FileMetadata, file_metadata, file_of, lost_metadata
+from .file_metadata import FileMetadata, file_metadata, file_of, lost_metadata, with_recorded
 from .geometry import Axis, Geometry
 from .guessing import guess_axes
 from .layer_array import LayerStack, full_resolution
@@ -79,6 +79,8 @@ class LayerInput:
             calibration = _relettered(metadata.calibration, metadata.axes, axes)
         if across == "Z" and (metadata := file_metadata(first)):
             calibration = _with_z_step(calibration, metadata, len(layers))
+        planes = len(layers) if across == "Z" else first.data.shape[axes.index("Z")]
+        calibration = with_recorded(calibration, first, planes)
         if across == "C":
             calibration = replace(
                 calibration,
@@ -202,7 +204,11 @@ def _with_z_step(calibration: Calibration, metadata: FileMetadata, planes: int) 
         return {**getattr(calibration, name), **z}
 
     return replace(
-        calibration, scale=with_z("scale"), units=with_z("units"), translate=with_z("translate")
+        calibration,
+        scale=with_z("scale"),
+        units=with_z("units"),
+        translate=with_z("translate"),
+        z_positions=known.z_positions,
     )
 
 
@@ -221,4 +227,5 @@ def _relettered(calibration: Calibration, before: str, after: str) -> Calibratio
         moved(calibration.names),
         calibration.channel_names if same_channels else (),
         calibration.channel_colors if same_channels else (),
+        calibration.z_positions if letter.get("Z") == "Z" else (),
     )

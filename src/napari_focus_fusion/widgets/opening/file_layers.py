@@ -11,6 +11,7 @@ from ...core.base.errors import FusionError
 from ...core.base.run import Progress, Run
 from ...io.reading import read_stack
 from ...io.stack import FileStack
+from ..inputs.file_metadata import RECORDED
 from ..inputs.geometry import calibrated_keywords
 
 LayerData = tuple[Any, dict[str, Any], str]
@@ -46,7 +47,7 @@ def channel_layers(stack: FileStack, name: str, data: Any = None) -> list[LayerD
         origin = {**stack.request, "axes": stack.axes, "channel": channel}
         origin["provenance"] = record and record.provenance
         keywords = calibrated_keywords(shown_axes, known)
-        keywords.update(name=name, rgb=rgb, metadata={ORIGIN: origin})
+        keywords.update(name=name, rgb=rgb, metadata={ORIGIN: origin, RECORDED: known})
         if is_map:
             keywords["colormap"] = "magma" if content == "confidence map" else PLANE_COLOURS
         if pixels.dtype != np.uint8 or is_map:
@@ -86,7 +87,7 @@ def read_dropped(paths: Any) -> FileStack:
     try:
         return read_stack(paths)
     except FusionError as error:
-        if not error.settings.keys() & {"pattern", "axes"}:
+        if not error.settings.keys() & {"pattern", "axes", "common_part"}:
             raise
         raise FusionError(
             *error.parts, " Use Plugins > Focus Fusion > Open stack for that."

@@ -1,0 +1,53 @@
+"""What files say beyond a layer's scale reaches the results all the same."""
+
+import numpy as np
+import pytest
+import tifffile
+from PIL import Image, ImageCms
+
+import napari_focus_fusion as ff
+
+POSITIONS = [20.0, 18.0, 16.0, 11.0, 10.0]
+
+
+@pytest.fixture
+def descending(tmp_path, stack):
+    planes = {"PositionZ": POSITIONS, "PositionZUnit": ["µm"] * 5}
+    sizes = {"PhysicalSizeX": 0.5, "PhysicalSizeY": 0.5, "PhysicalSizeZ": 2.0}
+    path = tmp_path / "down.ome.tif"
+    tifffile.imwrite(path, stack, metadata={"axes": "ZYX", **sizes, "Plane": planes})
+    return path
+
+
+def heights_of(user):
+    widget = user.open("Fuse")
+    widget.extras["height"].value = True
+    user.press(widget.fuse_button)
+    heights = next(layer for layer in user.viewer.layers[::-1] if "height" in layer.name).data
+    return [np.median(band) for band in np.split(np.asarray(heights), 3, axis=-1)]
+
+
+@pytest.mark.parametrize("reader", ["napari-focus-fusion", "napari"])
+def test_descending_uneven_planes_give_true_heights(user, descending, reader):
+    (layer,) = user.viewer.open(descending, plugin=reader)
+    assert heights_of(user) == pytest.approx(POSITIONS[1:4], abs=0.5)
+    assert [layer.data_to_world((z, 0, 0))[0] for z in (0, 4)] == [20, 10]
+
+
+def test_a_z_step_given_to_the_layer_overrides_the_positions(user, descending):
+    (layer,) = user.viewer.open(descending, plugin="napari-focus-fusion")
+    layer.scale, layer.translate = (3, 0.5, 0.5), (0, 0, 0)
+    assert heights_of(user) == pytest.approx([3, 6, 9], abs=0.5)
+
+
+def test_a_colour_profile_reaches_the_saved_result(user, stack, tmp_path):
+    profile = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    (tmp_path / "shots").mkdir()
+    for z, plane in enumerate(stack):
+        colour = Image.fromarray(plane).convert("RGB")
+        colour.save(tmp_path / "shots" / f"{z}.png", icc_profile=profile)
+    user.viewer.open(tmp_path / "shots", plugin="napari-focus-fusion")
+    widget = user.fuse()
+    user.will_choose(tmp_path / "fused.png")
+    user.press(widget.save_button)
+    assert ff.read_stack(tmp_path / "fused.png").calibration.icc_profile == profile
