@@ -8,7 +8,7 @@ import numpy as np
 
 from .base.arrays import is_dask
 from .base.errors import FusionError
-from .base.run import Progress
+from .base.run import Progress, Run
 from .engine.job import FusionJob
 from .engine.whole import compose_whole, fuse_whole
 from .methods.base import Method
@@ -26,6 +26,7 @@ def fuse(
     method: str | Method = _DEFAULT.method.name,
     focus_channel: int | str | None = _DEFAULT.focus_channel,
     align: str = _DEFAULT.align,
+    crop: bool = _DEFAULT.crop,
     match_exposure: bool = _DEFAULT.match_exposure,
     blend: str = _DEFAULT.blend,
     prefer: str = _DEFAULT.prefer,
@@ -51,6 +52,9 @@ def fuse(
     align
         ``"none"``, ``"translation"``, ``"similarity"`` (which follows focus breathing) or
         ``"affine"``.
+    crop
+        After aligning, keep only the part that all planes cover. The result's calibration says
+        where it lies. A dask array is then aligned at once, since that decides the shapes.
     match_exposure
         Even out flicker and bleaching first.
     blend
@@ -109,6 +113,7 @@ def compose(
     focus_channel: int | str | None = _DEFAULT.focus_channel,
     align: str = _DEFAULT.align,
     transforms: Any = None,
+    crop: bool = _DEFAULT.crop,
     match_exposure: bool = _DEFAULT.match_exposure,
     blend: str = _DEFAULT.blend,
     exclude: Iterable[int] = _DEFAULT.exclude,
@@ -125,7 +130,7 @@ def compose(
         With the axes of a result's map, with or without C; or one 2-D map for everything.
     transforms
         A result's `transforms`, to align as it did. They take the place of `align`.
-    axes, focus_channel, align, match_exposure, blend, exclude, workers, progress
+    axes, focus_channel, align, crop, match_exposure, blend, exclude, workers, progress
         As for `fuse`. The map may name a plane that is excluded.
 
     Returns
@@ -155,6 +160,9 @@ def compose(
         job = FusionJob(
             images, axes, replace(settings, focus_channel="each"), transforms=transforms
         )
+    if settings.crop:
+        with Run(workers, progress and (lambda _, total: progress(0, total))) as run:
+            job.crop(run)
     map_axes = job.layout.map_axes
     shape = job.layout.shape_of(map_axes)
     for given in (map_axes, map_axes.replace("C", ""), "".join(a for a in map_axes if a in "YX")):

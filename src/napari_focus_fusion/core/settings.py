@@ -88,6 +88,14 @@ class FusionSettings:
         tuple[int, ...],
         PlaneNumbers("Leave out", "Planes to leave out, from 0.", MAX_PLANES, hint="like 0, 3-5"),
     ] = ()
+    crop: Annotated[
+        bool,
+        Flag(
+            "Crop to overlap",
+            "After aligning, keep only the part that all planes cover.",
+            applies=lambda values: values["align"] != "none",
+        ),
+    ] = False
 
     def __post_init__(self) -> None:
         validate(self)

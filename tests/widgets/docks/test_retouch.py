@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from scipy.ndimage import gaussian_filter
 
 import napari_focus_fusion as ff
 from napari_focus_fusion.io.writing import read_provenance, write_index_map
@@ -173,3 +174,23 @@ def test_with_a_map_per_channel_the_selected_one_is_painted_and_applied(user, vi
     widget.target.value = a
     user.press(widget.apply_button)
     equal(viewer.layers["a composed"].data, ff.compose(stack, viewer.layers["b index map"].data))
+
+
+def test_a_cropped_result_lies_on_its_source_and_can_be_painted_and_applied(user, viewer):
+    texture = gaussian_filter(np.random.default_rng(0).random((110, 130)), 1.5).astype(np.float32)
+    stack = np.stack([texture[10 - 3 * z :, 2 * z :][:96, :120] for z in range(3)])
+    layer = viewer.add_image(stack[:, ::-1], name="stack", scale=(1, 2, 2), translate=(0, 5, 7))
+    result = ff.fuse_layer(layer, align="translation", crop=True)
+    fused, index = viewer.layers[1:]
+    top, left = (np.array(fused.translate) - (5, 7)) / 2
+    assert (top, left) == pytest.approx((6, 4), abs=1)
+    beneath = layer.data[0, int(top) :, int(left) :][: len(fused.data), : fused.data.shape[1]]
+    widget = user.open("Retouch")
+    index.brush_size = 400
+    index.paint((40, 40), 0)
+    user.wait()
+    equal(fused.data, beneath)
+    widget.target.value = viewer.add_image(layer.data * 2, name="other", translate=(0, 5, 7))
+    user.press(widget.apply_button)
+    equal(viewer.layers["other composed"].data, 2 * result.image)
+    equal(viewer.layers["other composed"].translate, (5 + top, 7 + left))

@@ -16,7 +16,8 @@ from ..base.warning import distinct
 from ..base.window import BLOCK, Window
 from ..compose.base import blend_named
 from ..maps import MAPS
-from ..prepare.preparation import Preparation, prepare
+from ..prepare.alignment.frame import common_window, into_window
+from ..prepare.preparation import Preparation, align_only, prepare
 from ..result import FusionResult
 from ..settings import FusionSettings
 from ..stack.axes import Layout, Position
@@ -36,6 +37,11 @@ class FusionJob:
         As for `fuse`.
     transforms
         The alignment, if it is known from an earlier result.
+
+    Attributes
+    ----------
+    window, layout
+        The part of the aligned frame that is fused, and its axes. `crop` narrows both.
     """
 
     def __init__(
@@ -51,6 +57,10 @@ class FusionJob:
         self.stack, axes, self.lazy = as_stack(images, axes)
         self.layout = Layout(axes, self.stack.shape, self.settings.focus_channel)
         self._cache = PieceCache(self._cache_bytes())
+        self.window = Window.whole(self.layout.plane_shape)
+        self._stored_layout = self.layout
+        self._crop_pending = self.settings.crop
+        self._alignment_warnings: dict[Position, tuple[FusionWarning, ...]] = {}
         self._check_exclusions()
         self._transforms = None if transforms is None else self._checked(transforms)
         self._prepared: dict[Position, Preparation] = {}
@@ -87,6 +97,30 @@ class FusionJob:
     def tiles(self) -> tuple[Window, ...]:
         """The tiles of a plane."""
         return tuple(Window.whole(self.layout.plane_shape).tiles(self.tile_side))
+
+    def crop(self, run: Run) -> Run:
+        """Narrow the job to what all planes cover, if the settings say so and it is not yet done.
+
+        That takes the alignment of every stack. Returns the rest of the run.
+        """
+        settings, transforms = self.settings, self._transforms
+        if not self._crop_pending or (transforms is None and settings.align == "none"):
+            return run
+        if transforms is None:
+            aligning, run = run.split(1, 2)
+            transforms = np.empty(self.transforms_shape)
+            stacks = list(np.ndindex(transforms.shape[:-3]))
+            for stack, part in zip(stacks, aligning.split(*[1] * len(stacks)), strict=True):
+                stored = StoredStack(self.stack, self._stored_layout, stack)
+                found = align_only(stored, part, exclude=settings.exclude, align=settings.align)
+                transforms[stack] = found.corrections.transforms
+                self._alignment_warnings[stack] = found.warnings
+        used = np.delete(transforms, settings.exclude, axis=-3)
+        self.window = common_window(used, self.layout.plane_shape)
+        self._transforms = into_window(transforms, self.window)
+        self.layout, self._crop_pending = self.layout.cropped(self.window), False
+        vars(self).pop("tiles", None)
+        return run
 
     def compose_window(
         self,
@@ -143,7 +177,7 @@ class FusionJob:
     def prepare(self, stack: Position, run: Run, stored: StoredStack | None = None) -> Preparation:
         """The constants of a stack, found on first use."""
         if stack not in self._prepared:
-            stored = stored or StoredStack(self.stack, self.layout, stack, self._cache)
+            stored = stored or StoredStack(self.stack, self._stored_layout, stack, self._cache)
             settings, (preparing, for_blend) = self.settings, run.split(9, 1)
             found = prepare(
                 stored,
@@ -152,6 +186,10 @@ class FusionJob:
                 align=settings.align,
                 transforms=None if self._transforms is None else self._transforms[stack],
                 match_exposure=settings.match_exposure,
+                shape=self.layout.plane_shape,
+            )
+            found = replace(
+                found, warnings=self._alignment_warnings.get(stack, ()) + found.warnings
             )
             pixels = CorrectedStack(stored, found.corrections, range(self.layout.size("C")))
             constants = self.blend.prepare(pixels, found.planes, for_blend)
@@ -163,7 +201,7 @@ class FusionJob:
     ) -> Pipeline:
         """The steps for one position."""
         stack = self.layout.stack_of(position)
-        stored = StoredStack(self.stack, self.layout, stack, self._cache)
+        stored = StoredStack(self.stack, self._stored_layout, stack, self._cache)
         prepared = prepared or self.prepare(stack, run, stored)
         return Pipeline(stored, self.layout.channels_of(position), prepared, self.settings)
 

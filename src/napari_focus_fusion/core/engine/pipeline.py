@@ -147,7 +147,7 @@ class Pipeline:
         The map's axes are in the input's order, and so are any `measured` height and confidence.
         """
         layout = self._pixels.stored.layout
-        around = window.grown(self._blend.reach, layout.plane_shape)
+        around = window.grown(self._blend.reach, self._pixels.shape)
         turned = layout.axes.index("X") < layout.axes.index("Y")
         index, *maps = (to_numpy((m.T if turned else m)[around.slices]) for m in (index, *measured))
         choice = Choice(around, self._prepared.planes, _checked_index(index, layout.depth), *maps)

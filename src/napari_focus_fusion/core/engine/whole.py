@@ -22,7 +22,8 @@ def fuse_whole(
     job: FusionJob, workers: int | None = None, progress: Progress | None = None
 ) -> FusionResult:
     """Fuse every position, or lay out the graph that will."""
-    with Run(workers, progress) as run:
+    with Run(workers, progress) as whole_run:
+        run = job.crop(whole_run)
         if job.lazy:
             from .graph import fusion_graph
 
@@ -92,7 +93,7 @@ def assembled(
     method, layout = job.settings.method, job.layout
     steps = {name: arrays[name] for name in method.stages if name in arrays}
     steps["final"] = arrays["index_map"]
-    source = {"shape": list(layout.shape), "dtype": job.stack.dtype.name}
+    source = {"shape": list(job.stack.shape), "dtype": job.stack.dtype.name}
     return FusionResult(
         image=arrays["image"],
         **{each.attribute: arrays[each.attribute] for each in MAPS.values()},
@@ -101,7 +102,7 @@ def assembled(
         provenance={**job.settings.to_dict(), "axes": layout.axes, "input": source},
         axes=layout.image_axes,
         map_axes=layout.map_axes,
-        calibration=job.stack.calibration,
+        calibration=job.stack.calibration.shifted({"Y": job.window.top, "X": job.window.left}),
         source_paths=tuple(sorted(job.stack.files)),
         warnings=warnings,
     )

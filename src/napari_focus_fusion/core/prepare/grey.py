@@ -35,7 +35,7 @@ class FocusPlanes:
         corrections: Corrections,
     ) -> None:
         self.depth = len(planes)
-        self.shape = stored.layout.plane_shape
+        self.shape = corrections.shape or stored.layout.plane_shape
         self.piece_side = stored.piece_side
         self._stored = stored
         self._planes = planes
@@ -43,7 +43,7 @@ class FocusPlanes:
         self._ranges = {channel: ranges[channel] for channel in channels if ranges[channel].span}
         total = sum(limits.clearness for limits in self._ranges.values())
         hot = np.unique(np.concatenate([ranges[channel].hot for channel in channels]))
-        self._hot = np.divmod(hot, self.shape[1])
+        self._hot = np.divmod(hot, stored.whole.right)
         self._weights = {c: limits.clearness / total for c, limits in self._ranges.items()}
 
     def read(self, z: int, window: Window) -> GreyPlane:
@@ -64,7 +64,7 @@ class FocusPlanes:
         from ..stack.warp import warp_window
 
         transform = self._corrections.transforms[z]
-        return warp_window(partial(self._grey, z), transform, window, self.shape)
+        return warp_window(partial(self._grey, z), transform, window, self._stored.whole.shape)
 
     def _grey(self, z: int, window: Window) -> Array:
         rows, columns = self._hot
@@ -72,7 +72,7 @@ class FocusPlanes:
         inside &= (window.left <= columns) & (columns < window.right)
         if not inside.any():
             return self._mixed(z, window)
-        around = window.grown(1, self.shape)
+        around = window.grown(1, self._stored.whole.shape)
         grey = self._mixed(z, around)
         rows, columns = rows[inside] - around.top, columns[inside] - around.left
         down, across = np.mgrid[-1:2, -1:2].reshape(2, 9, 1)

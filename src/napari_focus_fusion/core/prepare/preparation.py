@@ -12,14 +12,13 @@ from ..base.run import Run
 from ..base.window import Window
 from ..filters import block_means
 from ..stack.reading import CorrectedStack, Corrections, StoredStack
+from .alignment.frame import in_narrowest_view
 from .checks import drift_warnings, flicker_warnings, glance_at, stray_warnings
 from .grey import FocusPlanes
 from .ranges import ChannelRange, clearest, find_ranges
 from .sequence import find_strays
 
 _THUMBNAIL_SIDE = 128
-# Less change of magnification than this leaves no rim worth cropping.
-_BREATHING = 0.005
 
 
 @dataclass(frozen=True)
@@ -55,24 +54,36 @@ def prepare(
     align: str,
     transforms: Array | None,
     match_exposure: bool,
+    shape: tuple[int, int] | None = None,
 ) -> Preparation:
     """Find a stack's intensity scale, alignment and exposure.
 
     All its channels share one alignment, so that they stay registered. Known `transforms`
-    are used as they are.
+    are used as they are, and lead to an output of `shape` if that is not the planes' own.
     """
-    depth = stored.layout.depth
-    planes = tuple(sorted(set(range(depth)) - set(exclude)))
     aligning = align != "none" and transforms is None
     ranging, moving, exposing, checking = run.split(1, 10 * aligning, 4 * match_exposure, 1)
-    known = Corrections.none(depth) if transforms is None else Corrections(transforms)
-    found = Preparation(planes, find_ranges(stored, planes, ranging), known)
+    found = _ranged(stored, exclude, ranging)
+    if transforms is not None:
+        found = replace(found, corrections=Corrections(transforms, shape=shape))
     if aligning:
         found = _aligned(stored, found, align, moving)
     if match_exposure:
         found = _evenly_exposed(stored, found, exposing)
     # Last, so that a stray plane is corrected like any other, and can be painted from.
     return _checked(stored, found, not aligning and transforms is None, match_exposure, checking)
+
+
+def align_only(stored: StoredStack, run: Run, *, exclude: Sequence[int], align: str) -> Preparation:
+    """The first steps of `prepare`, as far as the transforms."""
+    ranging, moving = run.split(1, 10)
+    return _aligned(stored, _ranged(stored, exclude, ranging), align, moving)
+
+
+def _ranged(stored: StoredStack, exclude: Sequence[int], run: Run) -> Preparation:
+    depth = stored.layout.depth
+    planes = tuple(sorted(set(range(depth)) - set(exclude)))
+    return Preparation(planes, find_ranges(stored, planes, run), Corrections.none(depth))
 
 
 def _checked(
@@ -105,7 +116,7 @@ def _aligned(stored: StoredStack, found: Preparation, model: str, run: Run) -> P
     grey = found.focus_planes(stored, range(stored.layout.size("C")))
     alignment = estimate_transforms(grey, model, run)
     transforms = _for_every_plane(
-        _in_narrowest_view(alignment.transforms), found.planes, stored.layout.depth
+        in_narrowest_view(alignment.transforms), found.planes, stored.layout.depth
     )
     warnings: tuple[FusionWarning, ...] = ()
     if alignment.failed:
@@ -121,30 +132,19 @@ def _aligned(stored: StoredStack, found: Preparation, model: str, run: Run) -> P
     return replace(found, corrections=Corrections(transforms), warnings=warnings)
 
 
-def _in_narrowest_view(transforms: Array) -> Array:
-    """Make the most magnified plane the frame, so that the others cover its rim too."""
-    scales = np.sqrt(np.abs(np.linalg.det(transforms)))
-    narrowest = int(scales.argmin())
-    if scales[narrowest] > 1 - _BREATHING:
-        return transforms
-    moved = np.linalg.inv(transforms[narrowest]) @ transforms
-    moved[narrowest], moved[:, 2] = np.eye(3), (0, 0, 1)
-    return moved
-
-
 def _evenly_exposed(stored: StoredStack, found: Preparation, run: Run) -> Preparation:
     from .exposure import estimate_exposure
 
     layout = stored.layout
     aligned = CorrectedStack(stored, found.corrections, range(layout.size("C")))
-    side = -(-max(layout.plane_shape) // _THUMBNAIL_SIDE)
+    side = -(-max(aligned.shape) // _THUMBNAIL_SIDE)
 
     def thumbnail(number: int) -> Array:
         small = np.empty(
-            (*(-(-size // side) for size in layout.plane_shape), np.prod(aligned.sample_shape)),
+            (*(-(-size // side) for size in aligned.shape), np.prod(aligned.sample_shape)),
             np.float32,
         )
-        for tile in stored.whole.tiles(stored.piece_side // side * side):
+        for tile in Window.whole(aligned.shape).tiles(stored.piece_side // side * side):
             pixels, inside = aligned.read(found.planes[number], tile)
             for k, values in enumerate(np.moveaxis(pixels.reshape(*tile.shape, -1), 2, 0)):
                 means = block_means(

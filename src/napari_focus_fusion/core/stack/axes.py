@@ -1,7 +1,7 @@
 """Which axis of the input is which, and where things go in the output."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from numbers import Integral
 from string import ascii_uppercase
@@ -133,6 +133,12 @@ class Layout:
                 f" is not among the {channels} channel(s) of axes "
                 f"{self.axes!r}. Count from 0, and name the channel axis C.",
             )
+
+    def cropped(self, window: Window) -> "Layout":
+        """The same axes, with planes of a window's size."""
+        sizes = dict(zip(self.axes, self.shape, strict=True))
+        sizes["Y"], sizes["X"] = window.shape
+        return replace(self, shape=tuple(sizes.values()))
 
     def size(self, letter: str) -> int:
         """The length of an axis, or 1 if there is none."""

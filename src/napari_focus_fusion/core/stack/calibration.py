@@ -90,3 +90,12 @@ class Calibration:
             translate=changed(self.translate, start),
             z_positions=() if letter == "Z" else self.z_positions,
         )
+
+    def shifted(self, starts: Mapping[str, int]) -> Self:
+        """The calibration of a part that starts at these samples."""
+        moved = {
+            letter: self.translate.get(letter, 0.0) + start * self.scale.get(letter, 1.0)
+            for letter, start in starts.items()
+            if start
+        }
+        return replace(self, translate={**self.translate, **moved}) if moved else self

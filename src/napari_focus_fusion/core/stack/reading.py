@@ -99,6 +99,8 @@ class Corrections:
         (Z, 3, 3), from each plane to the output.
     gain, offset
         (Z, C, S), or None: the corrected value is ``stored * gain + offset``.
+    shape
+        The rows and columns of the output, if it is cropped.
     spare
         Planes that take no part, but may fill a rim that no other plane covers.
     """
@@ -106,6 +108,7 @@ class Corrections:
     transforms: Array
     gain: Array | None = None
     offset: Array | None = None
+    shape: tuple[int, int] | None = None
     spare: tuple[int, ...] = ()
 
     @classmethod
@@ -135,7 +138,7 @@ class CorrectedStack:
         self.channels = channels
         self.dtype = stored.dtype
         self.depth = stored.layout.depth
-        self.shape = stored.layout.plane_shape
+        self.shape = corrections.shape or stored.layout.plane_shape
         self.sample_shape = (len(channels), stored.layout.size("S"))
 
     def read(
@@ -150,7 +153,8 @@ class CorrectedStack:
 
             transform = self.corrections.transforms[z]
             read = partial(self._flat, z)
-            pixels, inside = warp_window(read, transform, window, self.shape, needed=needed)
+            shape = self.stored.layout.plane_shape
+            pixels, inside = warp_window(read, transform, window, shape, needed=needed)
             pixels = pixels.reshape(window.shape + self.sample_shape)
         else:
             pixels, inside = self._unmoved(z, window), None
@@ -162,7 +166,7 @@ class CorrectedStack:
             return None
         from .warp import coverage
 
-        return coverage(self.corrections.transforms[z], window, self.shape)
+        return coverage(self.corrections.transforms[z], window, self.stored.layout.plane_shape)
 
     def _unmoved(self, z: int, window: Window) -> Array:
         return self.stored.read(z, window)[:, :, self.channels.start : self.channels.stop]

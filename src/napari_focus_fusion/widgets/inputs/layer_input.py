@@ -10,6 +10,7 @@ from typing import Any, Self
 from napari.layers import Image
 
 from ...core.base.errors import FusionError
+from ...core.base.window import Window
 from ...core.stack.axes import resolve_axes
 from ...core.stack.calibration import Calibration
 from .file_metadata import FileMetadata, file_metadata, file_of, lost_metadata, with_recorded
@@ -104,15 +105,17 @@ class LayerInput:
                 raise FusionError(f"The region of {letter} must end at {length} or before.")
         return replace(self, region=dict(region))
 
+    def narrowed(self, window: Window) -> Self:
+        """A window of the region."""
+        region = dict(self.region)
+        for letter, part in zip("YX", window.slices, strict=True):
+            region[letter] = region.get(letter, range(self.geometry()[letter].length))[part]
+        return self.cropped(region)
+
     @cached_property
     def stack(self) -> LayerStack:
         """The pixels of the region, with axes and calibration."""
-        known = self.calibration
-        shifted = {
-            letter: known.translate.get(letter, 0.0) + span.start * known.scale.get(letter, 1.0)
-            for letter, span in self.region.items()
-        }
-        calibration = replace(known, translate={**known.translate, **shifted})
+        calibration = self.calibration.shifted({a: span.start for a, span in self.region.items()})
         parts = [member.data for member in self.members]
         return LayerStack(parts, self.across + self.layer_axes, calibration, self.region)
 

@@ -20,6 +20,10 @@ class FinishedFusion:
 
     Attributes
     ----------
+    source
+        The part of the layers that the result lies on.
+    uncropped
+        The part that was asked for, if the result was cropped after aligning.
     retouch
         Owns the index map that users paint on.
     extras
@@ -42,6 +46,7 @@ class FinishedFusion:
     series: LayerInput | None = None
     follower: Any = None
     z_down: bool = False
+    uncropped: LayerInput | None = None
 
     @classmethod
     def compute(
@@ -54,7 +59,15 @@ class FinishedFusion:
         """Fuse. This touches no layer, so it can run on any thread."""
         job = FusionJob(source.stack, None, settings)
         result = fuse_whole(job, workers, progress)
-        return cls(source, settings, job, result, Retouch(job, result))
+        fusion = cls(source, settings, job, result, Retouch(job, result))
+        if settings.crop:
+            fusion.source, fusion.uncropped = source.narrowed(job.window), source
+        return fusion
+
+    @property
+    def requested(self) -> LayerInput:
+        """What the user chose to fuse."""
+        return self.series or self.uncropped or self.source
 
     def layers(self, kind: str = "") -> list[Any]:
         """The living layers that show this fusion, or those of one kind, such as "fused"."""

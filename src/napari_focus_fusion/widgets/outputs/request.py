@@ -42,7 +42,7 @@ class FuseRequest:
     @classmethod
     def behind(cls, fusion: FinishedFusion) -> "FuseRequest":
         """The request that would make this fusion again."""
-        source = fusion.series or fusion.source
+        source = fusion.requested
         return cls(source, fusion.settings, (*fusion.extras,), fusion.series is not None)
 
     def compute(self, point: Any, progress: Progress | None, workers: int | None = None) -> Frame:

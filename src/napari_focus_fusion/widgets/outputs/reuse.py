@@ -63,18 +63,21 @@ def apply_map(
     If each channel has its own map and the other stack has no channels, that of `channel` is used.
     """
     settings, layout = fusion.settings, fusion.job.layout
-    region = {a: span for a, span in fusion.source.region.items() if a in other.layer_axes}
+    own = fusion.uncropped or fusion.source
+    region = {a: span for a, span in own.region.items() if a in other.layer_axes}
     other = other.cropped(region)
     sizes = dict(zip(other.stack.axes, other.stack.shape, strict=True))
     key = tuple(channel if a == "C" and a not in sizes else slice(None) for a in layout.map_axes)
     map_axes = layout.map_axes if "C" in sizes else layout.map_axes.replace("C", "")
+    fused = dict(zip(own.stack.axes, own.stack.shape, strict=True))
     for letter in map_axes + "Z":
-        if sizes.get(letter, 1) != layout.size(letter):
+        if sizes.get(letter, 1) != fused[letter]:
             raise FusionError(
                 f"Layer {other.name!r} has {sizes.get(letter, 1)} along {letter}, but the map "
-                f"was made for {layout.size(letter)}. Choose a stack of the same size."
+                f"was made for {fused[letter]}. Choose a stack of the same size."
             )
     wanted = "".join(a for a in sizes if a not in "ZS" and (a != "C" or a in map_axes))
+    sizes["Y"], sizes["X"] = layout.plane_shape
     with fusion.retouch.settled() as result:
         index = rearranged(result.index_map[key], map_axes, wanted)
         transforms = result.transforms.reshape(-1, layout.depth, 3, 3)
@@ -82,9 +85,10 @@ def apply_map(
             other.stack,
             np.broadcast_to(index, [sizes[letter] for letter in wanted]),
             transforms=transforms[0] if len(transforms) == 1 else result.transforms,
+            crop=settings.crop,
             match_exposure=settings.match_exposure,
             blend=settings.blend,
             exclude=settings.exclude,
             progress=progress,
         )
-    return image_specs(other, image, "composed")
+    return image_specs(other.narrowed(fusion.job.window), image, "composed")

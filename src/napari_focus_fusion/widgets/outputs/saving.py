@@ -42,7 +42,7 @@ def save_fusion(
     fusion: FinishedFusion, path: Path, maps: Mapping[str, Any], progress: Progress
 ) -> None:
     """Write the result, in place of any files of these names. A series is fused as it goes."""
-    source = fusion.series or fusion.source
+    source = fusion.requested
     for target in (path, *maps.values()):
         check_not_source(target, source)
 
