@@ -68,7 +68,9 @@ def test_a_kept_picture_opens_with_its_calibration_and_settings(name, error):
 def test_kept_settings_hold_every_field_of_their_version(name):
     kept = json.loads((FILES / name).read_text())
     today = load_settings(FILES / name).to_dict()
-    assert kept.keys() - {"input"} == today.keys()
+    assert kept.keys() - {"input"} <= today.keys()
+    defaults = FusionSettings().to_dict()
+    assert all(today[added] == defaults[added] for added in today.keys() - kept.keys())
     assert kept["parameters"] == today["parameters"]
 
 
