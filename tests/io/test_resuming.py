@@ -110,3 +110,21 @@ def test_a_result_of_the_first_release_opens_by_its_old_names_and_without_stroke
     with again.settled() as result:
         assert result.provenance["retouched"]
         equal(result.index_map, retouch.planes)
+
+
+def test_a_cropped_result_comes_back_in_its_place():
+    transforms = np.tile(np.eye(3), (3, 1, 1))
+    transforms[2, :2, 2] = (4.5, 7)
+    first = fused(transforms, align="translation", crop=True)
+    first.index_map[30:, 40:] = first.brush(2)
+    save(first, "a.ome.tif")
+    again = reopen("a.ome.tif")
+    assert again.result.calibration.translate["X"] == 7 * 0.5
+    assert again.job.stack.calibration.translate.get("X", 0) == 0
+    equal(again.result.image, first.result.image)
+    for retouch in (first, again):
+        retouch.index_map[...] = 1
+        retouch.update()
+    equal(again.result.image, first.result.image)
+    with pytest.raises(WrongSource, match="another size"):
+        SavedResult.find(Path("a.ome.tif")).restore(ff.read_stack("a.ome.tif"))

@@ -93,6 +93,12 @@ class SavedResult:
         return {letter: range(*span) for letter, span in spans.items()}
 
     @property
+    def crop(self) -> Window | None:
+        """The part of the region that was kept after aligning, if not all of it."""
+        edges = self.provenance["input"].get("cropped_to")
+        return Window(*edges) if edges else None
+
+    @property
     def recorded_paths(self) -> list[Path]:
         """Where the source was."""
         return [Path(name) for name in self.provenance["input"].get("paths", ())]
@@ -112,9 +118,11 @@ class SavedResult:
         """Open the source as it was opened then, with the calibration that the result has."""
         opening = load_input(self.path).opening.keywords() if self.recorded_paths else {}
         stack, saved = read_stack(paths, **opening), self.record.calibration
+        corner = {"Y": self.crop.top, "X": self.crop.left} if self.crop else {}
         for letter in stack.axes:
             step = saved.scale.get(letter, 1.0)
-            start = saved.translate.get(letter, 0.0) - self.region.get(letter, [0])[0] * step
+            first = self.region.get(letter, [0])[0] + corner.get(letter, 0)
+            start = saved.translate.get(letter, 0.0) - first * step
             stack.calibration = stack.calibration.with_axis(
                 letter, step, saved.units.get(letter), start
             )
@@ -127,6 +135,8 @@ class SavedResult:
         index = _record(self.maps["index_map"])
         transforms = index and index.provenance and index.provenance.get("transforms")
         job = FusionJob(source, None, settings, transforms=transforms)
+        if self.crop:
+            job.narrow(self.crop)
         layout = job.layout
         arrays = {"image": _read(self.path, *job.outputs["image"])}
         for key, each in MAPS.items():
@@ -165,9 +175,9 @@ class SavedResult:
         def long(sizes: dict[str, int]) -> dict[str, int]:
             return {letter: size for letter, size in sizes.items() if size > 1}
 
-        depth = math.prod(self.provenance["input"]["shape"]) // math.prod(self.record.shape)
-        wanted = self.record.sizes | {"Z": depth}
         found = dict(zip(source.axes, source.shape, strict=True))
+        wanted = self.record.sizes | ({a: found.get(a, 1) for a in "YX"} if self.crop else {})
+        wanted["Z"] = math.prod(self.provenance["input"]["shape"]) / math.prod(wanted.values())
         if long(found) != long(wanted) or source.dtype.name != self.provenance["input"]["dtype"]:
             raise self._wrong_source("another size or data type")
 

@@ -111,16 +111,19 @@ class FusionJob:
             transforms = np.empty(self.transforms_shape)
             stacks = list(np.ndindex(transforms.shape[:-3]))
             for stack, part in zip(stacks, aligning.split(*[1] * len(stacks)), strict=True):
-                stored = StoredStack(self.stack, self._stored_layout, stack)
+                stored = StoredStack(self.stack, self._stored_layout, stack, self._cache)
                 found = align_only(stored, part, exclude=settings.exclude, align=settings.align)
                 transforms[stack] = found.corrections.transforms
                 self._alignment_warnings[stack] = found.warnings
         used = np.delete(transforms, settings.exclude, axis=-3)
-        self.window = common_window(used, self.layout.plane_shape)
+        self.narrow(common_window(used, self.layout.plane_shape))
         self._transforms = into_window(transforms, self.window)
-        self.layout, self._crop_pending = self.layout.cropped(self.window), False
-        vars(self).pop("tiles", None)
         return run
+
+    def narrow(self, window: Window) -> None:
+        """Take a known crop, to which the job's transforms already lead."""
+        self.window, self.layout, self._crop_pending = window, self.layout.cropped(window), False
+        vars(self).pop("tiles", None)
 
     def compose_window(
         self,
@@ -145,7 +148,7 @@ class FusionJob:
         self, stack: Position, channels: range, z: int, window: Window, run: Run
     ) -> tuple[Array, Array | None]:
         """A plane's aligned (Y, X, C, S) pixels, and where it has any (None: everywhere)."""
-        stored = StoredStack(self.stack, self.layout, stack, self._cache)
+        stored = StoredStack(self.stack, self._stored_layout, stack, self._cache)
         corrections = self.prepare(stack, run, stored).corrections
         pixels, inside = CorrectedStack(stored, corrections, channels).read(z, window)
         if pixels.dtype != stored.image_dtype:  # Masked integers are read as NaN.

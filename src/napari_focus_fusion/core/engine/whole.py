@@ -93,7 +93,9 @@ def assembled(
     method, layout = job.settings.method, job.layout
     steps = {name: arrays[name] for name in method.stages if name in arrays}
     steps["final"] = arrays["index_map"]
-    source = {"shape": list(job.stack.shape), "dtype": job.stack.dtype.name}
+    source: dict[str, Any] = {"shape": list(job.stack.shape), "dtype": job.stack.dtype.name}
+    if layout.shape != tuple(job.stack.shape):
+        source["cropped_to"] = list(job.window)
     return FusionResult(
         image=arrays["image"],
         **{each.attribute: arrays[each.attribute] for each in MAPS.values()},

@@ -48,6 +48,10 @@ class FinishedFusion:
     z_down: bool = False
     uncropped: LayerInput | None = None
 
+    def __post_init__(self) -> None:
+        if self.settings.crop and self.uncropped is None:
+            self.source, self.uncropped = self.source.narrowed(self.job.window), self.source
+
     @classmethod
     def compute(
         cls,
@@ -59,10 +63,7 @@ class FinishedFusion:
         """Fuse. This touches no layer, so it can run on any thread."""
         job = FusionJob(source.stack, None, settings)
         result = fuse_whole(job, workers, progress)
-        fusion = cls(source, settings, job, result, Retouch(job, result))
-        if settings.crop:
-            fusion.source, fusion.uncropped = source.narrowed(job.window), source
-        return fusion
+        return cls(source, settings, job, result, Retouch(job, result))
 
     @property
     def requested(self) -> LayerInput:

@@ -10,6 +10,7 @@ from napari_focus_fusion.core.compose.base import BLENDS, Choice
 from napari_focus_fusion.core.compose.select import select
 from napari_focus_fusion.core.prepare.alignment.frame import common_window, into_window
 from napari_focus_fusion.core.stack.axes import Layout
+from napari_focus_fusion.core.stack.cache import PieceCache
 from napari_focus_fusion.core.stack.inputs import ArrayStack
 from napari_focus_fusion.core.stack.reading import CorrectedStack, Corrections, StoredStack
 from napari_focus_fusion.core.stack.warp import coverage
@@ -59,7 +60,7 @@ def test_the_nearest_plane_that_reaches_the_rim_comes_before_the_fallback(planes
     stack = np.zeros((4, 5, 2), np.uint8)
     transforms = np.tile(np.eye(3), (4, 1, 1))
     transforms[:, 0, 2] = range(4)
-    stored = StoredStack(ArrayStack(stack, "ZYX"), Layout("ZYX", stack.shape), ())
+    stored = StoredStack(ArrayStack(stack, "ZYX"), Layout("ZYX", stack.shape), (), PieceCache(0))
     pixels = CorrectedStack(stored, Corrections(transforms, spare=spare), range(1))
     choice = Choice(stored.whole, planes, np.full((5, 2), 3, np.uint16), fallback=stack[0])
     with Run(1) as run:
