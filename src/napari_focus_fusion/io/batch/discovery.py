@@ -25,6 +25,7 @@ from ..naming.listing import (
     subfolders,
 )
 from ..naming.pattern import STACK_FIELD, match_names
+from ..naming.plates import has_depth
 from ..opening import SeriesChoice
 from ..reading import read_stack
 from ..series import Series, groups_of
@@ -136,7 +137,7 @@ class _Search:
             else:
                 fields = list(self._in_plate(folder, place))
                 yield from fields
-                if not fields and are_parts_of_one_stack(below):
+                if not fields and are_parts_of_one_stack(below) and not self._is_taken(folder):
                     yield FoundStack(name, (folder,))
                     return
                 yield from self._in_folder(folder, place, is_leaf=not below)
@@ -145,6 +146,10 @@ class _Search:
             return
         for child in below:
             yield from self.below(folder / child, (*place, child))
+
+    def _is_taken(self, folder: Path) -> bool:
+        """Whether the folders in this one belong to a plate that was found further up."""
+        return any(folder / name in self.taken for name in image_names(folder, 1))
 
     def _unvisited(self, folder: Path, names: list[str]) -> list[str]:
         parents = {name.rpartition("/")[0] for name in names} - {""}
@@ -166,7 +171,7 @@ class _Search:
             yield FoundStack("_".join(place), (folder,))
             return
         for name, files in plate.fields.items():
-            if len({groups["z"] for groups in files.values()} - {None}) > 1:
+            if has_depth(files):
                 yield FoundStack(_joined(*place, name), tuple(folder / file for file in files))
             else:
                 self.passed_over += files

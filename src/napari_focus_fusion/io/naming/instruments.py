@@ -42,7 +42,10 @@ class Scheme(NamedTuple):
 _WELL = r"(?P<well>[A-Z]{1,2}\d\d?)"
 _RUN = r"(?P<run>[^/]+?)"
 _FOLDER = r"(?:(?P<folder>[^/]+)/)?"
-_LEICA_SERIES = r"(?P<field>(?:Series|Image|Pos|Position|Region|TileScan)[ _]?\d+(?:_s\d+)?)"
+_LEICA_SERIES = (
+    r"(?P<field>(?:(?:Series|Image|Pos|Position|Region|TileScan)[ _]?\d+|Merged|Merging)"
+    r"(?:_(?:Merged|Merging|Lng|[SL]VCC|ICC|Crop\d+))*)"
+)
 
 SCHEMES = (
     Scheme(
@@ -59,6 +62,15 @@ SCHEMES = (
         rf"{_RUN}_(?P<well>[A-Z]{{1,2}}\d\d)(?:_(?P<field>s\d+))?(?:_w<c>)?",
     ),
     Scheme(
+        "MetaXpress Acquire",
+        rf"(?:timepoint\d+/)?{_RUN}_t<t>_{_WELL}_(?P<field>s\d+)_w<c>_z<z>",
+    ),
+    Scheme(
+        "IN Cell Analyzer",
+        rf"(?:{_RUN}_)?(?P<well>[A-Z] - \d+)\((?:(?P<field>fld \d+) )?(?:wv (?P<dye>.+?) )?z <z>"
+        r"(?: time <t> - \d+ ?ms)?\)",
+    ),
+    Scheme(
         "Keyence BZ-X",
         rf"{_FOLDER}{_RUN}(?:_T<t>)?(?:_(?P<well>W\d+|XY\d+))?(?:_(?P<field>P?\d{{5}}))?"
         r"(?:_Z<z>)?_CH(?P<c>\d|F)",
@@ -66,8 +78,8 @@ SCHEMES = (
     ),
     Scheme(
         "EVOS",
-        # R is raw and D as displayed. M is merged, and T tiled.
-        rf"{_RUN}_(?:R|(?P<derived>D))_p<t>_z<z>_\d+_{_WELL}(?P<field>f\d+)d<c>",
+        # R is raw, D as displayed, M merged from several fields, and T tiled.
+        rf"{_RUN}_(?:R|(?P<derived>[DM]))_p<t>_z<z>_\d+_{_WELL}(?P<field>f\d+)d<c>",
         beside=r".*_(M|T[RDM]|[RD])_p\d+_.*f\d+(d\d+)?",
     ),
     Scheme(
@@ -88,6 +100,10 @@ SCHEMES = (
         beside=r".*z\d+(c\d+([-+]\d+)+.*)?",
     ),
     Scheme(
+        "NIS-Elements export",
+        r"(?P<run>[^/]*?)(?:[tT]<t>_?)?(?P<field>(?:xy|XY)\d+)[zZ]<z>(?:[cC]<c>)?",
+    ),
+    Scheme(
         "Opera and Operetta",
         r"(?:[Ii]mages/)?(?:(?P<folder>r\d+c\d+)/)?(?P<well>r\d+c\d+)(?P<field>f\d+)p<z>-ch<c>"
         r"(?:(?:sk|t)<t>)?(?:fk\d+fl\d+)?",
@@ -96,7 +112,13 @@ SCHEMES = (
         "Leica LAS X",
         rf"(?:{_RUN}[_ ])?{_LEICA_SERIES}(?:_t<t>)?(?:_(?P<well>s\d+))?(?:_z<z>)?(?:_RAW)?"
         r"(?:_ch<c>)?",
-        beside=r"(.*/)?MetaData/.*|.*_overlay",
+        beside=r"(.*/)?MetaData/.*|.*_overlay.*",
+    ),
+    Scheme(
+        "Leica Navigator and MatrixScreener",
+        r"(?P<run>[^/]+?)(?:--(?P<well>U\d+--V\d+)(?:--J\d+)?(?:--E\d+)?(?:--O\d+)?)?"
+        r"(?:--(?P<field>Stage\d+|X\d+--Y\d+))?(?:--[tT]<t>)?"
+        r"--Z<z>(?:--C<c>)?(?:\.ome)?",
     ),
     Scheme(
         "Micro-Manager 2",

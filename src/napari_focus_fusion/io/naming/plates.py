@@ -29,13 +29,13 @@ class Plate(NamedTuple):
 def recognise(stems: dict[str, str]) -> Plate | None:
     """Find the scheme that explains most files, given each one's path without its ending.
 
-    A scheme counts only if it finds several planes, since many names resemble a well's.
+    A scheme counts only if some field has several planes, since many names resemble a well's.
     """
     best: dict[str, Groups] = {}
     for scheme in SCHEMES:
         planes = _compiled(scheme.planes)
         found = {n: m.groupdict() for n, stem in stems.items() if (m := planes.fullmatch(stem))}
-        if len(found) > len(best) and len({groups["z"] for groups in found.values()} - {None}) > 1:
+        if len(found) > len(best) and any(map(has_depth, _by_field(found).values())):
             best, chosen = found, scheme
     if not best:
         return None
@@ -43,6 +43,11 @@ def recognise(stems: dict[str, str]) -> Plate | None:
     foreign = [name for name in others if not re.fullmatch(chosen.beside, stems[name])]
     fields = {name: _without_derived(files) for name, files in _by_field(best).items()}
     return Plate(chosen, fields, foreign)
+
+
+def has_depth(files: dict[str, Groups]) -> bool:
+    """Whether the files of a field are a stack, and not a snapshot."""
+    return len({groups["z"] for groups in files.values()} - {None}) > 1
 
 
 def lay_out(files: dict[str, Groups], subject: str) -> Grid:
@@ -94,5 +99,10 @@ def _without_derived(files: dict[str, Groups]) -> dict[str, Groups]:
     kinds: dict[str | None, set[str | None]] = defaultdict(set)
     for groups in files.values():
         kinds[groups.get("c")].add(groups.get("derived"))
-    wanted = {c: None if None in found else max(map(str, found)) for c, found in kinds.items()}
+    wanted = {c: min(found, key=_rank) for c, found in kinds.items()}
     return {name: g for name, g in files.items() if g.get("derived") == wanted[g.get("c")]}
+
+
+def _rank(derived: str | None) -> tuple[bool, bool, str]:
+    """Originals come first, then what is marked as derived, then what has no mark at all."""
+    return derived is not None, not derived, derived or ""
