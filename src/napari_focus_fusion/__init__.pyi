@@ -10,10 +10,11 @@ from .core.methods.cnnsr.method import CNNSR as CNNSR
 from .core.methods.ndcnp.method import NDCNP as NDCNP
 from .core.metrics import evaluate as evaluate
 from .core.metrics import quality_map as quality_map
+from .core.projection import project as project
 from .core.result import FusionResult as FusionResult
 from .core.settings import FusionSettings as FusionSettings
 from .core.sparse.dictionary import Dictionary as Dictionary
-from .core.sparse.learning import train_dictionary as train_dictionary
+from .core.sparse.training import train_dictionary as train_dictionary
 from .core.version import __version__ as __version__
 from .io.reading import list_series as list_series
 from .io.reading import read_provenance as read_provenance

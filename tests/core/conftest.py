@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
+import napari_focus_fusion as ff
 from napari_focus_fusion.core.simulation import simulate
+from napari_focus_fusion.core.simulation.sheets import two_sheets
 
 
 @pytest.fixture(scope="session")
@@ -30,3 +32,21 @@ def bands():
 @pytest.fixture(scope="session")
 def rms():
     return lambda a, b=0: float(np.sqrt(np.mean((np.asarray(a, float) - b) ** 2)))
+
+
+@pytest.fixture(scope="session")
+def woven():
+    """A dim mesh, with brighter granules above and below it."""
+    return two_sheets("mesh", "granules", seed=1, size=160)
+
+
+@pytest.fixture(scope="session")
+def crops():
+    """Examples of the mesh and of the granules, from another stack than `woven`."""
+    sheets = two_sheets("mesh", "granules", seed=0, size=160)
+    return sheets.crops(sheets.wanted), sheets.crops(sheets.other)
+
+
+@pytest.fixture(scope="session")
+def taught(crops):
+    return ff.train_dictionary(crops[0], ignore=crops[1])

@@ -31,6 +31,10 @@ def fuse(
     blend: str = _DEFAULT.blend,
     prefer: str = _DEFAULT.prefer,
     exclude: Iterable[int] = _DEFAULT.exclude,
+    sheet: float | None = _DEFAULT.sheet,
+    thickness: int = _DEFAULT.thickness,
+    offset: float | Iterable[float] = _DEFAULT.offset,
+    reduce: str = _DEFAULT.reduce,
     workers: int | None = None,
     progress: Progress | None = None,
 ) -> FusionResult:
@@ -65,6 +69,12 @@ def fuse(
         one, or with ``"none"`` the one that has more contrast.
     exclude
         Planes to leave out. The others keep their numbers.
+    sheet
+        The specimen is one continuous surface, smooth over this many pixels. Debris and noise do
+        not pull it, and it bridges gaps, in which the confidence falls towards 0.
+    thickness, offset, reduce
+        If any is given, the image is that slab around the height, as `project` makes it, in
+        place of the blend.
     workers
         The number of threads; by default one per core. It does not change the result.
     progress
@@ -88,7 +98,7 @@ def fuse(
 
     Notes
     -----
-    With ``blend="select"`` and neither alignment nor exposure matching, every output pixel is
+    With ``blend="select"`` and no alignment, exposure matching or slab, every output pixel is
     the input pixel that ``index_map`` names, bit for bit.
 
     Planes stream through, so time is linear in the pixels of the stack and memory does not
@@ -151,12 +161,26 @@ def compose(
     array([[20, 10]])
     """
     settings = FusionSettings.among(locals())
-    if not is_dask(index_map):
-        index_map = np.asarray(index_map)
-    if index_map.dtype.kind not in "iufb":
-        raise FusionError(f"The index map is {index_map.dtype}. Pass an array of plane numbers.")
+    return compose_by(index_map, images, axes, settings, transforms, workers, progress)[1]
+
+
+def compose_by(
+    planes: Any,
+    images: Any,
+    axes: str | None,
+    settings: FusionSettings,
+    transforms: Any,
+    workers: int | None,
+    progress: Progress | None,
+) -> tuple[FusionJob, Any]:
+    """The image for a map of `planes`, which for a slab are heights, after its job."""
+    title = "height map" if settings.slab else "index map"
+    if not is_dask(planes):
+        planes = np.asarray(planes)
+    if planes.dtype.kind not in "iufb":
+        raise FusionError(f"The {title} is {planes.dtype}. Pass an array of plane numbers.")
     job = FusionJob(images, axes, settings, transforms=transforms)
-    if "C" in job.layout.axes and index_map.ndim == len(job.layout.map_axes) + 1:
+    if "C" in job.layout.axes and planes.ndim == len(job.layout.map_axes) + 1:
         job = FusionJob(
             images, axes, replace(settings, focus_channel="each"), transforms=transforms
         )
@@ -166,12 +190,10 @@ def compose(
     map_axes = job.layout.map_axes
     shape = job.layout.shape_of(map_axes)
     for given in (map_axes, map_axes.replace("C", ""), "".join(a for a in map_axes if a in "YX")):
-        if index_map.shape == job.layout.shape_of(given):
-            index_map = np.broadcast_to(rearranged(index_map, given, map_axes), shape)
-            break
-    else:
-        raise FusionError(
-            f"The index map has shape {index_map.shape}, but these images need {shape} "
-            f"({map_axes}). Use a map that was made from a stack of this size."
-        )
-    return compose_whole(job, index_map, workers, progress)
+        if planes.shape == job.layout.shape_of(given):
+            planes = np.broadcast_to(rearranged(planes, given, map_axes), shape)
+            return job, compose_whole(job, planes, workers, progress)
+    raise FusionError(
+        f"The {title} has shape {planes.shape}, but these images need {shape} "
+        f"({map_axes}). Use a map that was made from a stack of this size."
+    )

@@ -9,13 +9,16 @@ from .base.options import (
     Channel,
     Choice,
     Flag,
+    Number,
+    PerChannel,
     PlaneNumbers,
     checked,
     declared,
     validate,
     values_of,
 )
-from .compose.base import BLENDS
+from .compose.base import BLENDS, Blend, blend_named
+from .compose.slab import REDUCTIONS, Slab
 from .methods.base import Method
 from .methods.cnnsr.method import CNNSR
 from .methods.ndcnp.method import NDCNP
@@ -96,6 +99,39 @@ class FusionSettings:
             applies=lambda values: values["align"] != "none",
         ),
     ] = False
+    sheet: Annotated[
+        float | None,
+        Number(
+            "Sheet",
+            "The specimen is one continuous surface, smooth over this many pixels.",
+            1,
+            1e6,
+            unit="px",
+            hint="off; try 32",
+            metavar="PX",
+            applies=lambda values: values["method"].compares_all_planes,
+        ),
+    ] = None
+    thickness: Annotated[
+        int,
+        Number(
+            "Thickness",
+            "Project a slab of this many planes around the surface, in place of the blend.",
+            1,
+            1000,
+            whole=True,
+            unit="planes",
+        ),
+    ] = 1
+    offset: Annotated[
+        float | tuple[float, ...],
+        PerChannel(
+            "Offset",
+            "Move the slab by this many planes: one number, or one for each channel, like 0,3.",
+            MAX_PLANES,
+        ),
+    ] = 0.0
+    reduce: Annotated[str, Choice("Reduce", "What to keep of the slab.", REDUCTIONS)] = "max"
 
     def __post_init__(self) -> None:
         validate(self)
@@ -108,6 +144,33 @@ class FusionSettings:
                 Setting("method", "cnnsr"),
                 ".",
             )
+        if self.sheet is not None and not self.method.compares_all_planes:
+            raise FusionError(
+                Setting("sheet"),
+                " takes one decision among all planes, but this method fuses pair by pair. Use ",
+                Setting("method", "cnnsr"),
+                ".",
+            )
+
+    @property
+    def stages(self) -> tuple[str, ...]:
+        """The decision maps before the final one. A sheet is fitted in one step."""
+        return self.method.stages if self.sheet is None else ()
+
+    @property
+    def slab(self) -> Slab | None:
+        """The slab to project, if one is asked for."""
+        slab = Slab(self.thickness, self.offset, self.reduce)
+        return None if slab == NO_SLAB else slab
+
+    @property
+    def composer(self) -> Blend:
+        """What makes the image."""
+        return self.slab or blend_named(self.blend)
+
+    def with_slab(self, slab: Slab | None) -> Self:
+        """The same settings with another slab, or with none."""
+        return replace(self, **values_of(slab or NO_SLAB))
 
     @classmethod
     def among(cls, values: Mapping[str, Any]) -> Self:
@@ -154,6 +217,8 @@ class FusionSettings:
         method = _with_parameters(method, record.get("parameters", {}))
         return cls.among({**record, "method": method})
 
+
+NO_SLAB = Slab(FusionSettings.thickness, FusionSettings.offset, FusionSettings.reduce)
 
 # Beside the options: what `to_dict` and provenance add.
 _RECORD_KEYS = (

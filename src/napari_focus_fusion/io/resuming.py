@@ -10,6 +10,7 @@ import numpy as np
 
 from ..core.base.arrays import Array
 from ..core.base.errors import FusionError, FusionWarning
+from ..core.base.options import values_of
 from ..core.base.run import Progress, Run
 from ..core.base.warning import gathered_warnings, warn
 from ..core.base.window import Window
@@ -20,7 +21,7 @@ from ..core.engine.whole import assembled
 from ..core.heights import physical_height
 from ..core.maps import MAPS
 from ..core.result import FusionResult
-from ..core.settings import FusionSettings
+from ..core.settings import NO_SLAB, FusionSettings
 from ..core.stack.axes import rearranged
 from ..core.stack.stack import Stack
 from .reading import read_stack
@@ -78,6 +79,8 @@ class SavedResult:
         record = _record(path) if FORMATS.get(path.suffix.lower(), "JPEG") != "JPEG" else None
         if record is None or record.content != "image" or not record.provenance:
             return None
+        if any(record.provenance.get(n, v) != v for n, v in values_of(NO_SLAB).items()):
+            return None  # A projection has no planes to paint.
         maps, stem = map_paths(path), path.stem.removesuffix(".ome")
         for key, each in MAPS.items():
             names = (maps[key], path.with_name(f"{stem}_{each.name}.ome.tif"))  # As in 0.1.0.

@@ -85,7 +85,7 @@ def check_outputs(
     targets = []
     for kind, path in outputs.items():
         axes, dtype = job.outputs[kind if kind == "image" else MAPS[kind].attribute]
-        record = Record(axes, job.layout.shape_of(axes))
+        record = Record(axes.upper(), job.layout.shape_of(axes))
         if kind != "image":
             record = replace(record, content=MAPS[kind].title)
         targets.append(Target(as_path(path), record, dtype))

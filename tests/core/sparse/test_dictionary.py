@@ -72,7 +72,7 @@ def test_saving_overwrites_only_on_request(tmp_path):
         ({"atoms": ATOMS * 0}, "zero"),
         ({"atoms": ATOMS + 1j}, "real numbers"),
         ({"atoms": ATOMS.astype(object)}, "damaged"),
-        ({"version": 2}, "Upgrade"),
+        ({"version": 3}, "Upgrade"),
         ({"version": "one"}, "damaged"),
         ({"parameters": "{"}, "damaged"),
         ({"history": [[np.nan, 2]]}, "history"),
@@ -97,7 +97,7 @@ def test_missing_truncated_and_foreign_files_are_refused(tmp_path):
 
 @pytest.mark.parametrize(
     ("changes", "message"),
-    [({"atoms": "AAAA"}, "damaged"), ({"hash": "0"}, "damaged"), ({"version": 2}, "Upgrade")],
+    [({"atoms": "AAAA"}, "damaged"), ({"hash": "0"}, "damaged"), ({"version": 3}, "Upgrade")],
 )
 def test_a_bad_embedded_dictionary_is_refused(changes, message):
     with pytest.raises(FusionError, match=message):

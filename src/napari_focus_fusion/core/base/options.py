@@ -121,6 +121,33 @@ class Number(Option):
 
 
 @dataclass(frozen=True, repr=False, eq=False)
+class PerChannel(Option):
+    """One number within ±`limit`, or one for each channel, typed like ``0, -2.5``."""
+
+    limit: float
+    _: KW_ONLY
+    metavar: str = "N[,N...]"
+
+    def check(self, value: Any) -> float | tuple[float, ...]:
+        value = value.tolist() if hasattr(value, "tolist") else value
+        several = isinstance(value, Iterable) and not isinstance(value, str)
+        numbers = (list(value) if several else None) or [value]
+        for number in numbers:
+            check_number(Setting(self.name), number, -self.limit, self.limit)
+        return float(numbers[0]) if len(numbers) == 1 else tuple(map(float, numbers))
+
+    def parse(self, text: str) -> float | tuple[float, ...]:
+        try:
+            numbers = [float(word) for word in text.replace("−", "-").replace(",", " ").split()]
+        except ValueError:
+            raise self.refusal("a number, or one for each channel, such as 0,-2.5", text) from None
+        return self.check(numbers or self.default)
+
+    def format(self, value: Any) -> str:
+        return ",".join(f"{n:.12g}" for n in (value if isinstance(value, tuple) else [value]))
+
+
+@dataclass(frozen=True, repr=False, eq=False)
 class PlaneNumbers(Option):
     """Some of the first `count` planes, typed like ``0, 7, 10-12``."""
 

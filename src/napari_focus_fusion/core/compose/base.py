@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from importlib import import_module
 from typing import Any, ClassVar
 
+import numpy as np
+
 from ..base.arrays import Array
 from ..base.run import Run
 from ..base.window import Window
@@ -53,6 +55,10 @@ class Blend(ABC):
     """How many pixels to each side a pixel depends on the decision."""
     cost: ClassVar[float] = 4
     """Its share of the progress bar, where measuring the focus has 10."""
+
+    def dtype(self, stored: np.dtype[Any]) -> np.dtype[Any]:
+        """The type of the image, for a stack of this type."""
+        return stored
 
     def prepare(self, stack: CorrectedStack, planes: Sequence[int], run: Run) -> Any:
         """Find constants of the whole stack, with all its channels. The outcome is picklable."""

@@ -176,7 +176,7 @@ def _compose(
 
 def _block(name: str, axes: str, dtype: Any, arrays: dict[str, Array]) -> Array:
     values = arrays[name]
-    return np.ascontiguousarray(rearranged(values, "YXCS"[: values.ndim], axes), dtype)
+    return np.ascontiguousarray(rearranged(values, "YXCSz"[: values.ndim], axes), dtype)
 
 
 def _transforms(prepared: Preparation, leading: int) -> Array:

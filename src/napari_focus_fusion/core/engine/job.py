@@ -10,11 +10,10 @@ import numpy as np
 
 from ..base import budgets
 from ..base.arrays import Array
-from ..base.errors import FusionError, FusionWarning
+from ..base.errors import FusionError, FusionWarning, Setting
 from ..base.run import Progress, Run
 from ..base.warning import distinct
 from ..base.window import BLOCK, Window
-from ..compose.base import blend_named
 from ..maps import MAPS
 from ..prepare.alignment.frame import common_window, into_window
 from ..prepare.preparation import Preparation, align_only, prepare
@@ -23,6 +22,7 @@ from ..settings import FusionSettings
 from ..stack.axes import Layout, Position
 from ..stack.blocks import DaskBlocks
 from ..stack.cache import PieceCache
+from ..stack.calibration import Calibration
 from ..stack.inputs import as_stack
 from ..stack.reading import CorrectedStack, StoredStack, cast_like
 from .pipeline import Pipeline, Survey
@@ -53,15 +53,17 @@ class FusionJob:
         transforms: Any = None,
     ) -> None:
         self.settings = settings or FusionSettings()
-        self.blend = blend_named(self.settings.blend)
+        self.blend = self.settings.composer
         self.stack, axes, self.lazy = as_stack(images, axes)
-        self.layout = Layout(axes, self.stack.shape, self.settings.focus_channel)
+        flattened = self.settings.slab.kept if self.settings.slab else 0
+        self.layout = Layout(axes, self.stack.shape, self.settings.focus_channel, flattened)
         self._cache = PieceCache(self._cache_bytes())
         self.window = Window.whole(self.layout.plane_shape)
         self._stored_layout = self.layout
         self._crop_pending = self.settings.crop
         self._alignment_warnings: dict[Position, tuple[FusionWarning, ...]] = {}
         self._check_exclusions()
+        self._check_offsets()
         self._transforms = None if transforms is None else self._checked(transforms)
         self._prepared: dict[Position, Preparation] = {}
         self._surveys: dict[Position, Survey] = {}
@@ -73,6 +75,11 @@ class FusionJob:
         return isinstance(array, DaskBlocks) and array.on_cluster
 
     @property
+    def calibration(self) -> Calibration:
+        """That of the results, which start at the corner of the `window`."""
+        return self.stack.calibration.shifted({"Y": self.window.top, "X": self.window.left})
+
+    @property
     def transforms_shape(self) -> tuple[int, ...]:
         """The shape of `FusionResult.transforms`."""
         return (*self.layout.shape_of(self.layout.stack_axes + "Z"), 3, 3)
@@ -82,8 +89,9 @@ class FusionJob:
         """The axes and dtype of each array that is made per tile, by name."""
         axes, depth = self.layout.map_axes, self.layout.depth
         maps = {each.attribute: (axes, each.dtype(depth)) for each in MAPS.values()}
-        stages = dict.fromkeys(self.settings.method.stages, maps["index_map"])
-        return {"image": (self.layout.image_axes, self.stack.dtype), **maps, **stages}
+        stages = dict.fromkeys(self.settings.stages, maps["index_map"])
+        image = self.layout.image_axes, self.blend.dtype(self.stack.dtype)
+        return {"image": image, **maps, **stages}
 
     @property
     def tile_side(self) -> int:
@@ -244,6 +252,15 @@ class FusionJob:
             )
         if depth - len(exclude) < 2:
             raise FusionError("Fusion needs two or more planes. Exclude fewer.")
+
+    def _check_offsets(self) -> None:
+        offset, channels = self.settings.offset, self.layout.size("C")
+        if isinstance(offset, tuple) and len(offset) != channels:
+            raise FusionError(
+                Setting("offset"),
+                f" has {len(offset)} numbers, but the stack has {channels} channel(s). Give one "
+                "for all, or one for each. Decimals take a point.",
+            )
 
     def _checked(self, transforms: Any) -> Array:
         matrices = np.asarray(transforms, np.float64)

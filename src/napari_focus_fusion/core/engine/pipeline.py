@@ -10,8 +10,8 @@ from ..base import budgets
 from ..base.arrays import Array, to_numpy
 from ..base.errors import FusionError, FusionWarning
 from ..base.run import Run
-from ..base.window import Window
-from ..compose.base import Choice, blend_named
+from ..base.window import PATCH, Window
+from ..compose.base import Choice
 from ..decision.base import Decision
 from ..decision.fill import (
     Evidence,
@@ -26,6 +26,8 @@ from ..methods.base import SETTLE_REACH
 from ..methods.cnnsr.binning import binned
 from ..prepare.preparation import Preparation
 from ..settings import FusionSettings
+from ..sheet.fit import Sheet
+from ..sheet.steps import blank_or_not, join_tiles, on_sheet, sheet_ends, sound_tile
 from ..stack.planes import Planes
 from ..stack.reading import CorrectedStack, StoredStack, cast_like
 from .spill import Spilled
@@ -43,11 +45,15 @@ class Survey:
 
 @dataclass(frozen=True)
 class Relief:
-    """A height for every patch, the nearest plane to each that is not blank, and warnings."""
+    """A height for every patch, the nearest plane to each that is not blank, and warnings.
+
+    If the specimen is a `sheet`, that decides every pixel.
+    """
 
     heights: Array
     usable_planes: Array
     warnings: tuple[FusionWarning, ...]
+    sheet: Sheet | None = None
 
 
 class Pipeline:
@@ -61,7 +67,7 @@ class Pipeline:
         self._prepared = prepared
         self._settings = settings
         self._method = settings.method
-        self._blend = blend_named(settings.blend)
+        self._blend = settings.composer
 
     def survey(self, run: Run) -> Survey:
         """Let the method see the whole stack."""
@@ -84,6 +90,15 @@ class Pipeline:
         """Put a decision aside until its tile is finished."""
         return Spilled(decision)
 
+    def sound(self, survey: Survey, tile: Window, run: Run) -> Evidence:
+        """For a sheet, in place of `scan` and `pool`: the heights that each patch offers."""
+        planes, bins = binned(self._grey, survey.side), tile.binned(survey.side)
+
+        def focus(z: int) -> Array:
+            return self._method.measure(planes, survey.findings, z, bins, run)["focus"]
+
+        return sound_tile(focus, planes.depth, bins, self._settings.prefer, _bounded(run, tile))
+
     def fill(
         self, survey: Survey, tiles: Sequence[Window], pooled: Sequence[Evidence], run: Run
     ) -> Relief:
@@ -93,15 +108,24 @@ class Pipeline:
         for tile, evidence in zip(tiles, pooled, strict=True):
             grid[:, *tile.binned(survey.side).patches.slices] = evidence.patches
         depth = self._grey.depth
-        warnings = self._prepared.warnings + tuple(
+        if self._settings.sheet is None:
+            warnings = self._warnings(end_shares(grid))
+            return Relief(fill_heights(grid), usable_planes(pooled, depth), warnings)
+        smoothness = self._settings.sheet / (PATCH * survey.side)
+        sheet = run.call(lambda: join_tiles(grid, depth, smoothness))
+        usable = usable_planes(blank_or_not(pooled), depth)
+        return Relief(sheet.heights, usable, self._warnings(sheet_ends(sheet, depth)), sheet)
+
+    def _warnings(self, ends: tuple[float, float]) -> tuple[FusionWarning, ...]:
+        depth = self._grey.depth
+        return self._prepared.warnings + tuple(
             FusionWarning(
                 f"Much of the specimen is sharpest in the {end} plane, so its focus may lie "
                 "beyond the stack, and heights there are cut off. Record more planes at that end."
             )
-            for end, share in zip(("first", "last"), end_shares(grid), strict=True)
+            for end, share in zip(("first", "last"), ends, strict=True)
             if depth >= _FEWEST_PLANES_FOR_RANGE_WARNING and share > max(0.3, 2.4 / depth)
         )
-        return Relief(fill_heights(grid), usable_planes(pooled, depth), warnings)
 
     def finish(
         self,
@@ -113,12 +137,16 @@ class Pipeline:
     ) -> dict[str, Array]:
         """Settle and compose a tile. Returns its image and its maps by name."""
         decision = decision.load() if isinstance(decision, Spilled) else decision
-        decision = decision or self.scan(survey, tile, run)
         planes, window = self._with_margin(survey, tile)
         settling, composing = run.split(1, 3)
-        height = filled_height(decision, interpolate_blocks(relief.heights, window))
-        best, decision = decision.index, replace(decision, height=height)
-        decision = self._method.settle(planes, survey.findings, decision, window, settling)
+        if relief.sheet is not None:
+            decision = on_sheet(relief.sheet, window)
+            best = relief.usable_planes[decision.index]
+        else:
+            decision = decision or self.scan(survey, tile, run)
+            height = filled_height(decision, interpolate_blocks(relief.heights, window))
+            best, decision = decision.index, replace(decision, height=height)
+            decision = self._method.settle(planes, survey.findings, decision, window, settling)
 
         around = tile.grown(self._blend.reach, self._grey.shape)
 
@@ -145,16 +173,20 @@ class Pipeline:
         """The (Y, X, C, S) pixels of a window, for a 2-D index map of the whole plane.
 
         The map's axes are in the input's order, and so are any `measured` height and confidence.
+        For a slab the map holds heights.
         """
         layout = self._pixels.stored.layout
         around = window.grown(self._blend.reach, self._pixels.shape)
         turned = layout.axes.index("X") < layout.axes.index("Y")
         index, *maps = (to_numpy((m.T if turned else m)[around.slices]) for m in (index, *measured))
+        if self._settings.slab:
+            index, maps = np.zeros_like(index), [_checked_height(index, layout.depth)]
         choice = Choice(around, self._prepared.planes, _checked_index(index, layout.depth), *maps)
         return self._compose(choice, run)[0][window.within(around)]
 
     def _compose(self, choice: Choice, run: Run) -> tuple[Array, Array]:
-        constants, dtype = self._prepared.blend_constants, self._pixels.stored.image_dtype
+        constants = self._prepared.blend_constants
+        dtype = self._blend.dtype(self._pixels.stored.image_dtype)
         run = _bounded(run, choice.window)
         image, index = self._blend.compose(self._pixels, constants, choice, run)
         # Integers that were masked in every plane have no NaN to become.
@@ -189,6 +221,16 @@ def _checked_index(index: Array, depth: int) -> Array:
                 f"{depth - 1}. Use a map that was made for this many planes."
             )
     return index.astype(np.uint16)
+
+
+def _checked_height(height: Array, depth: int) -> Array:
+    for z in (height.min(), height.max()):
+        if not -depth <= z < 2 * depth:
+            raise FusionError(
+                f"The height map holds {z:g}, but the planes are 0 to {depth - 1}. Pass heights "
+                "that are counted in planes, such as a result's, with no NaN."
+            )
+    return height
 
 
 def _bounded(run: Run, window: Window) -> Run:

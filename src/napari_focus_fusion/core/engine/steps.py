@@ -32,6 +32,9 @@ def take_steps(job: FusionJob, do: Do) -> Iterator[tuple[Window | None, Any]]:
     survey = do(Pipeline.survey, cost=1 if job.settings.method.compares_all_planes else 20)
     decisions, pooled = {}, []
     for tile in tiles:
+        if job.settings.sheet is not None:
+            pooled.append(do(Pipeline.sound, survey, tile, cost=10 / len(tiles)))
+            continue
         decision = do(Pipeline.scan, survey, tile, cost=10 / len(tiles))
         pooled.append(do(Pipeline.pool, survey, decision, tile))
         if pixels <= budgets.DECIDED_PIXELS:

@@ -91,7 +91,7 @@ def assembled(
 ) -> FusionResult:
     """A job's `outputs` as its result. The stages may be missing."""
     method, layout = job.settings.method, job.layout
-    steps = {name: arrays[name] for name in method.stages if name in arrays}
+    steps = {name: arrays[name] for name in job.settings.stages if name in arrays}
     steps["final"] = arrays["index_map"]
     source: dict[str, Any] = {"shape": list(job.stack.shape), "dtype": job.stack.dtype.name}
     if layout.shape != tuple(job.stack.shape):
@@ -102,9 +102,9 @@ def assembled(
         stages=Stages(steps, tuple(method.plane_stages), partial(_plane_stage, job)),
         transforms=transforms,
         provenance={**job.settings.to_dict(), "axes": layout.axes, "input": source},
-        axes=layout.image_axes,
+        axes=layout.image_axes.upper(),
         map_axes=layout.map_axes,
-        calibration=job.stack.calibration.shifted({"Y": job.window.top, "X": job.window.left}),
+        calibration=job.calibration,
         source_paths=tuple(sorted(job.stack.files)),
         warnings=warnings,
     )

@@ -1,7 +1,7 @@
 """Rebuild the bundled dictionary: ``python -m napari_focus_fusion.core.sparse.bundle``."""
 
 from .dictionary import BUNDLED_PATH, Dictionary
-from .learning import train_dictionary
+from .training import train_dictionary
 
 # Each ships inside scikit-image. The astronaut is in the public domain; the others are CC0.
 IMAGES = ("astronaut", "camera", "coffee", "chelsea", "brick", "grass", "gravel")

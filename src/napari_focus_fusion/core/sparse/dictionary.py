@@ -18,9 +18,12 @@ from ..base.arrays import Array
 from ..base.atomic import whole_file
 from ..base.errors import FusionError
 from ..base.window import PATCH
+from .lesson import Lesson, Scale
 from .patches import PIXELS
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""Format 2 adds the lesson. A dictionary without one is still written in format 1."""
+
 MAX_ATOMS = 4096
 BUNDLED_PATH = Path(__file__).with_name("bundled.npz")
 
@@ -38,7 +41,7 @@ class Round(NamedTuple):
 class Dictionary:
     """Non-negative atoms of 8 × 8 pixels, with the record of their training.
 
-    A dictionary cannot be changed. Two are equal when their atoms are.
+    A dictionary cannot be changed. Two are equal when their atoms and lessons are.
 
     Parameters
     ----------
@@ -48,6 +51,8 @@ class Dictionary:
         The settings of the training, as JSON can hold them.
     history
         The error and the atoms left after each round of training.
+    lesson
+        For a taught dictionary, which atoms are wanted and which are to be ignored.
     """
 
     def __init__(
@@ -56,8 +61,14 @@ class Dictionary:
         *,
         parameters: Mapping[str, Any] | None = None,
         history: Iterable[tuple[float, int]] = (),
+        lesson: Lesson | None = None,
     ) -> None:
         self._bytes = _checked(atoms).astype("<f4").tobytes()
+        self._lesson = lesson
+        if lesson is not None:
+            lengths = np.linalg.norm(self.atoms, axis=0)
+            if lesson.size != len(lengths) or not np.allclose(lengths, 1, atol=1e-3):
+                raise FusionError(f"The lesson needs {lesson.size} atoms of unit length.")
         try:
             self._parameters = json.dumps(dict(parameters or {}), allow_nan=False)
             self._history = tuple(Round(float(error), int(left)) for error, left in history)
@@ -84,18 +95,29 @@ class Dictionary:
         return self._history
 
     @property
+    def lesson(self) -> Lesson | None:
+        """What it was taught, if it was trained with counter-examples."""
+        return self._lesson
+
+    def scales(self) -> list[tuple[Scale, Array]]:
+        """Each scale of the lesson with its atoms. An untaught dictionary has none."""
+        return list(self._lesson.split(self.atoms)) if self._lesson else []
+
+    @property
     def hash(self) -> str:
-        """The SHA-256 of the atoms, in hexadecimal."""
-        return hashlib.sha256(self._bytes).hexdigest()
+        """The SHA-256 of the atoms and any lesson, in hexadecimal."""
+        taught = json.dumps(self._lesson.to_dict()).encode() if self._lesson else b""
+        return hashlib.sha256(self._bytes + taught).hexdigest()
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Dictionary) and self._bytes == other._bytes
+        return isinstance(other, Dictionary) and self.hash == other.hash
 
     def __hash__(self) -> int:
         return hash(self._bytes)
 
     def __repr__(self) -> str:
-        return f"<Dictionary of {self.atoms.shape[1]} atoms, {self.hash[:12]}>"
+        kind = "taught atoms" if self._lesson else "atoms"
+        return f"<Dictionary of {self.atoms.shape[1]} {kind}, {self.hash[:12]}>"
 
     @staticmethod
     @cache
@@ -117,12 +139,12 @@ class Dictionary:
     def to_dict(self) -> dict[str, Any]:
         """Everything, exactly and ready for JSON. The atoms are float32 bytes in base64."""
         return {
-            "version": FORMAT_VERSION,
+            "version": FORMAT_VERSION if self._lesson else 1,
             "hash": self.hash,
             "atoms": base64.b64encode(self._bytes).decode(),
             "parameters": self.parameters,
             "history": [list(entry) for entry in self._history],
-        }
+        } | ({"lesson": self._lesson.to_dict()} if self._lesson else {})
 
     @classmethod
     def from_dict(cls, record: Mapping[str, Any]) -> Self:
@@ -130,7 +152,10 @@ class Dictionary:
         try:
             _check_version(record["version"])
             atoms = np.frombuffer(base64.b64decode(record["atoms"]), "<f4").reshape(PIXELS, -1)
-            dictionary = cls(atoms, parameters=record["parameters"], history=record["history"])
+            lesson = Lesson.from_dict(record["lesson"]) if record["version"] > 1 else None
+            dictionary = cls(
+                atoms, parameters=record["parameters"], history=record["history"], lesson=lesson
+            )
             if dictionary.hash != record["hash"]:
                 raise ValueError("the atoms do not match their hash")
         except FusionError:
@@ -144,10 +169,13 @@ class Dictionary:
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write a ``.npz`` file under exactly this name."""
+        taught: dict[str, Any] = {"version": 1}
+        if self._lesson:
+            taught = {"version": FORMAT_VERSION, "lesson": json.dumps(self._lesson.to_dict())}
         with whole_file(path, overwrite=overwrite) as partial, partial.open("wb") as file:
             np.savez_compressed(
                 file,
-                version=FORMAT_VERSION,
+                **taught,
                 atoms=self.atoms,
                 parameters=self._parameters,
                 history=np.array(self._history, np.float64).reshape(-1, 2),
@@ -158,11 +186,15 @@ class Dictionary:
         """Read a file that `save` wrote. Nothing in it is ever unpickled."""
         try:
             with Path(path).open("rb") as file, zipfile.ZipFile(file) as archive:
-                _check_version(_read_array(archive, "version").item())
+                _check_version(version := _read_array(archive, "version").item())
+                lesson = None
+                if version > 1:
+                    lesson = Lesson.from_dict(json.loads(_read_array(archive, "lesson").item()))
                 return cls(
                     _read_array(archive, "atoms"),
                     parameters=json.loads(_read_array(archive, "parameters").item()),
                     history=_read_array(archive, "history"),
+                    lesson=lesson,
                 )
         except FusionError as error:
             raise FusionError(f"Cannot use {path}. {error}") from error

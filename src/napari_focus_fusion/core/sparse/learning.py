@@ -2,20 +2,15 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Annotated, Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from ..base.arrays import Array, ArrayLike
+from ..base.arrays import Array
 from ..base.errors import FusionError
-from ..base.options import Number, checked
-from ..base.run import Progress, Run
-from .blas import single_threaded_blas
-from .dictionary import MAX_ATOMS, Dictionary, Round
+from ..base.run import Run
+from .dictionary import Round
 from .patches import PIXELS
-from .sampling import sample_patches
-
-MAX_PATCHES = 200_000
 
 # The paper's μ, ρ, ε and limit on inner iterations.
 _FIRST_PENALTY = 0.07
@@ -35,104 +30,30 @@ class Moments(NamedTuple):
     data: Array
 
 
-def train_dictionary(
-    images: ArrayLike | Sequence[Any],
-    *,
-    atoms: Annotated[
-        int, Number("Atoms", "The random atoms to start from.", 1, MAX_ATOMS, whole=True)
-    ] = 512,
-    patches: Annotated[
-        int, Number("Patches", "How many patches to train on.", 1, MAX_PATCHES, whole=True)
-    ] = 20_000,
-    seed: Annotated[
-        int, Number("Seed", "Fixes the sample and the first atoms.", 0, whole=True)
-    ] = 0,
-    lambda1: Annotated[
-        float, Number("Sparsity λ₁", "A larger weight leaves fewer atoms.", 0, 1e3)
-    ] = 0.04,
-    lambda2: Annotated[
-        float, Number("Orthogonality λ₂", "The penalty on atoms that are alike.", 0, 1e3)
-    ] = 1e-4,
-    rounds: Annotated[
-        int, Number("Rounds", "The most rounds; a plateau ends it earlier.", 1, 10_000, whole=True)
-    ] = 60,
-    min_variance: Annotated[
-        float, Number("Least variance", "Leave out flatter patches, on a scale of 0 to 1.", 0, 0.25)
-    ] = 0.0,
-    workers: int | None = None,
-    progress: Progress | None = None,
-    on_round: Callable[[Round], object] | None = None,
-) -> Dictionary:
-    """Learn a compact non-negative dictionary from sharp images.
-
-    Minimises ``½‖Y − DX‖² + λ₁‖X‖₁ + λ₂ Σᵢ≠ⱼ (dᵢᵀdⱼ)²`` over D ≥ 0 and X ≥ 0 (Eq. 2), where Y
-    is (64, N) patches, D is (64, M) atoms and X is (M, N) codes.
-
-    Parameters
-    ----------
-    images
-        An image or a stack, or a list of them: NumPy or lazy, of any real dtype and brightness.
-        Each ends in rows and columns, or in colours (RGB or RGBA) after those, unless an
-        attribute ``axes`` names its axes.
-    atoms
-        The number of random atoms to start from. Fewer are left at the end.
-    patches
-        How many patches to train on: those of the highest variance in a random sample.
-    seed
-        Fixes the sample and the first atoms.
-    lambda1
-        The weight λ₁ of sparsity. A larger one leaves fewer atoms.
-    lambda2
-        The weight λ₂ of orthogonality between atoms.
-    rounds
-        The most rounds of coding and updating. Training ends earlier on a plateau.
-    min_variance
-        Leave out patches below this variance, on a scale of [0, 1]. The paper uses 0.05.
-    workers
-        The number of threads, by default one for each core. The result does not depend on it.
-    progress
-        Called with ``(done, total)``. Raising from it cancels the training.
-    on_round
-        Called after each round with its relative error and the number of atoms left.
-
-    Returns
-    -------
-    Dictionary
-        With these parameters and the record of each round.
-
-    Notes
-    -----
-    Atoms are not normalised. Those in use grow, which makes them cheaper under λ₁, until no
-    patch uses the others and they are removed. So rounds get faster as training goes on.
-
-    Examples
-    --------
-    >>> from skimage.data import camera
-    >>> train_dictionary(camera(), atoms=16, patches=500, rounds=5).atoms.shape[0]
-    64
-    """
-    parameters = checked(train_dictionary, locals())
-    rng = np.random.default_rng(seed)
+def learn_atoms(
+    data: Array,
+    matrix: Array,
+    lambda1: float,
+    lambda2: float,
+    steps: Sequence[Run],
+    on_round: Callable[[Round], object] | None,
+) -> tuple[Array, list[Round]]:
+    """Improve (64, M) atoms on (N, 64) patches, for a round per step or until they settle."""
     history: list[Round] = []
-    with single_threaded_blas(), Run(workers, progress) as run:
-        sampling, *steps = run.split(2, *[1] * rounds)
-        data = sample_patches(images, patches, min_variance=min_variance, rng=rng, run=sampling)
-        energy = float(np.square(data).sum(dtype=np.float64))
-        matrix = random_atoms(atoms, rng)
-        for step in steps:
-            moments = code_moments(data, matrix, lambda1, step)
-            matrix = update_atoms(matrix, moments, lambda2, step)
-            error = _relative_error(matrix, moments, energy)
-            matrix = matrix[:, matrix.any(axis=0)]
-            if not matrix.size:
-                raise FusionError(f"No atom is left at lambda1 = {lambda1:g}. Lower it.")
-            history.append(Round(error, matrix.shape[1]))
-            if on_round is not None:
-                on_round(history[-1])
-            if _has_settled(history):
-                break
-    parameters["patches_used"] = len(data)
-    return Dictionary(matrix, parameters=parameters, history=history)
+    energy = float(np.square(data).sum(dtype=np.float64))
+    for step in steps:
+        moments = code_moments(data, matrix, lambda1, step)
+        matrix = update_atoms(matrix, moments, lambda2, step)
+        error = _relative_error(matrix, moments, energy)
+        matrix = matrix[:, matrix.any(axis=0)]
+        if not matrix.size:
+            raise FusionError(f"No atom is left at lambda1 = {lambda1:g}. Lower it.")
+        history.append(Round(error, matrix.shape[1]))
+        if on_round is not None:
+            on_round(history[-1])
+        if _has_settled(history):
+            break
+    return matrix, history
 
 
 def random_atoms(count: int, rng: np.random.Generator) -> Array:

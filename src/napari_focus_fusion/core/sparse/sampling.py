@@ -39,11 +39,7 @@ def sample_patches(
     Each image is scaled by the contrast of its own best patches, so dim and bright ones count
     alike.
     """
-    sources = list(images) if isinstance(images, Sequence) else [images]
-    if not sources or isinstance(images, str):
-        raise FusionError("Training needs an image, a stack, or a list of them, as arrays.")
-    for number, source in enumerate(sources):
-        _check_image(source, number)
+    sources = checked_images(images)
     candidates = -(-count * _CANDIDATES_PER_PATCH // len(sources))
     best = np.empty((0, PIXELS), np.float32)
     for source, part in zip(sources, run.split(*[1] * len(sources)), strict=True):
@@ -55,6 +51,16 @@ def sample_patches(
     if not len(best):
         raise FusionError(f"No patch has a variance of {min_variance:g}. Lower min_variance.")
     return best[rng.permutation(len(best))]
+
+
+def checked_images(images: ArrayLike | Sequence[Any]) -> list[Any]:
+    """An image or a sequence of them as a list, if all can be trained on."""
+    sources = list(images) if isinstance(images, Sequence) else [images]
+    if not sources or isinstance(images, str):
+        raise FusionError("Training needs an image, a stack, or a list of them, as arrays.")
+    for number, source in enumerate(sources):
+        _check_image(source, number)
+    return sources
 
 
 def _axes_of(image: ArrayLike) -> str:
@@ -85,9 +91,9 @@ def _sample_image(
     image: ArrayLike, count: int, candidates: int, rng: np.random.Generator, run: Run
 ) -> Array:
     """The best `count` of `candidates` patches of one image or stack, scaled to [0, 1]."""
-    keys = _choose_tiles(image, rng)
+    keys = choose_tiles(image, rng)
     best = np.empty((0, PIXELS))
-    for done, grey in enumerate(run.map(lambda key: _read_grey(image, key), keys)):
+    for done, grey in enumerate(run.map(lambda key: read_grey(image, key), keys)):
         windows = sliding_window_view(grey, (PATCH, PATCH))
         places = windows.shape[0] * windows.shape[1]
         drawn = rng.choice(places, min(-(-candidates // len(keys)), places), replace=False)
@@ -105,7 +111,7 @@ def _sample_image(
     return (best / np.maximum(contrast, np.quantile(contrast, 0.9))).astype(np.float32)
 
 
-def _choose_tiles(image: ArrayLike, rng: np.random.Generator) -> list[tuple[Any, ...]]:
+def choose_tiles(image: ArrayLike, rng: np.random.Generator) -> list[tuple[Any, ...]]:
     """Indexes of a bounded number of tiles, so that a huge lazy stack is never read whole."""
     choices: list[Sequence[Any]] = []
     for letter, length in zip(_axes_of(image), image.shape, strict=True):
@@ -121,7 +127,7 @@ def _choose_tiles(image: ArrayLike, rng: np.random.Generator) -> list[tuple[Any,
     return [tuple(map(getitem, choices, np.unravel_index(number, grid))) for number in numbers]
 
 
-def _read_grey(image: ArrayLike, key: tuple[Any, ...]) -> Array:
+def read_grey(image: ArrayLike, key: tuple[Any, ...]) -> Array:
     """One tile as float64: the mean of its colours without alpha, and NaN where not finite."""
     axes = [letter for letter in _axes_of(image) if letter in "YXS"]
     tile = colour_samples(rearranged(to_numpy(image[key]), axes, "YXS")).astype(np.float64)

@@ -103,11 +103,13 @@ class Layout:
 
     A *stack* is one index on each independent axis, such as time. A *position* is one index on
     each axis of the maps other than Y and X: a stack, and a channel if each decides alone.
+    An image that is flattened along its surface has `flattened` planes, on an axis "z".
     """
 
     axes: str
     shape: tuple[int, ...]
     focus_channel: int | str | None = None
+    flattened: int = 0
 
     def __post_init__(self) -> None:
         if self.depth < 2:
@@ -142,6 +144,8 @@ class Layout:
 
     def size(self, letter: str) -> int:
         """The length of an axis, or 1 if there is none."""
+        if letter == "z":
+            return self.flattened
         return self.shape[self.axes.index(letter)] if letter in self.axes else 1
 
     def shape_of(self, axes: str) -> tuple[int, ...]:
@@ -161,7 +165,7 @@ class Layout:
     @property
     def image_axes(self) -> str:
         """The axes of the fused image."""
-        return _without(self.axes, "Z")
+        return self.axes.replace("Z", "z" if self.flattened else "")
 
     @property
     def map_axes(self) -> str:
@@ -205,8 +209,8 @@ class Layout:
         return self.key(self.image_axes, position, window)
 
     def arranged(self, pixels: Array, axes: str) -> Array:
-        """Turn a (Y, X) or (Y, X, C, S) array into the shape that `key` selects."""
-        return rearranged(pixels, "YXCS"[: pixels.ndim], _without(axes, self.position_axes))
+        """Turn a (Y, X[, C, S[, z]]) array into the shape that `key` selects."""
+        return rearranged(pixels, "YXCSz"[: pixels.ndim], _without(axes, self.position_axes))
 
 
 def rearranged(array: Array, axes: Iterable[str], wanted: str) -> Array:

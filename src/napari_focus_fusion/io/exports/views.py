@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from ...core.base.arrays import Array
+from ...core.base.errors import FusionError, Setting
 from ...core.engine.job import FusionJob
 from ...core.result import FusionResult
 from ...core.settings import FusionSettings
@@ -42,6 +43,12 @@ def view_paths(views: Mapping[str, Path], stack: Stack, settings: FusionSettings
     if not views:
         return []
     layout = FusionJob(stack, settings=settings).layout
+    if layout.flattened:
+        raise FusionError(
+            "A mesh or a figure needs one picture, not a flattened stack. Use ",
+            Setting("reduce", "max"),
+            ".",
+        )
     for kind, path in views.items():
         if kind == "mesh":
             check_mesh_name(path)

@@ -7,7 +7,7 @@ from ...core.base.errors import FusionError
 from ...core.base.options import declared
 from ...core.base.run import Progress
 from ...core.sparse.dictionary import Dictionary, Round
-from ...core.sparse.learning import train_dictionary
+from ...core.sparse.training import train_dictionary
 from ...io.reading import read_stack
 from ..forms.dictionaries import DICTIONARY_FILES, SHELF
 from ..forms.option_form import OptionForm

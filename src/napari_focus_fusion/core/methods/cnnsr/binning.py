@@ -26,15 +26,15 @@ class BinnedPlanes:
         self.depth = planes.depth
         self.shape = Window.whole(planes.shape).binned(side).shape
         self.piece_side = planes.piece_side // side
-        self._planes = planes
-        self._side = side
+        self.source = planes
+        self.side = side
 
     def read(self, z: int, window: Window) -> GreyPlane:
         """Read a window of bins."""
-        pixels = Window(*(self._side * edge for edge in window)).grown(0, self._planes.shape)
-        values, valid = self._planes.read(z, pixels)
-        whole = None if valid is None else block_means(valid, self._side) == 1
-        return GreyPlane(block_means(values, self._side), whole)
+        pixels = Window(*(self.side * edge for edge in window)).grown(0, self.source.shape)
+        values, valid = self.source.read(z, pixels)
+        whole = None if valid is None else block_means(valid, self.side) == 1
+        return GreyPlane(block_means(values, self.side), whole)
 
 
 def binned(planes: Planes, side: int) -> Planes:

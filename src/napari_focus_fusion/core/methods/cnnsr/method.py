@@ -6,7 +6,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
 from ...base.arrays import Array
-from ...base.errors import FusionError
+from ...base.errors import FusionError, Setting
 from ...base.options import Choice, Flag, Number
 from ...base.run import Run
 from ...base.window import Window
@@ -36,7 +36,8 @@ class CNNSR(CodingSettings, Method):
     Parameters
     ----------
     dictionary
-        The atoms; by default the bundled ones.
+        The atoms; by default the bundled ones. With one that was taught (see `train_dictionary`),
+        focus counts only as far as a patch shows the wanted texture.
     alpha1, alpha2
         The weights of sparsity, and of agreement between similar neighbouring patches.
     eta, rho, iterations
@@ -109,6 +110,12 @@ class CNNSR(CodingSettings, Method):
                 "Open a file with Dictionary.load(path)."
             )
         super().__post_init__()
+        if self.rules == "paper" and self.dictionary and self.dictionary.lesson:
+            raise FusionError(
+                "The paper's rules cannot follow a taught dictionary. Use ",
+                Setting("method", "cnnsr"),
+                ", or a dictionary that was trained without counter-examples.",
+            )
 
     @property
     def name(self) -> str:
@@ -124,6 +131,12 @@ class CNNSR(CodingSettings, Method):
     def compares_all_planes(self) -> bool:
         """False for the paper's rules, which go pair by pair."""
         return self.rules == "stack"
+
+    @property
+    def measuring_atoms(self) -> Dictionary:
+        """The atoms that say how much detail a patch has. Taught ones say of which kind it is."""
+        own = self.dictionary
+        return Dictionary.bundled() if own is None or own.lesson else own
 
     def bin_side(self, planes: Planes, run: Run) -> int:
         """By how much pixels are binned before focus is measured."""
@@ -148,7 +161,8 @@ class CNNSR(CodingSettings, Method):
 
         if self.rules == "paper":
             return paper_rules.measure(planes, z, window, self._coder(run))
-        return stack_rules.measure(planes, z, window, self._coder(run), survey)
+        measure = stack_rules.measurer(planes, self._coder(run), survey, self.dictionary)
+        return stack_rules.plane_maps(measure, z, window)
 
     def scan(self, planes: Planes, survey: Any, window: Window, prefer: str, run: Run) -> Decision:
         """Decide every pixel of a window."""
@@ -156,7 +170,8 @@ class CNNSR(CodingSettings, Method):
 
         if self.rules == "paper":
             return paper_rules.scan(survey, window)
-        return stack_rules.scan(planes, window, self._coder(run), survey, prefer, run)
+        measure = stack_rules.measurer(planes, self._coder(run), survey, self.dictionary)
+        return stack_rules.scan(planes, window, measure, survey, prefer, run)
 
     def settle(
         self, planes: Planes, survey: Any, decision: Decision, window: Window, run: Run
@@ -171,10 +186,9 @@ class CNNSR(CodingSettings, Method):
     def _coder(self, run: Run) -> "Coder":
         from ...sparse.activity import patch_activity
 
-        dictionary = self.dictionary or Dictionary.bundled()
         return partial(
             patch_activity,
-            dictionary=dictionary,
+            dictionary=self.measuring_atoms,
             settings=self,
             less_minimum=self.rules == "paper",
             check=run.check,

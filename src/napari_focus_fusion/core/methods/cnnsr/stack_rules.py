@@ -1,5 +1,6 @@
 """The default rules: one decision among all planes, with boundaries placed per pixel."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -15,25 +16,42 @@ from ...decision.fill import trust
 from ...decision.peaks import PeakTracker, plane_order
 from ...decision.refinement import guided_median
 from ...filters import block_means, gaussian, repeat_blocks
+from ...sparse.dictionary import Dictionary
 from ...stack.planes import Planes
 from .detail import Coder, NoiseProfile, detail, presence
-from .evidence import POOLS, measure_focus
+from .evidence import POOLS, Measurement, measure_focus
 from .quiet import quietest_planes
 
 # Grey values that differ by less than this, or than three times the noise, are one surface.
 _EDGE_CONTRAST = 0.08
 
 
-def measure(
-    planes: Planes, z: int, window: Window, code: Coder, profile: NoiseProfile
-) -> dict[str, Array]:
+Measure = Callable[[int, Window], Measurement]
+"""Measures a window of a plane."""
+
+
+def measurer(
+    planes: Planes, code: Coder, profile: NoiseProfile, dictionary: Dictionary | None
+) -> Measure:
+    """The measure of focus, of which a taught dictionary keeps the wanted share."""
+    plain = partial(measure_focus, planes, code=code, profile=profile)
+    if dictionary is None or dictionary.lesson is None:
+        return plain
+    from .taught import taught
+
+    return lambda z, window: taught(
+        plain(z, window), planes, z, window, dictionary, profile.typical
+    )
+
+
+def plane_maps(measure: Measure, z: int, window: Window) -> dict[str, Array]:
     """The activity and the focus of one plane, at every pixel of a window."""
-    measured = measure_focus(planes, z, window, code, profile)
+    measured = measure(z, window)
     return {"activity": _at_pixels(measured.activity, window), "focus": measured.focus}
 
 
 def scan(
-    planes: Planes, window: Window, code: Coder, profile: NoiseProfile, prefer: str, run: Run
+    planes: Planes, window: Window, measure: Measure, profile: NoiseProfile, prefer: str, run: Run
 ) -> Decision:
     """Find the peaks of focus per pixel and per patch, and make one coherent surface of them."""
     wide = window.grown(COHERENCE_REACH, planes.shape, snap=PATCH)
@@ -41,7 +59,7 @@ def scan(
     pixels = PeakTracker(wide.shape, prefer, carried=2)
     patches, rivals = PeakTracker(wide.patches.shape, prefer), RivalPeaks(wide.patches.shape)
     surfaces = [PatchSurface(wide.shape, prefer) for _ in POOLS]
-    measured = run.map(lambda z: measure_focus(planes, z, wide, code, profile), order)
+    measured = run.map(lambda z: measure(z, wide), order)
     extremes = np.empty((planes.depth, 2))
     for z, plane in zip(order, measured, strict=True):
         pixels.add(z, plane.focus, plane.grey, plane.detail)

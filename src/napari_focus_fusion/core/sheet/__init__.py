@@ -1,0 +1,1 @@
+"""The specimen as one continuous surface, and slabs along it."""

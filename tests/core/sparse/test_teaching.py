@@ -1,0 +1,60 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import napari_focus_fusion as ff
+
+KEPT = Path(__file__).parent / "data" / "format-2.npz"
+
+
+def on_sheet(woven, height, dictionary):
+    found = ff.fuse(woven.stack, method=ff.CNNSR(dictionary=dictionary)).height
+    return np.mean((abs(found - height) <= 1.5)[abs(woven.wanted - woven.other) >= 4])
+
+
+def test_a_taught_dictionary_finds_the_dim_sheet_in_another_stack(woven, taught):
+    assert on_sheet(woven, woven.wanted, None) < 0.5
+    assert on_sheet(woven, woven.wanted, taught) > 0.95
+    assert taught.lesson.accuracy > 0.9
+
+
+def test_the_lesson_can_be_turned_round_and_brightness_does_not_matter(woven, crops):
+    mesh, granules = crops
+    other = ff.train_dictionary([c / 1000 + 7 for c in granules], ignore=[c * 50.0 for c in mesh])
+    assert on_sheet(woven, woven.other, other) > 0.95
+
+
+def test_teaching_does_not_depend_on_workers(crops, taught):
+    assert ff.train_dictionary(crops[0], ignore=crops[1], workers=1) == taught
+
+
+def test_textures_that_are_alike_give_a_warning(crops):
+    with pytest.warns(ff.FusionWarning, match="cannot be told apart"):
+        ff.train_dictionary(crops[0][:2], ignore=crops[0][2:])
+
+
+def test_bad_counter_examples_are_refused(crops, taught):
+    with pytest.raises(ff.FusionError, match="counter-examples are flat"):
+        ff.train_dictionary(crops[0], ignore=[np.ones((40, 40))])
+    with pytest.raises(ff.FusionError, match="no counter-examples"):
+        ff.train_dictionary(crops[0], ignore=[])
+    with pytest.raises(ff.FusionError, match="paper's rules"):
+        ff.CNNSR(dictionary=taught, rules="paper")
+
+
+def test_the_lesson_survives_files_and_settings(taught, tmp_path):
+    taught.save(tmp_path / "d.npz")
+    assert ff.Dictionary.load(tmp_path / "d.npz").lesson == taught.lesson
+    settings = ff.FusionSettings(ff.CNNSR(dictionary=taught), sheet=32, offset=(0, -1.5))
+    ff.save_settings(settings, tmp_path / "s.json")
+    assert ff.load_settings(tmp_path / "s.json") == settings
+    assert taught != ff.Dictionary(taught.atoms)
+
+
+def test_a_changed_lesson_is_noticed(taught):
+    record = json.loads(json.dumps(taught.to_dict()))
+    record["lesson"]["scales"][0]["bias"] += 1
+    with pytest.raises(ff.FusionError, match="damaged"):
+        ff.Dictionary.from_dict(record)
