@@ -23,7 +23,10 @@ _FORMATS = [suffix.removeprefix(".") for suffix in SUFFIXES]
 @options.with_flags(Opening, FusionSettings)
 @options.with_map_flags(bool)
 def batch(
-    folder: Annotated[Path, Argument(metavar="FOLDER", help="Stack files, or folders of planes.")],
+    folder: Annotated[
+        Path,
+        Argument(metavar="FOLDER", help="Stack files, or folders of planes."),
+    ],
     output: Annotated[
         Path, Option("--output", "-o", metavar="FOLDER", help="For the results and their summary.")
     ],
@@ -40,7 +43,7 @@ def batch(
     scheduler: options.Scheduler = None,
     **typed: Any,
 ) -> None:
-    """Fuse every stack in a folder. Run it again to do only what is missing."""
+    """Fuse every stack in a folder or file. Run it again to do only what is missing."""
     from ..io.batch.running import run_batch
     from ..io.batch.summary import SUMMARY
 

@@ -184,6 +184,19 @@ def test_a_field_that_lacks_a_plane_is_an_error_that_spares_the_others(numbered)
     assert order(read_stack(folder, series="XY00")) == list(range(6))
 
 
+@pytest.mark.parametrize(
+    "form", ["r02c0{}f01p01-ch1sk1fk1fl1.tiff", "p_B0{}_s1_w1.tif", "s_XY0{}_CH1.tif"]
+)
+def test_the_wells_of_a_plate_without_depth_are_not_planes(numbered, form):
+    assert read_stack(numbered([form.format(well) for well in range(5)])).axes == "PYX"
+
+
+def test_an_overlay_without_a_channel_number_is_not_a_channel(numbered):
+    ends = ("_ch00", "_ch01", "")
+    stack = read_stack(numbered([f"P_Series001_z0{z}{end}.tif" for z in range(2) for end in ends]))
+    assert (order(stack), len(stack.passed_over)) == ([0, 1, 3, 4], 2)
+
+
 def test_pictures_that_the_instrument_did_not_name_are_pointed_out(numbered):
     folder = numbered([f"s_Z00{z}_CH1.tif" for z in range(4)] + ["label.png"])
     with pytest.warns(FusionWarning, match=r"label\.png"):

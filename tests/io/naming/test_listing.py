@@ -112,7 +112,9 @@ def test_time_comes_before_planes_and_channels(numbered):
     assert (stack.axes, order(stack)) == ("TZCYX", list(range(12)))
 
 
-@pytest.mark.parametrize("form", ["img_{}_{}.png", "well{}_z{}.png", "set{}/{}.png"])
+@pytest.mark.parametrize(
+    "form", ["img_{}_{}.png", "well{}_z{}.png", "set{}/{}.png", "p_C1{}_z{}.png"]
+)
 def test_f6_unlabelled_names_are_refused_with_a_pattern_that_works(numbered, form):
     folder = numbered([form.format(a, b) for a in range(2) for b in range(3)])
     with pytest.raises(FusionError, match="pattern") as error:
@@ -121,6 +123,26 @@ def test_f6_unlabelled_names_are_refused_with_a_pattern_that_works(numbered, for
     stack = read_stack(folder, pattern=suggested)
     assert (stack.axes, order(stack)) == ("PZYX", list(range(6)))
     assert read_stack(folder, pattern=everything).shape == (6, 4, 6)
+
+
+@pytest.mark.parametrize("depths", [(5, 5), (20, 3), (3, 20)])
+def test_two_series_of_names_are_never_one_stack(numbered, depths):
+    names = [f"{s}_{z}.png" for s, n in zip(("ant", "bee"), depths, strict=True) for z in range(n)]
+    folder = numbered(names)
+    with pytest.raises(FusionError, match="differ in more than the plane") as error:
+        read_stack(folder)
+    stack = read_stack(folder, pattern=error.value.parts[2].value)
+    assert stack.shape[-3] == depths[0]
+
+
+def test_a_suggested_pattern_keeps_wells_sites_and_channels(numbered):
+    places = list(np.ndindex(2, 3, 2))
+    wells = ("A01", "B02")
+    folder = numbered([f"{w}-s{s}-z{z}-w{c}.png" for w in wells for s, z, c in places])
+    with pytest.raises(FusionError, match="24 of the 24 files") as error:
+        read_stack(folder)
+    stack = read_stack(folder, pattern=error.value.parts[2].value)
+    assert (stack.shape[:3], order(stack)) == ((4, 3, 2), list(range(24)))
 
 
 def test_the_channels_of_one_plane_are_not_planes(numbered):

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,28 +10,26 @@ from typing import Any, NamedTuple
 
 from ...core.base.errors import FusionError, FusionWarning, Setting
 from ...core.base.warning import gathered_warnings, warn
-from ...core.maps import MAPS
 from ..assembly import Assembler, bursts_of, series_of
-from ..naming.inference import are_parts_of_one_stack
-from ..naming.listing import (
-    PathLike,
-    as_path,
+from ..naming.folders import (
     image_names,
     kind_of_shot,
-    list_files,
     one_kind,
     pattern_depth,
     plate_in,
     subfolders,
 )
+from ..naming.inference import are_parts_of_one_stack
+from ..naming.listing import PathLike, as_path, list_files
 from ..naming.pattern import STACK_FIELD, match_names
 from ..naming.plates import has_depth
 from ..opening import SeriesChoice
 from ..reading import read_stack
 from ..series import Series, groups_of
 from ..sources.base import Source, reading
-from ..sources.detect import PICTURE_SUFFIXES, SUFFIXES, is_zarr, open_series
+from ..sources.detect import PICTURE_SUFFIXES, is_zarr, open_series
 from ..stack import FileStack, counted
+from .result_names import joined, unique, without_suffix
 
 Place = tuple[str, ...]
 
@@ -80,22 +78,24 @@ def survey(
     axes: str | None = None,
     series: SeriesChoice | None = None,
     skip: PathLike | None = None,
+    pulse: Callable[[], object] = lambda: None,
 ) -> Survey:
-    """Search a folder and those below it, other than `skip`.
+    """Search a folder and those below it, other than `skip`, or else the series of one file.
 
     A stack is a file or Zarr image of several planes, each group of like series in a file, a
     field of a plate, a folder of single planes or each burst in it, or a folder with a folder per
     plane or channel. With a `pattern` it is each folder that has matches, or each value of the
-    field ``{stack}``. With `series`, it is that series of each file or plate.
+    field ``{stack}``. With `series`, it is that series of each file or plate. `pulse` is called
+    for each folder and file, and ends the search by raising.
     """
     root = as_path(folder).absolute()
     with reading(root):
-        if not root.is_dir():
+        if not root.exists():
             raise FusionError(f"There is no folder {root}. Name a folder that holds stacks.")
-    search = _Search(pattern or None, axes or None, None if series == "" else series)
+    search = _Search(pattern or None, axes or None, None if series == "" else series, pulse)
     if skip is not None:
         search.skipped.add(as_path(skip).resolve())
-    found = list(search.below(root, ()))
+    found = list(search.below(root, ()) if root.is_dir() else search.among([root], ()))
     if not found:
         matching = f" that match the pattern {pattern!r}" if pattern else ""
         raise FusionError(
@@ -104,7 +104,9 @@ def survey(
         )
     if search.series is not None:
         found = [stack._replace(series=stack.series or series) for stack in found]
-    return Survey(_uniquely_named(found, root), search.passed_over)
+    own = without_suffix(root.resolve().name) or "stack"
+    names = unique(stack.name or own for stack in found)
+    return Survey([stack._replace(name=next(names)) for stack in found], search.passed_over)
 
 
 @dataclass
@@ -114,6 +116,7 @@ class _Search:
     pattern: str | None
     axes: str | None
     series: SeriesChoice | None
+    pulse: Callable[[], object]
     skipped: set[Path] = field(default_factory=set)
     taken: set[Path] = field(default_factory=set)
     passed_over: list[str] = field(default_factory=list)
@@ -122,10 +125,11 @@ class _Search:
         if folder.resolve() in self.skipped:
             return
         self.skipped.add(folder.resolve())
+        self.pulse()
         name = "_".join(place)
         try:
             if is_zarr(folder):
-                yield from _in_zarr(folder, place)
+                yield from self._in_zarr(folder, place)
                 return
             below = subfolders(folder)
             if self.pattern is not None:
@@ -140,7 +144,8 @@ class _Search:
                 if not fields and are_parts_of_one_stack(below) and not self._is_taken(folder):
                     yield FoundStack(name, (folder,))
                     return
-                yield from self._in_folder(folder, place, is_leaf=not below)
+                images = [folder / name for name in image_names(folder)]
+                yield from self.among(images, place, is_leaf=not below)
         except FusionError:
             yield FoundStack(name, (folder,), self.pattern)  # it fails again in the batch, by name
             return
@@ -158,7 +163,7 @@ class _Search:
 
     def _in_plate(self, folder: Path, place: Place) -> Iterator[FoundStack]:
         plate, names = plate_in(folder)
-        if plate is None:
+        if plate is None or not any(map(has_depth, plate.fields.values())):
             return
         used = {name: groups for files in plate.fields.values() for name, groups in files.items()}
         # Fields with a folder each are found there, and named for it.
@@ -172,23 +177,27 @@ class _Search:
             return
         for name, files in plate.fields.items():
             if has_depth(files):
-                yield FoundStack(_joined(*place, name), tuple(folder / file for file in files))
+                yield FoundStack(joined(*place, name), tuple(folder / file for file in files))
             else:
                 self.passed_over += files
 
-    def _in_folder(self, folder: Path, place: Place, *, is_leaf: bool) -> Iterator[FoundStack]:
-        images = [folder / name for name in image_names(folder)]
+    def among(
+        self, images: list[Path], place: Place, is_leaf: bool = False
+    ) -> Iterator[FoundStack]:
+        """The stacks that the images of one folder are, or make up."""
         for store in filter(Path.is_dir, images):
-            yield from _in_zarr(store, (*place, store.name))
+            yield from self._in_zarr(store, (*place, store.name))
         files = [image for image in images if not image.is_dir()]
         # Phones save a short video with each photograph.
         stills = {file.stem for file in files if kind_of_shot(file.name) != "video"}
         kinds: dict[Path, str] = {}
         stacks: dict[Path, list[FoundStack]] = {}
+        shapes: dict[Path, tuple[int, ...]] = {}
         for file in files:
+            self.pulse()
             if file in self.taken or (self.taken and file.resolve() in self.taken):
                 continue
-            name = "_".join((*place, _without_suffix(file.name)))
+            name = "_".join((*place, without_suffix(file.name)))
             stacks[file] = [FoundStack(name, (file,))]
             if kind_of_shot(file.name) == "video":
                 kinds[file] = "plane" if file.stem in stills else "stack"
@@ -200,7 +209,7 @@ class _Search:
                 except FusionError:
                     kinds[file] = "plane" if file.suffix.lower() in PICTURE_SUFFIXES else "unread"
                     continue
-                kinds[file] = self._kind(sources)
+                kinds[file], shapes[file] = self._kind(sources), sources[0].plane_shape
                 if kinds[file] == "stack":
                     stacks[file] = list(self._in_file(name, file, sources))
         counts = Counter(kinds.values())
@@ -208,13 +217,18 @@ class _Search:
         kinds = {file: unread_are if kind == "unread" else kind for file, kind in kinds.items()}
         yield from (stack for file in kinds if kinds[file] == "stack" for stack in stacks[file])
         if shots := [file.name for file in kinds if kinds[file] == "plane"]:
+            folder = files[0].parent
             planes = [folder / name for name in one_kind(shots)]
             self.passed_over += sorted(set(shots) - {plane.name for plane in planes})
             paths = (folder,) if len(shots) == len(files) else (*planes,)
-            if len(planes) > 1 or (is_leaf and len(files) == 1):
+            # Beside stacks, pictures that each have a size of their own are snapshots.
+            apart = len({shapes.get(plane) for plane in planes}) == len(planes)
+            is_alone = is_leaf and len(shots) == len(files)
+            if is_alone or not (len(planes) == 1 or (apart and counts["stack"])):
                 yield from self._in_bursts("_".join(place), paths)
             else:
-                self._leave_out(planes[0])
+                for plane in planes:
+                    self._leave_out(plane)
 
     @property
     def _gather_samples(self) -> bool:
@@ -248,10 +262,20 @@ class _Search:
         for group in groups:
             labels = [found[number].name or f"series {number}" for number in group]
             if group in stacks:
-                own = _joined(name, labels[0].split("/Tile ")[0]) if len(stacks) > 1 else name
+                own = joined(name, labels[0].split("/Tile ")[0]) if len(stacks) > 1 else name
                 yield FoundStack(own, paths, series=tuple(group))
             else:
                 self.passed_over += [f"{label} of {file.name}" for label in labels]
+
+    def _in_zarr(self, folder: Path, place: Place) -> Iterator[FoundStack]:
+        from ..sources.ome_zarr import images_inside
+
+        images: list[Path] = []
+        with suppress(FusionError), reading(folder):  # it fails again in the batch, by name
+            images = images_inside(folder) if self.series is None else []
+        for image in images or [folder]:
+            parts = (*place, *image.relative_to(folder).parts)
+            yield FoundStack("_".join(map(without_suffix, parts)), (image,))
 
     def _in_bursts(self, name: str, paths: tuple[Path, ...]) -> Iterator[FoundStack]:
         bursts: list[Series] = []
@@ -265,7 +289,7 @@ class _Search:
         for burst in bursts:
             files = tuple(source.path for source in burst.sources)
             if len(files) > 1:
-                yield FoundStack(_joined(name, burst.name), files)
+                yield FoundStack(joined(name, burst.name), files)
             else:
                 self.passed_over.append(files[0].name)
 
@@ -281,56 +305,9 @@ class _Search:
         )
 
 
-def _joined(*parts: str) -> str:
-    """Parts of a result's name. A series may be called anything, but a file may not."""
-    *folders, last = parts
-    return "_".join(filter(None, [*folders, re.sub(r'[\x00-\x1f<>:"/\\|?*]', "_", last)]))
-
-
-def _in_zarr(folder: Path, place: Place) -> Iterator[FoundStack]:
-    from ..sources.ome_zarr import images_inside
-
-    try:
-        with reading(folder):
-            images = images_inside(folder) or [folder]
-    except FusionError:
-        images = [folder]  # it fails again in the batch, by name
-    for image in images:
-        parts = (*place, *image.relative_to(folder).parts)
-        yield FoundStack("_".join(map(_without_suffix, parts)), (image,))
-
-
 def _split(
     folder: Path, place: Place, pattern: str, matches: dict[str, dict[str, str]]
 ) -> Iterator[FoundStack]:
     for value in dict.fromkeys(fields.get(STACK_FIELD, "")[1:] for fields in matches.values()):
         own = re.sub(r"\{stack\}", value.replace("\\", r"\\"), pattern, flags=re.IGNORECASE)
         yield FoundStack("_".join(filter(None, (*place, value))), (folder,), own)
-
-
-def _without_suffix(name: str) -> str:
-    path = Path(name)
-    if path.suffix.lower() not in SUFFIXES | {".zarr"}:
-        return name
-    return re.sub(r"\.ome$", "", path.stem, flags=re.IGNORECASE)
-
-
-def _claimed_by(name: str) -> set[str]:
-    """The names of a stack's result and maps, now and as earlier batches wrote them."""
-    maps = {f"{name}{mark}{kind.name}" for mark in "._" for kind in MAPS.values()}
-    return {claimed.casefold() for claimed in {name, *maps}}
-
-
-def _uniquely_named(found: list[FoundStack], root: Path) -> list[FoundStack]:
-    """Number the names that repeat, in any case, since many disks ignore it."""
-    taken: set[str] = set()
-    stacks = []
-    for stack in found:
-        name = base = stack.name or _without_suffix(root.resolve().name) or "stack"
-        copies = 1
-        while not taken.isdisjoint(_claimed_by(name)):
-            copies += 1
-            name = f"{base}_{copies}"
-        taken |= _claimed_by(name)
-        stacks.append(stack._replace(name=name))
-    return stacks

@@ -3,8 +3,9 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ...core.base.atomic import reserved
 from ...core.base.errors import (
@@ -95,8 +96,7 @@ def run_batch(
     target = as_path(output_folder)
     if target.resolve() == as_path(folder).resolve():
         raise FusionError(f"{target} holds the inputs. Choose another folder for the results.")
-    surveyed = survey(folder, pattern=pattern, axes=axes, series=opening.series, skip=target)
-    stacks = surveyed.stacks
+    stacks: list[FoundStack] = []
     map_suffix = ".tif" if suffix in (".png", ".jpg") else suffix
     endings = {kind: f".{MAPS[kind].name}{map_suffix}" for kind in maps if maps[kind]}
     task = _Task(settings or FusionSettings(), as_path(folder), opening, overwrite, lazy, workers)
@@ -105,15 +105,15 @@ def run_batch(
     def report(done: int, total: int) -> None:
         try:
             if progress is not None:
-                progress(len(items) * TOTAL + done * TOTAL // total, len(stacks) * TOTAL)
+                progress(len(items) * TOTAL + done * TOTAL // total, (len(stacks) or 1) * TOTAL)
         except Exception as error:
             raise _Cancelled(error) from None
 
     try:
-        target.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise FusionError(f"Cannot use the folder {target}: {error.strerror}.") from error
-    try:
+        wanted: dict[str, Any] = {"pattern": pattern, "axes": axes, "series": opening.series}
+        surveyed = survey(folder, **wanted, skip=target, pulse=partial(report, 0, 1))
+        stacks += surveyed.stacks
+        _make_folder(target)
         with reserved(target):
             summary = Summary(target, [found.name for found in stacks], overwrite=overwrite)
             if on_found is not None:
@@ -131,6 +131,13 @@ def run_batch(
     except _Cancelled as cancelled:
         raise cancelled.args[0] from None
     return items
+
+
+def _make_folder(target: Path) -> None:
+    try:
+        target.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise FusionError(f"Cannot use the folder {target}: {error.strerror}.") from error
 
 
 class _Cancelled(BaseException):

@@ -39,6 +39,10 @@ class Column(NamedTuple):
         """The field of a pattern that its label or its values stand for, if any."""
         if not self.numeric:
             return "c" if all(map(_CHANNEL.fullmatch, self.values)) else None
+        if re.search(r"(^|[\W_])C$", self.before) and re.fullmatch(
+            "0[2-9]|[12].", min(self.values)
+        ):
+            return None  # wells such as C03
         for last_word in ("[A-Za-z]+", "[A-Z][a-z]+", "(?<=[a-z])[A-Z]"):  # zstep, myPlane, imgZ
             word = re.search(f"({last_word})[-_ =]?$", self.before)
             if word and word[1].lower() in _FIELD_OF:

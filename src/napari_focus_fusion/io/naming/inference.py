@@ -100,7 +100,8 @@ def _guesses(
     z = columns.index(fields["z"])
     others = [n for n, c in enumerate(columns) if c is fields.get("p") or (c in free and n != z)]
     before, after = [n for n in others if n < z], [n for n in others if n > z]
-    for spans in ({"p": before, "c": after}, {"p": others}):
+    unlabelled = [n for n, c in enumerate(columns[:z]) if n in before or c not in fields.values()]
+    for spans in ({"p": before, "c": after}, {"p": others}, {"p": unlabelled, "c": after}):
         named = {field: columns[span[0]] for field, span in spans.items() if span}
         merged = {n for span in spans.values() if span for n in range(span[0] + 1, span[-1] + 1)}
         yield spell([c for n, c in enumerate(columns) if n not in merged], fields | named, ending)

@@ -17,7 +17,8 @@ class Scheme(NamedTuple):
     ----------
     planes
         Matches a plane. ``<z>``, ``<c>`` and ``<t>`` stand for the numbers of the plane, the
-        channel and the time point. These named groups may also be used, all of them optional:
+        channel and the time point. A picture without ``<c>`` among others that have it is taken
+        for their overlay. These named groups may also be used, all of them optional:
 
         ``well``, ``field``
             What a field of view is called.
@@ -63,7 +64,7 @@ SCHEMES = (
     ),
     Scheme(
         "MetaXpress Acquire",
-        rf"(?:timepoint\d+/)?{_RUN}_t<t>_{_WELL}_(?P<field>s\d+)_w<c>_z<z>",
+        rf"(?:timepoint\d+/)?(?:{_RUN}_)??(?:t<t>_)?{_WELL}_(?P<field>s\d+)_w<c>_z<z>",
     ),
     Scheme(
         "IN Cell Analyzer",
@@ -73,8 +74,7 @@ SCHEMES = (
     Scheme(
         "Keyence BZ-X",
         rf"{_FOLDER}{_RUN}(?:_T<t>)?(?:_(?P<well>W\d+|XY\d+))?(?:_(?P<field>P?\d{{5}}))?"
-        r"(?:_Z<z>)?_CH(?P<c>\d|F)",
-        beside=r".*_Overlay",
+        r"(?:_Z<z>)?_(?:CH(?P<c>\d|F)|Overlay)",
     ),
     Scheme(
         "EVOS",

@@ -11,24 +11,26 @@ from ...core.base.errors import FusionError, FusionWarning
 from ...core.base.warning import warn
 from ..sources.base import UNNAMED, reading
 from ..sources.detect import (
-    RAW_SUFFIXES,
-    REFUSED_SUFFIXES,
-    SUFFIXES,
-    VIDEO_SUFFIXES,
     is_zarr,
-    kind_of,
     open_source,
 )
-from .inference import are_numbered_as_planes, are_parts_of_one_stack, infer_pattern
+from .folders import (
+    image_names,
+    is_stray,
+    kind_of_shot,
+    one_kind,
+    pattern_depth,
+    planes_in,
+    plate_in,
+    stem_of,
+)
+from .inference import are_numbered_as_planes, infer_pattern
 from .instruments import Scheme
 from .order import first_shot, is_text_order, natural_order, split_numbers
-from .pattern import GUID, Grid, arrange, is_pattern, match_names
+from .pattern import Grid, arrange, is_pattern, match_names
 from .plates import Plate, lay_out, recognise
 
 PathLike = str | os.PathLike[str]
-
-_DEEPEST_FOLDER = 3
-_DEEPEST_SCHEME = 2
 
 
 class Listing(NamedTuple):
@@ -88,69 +90,10 @@ def list_images(paths: list[Path]) -> list[Path]:
     files = []
     for path in paths:
         if os.path.isdir(path) and not is_zarr(path):  # noqa: PTH112 (never raises)
-            files += [path / name for name in one_kind(_some(_planes_in(path), path))]
-        elif len(paths) == 1 or not (os.path.exists(path) and _is_stray(path)):  # noqa: PTH110
+            files += [path / name for name in one_kind(_some(planes_in(path), path))]
+        elif len(paths) == 1 or not (os.path.exists(path) and is_stray(path)):  # noqa: PTH110
             files += _expanded(path)
     return files
-
-
-def plate_in(folder: Path) -> tuple[Plate | None, list[str]]:
-    """What an instrument's scheme makes of a folder, if one fits, and the images looked at."""
-    names, below = image_names(folder), subfolders(folder)
-    if below and (len(names) < 2 or are_parts_of_one_stack(below)):
-        names = image_names(folder, _DEEPEST_SCHEME)
-    return recognise({name: _stem(name) for name in names}), names
-
-
-def kind_of_shot(name: str) -> str:
-    """Which of the forms that a camera saves side by side a file is in."""
-    suffix = Path(name).suffix.lower()
-    kinds = {"raw": RAW_SUFFIXES, "video": VIDEO_SUFFIXES, "refused": REFUSED_SUFFIXES}
-    return next((kind for kind, suffixes in kinds.items() if suffix in suffixes), "plain")
-
-
-def is_hidden(name: str) -> bool:
-    """Whether a name is one that systems and instruments leave beside the images."""
-    return (
-        name.startswith((".", "~$", "__MACOSX", "@eaDir"))
-        or name.lower() in ("thumbs.db", "desktop.ini")
-        or GUID.sub("", Path(name).stem).lower().endswith("_thumb")
-    )
-
-
-def image_names(folder: Path, depth: int = 0) -> list[str]:
-    """The images in a folder and `depth` levels below it, relative to it, in order."""
-    with reading(folder):
-        entries = [entry for entry in os.scandir(folder) if not is_hidden(entry.name)]
-    files = [entry.name for entry in entries if not entry.is_dir()]
-    names = [name for name in files if Path(name).suffix.lower() in SUFFIXES]
-    if not names:  # such as plane.001, plane.002
-        bare = [name for name in files if not Path(name).suffix.strip(".0123456789")]
-        names = [name for name in bare if (folder / name).is_file() and kind_of(folder / name)]
-    for entry in entries:
-        if entry.is_dir() and is_zarr(Path(entry)):
-            names.append(entry.name)
-        elif entry.is_dir() and depth:
-            names += [f"{entry.name}/{name}" for name in image_names(Path(entry), depth - 1)]
-    return [names[position] for position in natural_order([_stem(name) for name in names])]
-
-
-def subfolders(folder: Path) -> list[str]:
-    """The folders in a folder, other than Zarr images, in order."""
-    with reading(folder):
-        entries = [entry for entry in os.scandir(folder) if not is_hidden(entry.name)]
-        names = [entry.name for entry in entries if entry.is_dir() and not is_zarr(Path(entry))]
-    return [names[position] for position in natural_order(names)]
-
-
-def pattern_depth(pattern: str) -> int:
-    """How many levels of folders a pattern can reach into."""
-    return pattern.replace("\\", "/").count("/") + _DEEPEST_FOLDER * ("**" in pattern)
-
-
-def _stem(name: str) -> str:
-    suffix = Path(name).suffix
-    return GUID.sub("", name.removesuffix(suffix) if suffix.lower() in SUFFIXES else name)
 
 
 def _split_at_wildcard(path: Path) -> tuple[Path, str]:
@@ -190,23 +133,14 @@ def _list_folder(folder: Path, pattern: str | None, *, infer: bool) -> Contents:
     plate, seen = plate_in(folder)
     if contents := _of_plate(folder, plate, seen):
         return contents
-    names = _some(_planes_in(folder), folder)
+    names = _some(planes_in(folder), folder)
     contents = _lay_out(folder, names, None, infer=True)
     beside = sorted({*seen} - {*names})
     return contents._replace(passed_over=(*contents.passed_over, *(folder / n for n in beside)))
 
 
-def _planes_in(folder: Path) -> list[str]:
-    """The images in a folder or, if it has none or has a folder per plane, in those below it."""
-    names, below = image_names(folder), subfolders(folder)
-    if names and not are_parts_of_one_stack(below):
-        return names
-    # What lies beside such folders is a projection or an overview.
-    return [n for n in image_names(folder, _DEEPEST_FOLDER) if n.partition("/")[0] in below]
-
-
 def _list_named(paths: list[Path], pattern: str | None) -> Contents:
-    files = [path for path in paths if not _is_stray(path)]
+    files = [path for path in paths if not is_stray(path)]
     if not files:
         raise FusionError(
             f"{paths[0]} and the other inputs are not images. Name one folder, or image files; "
@@ -219,9 +153,9 @@ def _list_named(paths: list[Path], pattern: str | None) -> Contents:
     names = [path.relative_to(folder).as_posix() for path in absolute]
     if pattern is not None:
         return _lay_out(folder, names, pattern, infer=False)
-    ordered = [names[place] for place in natural_order([_stem(name) for name in names])]
+    ordered = [names[place] for place in natural_order([stem_of(name) for name in names])]
     is_sorted = len(set(names)) == len(names) and (names == ordered or is_text_order(names))
-    if is_sorted and (len(names) > 2 or recognise({name: _stem(name) for name in names})):
+    if is_sorted and (len(names) > 2 or recognise({name: stem_of(name) for name in names})):
         if _without_results(folder, ordered) != ordered:
             warn(
                 FusionWarning(
@@ -232,17 +166,11 @@ def _list_named(paths: list[Path], pattern: str | None) -> Contents:
     return Contents([Listing(files, UNNAMED if len(files) > 1 else "")])
 
 
-def _is_stray(path: Path) -> bool:
-    if path.is_dir():
-        return not is_zarr(path)
-    return is_hidden(path.name) or (path.suffix.lower() not in SUFFIXES and not kind_of(path))
-
-
 def _lay_out(folder: Path, names: list[str], pattern: str | None, *, infer: bool) -> Contents:
     fields = {name: {} for name in names} if pattern is None else _matches(pattern, names, folder)
     planes = [*fields]
     if infer and not any(fields.values()):
-        if plate := _of_plate(folder, recognise({name: _stem(name) for name in planes}), planes):
+        if plate := _of_plate(folder, recognise({name: stem_of(name) for name in planes}), planes):
             return plate
         planes = _without_results(folder, one_kind(planes))
         pattern, planes = _inferred(folder, planes)
@@ -250,7 +178,7 @@ def _lay_out(folder: Path, names: list[str], pattern: str | None, *, infer: bool
     if any(fields.values()):
         listings = _by_position(folder, arrange(fields, f"the pattern {pattern!r}"))
     else:
-        start = first_shot([_stem(name) for name in planes])
+        start = first_shot([stem_of(name) for name in planes])
         files = [folder / name for name in planes[start:] + planes[:start]]
         by_time = len(files) > 1 and not are_numbered_as_planes(planes)
         listings = [Listing(files, UNNAMED if len(files) > 1 else "", by_time=by_time)]
@@ -316,16 +244,9 @@ def _unused(folder: Path, names: list[str], listings: list[Listing]) -> tuple[Pa
     return tuple(file for name in names if (file := folder / name) not in used)
 
 
-def one_kind(names: list[str]) -> list[str]:
-    """Of a camera's JPEG and RAW twins and its videos, the most numerous; JPEG if they tie."""
-    counts = Counter(map(kind_of_shot, names))
-    best = max(counts, key=lambda kind: (kind != "video", counts[kind], kind == "plain"))
-    return [name for name in names if kind_of_shot(name) == best]
-
-
 def _form(name: str) -> tuple[str, ...]:
     """A name without its numbers."""
-    return tuple(split_numbers(_stem(name).casefold())[::2])
+    return tuple(split_numbers(stem_of(name).casefold())[::2])
 
 
 def _without_results(folder: Path, names: list[str]) -> list[str]:

@@ -118,9 +118,10 @@ def arrange(fields: Mapping[str, Mapping[str, str]], subject: str) -> Grid:
             places |= {(*at[:-2], z, at[-1]): name for at, name in single for z in labels[-2]}
     for place in product(*labels):
         if place not in places:
+            apart = " If positions differ in depth, fuse a batch, with {stack} in place of {p}."
             raise FusionError(
                 f"No file is {_describe(axes, place)} in {subject}. Restore it, or move the rest "
-                "of that plane, channel or time point away."
+                "of that plane, channel or time point away." + apart * ("p" in axes)
             )
     return Grid([places[place] for place in product(*labels)], "".join(axes).upper(), (*labels,))
 

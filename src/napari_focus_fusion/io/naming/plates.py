@@ -27,15 +27,12 @@ class Plate(NamedTuple):
 
 
 def recognise(stems: dict[str, str]) -> Plate | None:
-    """Find the scheme that explains most files, given each one's path without its ending.
-
-    A scheme counts only if some field has several planes, since many names resemble a well's.
-    """
+    """Find the scheme that explains most files, given each one's path without its ending."""
     best: dict[str, Groups] = {}
     for scheme in SCHEMES:
         planes = _compiled(scheme.planes)
         found = {n: m.groupdict() for n, stem in stems.items() if (m := planes.fullmatch(stem))}
-        if len(found) > len(best) and any(map(has_depth, _by_field(found).values())):
+        if len(found) > len(best) and _is_convincing(found):
             best, chosen = found, scheme
     if not best:
         return None
@@ -77,6 +74,13 @@ def _compiled(planes: str) -> re.Pattern[str]:
     return re.compile(re.sub(r"(?<!\?P)<([ztc])>", r"(?P<\1>\\d+)", planes))
 
 
+def _is_convincing(files: dict[str, Groups]) -> bool:
+    """Many names resemble a well's, so they must show a stack, or spell out a plate of pictures."""
+    fields = _by_field(files).values()
+    spelt_out = all(g["z"] or (g.get("well") and g.get("c")) for g in files.values())
+    return any(map(has_depth, fields)) or (len(fields) > 1 and spelt_out and not has_depth(files))
+
+
 def _join(groups: Groups, *names: str) -> str:
     return "_".join(filter(None, map(groups.get, names)))
 
@@ -95,7 +99,8 @@ def _by_field(files: dict[str, Groups]) -> dict[str, dict[str, Groups]]:
 
 
 def _without_derived(files: dict[str, Groups]) -> dict[str, Groups]:
-    """Keep a channel's derived pictures only if it has no others, and then those of one kind."""
+    """Keep overlays, and a channel's derived pictures of one kind, only if there are no others."""
+    files = {name: groups for name, groups in files.items() if groups.get("c")} or files
     kinds: dict[str | None, set[str | None]] = defaultdict(set)
     for groups in files.values():
         kinds[groups.get("c")].add(groups.get("derived"))

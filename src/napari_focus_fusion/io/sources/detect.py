@@ -59,7 +59,7 @@ def open_series(path: Path, *, gather_samples: bool = True) -> list[Source]:
         if path.is_dir():
             from .ome_zarr import open_zarr
 
-            return [open_zarr(path)]
+            return open_zarr(path)
         if not path.is_file():
             raise FusionError(f"There is no file {path}.")
         kind = kind_of(path)

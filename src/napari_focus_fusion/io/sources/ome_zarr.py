@@ -2,6 +2,7 @@
 
 import math
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -19,14 +20,20 @@ from .limits import check_piece, check_size
 _LETTER_OF_TYPE = {"time": "T", "channel": "C"}
 
 
-def open_zarr(path: Path) -> Source:
-    """Read the metadata of a Zarr folder."""
+def open_zarr(path: Path) -> list[Source]:
+    """Read the metadata of a Zarr image, or of each image in a plate or other group."""
+    if len(images := images_inside(path) or [path]) == 1:
+        return [_open_image(images[0])]
+    return [replace(_open_image(i), name=i.relative_to(path).as_posix()) for i in images]
+
+
+def _open_image(path: Path) -> Source:
     node: Any = zarr.open(path.absolute(), mode="r")
     if isinstance(node, zarr.Array):
         array, axes, calibration = node, _plain_axes(node), Calibration()
     else:
         if "multiscales" not in _ome(node):
-            return open_zarr(_only_image(path))
+            raise FusionError(f"{path} is a Zarr group with no image in it.")
         multiscale = _ome(node)["multiscales"][0]
         version = str(_ome(node).get("version") or multiscale.get("version") or "0.5")
         if not re.match(r"0\.[1-5]\b", version):
@@ -56,25 +63,14 @@ def images_inside(path: Path) -> list[Path]:
     node: Any = zarr.open(path.absolute(), mode="r")
     if isinstance(node, zarr.Array) or "multiscales" in _ome(node):
         return []
-    members = [path / name for name in sorted(node.keys()) if name not in ("OME", "labels")]
+    names = sorted(node.keys(), key=lambda name: (len(name), name))  # well 2 precedes well 10
+    members = [path / name for name in names if name not in ("OME", "labels")]
     found: list[Path] = []
     for member in members:
         child = node[member.name]
         is_image = isinstance(child, zarr.Array) or "multiscales" in _ome(child)
         found += [member] if is_image else images_inside(member)
     return found
-
-
-def _only_image(path: Path) -> Path:
-    images = images_inside(path)
-    if not images:
-        raise FusionError(f"{path} is a Zarr group with no image in it.")
-    if len(images) > 1:
-        raise FusionError(
-            f"{path} holds {len(images)} images. Name one, such as {images[0]}, or fuse them "
-            "all as a batch."
-        )
-    return images[0]
 
 
 def _ome(group: Any) -> Any:
