@@ -73,3 +73,9 @@ def test_the_flicker_of_a_real_stack_suggests_matching_the_exposure(data_dir):
     with pytest.warns(ff.FusionWarning) as caught:
         ff.fuse(stack)
     assert {"match_exposure": True} in [each.message.settings for each in caught]
+
+
+def test_a_picture_that_alternates_with_its_negative_is_no_flicker():
+    stack = sweep() + 1
+    stack[1::2] = 2 - stack[1::2]
+    assert find_flicker(glances(stack)) == 0

@@ -20,6 +20,8 @@ _JUMP = 2.5
 and than a typical plane is from the next."""
 _MOST_STRAYS = 0.25
 _FLICKER = 0.03
+_REVERSED = 1.7
+"""Pictures further apart than this are negatives of each other, which no light makes them."""
 
 
 class Glance(NamedTuple):
@@ -95,7 +97,7 @@ def find_flicker(glances: Sequence[Glance]) -> float:
         spike, trio = np.abs(rises[z - 1 : z + 1]).min(), lit[z - 1 : z + 2]
         change = max(trio[1].distance(trio[0]), trio[1].distance(trio[2]))
         contrast, level = np.median([(each.contrast, abs(each.mean)) for each in trio], axis=0)
-        if spike > max(_FLICKER * level, change * contrast):
+        if change < _REVERSED and spike > max(_FLICKER * level, change * contrast):
             spikes[z] = spike
     beyond = np.pad(np.abs(rises), 2)
     sudden = spikes > 2 * np.maximum(beyond[:-3], beyond[3:])

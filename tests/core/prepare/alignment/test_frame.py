@@ -88,3 +88,11 @@ def test_a_series_gets_one_crop_at_once_or_lazily():
     lazy = ff.fuse(da.from_array(series, (1, 1, 64, 64)), **options)
     np.testing.assert_array_equal(lazy.image.compute(), result.image)
     assert result.stages["focus"].shape == (2, 7, 98, 150)
+
+
+def test_the_rim_of_a_real_stack_has_no_blotches(data_dir):
+    stack = ff.read_stack(data_dir / "real" / "bracket_drifting.tif")
+    index = ff.fuse(stack, align="translation").index_map.astype(int)
+    for inwards in (index[:28, 100:480], index[60:400, :-18:-1].T):
+        setbacks = np.maximum.accumulate(inwards) - inwards
+        assert np.mean(setbacks > 1) < 0.005

@@ -35,6 +35,7 @@ POOLS = ((1.0, 0.3, 0.16), (2.5, 0.12, 0.07))
 """For each pool: its width in patches, its threshold in units of v, its weight in the context."""
 _PIXEL_SIGMA = 1.3
 # The context of a plane in which nothing stands out, so that it still beats a blank plane.
+_LEAST_COVER = 0.01
 _CONTEXT_FLOOR = 0.08
 _CONTEXT_TRACE = 0.002
 _POOL_REACH = PATCH * (gaussian_reach(POOLS[-1][0]) + 1)
@@ -82,7 +83,7 @@ def measure_focus(
     variance = profile.band.variance(brightness)
     energy = np.square(activity) / np.float32(profile.code_gain)
 
-    pooled = _pooled(energy)
+    pooled = _pooled(energy, None if valid is None else block_means(valid[coded.within(read)]))
     context = _CONTEXT_FLOOR * profile.typical + _CONTEXT_TRACE * pooled[-1]
     for (_, margin, weight), around, noise in zip(POOLS, pooled, _pooled(variance), strict=True):
         context += weight * np.maximum(around - (1 + margin) * noise, 0)
@@ -115,10 +116,16 @@ def measure_focus(
     )
 
 
-def _pooled(energy: Array) -> list[Array]:
-    """Sixth roots are averaged, or one bright object would rule over dim texture far around it."""
-    root = np.cbrt(np.sqrt(energy))
-    means = (gaussian(root, sigma) for sigma, _, _ in POOLS)
+def _pooled(energy: Array, covered: Array | None = None) -> list[Array]:
+    """Sixth roots are averaged, or one bright object would rule over dim texture far around it.
+
+    Patches count as far as they are `covered` with data, so a plane is no blunter near its edge.
+    """
+    root = np.cbrt(np.sqrt(energy if covered is None else energy * covered**5))
+    means = [gaussian(root, sigma) for sigma, _, _ in POOLS]
+    if covered is not None:
+        for mean, (sigma, _, _) in zip(means, POOLS, strict=True):
+            mean /= np.maximum(1 - gaussian(1 - covered, sigma), _LEAST_COVER)
     return [np.square(mean * mean * mean) for mean in means]
 
 
