@@ -4,11 +4,11 @@ import subprocess
 import sys
 from pathlib import Path
 
-import numba
 import numpy as np
 import pytest
 
 from napari_focus_fusion.cli.messages import working
+from napari_focus_fusion.core.base.jit import kernel
 from napari_focus_fusion.io.writing import write_image
 
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals and limits")
@@ -33,6 +33,7 @@ def test_a_second_run_neither_compiles_nor_loads_what_it_does_not_need(command, 
     outcome = run(["fuse", "planes", "-o", "a.tif"], after="print(*sys.modules)")
     assert (outcome.returncode, outcome.stderr) == (0, "")
     heavy = {"dask", "zarr", "napari", "qtpy", "skimage", "rich", "bioio"}
+    heavy |= {"numba", "scipy"} if sys.platform == "linux" else set()
     assert not heavy & set(outcome.stdout.split())
 
 
@@ -43,9 +44,11 @@ def test_help_and_version_load_no_kernels():
     assert not {"numba", "scipy", "dask", "cv2"} & set(outcome.stderr.split())
 
 
-def test_compiling_is_announced_once(capsys):
+def test_compiling_is_announced_once(capsys, tmp_path, monkeypatch):
+    monkeypatch.setattr("numba.config.CACHE_DIR", str(tmp_path))
+    double = kernel(lambda x: 2 * x)
     with working("Fusing"):
-        assert numba.njit(lambda: 1)() + numba.njit(lambda: 2)() == 3
+        assert double(1) + double(0.5) == 3
     assert capsys.readouterr().err.count("Compiling") == 1
 
 

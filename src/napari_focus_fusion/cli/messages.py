@@ -4,8 +4,10 @@ import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
+from ..core.base import compiling
 from ..core.base.errors import FusionWarning, Problem, Setting
 from ..core.base.options import declared
 from ..core.base.run import Progress
@@ -71,20 +73,12 @@ def working(label: str) -> Iterator[Progress | None]:
 
 @contextmanager
 def _compile_notice() -> Iterator[None]:
-    from numba.core import event
+    @cache
+    def once() -> None:
+        say("Compiling for this computer. This happens once; later runs start faster.")
 
-    class Notice(event.Listener):
-        """numba sends this event only for kernels that are not in its cache on disk."""
-
-        given = False
-
-        def on_start(self, _: Any) -> None:
-            if not self.given:
-                self.given = True
-                say("Compiling for this computer. This happens once; later runs start faster.")
-
-        def on_end(self, _: Any) -> None:
-            pass
-
-    with event.install_listener("numba:compile", Notice()):
+    compiling.LISTENERS.append(once)
+    try:
         yield
+    finally:
+        compiling.LISTENERS.remove(once)
