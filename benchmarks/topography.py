@@ -5,12 +5,14 @@ the base lies at a new place between two planes.
 """
 
 import sys
+from contextlib import suppress
 
 import numpy as np
+from measuring import print_table
 from scipy import ndimage
 
 import napari_focus_fusion as ff
-from napari_focus_fusion.core.simulation import Surface, photograph
+from napari_focus_fusion.core.simulation import Objective, Surface, photograph
 from napari_focus_fusion.core.stack.calibration import Calibration
 from napari_focus_fusion.core.topography.measuring import measure
 from napari_focus_fusion.core.topography.surface import Topography
@@ -37,6 +39,7 @@ CASES = {
     "deep focus": {"blur": 0.5},
     "shallow focus": {"blur": 2},
     "faint and noisy": {"contrast": 0.04, "photons": 500},
+    "wave optics": {"objective": Objective(0.3, pixel=0.7, step=Z_STEP, spherical=0.3)},
     "ndcnp": {"method": "ndcnp"},
     "cnnsr-paper": {"method": "cnnsr-paper"},
 }
@@ -58,27 +61,30 @@ def fused_block(seed, tilt=2.5, contrast=0.12, method="cnnsr", **optics):
     return Topography.of(ff.fuse(stack, method=method), calibration=CALIBRATION)
 
 
-def main(repeats):
+def rows(repeats):
     true_volume = STEP * (np.ptp(BLOCK) * PIXEL) ** 2
-    print("| Case | Drawing | RMS error (µm) | Worst | Stated ± | Covered |")
-    print("|---|---|---|---|---|---|")
-    volumes = {}
     for case, options in CASES.items():
         surfaces = [fused_block(seed, **options) for seed in range(repeats)]
-        for drawing, (base, top) in DRAWINGS.items():
-            found = [measure(s, [top], base, level=True).regions[0] for s in surfaces]
+        cells = [case]
+        for base, top in DRAWINGS.values():
+            found = list(measured(surfaces, top, base))
             errors = np.abs([region.step - STEP for region in found])
             stated = np.array([region.uncertainty for region in found])
-            print(
-                f"| {case} | {drawing} | {np.sqrt(np.mean(errors**2)):.2f} | {errors.max():.2f} "
-                f"| {np.median(stated):.2f} | {(errors <= stated).sum()} of {repeats} |",
-                flush=True,
-            )
-        found = [measure(s, [AROUND], BESIDE, level=True).regions[0] for s in surfaces]
-        volumes[case] = [100 * (region.volume / true_volume - 1) for region in found]
-    for case, errors in volumes.items():
-        print(f"Volume, {case}: {min(errors):+.1f}% to {max(errors):+.1f}%")
+            held = f"{(errors <= stated).sum()}/{len(found)}"
+            cells.append(f"{np.sqrt(np.mean(errors**2)):.2f}; ± {np.median(stated):.2f}; {held}")
+        volumes = [region.volume / true_volume - 1 for region in measured(surfaces, AROUND, BESIDE)]
+        yield [*cells, f"{min(volumes):+.1%} to {max(volumes):+.1%}"]
+
+
+def measured(surfaces, outline, base):
+    """The region on each surface, but for those where too few heights are trusted."""
+    for surface in surfaces:
+        with suppress(ff.FusionError):
+            (region,) = measure(surface, [outline], base, level=True).regions
+            if not np.isnan(region.step):
+                yield region
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if len(sys.argv) > 1 else 20)
+    print("Step: RMS error in µm; median stated interval; how often it held.")
+    print_table(["Case", *DRAWINGS, "Volume"], rows(int(sys.argv[1]) if sys.argv[1:] else 20))

@@ -12,6 +12,7 @@ from .surface import Topography
 CHANNEL_COLOURS = ("#00ff00", "#ff00ff", "#00ffff", "#ffff00", "#ff0000", "#0000ff")
 
 _TILE = 1024
+_LIGHT_GAMMA = 0.7  # so that the colour of a dark surface can still be read
 _SAMPLES_PER_SIDE = 1024
 
 
@@ -87,7 +88,7 @@ def tinted(picture: Array, surface: Topography, look: Look) -> Array:
         light = np.minimum(picture[tile.slices].max(axis=2, keepdims=True) / white, 1)
         hue = _looked_up(look.table, (surface.heights(tile.slices) - low) / (high - low))
         hue[~surface.trusted(tile.slices)] = 0.7
-        out[tile.slices] = np.rint(255 * hue * light)
+        out[tile.slices] = np.rint(255 * hue * light**_LIGHT_GAMMA)
     return out
 
 

@@ -11,6 +11,7 @@ from ..base.arrays import Array
 from ..base.errors import FusionError
 from .levelling import Plane, Sample, common_slope, prevailing_plane, seems_parallel
 from .outlines import Cover, along, cover
+from .slopes import slope_scale, stretch
 from .surface import Topography
 from .uncertainty import step_uncertainty
 
@@ -39,6 +40,8 @@ class Region(NamedTuple):
         The share of its pixels whose heights are doubtful.
     area, true_area
         As seen from above, and along the slopes.
+    slope_scale
+        The σ of the Gaussian over which the slopes were averaged, as a length.
     mean, spread
         The mean and the standard deviation of the trusted heights, after any levelling.
     step, uncertainty
@@ -52,6 +55,7 @@ class Region(NamedTuple):
     left_out: float
     area: float
     true_area: float = math.nan
+    slope_scale: float = math.nan
     mean: float = math.nan
     spread: float = math.nan
     step: float = math.nan
@@ -148,9 +152,10 @@ def measure(
         if number < len(base):
             region = region._replace(volume=math.nan, levels=level)
         elif ground and floor and _enough(sample):
+            z_step = max(surface.z_step_near(face.planes) for face in (sample, ground))
             region = region._replace(
                 step=float((sample.heights - floor.at(sample.points)).mean()),
-                uncertainty=step_uncertainty(sample, ground, faces, surface.z_step),
+                uncertainty=step_uncertainty(sample, ground, faces, z_step),
                 levels=any(sample is face for face in faces),
             )
         found.append(region)
@@ -181,10 +186,15 @@ def _region(
     if floor is None:
         rim = ~ndimage.binary_erosion(inside.mask, iterations=_RIM_SAMPLES)[inside.mask]
         floor = Plane.through(points[rim], within[rim])
+    true_area = scale = math.nan
+    if surface.to_scale:
+        scale = slope_scale(filled, inside, surface.pixel, surface.z_step_near(sample.planes))
+        true_area = area * stretch(filled, inside.mask, cell, scale)
     return Region(
         left_out,
         area,
-        area * _stretch(filled, inside, cell, surface.z_step) if surface.to_scale else math.nan,
+        true_area,
+        scale,
         float(heights.mean()),
         float(heights.std()),
         volume=area * float((within - floor.at(points)).mean()),
@@ -199,22 +209,3 @@ def _filled(surface: Topography, inside: Cover) -> Array:
         ~(trusted & inside.mask), return_distances=False, return_indices=True
     )
     return heights[tuple(nearest)]
-
-
-def _stretch(heights: Array, inside: Cover, cell: Array, z_step: float) -> float:
-    """The ratio of true area to area: the mean of √(1 + |∇h|²).
-
-    Noise would only ever add to it, so slopes are first averaged over a Gaussian whose σ is half
-    a Z step, and at least two pixels. Finer relief than that cannot be told from noise.
-    """
-    sigmas = np.minimum(np.maximum(z_step / 2 / cell, 2 / inside.stride), heights.shape)
-    squares = np.ones(int(inside.mask.sum()))
-    for axis, side in enumerate(cell):
-        known = inside.mask & (np.diff(inside.mask, axis=axis, append=False) == 0)
-        slopes = np.diff(heights, axis=axis, append=0) / side
-        total, weight = (
-            ndimage.gaussian_filter(values, sigmas, mode="constant", truncate=3)[inside.mask]
-            for values in (np.where(known, slopes, 0), known.astype(float))
-        )
-        squares += (total / np.maximum(weight, 1e-12)) ** 2
-    return float(np.sqrt(squares).mean())

@@ -12,8 +12,12 @@ from ..result import FusionResult
 from ..stack.axes import rearranged
 from ..stack.calibration import LENGTHS, MICROMETRE, Calibration
 
-TRUSTED = 0.5
-"""The least confidence of a height that is measured on."""
+TRUSTED = 0.1
+"""The least confidence of a height that is measured on.
+
+It leaves out walls, halos and bare ground. More would also drop heights that are merely noisy, as
+most of a finely stepped stack's are, and noise averages out.
+"""
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,6 +103,10 @@ class Topography:
         if self.z_down:
             return self._physical(np.array(self.ends)).max() - heights
         return heights
+
+    def z_step_near(self, planes: Array) -> float:
+        """The mean distance between planes at these heights, in case they are unevenly spaced."""
+        return float(np.abs(self._physical(planes + 0.5) - self._physical(planes - 0.5)).mean())
 
     def trusted(self, key: Any = ...) -> Array:
         """Whether the heights at an index of the map are free of doubt."""

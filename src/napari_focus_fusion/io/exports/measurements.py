@@ -33,6 +33,7 @@ def write_regions(
         "spread": f"spread ({height})",
         "area": f"area ({surface.area_unit})",
         "true_area": f"true area ({surface.area_unit})",
+        "slope_scale": f"its slopes' smoothing ({surface.length_unit})",
         "volume": f"volume ({surface.volume_unit})",
         "left_out": "share left out",
     }

@@ -15,7 +15,7 @@ _ROWS = {
     "Mean": "The mean height.",
     "Spread": "The standard deviation of the heights. It includes noise, and is no roughness.",
     "Area": "As seen from above.",
-    "True area": "Along the slopes. It needs the pixel size and the Z step.",
+    "True area": "Along the slopes, smoothed against noise. It needs the pixel size and Z step.",
     "Volume": "Above the base or, without one, above the region's own rim.",
     "Left out": "The share of heights that are doubtful.",
 }
