@@ -1,5 +1,6 @@
 """Meshes and figures, read back by libraries that had no part in writing them."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import meshio
@@ -54,6 +55,17 @@ def test_a_mesh_has_the_specimens_extents_and_is_not_mirrored(command, picture, 
     if name == "m.ply":
         red = mesh.point_data["red"].astype(np.uint8)
         np.testing.assert_array_equal(red, picture[..., 0].ravel())
+
+
+def test_a_mesh_and_a_legend_follow_uneven_descending_planes(command, picture):
+    stack = ff.read_stack("step.ome.tif")
+    known = replace(stack.calibration, z_positions=(130, 128, 126, 114, 110, 106))
+    write_image(np.asarray(stack), "step.ome.tif", axes="ZYXS", calibration=known, overwrite=True)
+    fuse(command, "--mesh", "m.ply", "--depth-figure", "d.pdf")
+    _, y, z = meshio.read("m.ply").points.T
+    assert [np.median(z[y > 30]), np.median(z[y < 30])] == pytest.approx([110, 128], abs=0.3)
+    words = pypdf.PdfReader("d.pdf").pages[0].extract_text().split()
+    assert {"115", "125"} <= {word.removesuffix(".0") for word in words}
 
 
 def test_a_glb_is_in_metres_with_y_upwards_and_linear_colours(command, picture):

@@ -80,6 +80,38 @@ def test_a_slope_has_its_true_area_and_tilt_on_oblong_pixels_in_mixed_units():
     assert found.tilt.degrees(np.array([0.5, 2])) == pytest.approx(np.degrees(np.arctan(0.75)))
 
 
+def test_noise_adds_next_to_nothing_to_the_true_area_and_waves_keep_theirs():
+    noise = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=X.shape), 1.5)
+    steep = KNOWN.with_steps(z_step=10)
+    flat, waves = (
+        measure(surface_of(20 + planes, calibration=steep), [box(0, 0, 120, 160)]).regions[0]
+        for planes in (0.7 * noise / noise.std(), 2 * np.sin(X * 2 * np.pi / 80))
+    )
+    assert 1 < flat.true_area / flat.area < 1.01
+    slopes = 20 / 2 * 2 * np.pi / 80 * np.cos(X * 2 * np.pi / 80)
+    assert waves.true_area / waves.area == pytest.approx(np.hypot(1, slopes).mean(), rel=0.015)
+
+
+def test_heights_and_their_uncertainty_follow_uneven_descending_planes():
+    positions = tuple(-np.cumsum([1.0] * 10 + [6.0] * 90))
+    known = replace(KNOWN, z_positions=positions)
+    outlines = [box(0, 90, 99, 150)], [box(0, 0, 99, 70)]
+    fine, coarse = (
+        measure(surface_of(first + 4 * (X >= 80), calibration=known), *outlines).regions[0]
+        for first in (2.25, 20.25)
+    )
+    assert (fine.step, coarse.step) == pytest.approx((-4, -24))
+    assert coarse.uncertainty == pytest.approx(6 * fine.uncertainty)
+
+
+def test_a_height_beside_an_end_plane_that_was_out_of_sequence_is_doubtful():
+    texture = ndimage.gaussian_filter(np.random.default_rng(0).random((64, 64)), 1)
+    stack = np.array([ndimage.gaussian_filter(texture, 0.25 * z) for z in (15, *range(1, 24))])
+    with pytest.warns(ff.FusionWarning):
+        surface = Topography.of(ff.fuse(stack))
+    assert (surface.ends, surface.trusted().mean() < 0.05) == ((1, 23), True)
+
+
 def test_a_hill_is_measured_from_its_rim_and_a_pit_is_negative():
     hill = surface_of(20 + 0.05 * X + np.maximum(10 - ((Y - 60) ** 2 + (X - 80) ** 2) / 160, 0))
     outline = [ellipse_outline(box(10, 20, 110, 140) + 0.3)]
@@ -97,7 +129,7 @@ def test_a_wedge_does_not_level_the_base():
 
 def test_doubtful_heights_are_left_out_and_leave_no_hole_in_a_volume():
     planes, confidence = 2.5 + 4 * (X >= 80), np.ones_like(X)
-    planes[:10, 90:], confidence[:10, 90:] = 60, 0.2
+    planes[:10, 90:], confidence[:10, 90:] = 60, 0.05
     planes[10:25, 90:] = 99  # cut off by the end of the stack
     surface, outlines = (
         surface_of(planes, confidence),

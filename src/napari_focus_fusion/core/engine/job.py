@@ -207,6 +207,11 @@ class FusionJob:
             self._prepared[stack] = replace(found, blend_constants=constants)
         return self._prepared[stack]
 
+    @property
+    def out_of_sequence(self) -> list[int]:
+        """The planes that were left out for that reason, in any stack that was prepared."""
+        return sorted({z for found in self._prepared.values() for z in found.corrections.spare})
+
     def pipeline(
         self, position: Position, run: Run, prepared: Preparation | None = None
     ) -> Pipeline:

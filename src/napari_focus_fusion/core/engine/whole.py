@@ -96,6 +96,8 @@ def assembled(
     source: dict[str, Any] = {"shape": list(job.stack.shape), "dtype": job.stack.dtype.name}
     if layout.shape != tuple(job.stack.shape):
         source["cropped_to"] = list(job.window)
+    if job.out_of_sequence:
+        source["out_of_sequence"] = job.out_of_sequence
     return FusionResult(
         image=arrays["image"],
         **{each.attribute: arrays[each.attribute] for each in MAPS.values()},

@@ -47,7 +47,8 @@ class Topography:
     @classmethod
     def of(cls, result: FusionResult, at: dict[str, int] | None = None, **options: Any) -> Self:
         """The surface of a result, `at` an index on each other axis of its maps, such as time."""
-        left_out = result.provenance.get("exclude", ())
+        record = result.provenance
+        left_out = {*record.get("exclude", ()), *record.get("input", {}).get("out_of_sequence", ())}
         fused = [z for z in range(result.transforms.shape[-3]) if z not in left_out]
         planes, confidence = (
             part_of(values, result.map_axes, at or {}, "YX")
