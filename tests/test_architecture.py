@@ -14,8 +14,8 @@ SOURCE = Path(ff.__file__).parent
 GUI = {"napari", "npe2", "magicgui", "qtpy", "superqt", "pyqtgraph"}
 BINDINGS = {"PyQt5", "PyQt6", "PySide2", "PySide6"}
 FORBIDDEN = {
-    "core": {"io", "widgets", "cli", "typer", "rich", "tifffile", *GUI},
-    "io": {"widgets", "cli", "typer", "rich", *GUI},
+    "core": {"io", "widgets", "cli", "click", "rich", "tifffile", *GUI},
+    "io": {"widgets", "cli", "click", "rich", *GUI},
     "widgets": {"cli", "cv2", "numba", "skimage", "scipy"},
     "cli": {"widgets", *GUI},
 }

@@ -10,12 +10,11 @@ from pkgutil import resolve_name
 
 import numpy as np
 import pytest
-import typer
 from scipy.ndimage import gaussian_filter
 
 import napari_focus_fusion as ff
 from napari_focus_fusion.cli import main
-from napari_focus_fusion.cli.app import app
+from napari_focus_fusion.cli.app import commands_for
 
 KEPT = Path(__file__).parent / "released"
 SURFACE = json.loads((KEPT / "surface-0.1.0.json").read_text("utf-8"))
@@ -44,7 +43,7 @@ def test_a_released_name_keeps_its_members_and_parameters(name):
 
 @pytest.mark.parametrize("command", SURFACE["flags"])
 def test_a_released_command_keeps_its_flags(command):
-    parameters = typer.main.get_command(app).commands[command].params
+    parameters = commands_for([command]).commands[command].params
     now = {
         flag: p.is_flag for p in parameters for flag in p.opts + p.secondary_opts if flag[0] == "-"
     }

@@ -32,7 +32,7 @@ def test_a_second_run_neither_compiles_nor_loads_what_it_does_not_need(command, 
     command("fuse", "planes", "-o", "first.tif")
     outcome = run(["fuse", "planes", "-o", "a.tif"], after="print(*sys.modules)")
     assert (outcome.returncode, outcome.stderr) == (0, "")
-    heavy = {"dask", "zarr", "napari", "qtpy", "skimage", "rich", "bioio"}
+    heavy = {"dask", "zarr", "napari", "qtpy", "skimage", "rich", "bioio", "pydantic"}
     heavy |= {"numba", "scipy"} if sys.platform == "linux" else set()
     assert not heavy & set(outcome.stdout.split())
 

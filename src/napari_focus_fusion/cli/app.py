@@ -1,41 +1,28 @@
 """The commands, gathered."""
 
-from typing import Annotated
+from collections.abc import Sequence
+from importlib import import_module
 
-import typer
+import click
 
 from ..core.version import __version__
-from .batch import batch
-from .demo import demo
-from .evaluate import evaluate
-from .fuse import fuse
-from .series import series
-from .train import train
 
-app = typer.Typer(
-    add_completion=False,
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
+COMMANDS = ("fuse", "batch", "series", "train", "evaluate", "demo")
+"""Each is a function in the module of its name."""
 
 
-def _show_version(wanted: bool) -> None:
-    if wanted:
-        print(f"focus-fusion {__version__}")
-        raise typer.Exit
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)  # click would sort them.
 
 
-@app.callback()
-def _common(
-    version: Annotated[
-        bool,
-        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
-    ] = False,
-) -> None:
-    """Fuse focal stacks into sharp images, with maps of where each pixel came from."""
-
-
-for _command in (fuse, batch, series, train, evaluate, demo):
-    app.command()(_command)
+def commands_for(arguments: Sequence[str]) -> click.Group:
+    """All commands, or only the one that the arguments name, which spares loading the others."""
+    names = [name for name in COMMANDS if name in arguments[:1]] or COMMANDS
+    group = _Commands(
+        commands=[getattr(import_module(f".{name}", __package__), name) for name in names],
+        help="Fuse focal stacks into sharp images, with maps of where each pixel came from.",
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    message = "focus-fusion %(version)s"
+    return click.version_option(__version__, message=message, help="Show the version.")(group)

@@ -2,17 +2,16 @@
 
 from collections import Counter
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Any
 
-from typer import Argument, Exit, Option
+import click
 
 from ..core.maps import MAPS
-from ..core.settings import FusionSettings
-from ..io.opening import Opening
 from ..io.sinks.targets import SUFFIXES
 from . import options
 from .cluster import connected
 from .messages import say, working
+from .options import file_flag, flag
 
 if TYPE_CHECKING:
     from ..io.batch.running import BatchItem
@@ -20,34 +19,51 @@ if TYPE_CHECKING:
 _FORMATS = [suffix.removeprefix(".") for suffix in SUFFIXES]
 
 
-@options.with_flags(Opening, FusionSettings)
-@options.with_map_flags(bool)
+@click.command(
+    params=[
+        click.Argument(["folder"], type=options.PATH),
+        file_flag(
+            "--output",
+            "-o",
+            required=True,
+            metavar="FOLDER",
+            help="For the results and their summary.",
+        ),
+        flag(
+            "--format",
+            "file_format",
+            default=_FORMATS[0],
+            show_default=True,
+            metavar="|".join(_FORMATS),
+            help="The format of the results.",
+        ),
+        *options.map_flags(is_flag=True),
+        flag(
+            "--overwrite", is_flag=True, help="Replace results of other settings or changed inputs."
+        ),
+        *options.SETTINGS,
+        options.WORKERS,
+        options.SCHEDULER,
+    ]
+)
 def batch(
-    folder: Annotated[
-        Path,
-        Argument(metavar="FOLDER", help="Stack files, or folders of planes."),
-    ],
-    output: Annotated[
-        Path, Option("--output", "-o", metavar="FOLDER", help="For the results and their summary.")
-    ],
-    file_format: Annotated[
-        str, Option("--format", metavar="|".join(_FORMATS), help="The format of the results.")
-    ] = _FORMATS[0],
-    overwrite: Annotated[
-        bool, Option("--overwrite", help="Replace results of other settings or changed inputs.")
-    ] = False,
-    parameters: options.Parameters = None,
-    dictionary: options.DictionaryFile = None,
-    settings_file: options.SettingsFile = None,
-    workers: options.Workers = None,
-    scheduler: options.Scheduler = None,
+    *,
+    folder: Path,
+    output: Path,
+    file_format: str,
+    overwrite: bool,
+    workers: int | None,
+    scheduler: str | None,
     **typed: Any,
 ) -> None:
-    """Fuse every stack in a folder or file. Run it again to do only what is missing."""
+    """Fuse every stack in a folder or file.
+
+    FOLDER holds stack files, or folders of planes. Run it again to do only what is missing.
+    """
     from ..io.batch.running import run_batch
     from ..io.batch.summary import SUMMARY
 
-    settings, (_, opening) = options.gather_settings(settings_file, parameters, dictionary, typed)
+    settings, (_, opening) = options.gather_settings(typed)
     maps: dict[str, Any] = {key: bool(typed[key]) for key in MAPS}
     with connected(scheduler), working("Fusing") as progress:
         items = run_batch(
@@ -68,7 +84,7 @@ def batch(
     tally = ", ".join(f"{counts[status]} {status}" for status in ("done", "skipped", "failed"))
     print(f"{tally}. The summary is {output / SUMMARY}")
     if counts["failed"]:
-        raise Exit(1)
+        raise click.exceptions.Exit(1)
 
 
 def _show(item: "BatchItem") -> None:

@@ -4,9 +4,12 @@ import os
 import sys
 from importlib import import_module
 
+import click
+
 from ..core.base.errors import FusionError
 
 
+@click.command()
 def demo() -> None:
     """Open napari with a sample stack and the Fuse widget."""
     # Qt aborts the process where it finds no display, so this comes first.

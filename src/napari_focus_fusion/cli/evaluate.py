@@ -4,10 +4,10 @@ import json
 import math
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
+import click
 import numpy as np
-from typer import Argument, Option
 
 from ..core.base.options import declared
 from ..core.stack.axes import rearranged
@@ -17,30 +17,44 @@ from ..io.record import warn_if_aligned
 from ..io.stack import FileStack
 from . import options
 from .messages import working
+from .options import file_flag, flag
 
 
-@options.with_flags(Opening, only=declared(Opening).keys() - {"pixel_size", "z_step"})
+@click.command(
+    params=[
+        click.Argument(["sources"], nargs=-1, required=True, metavar="SOURCE..."),
+        file_flag("--fused", required=True, help="The fused image."),
+        file_flag("--reference", help="The true all-in-focus image, if it is known."),
+        flag(
+            "--metric",
+            "metrics",
+            multiple=True,
+            metavar="NAMES",
+            help="Such as q_g,ssim.  [default: all that apply]",
+        ),
+        flag("--json", "as_json", is_flag=True, help="Print the scores as JSON."),
+        *options.flags_of(Opening, only=declared(Opening).keys() - {"pixel_size", "z_step"}),
+        options.WORKERS,
+    ]
+)
 def evaluate(
-    sources: Annotated[
-        list[str], Argument(metavar="SOURCE", help="The stack or the planes that were fused.")
-    ],
-    fused: Annotated[Path, Option(metavar="FILE", help="The fused image.")],
-    reference: Annotated[
-        Path | None, Option(metavar="FILE", help="The true all-in-focus image, if it is known.")
-    ] = None,
-    metrics: Annotated[
-        list[str] | None,
-        Option("--metric", metavar="NAMES", help="Such as q_g,ssim.  [default: all that apply]"),
-    ] = None,
-    as_json: Annotated[bool, Option("--json", help="Print the scores as JSON.")] = False,
-    workers: options.Workers = None,
+    *,
+    sources: tuple[str, ...],
+    fused: Path,
+    reference: Path | None,
+    metrics: tuple[str, ...],
+    as_json: bool,
+    workers: int | None,
     **typed: Any,
 ) -> None:
-    """Score a fused image against its sources and a reference."""
+    """Score a fused image against its sources and a reference.
+
+    SOURCE is the stack or the planes that were fused.
+    """
     from ..core import metrics as scoring
     from ..core.metrics import verdicts
 
-    stack = read_stack(sources, **options.given(Opening, typed))
+    stack = read_stack(list(sources), **options.given(Opening, typed))
     result = read_stack(fused)
     record = result.sources[0].record
     aligned = record and warn_if_aligned(fused, record.provenance)

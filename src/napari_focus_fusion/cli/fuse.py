@@ -1,74 +1,66 @@
 """`focus-fusion fuse`."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-from typer import Argument, BadParameter, Option
+import click
 
 from ..core.maps import MAPS
-from ..core.settings import FusionSettings
 from ..io.naming.listing import as_path
-from ..io.opening import Opening
 from ..io.reading import read_stack
 from ..io.settings import save_settings
 from ..io.sinks.targets import check_paths
 from . import options
 from .cluster import connected
 from .messages import working
+from .options import file_flag, flag
 
 
-@options.with_flags(Opening, FusionSettings)
-@options.with_map_flags(Path, "FILE")
-def fuse(
-    output: Annotated[
-        Path,
-        Option(
-            "--output",
-            "-o",
-            metavar="FILE",
-            help="Ends in .tif, .ome.tif, .ome.zarr, .png or .jpg.",
+@click.command(
+    params=[
+        click.Argument(["inputs"], nargs=-1, metavar="[INPUT]..."),
+        file_flag(
+            "--output", "-o", required=True, help="Ends in .tif, .ome.tif, .ome.zarr, .png or .jpg."
         ),
-    ],
-    inputs: Annotated[
-        list[str] | None,
-        Argument(metavar="INPUT", help="A stack file, a folder of planes, or the planes."),
-    ] = None,
-    mesh: Annotated[
-        Path | None, Option(metavar="FILE", help="Also write the surface, as .ply, .stl or .glb.")
-    ] = None,
-    figure: Annotated[
-        Path | None, Option(metavar="FILE", help="Also write a .png or .pdf with a scale bar.")
-    ] = None,
-    depth_figure: Annotated[
-        Path | None, Option(metavar="FILE", help="The same, coloured by height, with a legend.")
-    ] = None,
-    z_down: Annotated[
-        bool, Option("--z-down", help="For the mesh and the depth figure: Z grows downwards.")
-    ] = False,
-    overwrite: options.Overwrite = False,
-    parameters: options.Parameters = None,
-    dictionary: options.DictionaryFile = None,
-    settings_file: options.SettingsFile = None,
-    saved_settings: Annotated[
-        Path | None, Option("--save-settings", metavar="FILE", help="Save the settings as JSON.")
-    ] = None,
-    workers: options.Workers = None,
-    scheduler: options.Scheduler = None,
+        *options.map_flags(type=options.PATH, metavar="FILE"),
+        file_flag("--mesh", help="Also write the surface, as .ply, .stl or .glb."),
+        file_flag("--figure", help="Also write a .png or .pdf with a scale bar."),
+        file_flag("--depth-figure", help="The same, coloured by height, with a legend."),
+        flag(
+            "--z-down", is_flag=True, help="For the mesh and the depth figure: Z grows downwards."
+        ),
+        options.OVERWRITE,
+        *options.SETTINGS,
+        file_flag("--save-settings", "saved_settings", help="Save the settings as JSON."),
+        options.WORKERS,
+        options.SCHEDULER,
+    ]
+)
+def fuse(
+    *,
+    inputs: tuple[str, ...],
+    output: Path,
+    z_down: bool,
+    overwrite: bool,
+    saved_settings: Path | None,
+    workers: int | None,
+    scheduler: str | None,
     **typed: Any,
 ) -> None:
-    """Fuse one stack into a sharp image."""
+    """Fuse one stack into a sharp image.
+
+    INPUT is a stack file, a folder of planes, or the planes.
+    """
     from ..io.exports.views import view_paths, write_views
     from ..io.stack_to_files import fuse_to_files
 
-    settings, (paths, opening) = options.gather_settings(
-        settings_file, parameters, dictionary, typed
-    )
+    settings, (paths, opening) = options.gather_settings(typed)
     if not (inputs or paths):
-        raise BadParameter("Name a stack file, a folder or the planes.", param_hint="INPUT")
-    stack = read_stack(inputs or paths, **opening.keywords())
+        raise click.BadParameter("Name a stack file, a folder or the planes.", param_hint="INPUT")
+    stack = read_stack(list(inputs) or paths, **opening.keywords())
     named = {"image": output} | {key: typed[key] for key in MAPS}
     outputs = {kind: as_path(path) for kind, path in named.items() if path is not None}
-    asked = {"mesh": mesh, "figure": figure, "depth_figure": depth_figure}
+    asked = {kind: typed[kind] for kind in ("mesh", "figure", "depth_figure")}
     views = {kind: as_path(path) for kind, path in asked.items() if path is not None}
     others = [] if saved_settings is None else [as_path(saved_settings)]
     if others := others + view_paths(views, stack, settings):

@@ -9,6 +9,8 @@ import sys
 from collections.abc import Sequence
 from contextlib import suppress
 
+import click
+
 from ..core.base.errors import FusionError
 from .messages import plain_warnings, say
 
@@ -25,7 +27,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return _run(arguments)
     # Work is shared out by our own threads. BLAS would only start idle ones beside them.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    # Importing numba makes many objects and no garbage, and collecting over them is slow.
+    # Importing makes many objects and no garbage, and collecting over them is slow.
     gc.set_threshold(200_000, 5, 5)
     for name in ("tifffile", "imagecodecs"):  # We report the oddities of files in our own words.
         logging.getLogger(name).addHandler(logging.NullHandler())
@@ -49,15 +51,16 @@ def _stop(number: int, _frame: object) -> None:
 
 
 def _run(arguments: Sequence[str]) -> int:
-    status = 0
     try:
-        from .app import app
+        from .app import commands_for
 
         with plain_warnings():
-            app(list(arguments), prog_name="focus-fusion")
-    except SystemExit as end:
-        status = int(end.code or 0)
-    except KeyboardInterrupt:
+            commands = commands_for(arguments)
+            status = commands.main(list(arguments), "focus-fusion", standalone_mode=False) or 0
+    except click.ClickException as mistake:
+        mistake.show()
+        return mistake.exit_code
+    except (KeyboardInterrupt, click.Abort):
         status = INTERRUPTED
     except (FusionError, OSError) as error:
         say("Error: ", error)

@@ -1,16 +1,17 @@
 """`focus-fusion series`."""
 
-from typing import Annotated
-
-from typer import Argument, Option
+import click
 
 from ..io.reading import list_series
 
 
-def series(
-    inputs: Annotated[list[str], Argument(metavar="INPUT", help="A file, or a folder of planes.")],
-    pattern: Annotated[str | None, Option(metavar="TEXT", help="What the file names mean.")] = None,
-) -> None:
-    """List the series of a file or plate, for --series."""
-    for found in list_series(inputs, pattern=pattern):
+@click.command()
+@click.argument("inputs", nargs=-1, required=True, metavar="INPUT...")
+@click.option("--pattern", metavar="TEXT", help="What the file names mean.")
+def series(inputs: tuple[str, ...], pattern: str | None) -> None:
+    """List the series of a file or plate, for --series.
+
+    INPUT is a file, or a folder of planes.
+    """
+    for found in list_series(list(inputs), pattern=pattern):
         print(found)

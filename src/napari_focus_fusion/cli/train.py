@@ -1,11 +1,10 @@
 """`focus-fusion train`."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-from typer import Argument, Option
+import click
 
-from ..core.base.options import declared
 from ..core.sparse.training import train_dictionary
 from ..io.naming.listing import as_path
 from ..io.opening import Opening
@@ -13,32 +12,43 @@ from ..io.reading import read_images
 from ..io.sinks.targets import check_paths
 from . import options
 from .messages import working
+from .options import file_flag, flag
 
 
-@options.with_flags(train_dictionary, Opening, only=[*declared(train_dictionary), "axes"])
-def train(
-    inputs: Annotated[
-        list[str], Argument(metavar="INPUT", help="Sharp images or stacks, or folders of them.")
-    ],
-    output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="The .npz to write.")],
-    ignore: Annotated[
-        list[str] | None,
-        Option(
+@click.command(
+    params=[
+        click.Argument(["inputs"], nargs=-1, required=True, metavar="INPUT..."),
+        file_flag("--output", "-o", required=True, help="The .npz to write."),
+        flag(
             "--ignore",
+            multiple=True,
             metavar="INPUT",
             help="Counter-examples: teach it to focus on what INPUT shows, and not on these. "
             "Repeat it for several.",
         ),
-    ] = None,
-    overwrite: options.Overwrite = False,
-    workers: options.Workers = None,
+        options.OVERWRITE,
+        *options.flags_of(train_dictionary),
+        *options.flags_of(Opening, only=["axes"]),
+        options.WORKERS,
+    ]
+)
+def train(
+    *,
+    inputs: tuple[str, ...],
+    output: Path,
+    ignore: tuple[str, ...],
+    overwrite: bool,
+    workers: int | None,
     **typed: Any,
 ) -> None:
-    """Learn a dictionary from your own images, for fuse --dictionary."""
+    """Learn a dictionary from your own images, for fuse --dictionary.
+
+    Each INPUT is a sharp image or stack, or a folder of them.
+    """
     chosen = options.given(train_dictionary, typed)
     opening = options.given(Opening, typed)
-    images = read_images(inputs, **opening)
-    others = read_images(ignore, **opening) if ignore else None
+    images = read_images(list(inputs), **opening)
+    others = read_images(list(ignore), **opening) if ignore else None
     files = [file for image in [*images, *(others or ())] for file in image.files]
     target = as_path(output)
     check_paths([target], overwrite=overwrite, inputs=files)

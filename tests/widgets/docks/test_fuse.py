@@ -230,9 +230,7 @@ def test_a_preview_replaces_the_last_but_no_result_and_no_retouched_one(user, vi
 def test_copied_python_and_command_repeat_the_result_whatever_the_names(
     user, viewer, stack, tmp_path
 ):
-    from typer.testing import CliRunner
-
-    from napari_focus_fusion.cli.app import app
+    from napari_focus_fusion.cli import main
 
     path = tmp_path / "it's $HOME; ü.tif"
     tifffile.imwrite(path, stack, photometric="minisblack")
@@ -254,7 +252,7 @@ def test_copied_python_and_command_repeat_the_result_whatever_the_names(
 
     words = shlex.split(text.splitlines()[-1].removeprefix("# "))
     words[words.index("-o") + 1] = str(tmp_path / "out.tif")
-    assert CliRunner().invoke(app, words[1:]).exit_code == 0
+    assert main(words[1:]) == 0
     equal(tifffile.imread(tmp_path / "out.tif"), by_widget[0].data)
 
 
