@@ -243,3 +243,20 @@ def test_real_stacks_that_drift_get_a_warning(name, data_dir):
     with pytest.warns(ff.FusionWarning) as caught:
         ff.fuse(ff.read_stack(data_dir / "stacks" / name))
     assert any("Set align" in str(warning.message) for warning in caught)
+
+
+def test_the_papers_rules_say_that_they_have_erased_small_objects():
+    beads = np.zeros((160, 160))
+    beads[20::50, 20::50] = 4000
+    stack = np.stack([ndimage.gaussian_filter(beads, sigma) for sigma in (13, 9, 1, 9, 13)])
+    stack += np.random.default_rng(0).normal(100, 2, stack.shape)
+    with pytest.warns(ff.FusionWarning, match="removes small objects"):
+        image = ff.fuse(stack, method="cnnsr-paper").image
+    assert (image[beads > 0] < 200).mean() > 0.25
+    assert not ff.fuse(stack, method=ff.CNNSR(rules="paper", rectify=False, min_region=0)).warnings
+
+
+def test_erased_real_beads_are_not_blamed_on_too_few_planes(data_dir):
+    with pytest.warns(ff.FusionWarning, match="removes small objects") as caught:
+        ff.fuse(ff.read_stack(data_dir / "stacks/beads"), method="cnnsr-paper")
+    assert len(caught) == 1

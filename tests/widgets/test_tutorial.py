@@ -13,6 +13,7 @@ def test_the_tutorial_runs_and_its_pictures_exist(user, viewer, tmp_path, monkey
     for example in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
         exec(example, console)
         user.wait()
+        assert viewer.layers.extent.units is not None  # Or napari warns that they are mixed.
     reopened, fused = viewer.layers[-1], viewer.layers["simulated brightfield fused"]
     np.testing.assert_array_equal(reopened.data, fused.data)
     assert tuple(reopened.scale) == tuple(fused.scale)

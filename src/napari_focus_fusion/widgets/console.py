@@ -14,6 +14,7 @@ from .inputs.layer_input import LayerInput
 from .kit.canvas import guard_removals
 from .kit.panel import unwrapped
 from .outputs.request import FuseRequest
+from .outputs.view import present_extras
 
 
 def fuse_layer(
@@ -66,4 +67,5 @@ def fuse_layer(
     )
     frame = request.compute(viewer.dims.point, progress, workers)
     request.show(viewer, frame)
+    present_extras(viewer, frame[0])
     return frame[0].result

@@ -418,3 +418,26 @@ def test_a_name_with_a_decimal_point_gets_the_formats_ending(user, stack, tmp_pa
     user.will_choose(tmp_path / "cells_0.5um")
     user.press(widget.save_button)
     assert (tmp_path / "cells_0.5um.ome.tif").exists()
+
+
+def test_a_fused_channel_can_be_seen_alone(user, viewer, stack):
+    channels = np.stack([stack, 255 - stack])
+    viewer.add_image(channels, channel_axis=0, name=["a", "b"], colormap=["red", "green"])
+    for _ in range(2):
+        user.fuse()
+    viewer.layers["a fused [1]"].visible = False
+    assert [layer.name for layer in viewer.layers if layer.visible] == ["b fused [1]"]
+    red, green = viewer.screenshot(flash=False)[..., :2].max(axis=(0, 1))
+    assert (red, green > 100) == (0, True)
+
+
+@pytest.mark.parametrize("extra", ["height", "confidence", "stages", "surface"])
+def test_an_extra_layer_is_shown_until_the_view_is_left(user, viewer, stack, extra):
+    viewer.add_image(stack, name="s")
+    widget = user.open("Fuse")
+    widget.extras[extra].value = True
+    user.press(widget.fuse_button)
+    assert all(layer.visible for layer in viewer.layers[3:] or [None])
+    assert (viewer.dims.ndisplay == 3) if extra == "surface" else viewer.canvas.grid.enabled
+    viewer.dims.ndisplay, viewer.canvas.grid.enabled = 2, False
+    assert [layer.name for layer in viewer.layers if layer.visible] == ["s", "s fused"]

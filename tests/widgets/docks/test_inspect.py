@@ -13,6 +13,9 @@ def test_a_click_plots_the_focus_there_and_the_viewer_can_go_to_its_plane(user, 
     assert widget.pixel.value.startswith("y 30, x 80: plane 3")
     assert np.argmax(widget.curve.getData()[1]) == widget.marker.value() == 3
 
+    ring = viewer.layers["inspected pixel"]
+    assert (ring.visible, ring.data_to_world(ring.data[0])) == (True, (70, 140))
+
     user.press(widget.jump_button)
     assert viewer.dims.point[0] == 5 + 3 * 3
     assert not viewer.layers["s fused"].visible
@@ -23,6 +26,16 @@ def test_a_click_plots_the_focus_there_and_the_viewer_can_go_to_its_plane(user, 
     assert widget.marker.value() == 3
     viewer.window.remove_dock_widget(widget.native)
     assert widget._on_mouse not in viewer.mouse_drag_callbacks
+
+
+def test_the_height_has_a_colour_bar_and_is_read_out_under_the_mouse(user, viewer, stack):
+    result = ff.fuse_layer(viewer.add_image(stack, name="s", scale=(10, 1, 1), units="um"))
+    widget = user.open("Inspect")
+    user.press(widget.add_buttons["height"])
+    height = viewer.layers["s height (µm)"]
+    assert (height.visible, height.colorbar.visible) == (True, True)
+    viewer.cursor.position = (0, 30, 80)
+    assert widget.status.value == f"Height: {10 * result.height[30, 80]:.5g} µm."
 
 
 def test_shares_show_the_planes_in_use_and_a_clicked_one_is_left_out(user, viewer, stack):

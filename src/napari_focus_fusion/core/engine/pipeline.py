@@ -109,14 +109,17 @@ class Pipeline:
             grid[:, *tile.binned(survey.side).patches.slices] = evidence.patches
         depth = self._grey.depth
         if self._settings.sheet is None:
-            warnings = self._warnings(end_shares(grid))
+            warnings = self._warnings(survey, end_shares(grid))
             return Relief(fill_heights(grid), usable_planes(pooled, depth), warnings)
         smoothness = self._settings.sheet / (PATCH * survey.side)
         sheet = run.call(lambda: join_tiles(grid, depth, smoothness))
         usable = usable_planes(blank_or_not(pooled), depth)
-        return Relief(sheet.heights, usable, self._warnings(sheet_ends(sheet, depth)), sheet)
+        warnings = self._warnings(survey, sheet_ends(sheet, depth))
+        return Relief(sheet.heights, usable, warnings, sheet)
 
-    def _warnings(self, ends: tuple[float, float]) -> tuple[FusionWarning, ...]:
+    def _warnings(self, survey: Survey, ends: tuple[float, float]) -> tuple[FusionWarning, ...]:
+        if doubts := self._method.doubts(survey.findings):
+            return self._prepared.warnings + doubts
         depth = self._grey.depth
         return self._prepared.warnings + tuple(
             FusionWarning(

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any, ClassVar
 
 from ..base.arrays import Array
+from ..base.errors import FusionWarning
 from ..base.run import Run
 from ..base.window import Window
 from ..decision.base import Decision
@@ -49,6 +50,10 @@ class Method(ABC):
     @abstractmethod
     def survey(self, planes: Planes, run: Run) -> Any:
         """Find what is global to the stack. The outcome is picklable, and not changed later."""
+
+    def doubts(self, survey: Any) -> tuple[FusionWarning, ...]:
+        """Signs that the method does not suit the stack. They replace advice on its heights."""
+        return ()
 
     @abstractmethod
     def measure(

@@ -21,13 +21,14 @@ from ..inputs.file_metadata import adopt_file_calibration
 from ..inputs.layer_input import LayerInput
 from ..kit.controls import button, choice, column, form, note, row
 from ..kit.docking import DropTarget
+from ..kit.grid import one_view
 from ..kit.panel import Panel
 from ..outputs.browsing import Frame, point_in_view
 from ..outputs.finished import current_fusion
 from ..outputs.request import FuseRequest
 from ..outputs.saving import IMAGE_FILES, file_name, map_paths, save_fusion
 from ..outputs.script import script
-from ..outputs.view import drawn_region, visible_region
+from ..outputs.view import drawn_region, present_extras, visible_region
 from .open_stack import open_paths
 
 ALL, BROWSE, IN_VIEW = "fuse all now", "fuse as I browse", "only the one in view"
@@ -123,6 +124,7 @@ class FuseWidget(Panel):
     def _preview(self) -> None:
         request = self._calibrated_request()
         source = request.source.cropped({})
+        one_view(self.viewer)
         if self.preview_area.value == VISIBLE:
             region = visible_region(self.viewer, source)
         elif (drawn := drawn_region(self.viewer, source)) is not None:
@@ -155,6 +157,7 @@ class FuseWidget(Panel):
             planes, seconds = frame[0].job.layout.depth, time.monotonic() - started
             self.status.value = f"Fused {planes} planes in {seconds:.1f} s."
             yield from request.showing(self.viewer, frame)
+            self.say(f"{self.status.value} {present_extras(self.viewer, frame[0])}".strip())
 
         self.start(title, partial(request.compute, self.viewer.dims.point), show)
 

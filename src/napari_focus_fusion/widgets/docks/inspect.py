@@ -13,17 +13,19 @@ from ...core.base.arrays import Array
 from ...core.base.options import declared
 from ...core.base.window import Window
 from ...core.decision.inspection import DOUBTFUL, Shares, plane_shares
+from ...core.heights import height_unit, physical_height
 from ...core.settings import FusionSettings
 from ..forms.option_form import control_for
 from ..forms.result_picker import ResultPanel
 from ..kit.controls import button, form, note, row
+from ..kit.grid import one_view
 from ..kit.plots import ACCENT, MARK, count_along, small_plot
 from ..kit.tasks import Task, notifying
 from ..outputs.finished import ROLES, FinishedFusion
-from ..outputs.layers import LayerSpec, doubt_limits, extra_specs, plane_colours
-from ..outputs.relief import show_relief
+from ..outputs.layers import LayerSpec, doubt_limits, extra_specs, mark_spec, plane_colours
+from ..outputs.relief import NOT_TO_SCALE, show_relief
 from ..outputs.request import FuseRequest, add_layers
-from ..outputs.view import go_to_plane, reveal
+from ..outputs.view import bring_out, go_to_plane, reveal
 
 _CLICK_SLACK_PIXELS = 4
 _EXCLUDE = declared(FusionSettings)["exclude"]
@@ -68,6 +70,7 @@ class InspectWidget(ResultPanel):
         self.threshold.changed.connect(self._on_threshold)
         self.viewer.mouse_drag_callbacks.append(self._on_mouse)
         self.viewer.dims.events.point.connect(self._on_move)
+        self.viewer.cursor.events.position.connect(self._on_hover)
         self.lay_out(
             [
                 form(self.result, label_width=6),
@@ -84,15 +87,22 @@ class InspectWidget(ResultPanel):
 
     def on_show(self) -> None:
         """Put down Retouch's brush, or the click that this widget asks for would paint."""
+        super().on_show()
         active = self.viewer.layers.selection.active
         if active in ROLES and ROLES[active].kind == "index":
             active.mode = "pan_zoom"
+
+    def on_hide(self) -> None:
+        """Take the ring off the image."""
+        for layer in self.layers("mark"):
+            layer.visible = False
 
     def on_close(self) -> None:
         """Stop listening to clicks and sliders."""
         if self._on_mouse in self.viewer.mouse_drag_callbacks:
             self.viewer.mouse_drag_callbacks.remove(self._on_mouse)
         self.viewer.dims.events.point.disconnect(self._on_move)
+        self.viewer.cursor.events.position.disconnect(self._on_hover)
         if self._counting is not None:
             self._counting.cancel()
 
@@ -101,9 +111,9 @@ class InspectWidget(ResultPanel):
         super().follow_layers()
         with self.doubtful.changed.blocked():
             self.doubtful.value = any(layer.visible for layer in self.layers("doubtful"))
+        for layer in self.layers("fused"):
+            layer.events.set_data.connect(self._count)  # A stroke has arrived.
         for layer in self.layers("index"):
-            layer.events.paint.connect(self._count)
-            layer.events.set_data.connect(self._count)
             layer.events.data.connect(self._on_move)  # The next frame of a browsed series.
 
     def on_result(self) -> None:
@@ -116,23 +126,17 @@ class InspectWidget(ResultPanel):
         self._plane, self.pixel.value = None, _PROMPT
         self.curve.setData([], [])
         self.marker.hide()
+        for layer in self.viewer.layers:
+            if layer in ROLES and ROLES[layer].kind == "mark" and layer.visible:
+                layer.visible = False
 
     def inspect(self, point: Any) -> None:
         """Plot the focus at a point of the viewer, if it lies on the result."""
-        if (fusion := self.fusion) is None:
+        if (fusion := self.fusion) is None or (pixel := _pixel_at(fusion, point)) is None:
             return
-        geometry, layout = fusion.source.geometry(), fusion.job.layout
-        exact = geometry.to_data(point)
-        y, x = round(exact["Y"]), round(exact["X"])
-        if not (0 <= y < layout.size("Y") and 0 <= x < layout.size("X")):
-            return
-        position = fusion.position(point, self.channel)
-        key = layout.key(layout.map_axes, position, Window(y, x, y + 1, x + 1))
-        plane, confidence = fusion.retouch.index_map[key].item(), fusion.result.confidence[key]
-        row_, column = (
-            index + fusion.source.region.get(letter, range(1)).start
-            for letter, index in [("Y", y), ("X", x)]
-        )
+        position, key = fusion.position(point, self.channel), self._key(fusion, point, pixel)
+        plane, confidence = fusion.retouch.planes[key].item(), fusion.result.confidence[key].item()
+        y, x = (pixel[a] + fusion.source.region.get(a, range(1)).start for a in "YX")
 
         def show(focus: Array) -> None:
             if fusion is not self.fusion:
@@ -142,10 +146,32 @@ class InspectWidget(ResultPanel):
             self.marker.setValue(plane)
             self.marker.show()
             self.pixel.value = (
-                f"y {row_}, x {column}: plane {plane}, confidence {confidence.item():.2f}"
+                f"y {y}, x {x}: plane {plane}, confidence {confidence:.2f}. {_height(fusion, key)}"
             )
+            self._mark(fusion, [pixel[a] for a in fusion.source.geometry().letters[-2:]])
 
-        self.start("Measuring", partial(fusion.job.focus_curve, position, y, x), show)
+        work = partial(fusion.job.focus_curve, position, pixel["Y"], pixel["X"])
+        self.start("Measuring", work, show)
+
+    def _key(self, fusion: FinishedFusion, point: Any, pixel: dict[str, int]) -> Any:
+        layout, y, x = fusion.job.layout, pixel["Y"], pixel["X"]
+        window = Window(y, x, y + 1, x + 1)
+        return layout.key(layout.map_axes, fusion.position(point, self.channel), window)
+
+    def _mark(self, fusion: FinishedFusion, place: list[int]) -> None:
+        one_view(self.viewer)
+        layers, active = self.viewer.layers, self.viewer.layers.selection.active
+        (ring,) = self.layers("mark") or add_layers(self.viewer, [mark_spec(fusion, MARK)], fusion)
+        ring.data, ring.visible = [place], True
+        ring.selected_data = set()
+        layers.move(layers.index(ring), len(layers))
+        layers.selection.active = active
+
+    def _on_hover(self, _: Any) -> None:
+        fusion, point = self.fusion, self.viewer.cursor.position
+        if fusion and not self.busy and any(layer.visible for layer in self.layers("height")):
+            pixel = _pixel_at(fusion, point)
+            self.say(_height(fusion, self._key(fusion, point, pixel)) if pixel else "")
 
     def _on_mouse(self, viewer: Any, event: Any) -> Iterator[None]:
         pressed, point, button_ = np.array(event.pos), event.position, event.button
@@ -170,12 +196,10 @@ class InspectWidget(ResultPanel):
 
     def _back(self) -> None:
         fusion = self.required()
-        for kind in ("surface", "height", "confidence"):
-            for layer in self.layers(kind):
-                layer.visible = False
         self.viewer.dims.ndisplay = 2
+        for layer in self.layers("surface"):
+            layer.visible = False
         self.say("")
-        reveal(self.viewer, fusion, source=True)
         reveal(self.viewer, fusion, source=False)
 
     def _on_move(self, _: Any) -> None:
@@ -195,7 +219,7 @@ class InspectWidget(ResultPanel):
         self._counted = (fusion, fusion.position(self.viewer.dims.point))
         position = fusion.position(self.viewer.dims.point, self.channel)
         key = layout.key(layout.map_axes, position, Window.whole(layout.plane_shape))
-        maps = fusion.retouch.index_map[key], fusion.result.confidence[key]
+        maps = fusion.retouch.planes[key], fusion.result.confidence[key]
         self._counting = Task(
             lambda _: plane_shares(*maps, layout.depth), self._show_shares, owner=self.native
         )
@@ -242,16 +266,18 @@ class InspectWidget(ResultPanel):
         self._on_threshold()
 
     def _reveal(self, extra: str) -> None:
-        for kind in ("height", "confidence") if extra != "doubtful" else ():
-            for layer in self.layers(kind):
-                layer.visible = False
-        for layer in self.layers(extra):
-            layer.visible = True
+        if not (layers := self.layers(extra)):
+            return
         if extra == "surface":
             self.doubtful.value = False
-            for layer in self.layers(extra)[:1]:
-                if show_relief(self.viewer, layer, ROLES[layer].fusion.source):
-                    self.say("The Z step is unknown, so the relief is not to scale.")
+            self.say(NOT_TO_SCALE * show_relief(self.viewer, layers[0], self.required().source))
+        elif extra == "doubtful":
+            for layer in layers:
+                layer.visible = True
+        else:
+            self.viewer.dims.ndisplay = 2
+            bring_out(self.viewer, self.required(), layers)
+            self.viewer.layers.selection.active = layers[0]  # napari's status line reads it.
 
     def _on_doubtful(self) -> None:
         for layer in self.layers("doubtful"):
@@ -263,3 +289,15 @@ class InspectWidget(ResultPanel):
     def _on_threshold(self) -> None:
         for layer in self.layers("doubtful"):
             layer.contrast_limits = doubt_limits(self.threshold.value)
+
+
+def _pixel_at(fusion: FinishedFusion, point: Any) -> dict[str, int] | None:
+    exact = fusion.source.geometry().to_data(point)
+    pixel = {letter: round(exact[letter]) for letter in "YX"}
+    return pixel if all(0 <= n < fusion.job.layout.size(a) for a, n in pixel.items()) else None
+
+
+def _height(fusion: FinishedFusion, key: Any) -> str:
+    known = fusion.result.calibration
+    height = physical_height(fusion.result.height[key], known).item()
+    return f"Height: {height:.5g} {height_unit(known)}."

@@ -17,6 +17,7 @@ from ...io.exports.views import view_caveat
 from ..forms.result_picker import ResultPanel
 from ..inputs import drawing
 from ..kit.controls import button, form, note, row, table
+from ..kit.grid import one_view
 from ..kit.plots import small_plot
 from ..kit.region_table import show_regions, steps_in_words, tilt_in_words
 from ..kit.tasks import Task
@@ -140,6 +141,7 @@ class MeasureWidget(ResultPanel):
 
     def _draw(self, tool: str) -> None:
         self.required()
+        one_view(self.viewer)
         drawing.pick_up_tool(self.viewer, self._image(), tool)
         self.say(_TOOLS[tool])
 

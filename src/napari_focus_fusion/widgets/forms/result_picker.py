@@ -4,6 +4,7 @@ from typing import Any
 
 from ...core.base.errors import FusionError
 from ..kit.controls import choice, offer
+from ..kit.grid import one_view
 from ..kit.panel import Panel
 from ..outputs.finished import ROLES, FinishedFusion, fusions_in
 
@@ -36,10 +37,10 @@ class ResultPanel(Panel):
         return fusion
 
     def follow_layers(self) -> None:
-        """List each result by its lowest layer."""
+        """List each result by its fused layer."""
         known = {ROLES[layer].fusion for layer in self.result.choices}
         layers = [
-            next(layer for layer in self.viewer.layers if layer in fusion.layers())
+            (fusion.layers_in(self.viewer, "fused") or fusion.layers_in(self.viewer))[0]
             for fusion in fusions_in(self.viewer)
         ]
         offer(self.result, [(layer.name, layer) for layer in reversed(layers)])
@@ -49,13 +50,16 @@ class ResultPanel(Panel):
                     self.result.value = layer
         self._notice()
 
+    def on_show(self) -> None:
+        """Leave the view of a result beside its maps, in which nothing can be drawn."""
+        one_view(self.viewer)
+
     def on_result(self) -> None:
         """Show another result, or none."""
 
     def layers(self, kind: str) -> list[Any]:
         """The chosen result's layers of one kind that are in the viewer."""
-        own = self.fusion.layers(kind) if self.fusion else []
-        return [layer for layer in self.viewer.layers if layer in own]
+        return self.fusion.layers_in(self.viewer, kind) if self.fusion else []
 
     def _notice(self) -> None:
         if self.fusion is not self._shown:

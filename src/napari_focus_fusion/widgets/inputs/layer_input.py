@@ -119,6 +119,10 @@ class LayerInput:
         parts = [member.data for member in self.members]
         return LayerStack(parts, self.across + self.layer_axes, calibration, self.region)
 
+    def layers_in(self, viewer: Any) -> list[Any]:
+        """Those of the layers that are still in a viewer."""
+        return [layer for member in self.members if (layer := member.layer()) in viewer.layers]
+
     def geometry(self, member: int = 0) -> Geometry:
         """Where the region lies on one of the layers. It always has a Z."""
         geometry = self.members[member].geometry.cropped(self.region)

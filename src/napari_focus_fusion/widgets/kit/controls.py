@@ -24,7 +24,7 @@ from qtpy.QtWidgets import (
 )
 from superqt import QCollapsible
 
-from .tasks import notifying
+from .tasks import notifying, tell_panel
 
 
 def button(
@@ -33,7 +33,8 @@ def button(
     """A button whose errors become notifications."""
 
     def act() -> None:
-        with notifying():
+        tell_panel(made.native, "")
+        with notifying(made.native):
             action()
 
     made = PushButton(text=text, tooltip=tooltip)

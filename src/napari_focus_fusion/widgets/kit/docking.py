@@ -55,6 +55,6 @@ class DropTarget(QObject):
         event.setDropAction(Qt.DropAction.CopyAction)  # After a move, the sender deletes them.
         event.accept()
         if event.type() == QEvent.Type.Drop:
-            with notifying():
+            with notifying(self):
                 self._receive(paths)
         return True

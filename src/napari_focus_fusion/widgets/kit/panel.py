@@ -17,6 +17,7 @@ from qtpy.QtWidgets import (
     QScrollArea,
 )
 
+from ...core.base import compiling
 from ...core.base.errors import FusionError
 from .canvas import guard_removals
 from .controls import button, column, note, row
@@ -42,10 +43,12 @@ class Panel(Container[Widget]):
         guard_removals(self.viewer)
         self.status = note()
         # napari shows one notification at a time, and only its first words.
-        self.warnings = note()
-        self.warnings.native.setStyleSheet(
-            f"color: {get_theme(self.viewer.theme).warning.as_hex()}"
-        )
+        self.warnings, self.error = note(), note()
+        theme = get_theme(self.viewer.theme)
+        self.warnings.native.setStyleSheet(f"color: {theme.warning.as_hex()}")
+        self.error.native.setStyleSheet(f"border: 2px solid {theme.error.as_hex()}; padding: 3px")
+        self.error.hide()
+        self.native.complain = self._complain
         self.bar = ProgressBar(min=0, max=_BAR_STEPS)
         self.cancel_button = button("Cancel", self.cancel)
         self._progress = row(self.bar, self.cancel_button)
@@ -60,7 +63,7 @@ class Panel(Container[Widget]):
         self, body: Iterable[Any], footer: Iterable[Widget] = (), starters: Sequence[Widget] = ()
     ) -> None:
         """Put `body` in a scrolling area above `footer`. `starters` are off while a task runs."""
-        self._parts = [*body, self.warnings]
+        self._parts = [*body, self.warnings, self.error]
         self._starters = starters
         content = column()
         for part in self._parts:
@@ -92,6 +95,9 @@ class Panel(Container[Widget]):
     def on_show(self) -> None:
         """Get ready, because the dock was opened or its tab was chosen."""
 
+    def on_hide(self) -> None:
+        """Tidy up, because another tab was chosen."""
+
     def on_close(self) -> None:
         """Let go of the viewer, because the dock was closed."""
 
@@ -110,6 +116,7 @@ class Panel(Container[Widget]):
         self._task = Task(work, done, self.watch, owner=self.native)
         self.status.value = f"{title}…"
         self.bar.value, self.warnings.value = 0, ""
+        self._complain("")
         self._show_busy(True)
 
     def cancel(self) -> None:
@@ -122,16 +129,26 @@ class Panel(Container[Widget]):
     def watch(self, task: Task) -> None:
         """Show how far a task has come."""
         self.bar.value = int(task.fraction * _BAR_STEPS)
+        if compiling.UNDER_WAY and not self.status.value.endswith(compiling.NOTICE):
+            self.status.value += f" {compiling.NOTICE}"
         if not task.active:
             self._show_busy(False)
             self.status.value = ""
             self.warnings.value = "\n".join(f"⚠ {worded(warning)}" for warning in task.warnings)
-            if task.warnings:  # They may lie below the fold, and are not laid out yet.
-                QTimer.singleShot(_LAYOUT_MILLISECONDS, self._show_warnings)
+            if task.warnings:
+                self._scroll_to(self.warnings)
 
-    def _show_warnings(self) -> None:
-        if isalive(self._area):
-            self._area.ensureWidgetVisible(self.warnings.native)
+    def _complain(self, error: str) -> None:
+        self.error.value, self.error.visible = error, bool(error)
+        if error:
+            self._scroll_to(self.error)
+
+    def _scroll_to(self, message: Widget) -> None:
+        def scroll() -> None:
+            if isalive(self._area):
+                self._area.ensureWidgetVisible(message.native, 0, 0)
+
+        QTimer.singleShot(_LAYOUT_MILLISECONDS, scroll)  # It is not laid out yet.
 
     def _show_busy(self, busy: bool) -> None:
         self._progress.visible = busy
@@ -155,6 +172,8 @@ class Panel(Container[Widget]):
     def _on_visibility(self, visible: bool) -> None:
         if visible:
             self.on_show()
+        else:
+            self.on_hide()
 
     def ask_to_open(self, title: str, kinds: str) -> Path | None:
         """Ask for a file to read."""

@@ -18,6 +18,7 @@ from .wording import worded
 Work = Callable[[Progress], Any]
 
 _POLL_MILLISECONDS = 10
+_NO_MEMORY = "There is not enough memory for this. Try a region or one time point."
 
 
 class _Cancelled(BaseException):
@@ -25,16 +26,27 @@ class _Cancelled(BaseException):
 
 
 @contextmanager
-def notifying() -> Iterator[None]:
-    """Show an error as a notification. Only a fault of the program keeps its traceback."""
+def notifying(origin: Any = None) -> Iterator[None]:
+    """Show an error as a notification. Only a fault of the program keeps its traceback.
+
+    A notification shows just its first words, so the panel around `origin` gets the error too.
+    """
     try:
         yield
-    except (FusionError, OSError) as error:
-        show_error(worded(error))
-    except MemoryError:
-        show_error("There is not enough memory for this. Try a region or one time point.")
+    except (FusionError, OSError, MemoryError) as error:
+        text = _NO_MEMORY if isinstance(error, MemoryError) else worded(error)
+        show_error(text)
+        tell_panel(origin, text)
     except Exception as error:
         notification_manager.receive_error(type(error), error, error.__traceback__)
+
+
+def tell_panel(origin: Any, error: str) -> None:
+    """Put an error in the panel that holds a Qt object, or take the last one away with ""."""
+    while origin is not None and isalive(origin):
+        if hasattr(origin, "complain"):
+            origin.complain(error)
+        origin = origin.parent()
 
 
 class Task:
@@ -105,7 +117,7 @@ class Task:
             self.active = False
             for warning in self.warnings:
                 show_warning(worded(warning))
-            with notifying():
+            with notifying(self._owner):
                 self._watch(self)
                 if self._error is not None:
                     raise self._error
@@ -115,7 +127,7 @@ class Task:
 
     def _step(self, steps: object) -> None:
         if isinstance(steps, Generator) and (self._owner is None or isalive(self._owner)):
-            with notifying():
+            with notifying(self._owner):
                 for _ in steps:
                     QTimer.singleShot(_POLL_MILLISECONDS, partial(self._step, steps))
                     return

@@ -78,6 +78,11 @@ class FinishedFusion:
             if role.fusion is self and kind in ("", role.kind)
         ]
 
+    def layers_in(self, viewer: Any, kind: str = "") -> list[Any]:
+        """Those of `layers` that are in a viewer, from the bottom up."""
+        own = self.layers(kind)
+        return [layer for layer in viewer.layers if layer in own]
+
     def position(self, point: Any, channel: int = 0) -> Position:
         """The position of the maps at a point in the viewer."""
         index = {"C": channel, **self.source.geometry().nearest(point)}
@@ -99,6 +104,16 @@ ROLES: "WeakKeyDictionary[Any, Role]" = WeakKeyDictionary()
 def fusions_in(viewer: Any) -> list[FinishedFusion]:
     """The fusions that have a layer in the viewer, from the bottom up."""
     return list(dict.fromkeys(ROLES[layer].fusion for layer in viewer.layers if layer in ROLES))
+
+
+def relatives(viewer: Any, source: LayerInput) -> list[FinishedFusion]:
+    """The fusions in the viewer that were made from any of a source's layers."""
+    own = {id(member.layer() or member.data) for member in source.members}
+    return [
+        fusion
+        for fusion in fusions_in(viewer)
+        if own & {id(member.layer() or member.data) for member in fusion.source.members}
+    ]
 
 
 def current_fusion(viewer: Any) -> FinishedFusion | None:

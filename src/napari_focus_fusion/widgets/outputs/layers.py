@@ -77,7 +77,7 @@ def main_specs(fusion: FinishedFusion) -> list[LayerSpec]:
 def extra_specs(
     fusion: FinishedFusion, extras: Iterable[str], progress: Progress | None = None
 ) -> list[LayerSpec]:
-    """The layers of some of `EXTRAS`. They start hidden, so that the image is seen first."""
+    """The layers of some of `EXTRAS`. They start hidden, so that they cover nothing."""
     makers: dict[str, Callable[[FinishedFusion], Iterator[LayerSpec]]] = {
         "height": _height,
         "confidence": _confidence,
@@ -133,6 +133,21 @@ def _height(fusion: FinishedFusion) -> Iterator[LayerSpec]:
     limits = sorted(physical_height(np.array([0.0, fusion.job.layout.depth - 1]), known))
     title = f"height ({height_unit(known)})"
     return _maps(fusion, heights, "height", title, colormap=PLANE_COLOURS, contrast_limits=limits)
+
+
+def mark_spec(fusion: FinishedFusion, colour: str) -> LayerSpec:
+    """An empty layer for the ring around an inspected pixel."""
+    flat = {name: values[-2:] for name, values in fusion.source.geometry().keywords().items()}
+    keywords = flat | {
+        "affine": fusion.source.geometry().affine[-3:, -3:],
+        "name": "inspected pixel",
+        "ndim": 2,
+        "face_color": "transparent",
+        "border_color": colour,
+        "border_width": 0.15,
+        "canvas_size_limits": (20, 20),
+    }
+    return LayerSpec(np.empty((0, 2)), keywords, "points", "mark")
 
 
 def _confidence(fusion: FinishedFusion) -> Iterator[LayerSpec]:

@@ -3,6 +3,9 @@
 from typing import Any
 
 from ..inputs.layer_input import LayerInput
+from ..kit.grid import one_view, show_alone
+
+NOT_TO_SCALE = "The Z step is unknown, so the relief is not to scale."
 
 _ANGLES = (0, 20, 40)
 _RELIEF_PER_WIDTH = 0.08
@@ -13,25 +16,28 @@ def show_relief(viewer: Any, surface: Any, source: LayerInput) -> bool:
 
     Without a Z step, a plane is one pixel thick and the surface would look flat. It is then
     stretched, but only while the view is 3-D, because it would lengthen the Z slider.
+    Going back to 2-D also brings back the other layers.
     """
-    for layer in viewer.layers:  # Volumes and flat images would cut through it.
-        if layer is not surface and layer.visible:
-            layer.visible = False
+    one_view(viewer)
+    restore_layers = show_alone(viewer, [surface])  # Volumes and flat images would cut through it.
     geometry, dims = source.geometry(), viewer.dims
     z, y, x = (geometry[letter] for letter in "ZYX")
     unknown = z.unit == "pixel" and z.scale == 1
     step = _RELIEF_PER_WIDTH * max(abs(a.length * a.scale) for a in (y, x)) / z.length
     dims.ndisplay = 3
-    if unknown and step > 1:
-        scale, point = surface.scale.copy(), dims.point
+    scale, point = surface.scale.copy(), dims.point
+    stretched = unknown and step > 1 and scale[geometry.letters.index("Z")] == 1
 
-        def restore(_: Any) -> None:
-            dims.events.ndisplay.disconnect(restore)
+    def restore(_: Any) -> None:
+        dims.events.ndisplay.disconnect(restore)
+        if stretched:
             surface.scale, dims.point = scale, point
+        restore_layers()
+        viewer.reset_view()
 
-        if scale[geometry.letters.index("Z")] == 1:
-            surface.scale = [step if a is z else a.scale for a in geometry.axes]
-            dims.events.ndisplay.connect(restore)
+    if stretched:
+        surface.scale = [step if a is z else a.scale for a in geometry.axes]
+    dims.events.ndisplay.connect(restore)
     viewer.scene.camera.angles = _ANGLES
     viewer.reset_view(reset_camera_angle=False)
     return unknown

@@ -11,10 +11,12 @@ from ...core.base.run import Progress
 from ...core.differences import differences
 from ...core.settings import FusionSettings
 from ..inputs.layer_input import LayerInput
+from ..kit.grid import one_view
 from .browsing import Frame, SeriesBrowser, point_in_view
 from .finished import ROLES, FinishedFusion, Role, fusions_in
 from .following import PaintFollower
 from .layers import EXTRAS, LayerSpec, extra_specs, main_specs
+from .view import reveal
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,7 @@ class FuseRequest:
     def showing(self, viewer: Any, frame: Frame) -> Iterator[None]:
         """`show`, with a yield between layers: napari takes 0.1 s or more to add each."""
         fusion, specs = frame
+        one_view(viewer)
         _remove_previews(viewer)
         _tell_apart(viewer, fusion, specs)
         first, *others = [_create(spec, fusion) for spec in specs]
@@ -75,6 +78,8 @@ class FuseRequest:
             viewer.add_layer(layer)
         if first in viewer.layers:
             viewer.layers.selection.active = first
+        if not fusion.preview:
+            reveal(viewer, fusion, source=False)
 
     @property
     def _browses(self) -> bool:
@@ -108,6 +113,8 @@ def add_layers(
 
 def _create(spec: LayerSpec, fusion: FinishedFusion | None) -> Any:
     layer = Layer.create(spec.data, spec.keywords, spec.layer_type)
+    if spec.kind in ("height", "confidence"):
+        layer.colorbar.visible = True
     if fusion is not None:
         ROLES[layer] = Role(fusion, spec.kind, spec.channel)
     return layer

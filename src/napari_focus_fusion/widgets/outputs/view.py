@@ -1,15 +1,19 @@
-"""What the viewer shows of a source: which region, and which plane."""
+"""What the viewer shows of a source: which region, which plane, and which of its layers."""
 
 import math
 from itertools import product
 from typing import Any
 
 import numpy as np
-from napari.layers import Shapes
+from napari.layers import Image, Shapes
 
 from ...core.base.errors import FusionError
 from ..inputs.layer_input import LayerInput
-from .finished import FinishedFusion, fusions_in
+from ..kit.grid import one_view, side_by_side
+from .finished import ROLES, FinishedFusion, fusions_in, relatives
+from .relief import NOT_TO_SCALE, show_relief
+
+_FLAT_EXTRAS = ("height", "confidence", "stage")
 
 
 def visible_region(viewer: Any, source: LayerInput) -> dict[str, range]:
@@ -49,7 +53,7 @@ def _covered(source: LayerInput, corners: Any, complaint: str) -> dict[str, rang
 
 def plane_in_view(viewer: Any, source: LayerInput) -> int | None:
     """The plane on the Z slider or, where the planes are layers, the topmost visible one."""
-    if source.across != "Z":
+    if _on_slider(viewer, source):
         return source.geometry().nearest(viewer.dims.point)["Z"]
     planes = {member.layer(): z for z, member in enumerate(source.members)}
     shown = (
@@ -60,7 +64,7 @@ def plane_in_view(viewer: Any, source: LayerInput) -> int | None:
 
 def go_to_plane(viewer: Any, source: LayerInput, z: int) -> None:
     """Bring a plane into view, though a result may still cover it."""
-    if source.across == "Z":
+    if not _on_slider(viewer, source):
         for number, member in enumerate(source.members):
             if (layer := member.layer()) is not None:
                 layer.visible = number == z
@@ -72,15 +76,57 @@ def go_to_plane(viewer: Any, source: LayerInput, z: int) -> None:
         viewer.dims.set_point(viewer.dims.ndim + from_end, world[from_end])
 
 
+def _on_slider(viewer: Any, source: LayerInput) -> bool:
+    own = (fusion for fusion in fusions_in(viewer) if fusion.source is source)
+    return source.across != "Z" or any(fusion.layers_in(viewer, "aligned") for fusion in own)
+
+
+def plane_layers(viewer: Any, fusion: FinishedFusion) -> list[Any]:
+    """The layers that show a result's planes: aligned, if those have been added."""
+    return fusion.layers_in(viewer, "aligned") or fusion.source.layers_in(viewer)
+
+
 def reveal(viewer: Any, fusion: FinishedFusion, *, source: bool) -> None:
-    """Show either the fused image or the planes beneath it and beneath any other result."""
-    for other in fusions_in(viewer) if source else ():
-        if other.source.members[0].layer() is fusion.source.members[0].layer():
-            for layer in other.layers("fused"):
-                layer.visible = False
-    for layer in fusion.layers("fused"):
-        layer.visible = not source
-    if source and fusion.source.across != "Z":
-        for member in fusion.source.members:
-            if (layer := member.layer()) is not None:
-                layer.visible = True
+    """Show either the fused image or its planes."""
+    shown = plane_layers(viewer, fusion) if source else fusion.layers_in(viewer, "fused")
+    bring_out(viewer, fusion, shown)
+
+
+def bring_out(viewer: Any, fusion: FinishedFusion, shown: list[Any]) -> None:
+    """Show some layers, and hide those of the same stack that would cover them.
+
+    Channels are added to what lies beneath, so with channels that is hidden too.
+    """
+    one_view(viewer)
+    if not shown:
+        return
+    sources = fusion.source.layers_in(viewer)
+    kin = [
+        layer
+        for other in relatives(viewer, fusion.source)
+        for layer in other.layers_in(viewer)
+        if isinstance(layer, Image) and ROLES[layer].kind != "doubtful"
+    ]
+    lowest = 0 if fusion.source.across == "C" else min(map(viewer.layers.index, shown))
+    for layer in list(viewer.layers)[lowest:]:
+        if fusion.source.across == "Z" and layer in sources:  # They choose the plane.
+            continue
+        if layer in (*sources, *kin) and layer.visible != (layer in shown):
+            layer.visible = layer in shown
+
+
+def present_extras(viewer: Any, fusion: FinishedFusion) -> str:
+    """Show the extra layers of a new result, and say how they are shown."""
+    layers, fused = fusion.layers_in(viewer), fusion.layers_in(viewer, "fused")
+    maps = [[layer] for layer in layers if ROLES[layer].kind.startswith(_FLAT_EXTRAS)]
+    surfaces = fusion.layers_in(viewer, "surface")
+    if maps and fused:
+        side_by_side(viewer, [fused, *maps])
+        if not fusion.preview:
+            viewer.reset_view()
+        in_3d = " Inspect shows the surface in 3-D." * bool(surfaces)
+        return f"napari's grid button goes back to one view.{in_3d}"
+    if surfaces:
+        unknown = show_relief(viewer, surfaces[0], fusion.source)
+        return f"{NOT_TO_SCALE} " * unknown + "napari's 2-D button goes back to the image."
+    return ""

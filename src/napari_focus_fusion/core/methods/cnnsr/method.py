@@ -6,7 +6,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
 from ...base.arrays import Array
-from ...base.errors import FusionError, Setting
+from ...base.errors import FusionError, FusionWarning, Setting
 from ...base.options import Choice, Flag, Number
 from ...base.run import Run
 from ...base.window import Window
@@ -152,6 +152,12 @@ class CNNSR(CodingSettings, Method):
         if self.rules == "paper":
             return paper_rules.survey(planes, self._coder(run), self.rectify, self.min_region, run)
         return find_noise_profile(planes, self._coder(run), run)
+
+    def doubts(self, survey: Any) -> tuple[FusionWarning, ...]:
+        """Whether the paper's rules have erased small objects."""
+        from . import paper_rules
+
+        return paper_rules.doubts(survey) if self.rules == "paper" else ()
 
     def measure(
         self, planes: Planes, survey: Any, z: int, window: Window, run: Run

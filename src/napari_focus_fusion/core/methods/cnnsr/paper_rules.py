@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...base.arrays import Array
+from ...base.errors import FusionWarning, Setting
 from ...base.run import Run
 from ...base.window import BLOCK, Window
 from ...decision.base import Decision
@@ -13,15 +14,22 @@ from ...decision.peaks import PeakTracker
 from ...filters import gaussian, interpolate_blocks, repeat_blocks
 from ...stack.planes import Planes
 from .detail import Coder
-from .rectification import fold_pairs
+from .rectification import fold_with_activity
+
+_MOST_ERASED = 0.25  # Specimens that fill the picture lose up to 0.15; sparse beads lose all.
 
 
 @dataclass(frozen=True)
 class PatchDecisions:
-    """The paper's map after each step, and the peak of each patch's activity."""
+    """The paper's map after each step, and the peak of each patch's activity.
+
+    `erased` is the share of the sharpest patches' energy that lay in those which the rules gave
+    to a plane of less than half their activity.
+    """
 
     maps: dict[str, Array]
     peaks: Decision
+    erased: float
 
 
 def survey(
@@ -43,8 +51,24 @@ def survey(
             tracker.add(z, gaussian(activity**2, 1.0))
             yield activity
 
-    maps = fold_pairs(activities(), planes.shape, rectify=rectify, min_region=min_region)
-    return PatchDecisions(maps, tracker.decision())
+    maps, kept = fold_with_activity(activities(), planes.shape, rectify, min_region)
+    energy = np.square(kept["initial"], dtype=np.float64)
+    erased = energy[2 * kept["final"] < kept["initial"]].sum() / (energy.sum() or 1)
+    return PatchDecisions(maps, tracker.decision(), float(erased))
+
+
+def doubts(decided: PatchDecisions) -> tuple[FusionWarning, ...]:
+    """A warning, if the vote and the removal of small regions have cost much of the detail."""
+    if decided.erased <= _MOST_ERASED:
+        return ()
+    return (
+        FusionWarning(
+            "This method removes small objects, and here it has lost "
+            f"{decided.erased:.0%} of the sharp detail. To keep them, use ",
+            Setting("method", "cnnsr"),
+            ".",
+        ),
+    )
 
 
 def measure(planes: Planes, z: int, window: Window, code: Coder) -> dict[str, Array]:

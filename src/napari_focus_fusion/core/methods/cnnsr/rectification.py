@@ -71,6 +71,13 @@ def fold_pairs(
     The fused image is not coded again: each patch keeps the activity of the plane it came from.
     A blank plane, with no activity anywhere, takes no part unless all are blank.
     """
+    return fold_with_activity(activities, plane_shape, rectify, min_region)[0]
+
+
+def fold_with_activity(
+    activities: Iterable[Array], plane_shape: tuple[int, int], rectify: bool, min_region: float
+) -> tuple[dict[str, Array], dict[str, Array]]:
+    """The maps of `fold_pairs`, and the activity of the patches that each has chosen."""
 
     def decide(stage: str, first: Array) -> Array:
         if rectify and stage != "initial":
@@ -94,4 +101,4 @@ def fold_pairs(
         only_blanks &= blank
     if not index:
         raise FusionError("There are no planes to fuse. Pass at least one.")
-    return index
+    return index, fused

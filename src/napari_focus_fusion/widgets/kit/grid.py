@@ -1,0 +1,80 @@
+"""Layers side by side in napari's grid, whose cells pan and zoom together."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+from weakref import WeakSet
+
+_ARRANGED: WeakSet[Any] = WeakSet()
+
+
+def side_by_side(viewer: Any, cells: Sequence[Sequence[Any]]) -> None:
+    """Show only these layers, with their names. Leaving the grid brings the earlier view back."""
+    one_view(viewer)
+    grid, layers = viewer.canvas.grid, viewer.layers
+    named = [cell[0] for cell in cells]
+    restore_layers = show_alone(viewer, [layer for cell in cells for layer in cell])
+    changes = (layers.events.inserted, layers.events.removed, layers.events.reordered)
+
+    def deal(*_: Any) -> None:
+        places = [[n for n, layer in enumerate(layers) if layer in cell] for cell in cells]
+        grid.stride = stride_for([cell for cell in places if cell], len(layers))
+
+    def restore(_: Any) -> None:
+        grid.events.enabled.disconnect(restore)
+        for event in changes:
+            event.disconnect(deal)
+        _ARRANGED.discard(viewer)
+        grid.stride = 1
+        for layer in named:
+            layer.name_overlay.visible = False
+        restore_layers()
+
+    for layer in named:
+        layer.name_overlay.font_size, layer.name_overlay.visible = 9, True
+    deal()
+    grid.shape, grid.enabled = (-1, -1), True
+    grid.events.enabled.connect(restore)
+    for event in changes:
+        event.connect(deal)
+    _ARRANGED.add(viewer)
+
+
+def is_side_by_side(viewer: Any) -> bool:
+    """Whether the grid is on because of `side_by_side`."""
+    return viewer in _ARRANGED
+
+
+def one_view(viewer: Any) -> None:
+    """Undo `side_by_side`. A grid that the user has switched on stays."""
+    if is_side_by_side(viewer):
+        viewer.canvas.grid.enabled = False
+
+
+def show_alone(viewer: Any, shown: Sequence[Any]) -> Callable[[], None]:
+    """Hide all other layers, and return what takes that back."""
+    flipped = {layer: layer.visible for layer in viewer.layers if layer.visible != (layer in shown)}
+    for layer, visible in flipped.items():
+        layer.visible = not visible
+
+    def restore() -> None:
+        for layer, visible in flipped.items():
+            layer.visible = visible
+
+    return restore
+
+
+def stride_for(cells: Sequence[Sequence[int]], count: int) -> int:
+    """The stride by which napari gives each list of layer numbers one cell, or else 1.
+
+    napari cuts its list of `count` layers into equal runs: from the top, if the stride is negative.
+
+    Examples
+    --------
+    >>> stride_for([[0, 1], [2, 3, 4]], 5)
+    -3
+    """
+    for stride in [*range(1, count), *range(-1, -count, -1)]:
+        runs = [{(n if stride > 0 else count - 1 - n) // abs(stride) for n in c} for c in cells]
+        if sum(map(len, runs)) == len(set().union(*runs)) == len(cells):
+            return stride
+    return 1
