@@ -13,8 +13,8 @@ from .alignment.drift import detect_drift
 from .sequence import FEWEST_PLANES, Glance, find_flicker
 
 _GLANCED_SIDE = 1024
-# A glance averages squares of this many pixels, out of at most 384 to a side.
-_BIN, _MOST_SAMPLES = 4, 384
+# A glance averages squares of this many pixels, out of at most 192 to a side.
+_BIN, _MOST_SAMPLES = 4, 192
 _MOST_NAMED = 12
 _FEW = 20
 _UNRELATED = 1.2

@@ -4,6 +4,7 @@ Both are judged from a `Glance` at each plane. The distance between two planes i
 square difference of their patterns, which no change of exposure affects.
 """
 
+import math
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
@@ -46,8 +47,8 @@ class Glance(NamedTuple):
 
     def distance(self, other: "Glance") -> float:
         """From 0 for the same picture to about 1.4 for unrelated ones; infinite if one is flat."""
-        squares = np.square(self.pattern.astype(np.float32) - other.pattern)
-        return float(np.nan_to_num(np.sqrt(squares.mean()), nan=np.inf, posinf=np.inf))
+        apart = math.sqrt(np.square(self.pattern.astype(np.float32) - other.pattern).mean())
+        return math.inf if math.isnan(apart) else apart
 
 
 def find_strays(glances: Sequence[Glance]) -> dict[int, int]:
