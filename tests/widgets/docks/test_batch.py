@@ -28,6 +28,30 @@ def test_a_batch_survives_a_bad_file_and_skips_what_is_done(user, stack, tmp_pat
     assert "b.tif" in widget.status.value
 
 
+def test_stacks_are_listed_before_the_start_and_a_click_opens_a_result(user, stack, tmp_path):
+    (tmp_path / "in").mkdir()
+    for well, z in np.ndindex(2, 5):
+        tifffile.imwrite(tmp_path / "in" / f"s_XY0{well}_Z00{z}_CH1.tif", stack[z] // (well + 1))
+    (tmp_path / "in" / "sweep.tif").write_text("not a picture")
+    widget = user.open("Batch")
+    widget.folder.value = tmp_path / "nowhere"
+    user.wait()
+    assert "There is no folder" in widget.status.value
+    widget.folder.value, widget.output.value = tmp_path / "in", tmp_path / "out"
+    user.wait()
+    assert list(widget.table["stack"]) == ["XY00", "XY01", "sweep"]
+    assert list(widget.table["axes"]) == ["ZYX 5×64×96", "ZYX 5×64×96", "cannot be read"]
+    assert not (tmp_path / "out").exists()
+
+    user.press(widget.run_button)
+    for line in (1, 1, 2):
+        widget.table.native.cellClicked.emit(line, 0)
+        user.wait()
+    (layer,) = user.viewer.layers
+    assert layer.name == "XY01"
+    np.testing.assert_array_equal(layer.data, ff.fuse(stack // 2).image)
+
+
 def test_a_settings_file_brings_its_pattern_and_axes(user, tmp_path):
     save_settings(FusionSettings(), tmp_path / "in.json", axes="ZCYX", pattern="z{z}_c{c}.tif")
     widget = user.open("Batch")

@@ -34,6 +34,16 @@ def test_descending_uneven_planes_give_true_heights(user, descending, reader):
     assert [layer.data_to_world((z, 0, 0))[0] for z in (0, 4)] == [20, 10]
 
 
+def test_the_result_of_a_descending_stack_shows_at_every_plane(user, descending):
+    user.viewer.open(descending, plugin="napari-focus-fusion")
+    user.fuse()
+    fused = user.viewer.layers["down fused"]
+    assert user.viewer.dims.nsteps[0] == 5
+    for step in range(5):
+        user.viewer.dims.set_current_step(0, step)
+        assert round(fused.world_to_data(user.viewer.dims.point)[0]) == 0
+
+
 def test_a_z_step_given_to_the_layer_overrides_the_positions(user, descending):
     (layer,) = user.viewer.open(descending, plugin="napari-focus-fusion")
     layer.scale, layer.translate = (3, 0.5, 0.5), (0, 0, 0)

@@ -1,5 +1,6 @@
 """Fuse every stack in a folder with one set of settings, and carry on where a run stopped."""
 
+import os
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -167,7 +168,7 @@ class _Task:
             except Exception as error:  # whatever it is, the other stacks deserve their turn
                 parts = error.parts if isinstance(error, FusionError) else (repr(error),)
                 status, problems = "failed", (FusionError(*parts),)
-        source = found.paths[0] if len(found.paths) == 1 else found.paths[0].parent
+        source = Path(os.path.commonpath(found.paths))
         seconds = round(time.perf_counter() - start, 2)
         message = " ".join(map(str, problems))
         return BatchItem(found.name, source, outputs["image"], status, seconds, message, problems)
