@@ -63,6 +63,8 @@ def _run(arguments: Sequence[str]) -> int:
     except (KeyboardInterrupt, click.Abort):
         status = INTERRUPTED
     except (FusionError, OSError) as error:
+        if isinstance(error.__context__, KeyboardInterrupt):
+            return INTERRUPTED  # click ends the line of ^C, but the terminal is gone
         say("Error: ", error)
         return FAILED
     except MemoryError:
