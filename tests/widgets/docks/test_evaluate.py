@@ -91,14 +91,23 @@ def test_names_and_headers_say_in_which_settings_results_differ(user, viewer, st
     assert widget.table.column_headers[:2] == ("False\nedges ↓", "Detail\nkept ↑")
 
 
-def test_scoring_an_aligned_result_warns_also_after_it_was_saved(user, viewer, stack, tmp_path):
-    layer = viewer.add_image(stack, name="s")
+@pytest.mark.filterwarnings("ignore:The planes drift")
+def test_an_aligned_result_is_scored_on_its_aligned_planes_and_a_saved_one_warns(
+    user, viewer, stack, tmp_path
+):
+    drifting = np.stack([plane[:, 2 * z :][:, :88] for z, plane in enumerate(stack)])
+    layer = viewer.add_image(drifting, name="s")
     ff.fuse_layer(layer)
     ff.write_result(ff.fuse_layer(layer, align="translation"), tmp_path / "saved.ome.tif")
+    ff.fuse_layer(layer, align="translation", crop=True)
     (saved,) = viewer.open(tmp_path / "saved.ome.tif", plugin="napari-focus-fusion")
     widget = user.open("Evaluate")
     widget.fused.value = [*widget.fused.value, saved]
     user.press(widget.evaluate_button)
-    assert [scored.verdict for scored in widget.scores][1:] == ["aligned: no verdict"] * 2
+    _, aligned, cropped, from_file = widget.scores
+    assert [aligned.verdict, cropped.verdict] == ["keeps detail"] * 2
+    assert aligned.values["detail_kept"] > from_file.values["detail_kept"] + 0.05
+    assert from_file.verdict == "aligned: no verdict"
+    assert not np.any(bold(widget))  # No two were scored on the same planes.
     warned = [line.partition(" was aligned")[0] for line in widget.warnings.value.splitlines()]
-    assert warned == ["⚠ s fused (align translation)", "⚠ saved"]
+    assert warned == ["⚠ saved"]

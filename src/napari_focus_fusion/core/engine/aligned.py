@@ -14,13 +14,14 @@ from .job import FusionJob
 
 
 class AlignedStack(Stack):
-    """A job's input, aligned and evenly exposed as it is read. Outside a plane it is 0.
+    """A job's input, aligned and evenly exposed as it is read.
 
+    Outside a plane it is 0, or else the job's `fused` image, which adds no detail to any score.
     It takes whole numbers, and slices that go forwards.
     """
 
-    def __init__(self, job: FusionJob) -> None:
-        self._job = job
+    def __init__(self, job: FusionJob, fused: Array | None = None) -> None:
+        self._job, self._fused = job, fused
         self.axes, self.shape = job.layout.axes, job.layout.shape
         self.dtype = job.stack.dtype.newbyteorder("=")
         self.calibration, self.files = job.stack.calibration, job.stack.files
@@ -42,7 +43,17 @@ class AlignedStack(Stack):
                     every = range(layout.size("C"))
                     pixels, inside = self._job.corrected_plane(tuple(at), every, z, window, run)
                     if inside is not None:
-                        pixels = np.where(inside[..., None, None], pixels, 0)
+                        pixels = np.where(
+                            inside[..., None, None], pixels, self._outside(at, window)
+                        )
                     slot[...] = pixels[:: rows.step, :: columns.step, channels][..., samples]
         kept = "".join(a for a in self.axes if isinstance(chosen[a], range))
         return rearranged(block, lead + "YXCS", kept)
+
+    def _outside(self, stack: list[int], window: Window) -> Array | int:
+        if self._fused is None:
+            return 0
+        layout = self._job.layout
+        at = dict(zip(layout.stack_axes + "YX", (*stack, *window.slices), strict=True))
+        part = self._fused[tuple(at.get(a, slice(None)) for a in layout.image_axes)]
+        return rearranged(part, [a for a in layout.image_axes if a in "YXCS"], "YXCS")

@@ -13,7 +13,6 @@ from ...core.base.run import TOTAL, Progress
 from ...core.metrics import METRICS, evaluate, quality_map
 from ...core.metrics.baselines import BASELINES
 from ...core.metrics.verdicts import in_reading_order, safe_metrics
-from ...io.record import warn_if_aligned
 from ..forms.stack_picker import StackPicker, image_layers
 from ..inputs.layer_input import LayerInput
 from ..kit.controls import button, choice, collapsed, form, layer_list, note, offer, row, table
@@ -101,11 +100,11 @@ class EvaluateWidget(Panel):
             raise FusionError("Select one or more fused layers, or press Compare methods.")
         return candidates(source, layers)
 
-    def _scorer(self, source: LayerInput) -> Callable[[Any, Progress], dict[str, float]]:
+    def _scorer(self, source: LayerInput) -> Callable[..., dict[str, float]]:
         reference = self._reference(source)
         metrics = in_reading_order(self.metrics.value or safe_metrics(reference is not None))
-        return lambda image, progress: evaluate(
-            source.stack, image, reference, metrics, progress=progress
+        return lambda planes, image, progress: evaluate(
+            planes, image, reference, metrics, progress=progress
         )
 
     def _evaluate(self) -> None:
@@ -117,8 +116,9 @@ class EvaluateWidget(Panel):
             for one, label, part in zip(
                 fused, labels(fused), _shares(progress, len(fused)), strict=True
             ):
-                caveat = "aligned: no verdict" if warn_if_aligned(one.name, one.provenance) else ""
-                scores.append(Scored(one.name, label, score(one.image, part), caveat))
+                caveat = "aligned: no verdict" if one.warn_if_unfair() else ""
+                values = score(one.planes, one.image, part)
+                scores.append(Scored(one.name, label, values, caveat, one.corrections))
             return scores
 
         self.start("Scoring", work, self._tabulate)
@@ -141,9 +141,8 @@ class EvaluateWidget(Panel):
             return fusion.result.image
 
         def work(progress: Progress) -> list[Scored]:
-            for (
-                request
-            ) in requests.values():  # A first run loads code, which would count against it.
+            # A first run loads code, which would count against it.
+            for request in requests.values():
                 fuse(stack[corner], axes=stack.axes, **request.settings.keywords())
             names, scores = [*requests, *BASELINES], []
             parts = iter(_shares(progress, 2 * len(names)))
@@ -151,7 +150,8 @@ class EvaluateWidget(Panel):
                 started = time.perf_counter()
                 image = make(name, next(parts))
                 seconds = time.perf_counter() - started
-                scores.append(Scored(name, name, {**score(image, next(parts)), SECONDS: seconds}))
+                values = score(stack, image, next(parts))
+                scores.append(Scored(name, name, {**values, SECONDS: seconds}))
             return scores
 
         def show(scores: list[Scored]) -> Iterator[None]:
@@ -195,11 +195,11 @@ class EvaluateWidget(Panel):
         def work(progress: Progress) -> list[LayerSpec]:
             specs = []
             for one, part in zip(fused, _shares(progress, len(fused)), strict=True):
-                warn_if_aligned(one.name, one.provenance)
-                local = quality_map(source.stack, one.image, metric, reference, progress=part)
+                one.warn_if_unfair()
+                local = quality_map(one.planes, one.image, metric, reference, progress=part)
                 low, high = float(np.nanmin(local)), float(np.nanmax(local))
                 looks = {"colormap": colormap, "contrast_limits": (low, max(high, low + 1e-6))}
-                for channel, data, keywords in placed(source, local, axes):
+                for channel, data, keywords in placed(one.source, local, axes):
                     suffix = f" channel {channel}" * (source.across == "C")
                     keywords |= {"name": f"{one.name} {metric}{suffix}", "rgb": False, **looks}
                     specs.append(LayerSpec(data, keywords, "image"))

@@ -26,12 +26,15 @@ class Scored(NamedTuple):
         Its layer's name, and what tells it from the others.
     caveat
         Why its scores cannot be compared with the others', if they cannot.
+    corrections
+        What was done to the planes that it was scored against. Only images that agree compete.
     """
 
     name: str
     label: str
     values: dict[str, float]
     caveat: str = ""
+    corrections: tuple[object, ...] = ()
 
     @property
     def verdict(self) -> str:
@@ -48,11 +51,14 @@ def show_scores(table: Table, images: list[Scored]) -> None:
         for image in images
     ]
     fill_table(table, cells, rows, [_column_header(name) for name in names])
-    bold, rivals = QFont(), [n for n, image in enumerate(images) if not image.caveat]
+    bold, fair = QFont(), {n: image for n, image in enumerate(images) if not image.caveat}
     bold.setBold(True)
-    for column, name in enumerate(names):
-        for best in winners(name, [images[n].values for n in rivals]) if name in METRICS else ():
-            table.native.item(rivals[best], column).setFont(bold)
+    for corrections in {image.corrections for image in fair.values()}:
+        rivals = [n for n, image in fair.items() if image.corrections == corrections]
+        scores = [images[n].values for n in rivals]
+        for column, name in enumerate(names):
+            for best in winners(name, scores) if name in METRICS else ():
+                table.native.item(rivals[best], column).setFont(bold)
 
 
 def legend(images: list[Scored]) -> str:
@@ -66,6 +72,11 @@ def legend(images: list[Scored]) -> str:
         lines = [f"• {_title(name)}: {MEANINGS[name]}." for name in names if name in MEANINGS]
         parts.append(
             "\n".join([f"{heading}:", *lines]) if lines else f"{heading}: {', '.join(names)}."
+        )
+    if any(image.corrections for image in images):
+        parts.append(
+            "A result that was aligned or evened out is compared with its corrected planes, so "
+            "the scores do not show whether correcting helped."
         )
     bold = "Bold: the best of those that keep the strong detail. Look at the pictures too."
     return "\n\n".join([*parts, *[bold] * (len(images) > 1)])

@@ -7,20 +7,38 @@ from typing import Any, NamedTuple
 from ...core.base.errors import FusionError
 from ...core.compose.base import BLENDS
 from ...core.differences import differences
+from ...core.engine.aligned import AlignedStack
 from ...core.settings import METHODS, FusionSettings
 from ...core.stack.calibration import Calibration
+from ...core.stack.stack import Stack
+from ...io.record import warn_if_aligned
 from ..inputs.layer_array import LayerStack, full_resolution
 from ..inputs.layer_input import LayerInput
 from ..opening.file_layers import DERIVED, ORIGIN
-from .finished import ROLES
+from .finished import ROLES, FinishedFusion
 
 
 class Candidate(NamedTuple):
-    """A fused image with the source's axes but for Z, its name, and how it was made if known."""
+    """A fused image with the source's axes but for Z, its name, and how it was made if known.
+
+    Attributes
+    ----------
+    source, planes
+        What it lies on, and what it is scored against.
+    corrections
+        How those planes were aligned, evened out and cropped. Empty if they are as recorded.
+    """
 
     name: str
     image: Any
     provenance: Any
+    source: LayerInput
+    planes: Stack
+    corrections: tuple[object, ...] = ()
+
+    def warn_if_unfair(self) -> bool:
+        """Warn if it was aligned, and its aligned planes are not at hand. Return whether so."""
+        return not self.corrections and warn_if_aligned(self.name, self.provenance)
 
 
 def candidates(source: LayerInput, layers: Sequence[Any]) -> list[Candidate]:
@@ -32,7 +50,7 @@ def candidates(source: LayerInput, layers: Sequence[Any]) -> list[Candidate]:
             "image, and for the reference."
         )
     groups = [layers[start : start + count] for start in range(0, len(layers), count)]
-    return [Candidate(g[0].name, _image(source, g), _provenance(g[0])) for g in groups]
+    return [_candidate(source, group) for group in groups]
 
 
 def labels(images: Sequence[Candidate]) -> list[str]:
@@ -55,6 +73,23 @@ def contenders() -> dict[str, FusionSettings]:
         **{f"{usual.method.name}, {name}": settings for name, settings in blends.items()},
         **methods,
     }
+
+
+def _candidate(source: LayerInput, layers: Sequence[Any]) -> Candidate:
+    first, planes, corrections = layers[0], source.stack, tuple[object, ...]()
+    if first in ROLES and _corrected_from(fusion := ROLES[first].fusion, source):
+        source, planes = fusion.source, AlignedStack(fusion.job, fusion.result.image)
+        corrections = fusion.settings.align, fusion.settings.match_exposure, fusion.job.window
+    image = _image(source, layers)
+    return Candidate(first.name, image, _provenance(first), source, planes, corrections)
+
+
+def _corrected_from(fusion: FinishedFusion, source: LayerInput) -> bool:
+    """Whether a fusion is of this whole source, and aligned or evened out its planes."""
+    settings, fused = fusion.settings, fusion.uncropped or fusion.source
+    ours, theirs = ([member.layer() for member in each.members] for each in (fused, source))
+    same = ours == theirs and (fused.layer_axes, fused.region) == (source.layer_axes, source.region)
+    return same and (settings.align != "none" or settings.match_exposure)
 
 
 def _provenance(layer: Any) -> Any:
