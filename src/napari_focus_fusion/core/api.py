@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from .base.arrays import is_dask
-from .base.errors import FusionError
+from .base.errors import FusionError, Setting
 from .base.run import Progress, Run
 from .engine.job import FusionJob
 from .engine.whole import compose_whole, fuse_whole
@@ -195,5 +195,8 @@ def compose_by(
             return job, compose_whole(job, planes, workers, progress)
     raise FusionError(
         f"The {title} has shape {planes.shape}, but these images need {shape} "
-        f"({map_axes}). Use a map that was made from a stack of this size."
+        f"({map_axes}). Use a map that was made from a stack of this size. For that of a cropped "
+        "result, pass its alignment and ",
+        Setting("crop", True),
+        ".",
     )

@@ -113,7 +113,8 @@ class Inputs:
         if tuple(image.shape) != self._layout.shape_of(axes):
             raise FusionError(
                 f"{name} has shape {tuple(image.shape)}, but each source has shape "
-                f"{self._layout.shape_of(axes)} ({axes}). Pass images of one size and one kind."
+                f"{self._layout.shape_of(axes)} ({axes}). Pass images of one size and one kind, "
+                "and a result that was not cropped."
             )
         return image
 

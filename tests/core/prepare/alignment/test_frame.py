@@ -78,6 +78,8 @@ def test_a_cropped_result_has_no_rim_and_can_be_composed_again(blend):
     for known in (None, result.transforms):
         again = ff.compose(stack, result.index_map, transforms=known, **options)
         np.testing.assert_array_equal(again, result.image)
+    with pytest.raises(ff.FusionError, match="crop=True"):
+        ff.compose(stack, result.index_map, transforms=result.transforms)
 
 
 def test_a_series_gets_one_crop_at_once_or_lazily():
