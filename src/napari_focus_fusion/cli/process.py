@@ -1,9 +1,11 @@
 """One run of the command, from start-up to its exit status."""
 
+import ctypes
 import gc
 import io
 import logging
 import os
+import platform
 import signal
 import sys
 from collections.abc import Sequence
@@ -16,6 +18,7 @@ from .messages import plain_warnings, say
 
 FAILED = 1
 INTERRUPTED = 130
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -29,6 +32,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Importing makes many objects and no garbage, and collecting over them is slow.
     gc.set_threshold(200_000, 5, 5)
+    _reuse_memory()
     for name in ("tifffile", "imagecodecs"):  # We report the oddities of files in our own words.
         logging.getLogger(name).addHandler(logging.NullHandler())
     # Being killed, or losing the terminal, cleans up as Ctrl-C does. nohup ignores the latter.
@@ -43,6 +47,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
         os._exit(status)  # partial files are gone, and Python would wait for busy threads
     gc.freeze()  # spares the collection at exit
     return status
+
+
+def _reuse_memory() -> None:
+    """Have glibc keep freed arrays for the next ones, of any thread. Fresh pages are slow."""
+    if sys.platform == "linux" and platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_ARENA_MAX, 1)
+        mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
+        mallopt(_M_TRIM_THRESHOLD, 256 * 2**20)
 
 
 def _stop(number: int, _frame: object) -> None:

@@ -110,6 +110,7 @@ class Pipeline:
         depth = self._grey.depth
         if self._settings.sheet is None:
             warnings = self._warnings(survey, end_shares(grid))
+            grid = grid[:2].copy()  # For a huge plane, the rest is memory that the fill needs.
             return Relief(fill_heights(grid), usable_planes(pooled, depth), warnings)
         smoothness = self._settings.sheet / (PATCH * survey.side)
         sheet = run.call(lambda: join_tiles(grid, depth, smoothness))
