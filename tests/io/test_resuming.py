@@ -10,7 +10,7 @@ from napari_focus_fusion.core.engine import whole
 from napari_focus_fusion.core.engine.job import FusionJob
 from napari_focus_fusion.core.engine.retouch import Retouch
 from napari_focus_fusion.core.prepare.alignment import estimate
-from napari_focus_fusion.io.resuming import SavedResult, WrongSource, map_paths, write_strokes
+from napari_focus_fusion.io.resuming import SavedResult, WrongSource, map_paths, strokes_beside
 
 equal = np.testing.assert_array_equal
 
@@ -38,9 +38,7 @@ def fused(transforms=None, **settings):
 
 
 def save(retouch, name, maps=True):
-    with retouch.settled() as result:
-        if retouch.edited:
-            result = write_strokes(retouch, result, Path(name))
+    with retouch.settled() as done, strokes_beside(retouch, done, Path(name)) as result:
         paths = map_paths(Path(name)) if maps else {}
         ff.write_result(result, name, source=retouch.job.stack, overwrite=True, **paths)
 

@@ -66,6 +66,30 @@ class User:
             ("OpenFileNames", names),
         ]:
             self._monkeypatch.setattr(QFileDialog, f"get{dialog}", lambda *_, a=answer: (a, ""))
+        self._monkeypatch.setattr(QFileDialog, "getExistingDirectory", lambda *_: names[0])
+
+    def will_answer(self, *answers):
+        """Press these buttons in the next message boxes. Returns the texts that they will show."""
+        from qtpy.QtWidgets import QMessageBox
+
+        texts, waiting = [], list(answers)
+
+        def answer(box):
+            texts.append(box.text())
+            wanted = waiting.pop(0)
+            next(each for each in box.buttons() if wanted in each.text()).click()
+
+        self._monkeypatch.setattr(QMessageBox, "exec", answer)
+        return texts
+
+    def type(self, control, text):
+        """Replace what a number box holds, and press Return."""
+        from qtpy.QtCore import Qt
+        from qtpy.QtTest import QTest
+
+        control.box.selectAll()
+        QTest.keyClick(control.box, Qt.Key.Key_Delete)
+        QTest.keyClicks(control.box, text + "\r")
 
     def drag(self, *points):
         """Press the mouse at the first (y, x) of the world, and release it at the last."""
@@ -140,6 +164,7 @@ def user(window, monkeypatch, qtbot):
     from napari_focus_fusion.widgets.forms.dictionaries import SHELF
 
     person = User(window, monkeypatch)
+    monkeypatch.setattr("napari_focus_fusion.widgets.docks.fuse.warm_up", lambda _: None)
     monkeypatch.setattr(notification_manager, "dispatch", person.notifications.append)
     yield person
     gc.freeze()

@@ -2,6 +2,8 @@
 
 import hashlib
 import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
@@ -45,20 +47,25 @@ def strokes_path(image: Path) -> Path:
     return beside(image, "strokes")
 
 
-def write_strokes(retouch: Retouch, result: FusionResult, image: Path) -> FusionResult:
-    """Write the strokes of a settled result, and return it with their digest in its provenance.
+@contextmanager
+def strokes_beside(retouch: Retouch, result: FusionResult, image: Path) -> Iterator[FusionResult]:
+    """Give a settled result to be written, and then write its strokes if it has any.
 
-    The digest tells apart the files of two retouched results that were saved under one name.
+    Its provenance gets their digest, which tells apart the files of two retouched results that
+    were saved under one name.
     """
+    if not retouch.edited:
+        yield result
+        return
     strokes = retouch.strokes()
     digest = hashlib.sha256()
     for array in (strokes, result.index_map, result.image):
         digest.update(np.ascontiguousarray(array).data)
     provenance = result.provenance | {"strokes": digest.hexdigest()[:16]}
+    yield replace(result, provenance=provenance)
     write_image(
         strokes, strokes_path(image), axes=result.map_axes, provenance=provenance, overwrite=True
     )
-    return replace(result, provenance=provenance)
 
 
 @dataclass(frozen=True)
@@ -76,18 +83,33 @@ class SavedResult:
 
         A JPEG file does not count, because it no longer holds the fused pixels.
         """
-        record = _record(path) if FORMATS.get(path.suffix.lower(), "JPEG") != "JPEG" else None
+        if FORMATS.get(path.suffix.lower(), "JPEG") == "JPEG":
+            return None
+        stem = path.stem.removesuffix(".ome")
+        names = {  # The second is as in 0.1.0.
+            key: (beside(path, each.name), path.with_name(f"{stem}_{each.name}.ome.tif"))
+            for key, each in MAPS.items()
+        }
+        record = _record(path) if any(map(Path.exists, names["index_map"])) else None
         if record is None or record.content != "image" or not record.provenance:
             return None
         if any(record.provenance.get(n, v) != v for n, v in values_of(NO_SLAB).items()):
             return None  # A projection has no planes to paint.
-        maps, stem = map_paths(path), path.stem.removesuffix(".ome")
+        maps = {}
         for key, each in MAPS.items():
-            names = (maps[key], path.with_name(f"{stem}_{each.name}.ome.tif"))  # As in 0.1.0.
-            if not (own := [name for name in names if _belongs(name, record, each.title)]):
+            if not (own := [name for name in names[key] if _belongs(name, record, each.title)]):
                 return None
             maps[key] = own[0]
         return cls(path, record, dict(record.provenance), maps)
+
+    @classmethod
+    def among(cls, paths: Sequence[Path]) -> Self | None:
+        """The result that some files are: its image, with or without those beside it."""
+        for path in paths if len(paths) <= len(MAPS) + 2 else ():
+            saved = cls.find(path)
+            if saved and set(paths) <= {path, strokes_path(path), *saved.maps.values()}:
+                return saved
+        return None
 
     @property
     def region(self) -> dict[str, range]:
@@ -113,7 +135,7 @@ class SavedResult:
         places = [
             [folder.joinpath(*parts[-kept:]) for parts in names]
             for folder in self.path.absolute().parents[:2]
-            for kept in (1, 2)
+            for kept in (0, 1, 2)  # With 0, a relative path is kept whole.
         ]
         return next((p for p in [recorded, *places] if p and all(map(Path.exists, p))), None)
 
@@ -129,6 +151,7 @@ class SavedResult:
             stack.calibration = stack.calibration.with_axis(
                 letter, step, saved.units.get(letter), start
             )
+        stack.calibration = replace(stack.calibration, z_positions=saved.z_positions)
         return stack
 
     def restore(self, source: Stack, progress: Progress | None = None) -> Retouch:

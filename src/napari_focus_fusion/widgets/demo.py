@@ -5,12 +5,12 @@ from typing import Any
 import napari
 from qtpy.QtWidgets import QApplication
 
-PLUGIN = "napari-focus-fusion"
+from .kit.docking import PLUGIN, open_widget
 
 
 def open_demo(viewer: Any) -> Any:
     """Add the brightfield sample to a viewer, and return the docked Fuse widget."""
-    widget = viewer.window.add_plugin_dock_widget(PLUGIN, "Fuse")[1]
+    widget = open_widget(viewer, "Fuse")
     QApplication.processEvents()  # The picture is fitted to the room that the dock leaves.
     viewer.open_sample(PLUGIN, "brightfield")
     viewer.dims.set_current_step(0, viewer.dims.nsteps[0] // 4)  # Partly sharp, partly blurred.

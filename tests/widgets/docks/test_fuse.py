@@ -1,18 +1,21 @@
 import shlex
+import threading
+import time
 
 import numpy as np
 import pytest
 import tifffile
 from napari.layers import Labels
 from qtpy.QtTest import QTest
-from qtpy.QtWidgets import QApplication, QMessageBox
+from qtpy.QtWidgets import QApplication, QMessageBox, QRadioButton, QScrollArea
 from scipy import ndimage
 
 import napari_focus_fusion as ff
+from napari_focus_fusion.core.compose.base import BLENDS
 from napari_focus_fusion.core.settings import FusionSettings
 from napari_focus_fusion.io.settings import load_settings, save_settings
 from napari_focus_fusion.io.writing import read_index_map, read_provenance
-from napari_focus_fusion.widgets.docks.fuse import BROWSE, IN_VIEW, RECTANGLE
+from napari_focus_fusion.widgets.docks.fuse import BROWSE, IN_VIEW, RECTANGLE, FuseWidget
 
 equal = np.testing.assert_array_equal
 
@@ -279,15 +282,15 @@ def test_a_file_opened_the_usual_way_keeps_its_axes_and_calibration(
     user.will_choose(tmp_path / "out.ome.tif")
     user.press(widget.save_button)
     assert read_provenance(tmp_path / "out.ome.tif")["input"]["paths"] == [str(path)]
-    equal(read_index_map(tmp_path / "out_index.ome.tif"), index.data)
+    equal(read_index_map(tmp_path / "out.index.ome.tif"), index.data)
     reopened = viewer.open(tmp_path / "out.ome.tif", plugin="napari-focus-fusion")
     equal([np.asarray(layer.data) for layer in reopened], fused.data)
     assert tuple(reopened[0].scale) == (0.25, 0.25)
 
-    (tmp_path / "out_height.ome.tif").write_text("mine")
+    (tmp_path / "out.height.ome.tif").write_text("mine")
     monkeypatch.setattr(QMessageBox, "question", lambda *_: QMessageBox.StandardButton.No)
     user.press(widget.save_button)
-    assert (tmp_path / "out_height.ome.tif").read_text() == "mine"
+    assert (tmp_path / "out.height.ome.tif").read_text() == "mine"
 
 
 def test_annotations_keep_a_bare_layer_in_pixels_but_heights_are_calibrated(
@@ -441,3 +444,39 @@ def test_an_extra_layer_is_shown_until_the_view_is_left(user, viewer, stack, ext
     assert (viewer.dims.ndisplay == 3) if extra == "surface" else viewer.canvas.grid.enabled
     viewer.dims.ndisplay, viewer.canvas.grid.enabled = 2, False
     assert [layer.name for layer in viewer.layers if layer.visible] == ["s", "s fused"]
+
+
+def test_a_newcomer_opens_a_folder_reads_the_blends_and_is_led_on(user, viewer, stack, tmp_path):
+    for z, plane in enumerate(stack):
+        tifffile.imwrite(tmp_path / f"{z}.tif", plane)
+    widget = user.open("Fuse")
+    assert not widget.next_buttons["Retouch"].visible
+    user.will_choose(tmp_path)
+    user.press(widget.open_buttons[1])
+    blends = widget.settings.blend.native.findChildren(QRadioButton)
+    assert [each.text().partition(": ")[2] for each in blends] == list(BLENDS.values())
+    assert all(each.sizeHint().width() <= widget.settings.blend.width for each in blends)
+    user.press(widget.fuse_button)
+    assert widget.native.findChild(QScrollArea).verticalScrollBar().maximum() == 0
+    for _ in range(2):
+        user.press(widget.next_buttons["Retouch"])
+        user.wait(lambda: widget.native.visibleRegion().isEmpty())
+        assert user.open("Retouch").result.value is viewer.layers[1]
+        widget.native.parent().raise_()
+
+
+def test_kernels_are_warmed_in_the_background_until_a_run_needs_the_cores(user, stack, monkeypatch):
+    threads = []
+
+    def warm_for_ever(progress):
+        threads.append(threading.current_thread())
+        while True:
+            progress(0, 1)
+            time.sleep(0.01)
+
+    monkeypatch.setattr("napari_focus_fusion.widgets.docks.fuse.warm_up", warm_for_ever)
+    monkeypatch.setattr(FuseWidget, "_warming", None)
+    assert not user.open("Fuse").busy
+    user.wait(lambda: threads)
+    user.fuse(stack)
+    assert not threads[0].is_alive()

@@ -125,18 +125,18 @@ def test_an_edited_map_saves_loads_and_applies_to_another_stack(user, viewer, ma
     index.paint((10, 10), 0)
     edited = index.data.copy()
     user.will_choose(tmp_path / "map.ome.tif")
-    user.press(widget.save_button)
+    user.press(widget.reuse.save_button)
     user.press(widget.undo_button)
     assert fused.data[10, 10] == stack[1, 10, 10]
-    user.press(widget.load_button)
+    user.press(widget.reuse.load_button)
     equal(index.data, edited)
     equal(fused.data, ff.compose(stack, edited))
 
-    widget.target.value = viewer.add_image(other, name="other")
-    user.press(widget.apply_button)
+    widget.reuse.target.value = viewer.add_image(other, name="other")
+    user.press(widget.reuse.apply_button)
     equal(viewer.layers["other composed"].data, ff.compose(other, edited))
-    widget.target.value = viewer.add_image(other[:4], name="shallow")
-    user.press(widget.apply_button)
+    widget.reuse.target.value = viewer.add_image(other[:4], name="shallow")
+    user.press(widget.reuse.apply_button)
     assert "'shallow' has 4 along Z" in user.errors()[0]
 
     user.will_choose(tmp_path / "edited.tif")
@@ -147,7 +147,7 @@ def test_an_edited_map_saves_loads_and_applies_to_another_stack(user, viewer, ma
     for wrong, complaint in [(edited[:9], "has the shape"), (edited + 5, "names plane")]:
         write_index_map(wrong, tmp_path / "wrong.tif", overwrite=True)
         user.will_choose(tmp_path / "wrong.tif")
-        user.press(widget.load_button)
+        user.press(widget.reuse.load_button)
         assert complaint in user.errors()[0]
     equal(index.data, edited)
 
@@ -171,8 +171,8 @@ def test_with_a_map_per_channel_the_selected_one_is_painted_and_applied(user, vi
     user.drag((30, 48))
     assert result.image[1, 30, 48] == stack[4, 30, 48]
     equal(result.image[0], before[0])
-    widget.target.value = a
-    user.press(widget.apply_button)
+    widget.reuse.target.value = a
+    user.press(widget.reuse.apply_button)
     equal(viewer.layers["a composed"].data, ff.compose(stack, viewer.layers["b index map"].data))
 
 
@@ -190,7 +190,67 @@ def test_a_cropped_result_lies_on_its_source_and_can_be_painted_and_applied(user
     index.paint((40, 40), 0)
     user.wait()
     equal(fused.data, beneath)
-    widget.target.value = viewer.add_image(layer.data * 2, name="other", translate=(0, 5, 7))
-    user.press(widget.apply_button)
+    widget.reuse.target.value = viewer.add_image(layer.data * 2, name="other", translate=(0, 5, 7))
+    user.press(widget.reuse.apply_button)
     equal(viewer.layers["other composed"].data, 2 * result.image)
     equal(viewer.layers["other composed"].translate, (5 + top, 7 + left))
+
+
+def test_the_tool_in_hand_is_marked(user, viewer, stack):
+    ff.fuse_layer(viewer.add_image(stack))
+    widget = user.open("Retouch")
+
+    def marked():
+        return [mode for mode, tool in widget.tools.items() if tool.native.isChecked()]
+
+    assert marked() == ["pan_zoom"]
+    for _ in range(2):
+        user.press(widget.tools["paint"])
+        assert marked() == ["paint"]
+    viewer.layers[-1].mode = "erase"  # napari's own button
+    assert marked() == ["erase"]
+    assert not widget.softness.visible  # This blend keeps recorded pixels.
+
+
+def test_another_result_is_painted_in_with_a_soft_edge(user, viewer, stack):
+    layer = viewer.add_image(stack, name="s")
+    ours = ff.fuse_layer(layer, blend="smooth").image
+    theirs = ff.fuse_layer(layer, exclude=[1, 2, 3]).image
+    before, widget = ours.copy(), user.open("Retouch")
+    widget.result.value = viewer.layers["s fused"]
+    widget.donor.value = viewer.layers[3]
+    assert (widget.looking_at.value, viewer.layers[3].visible) == ("result", False)
+    widget.brush.value, widget.softness.value = 31, 50
+    user.press(widget.tools["paint"])
+    user.drag((32, 20), (32, 76))
+    equal(ours[28:37, 30:66], theirs[28:37, 30:66])
+    rim, columns = 20, slice(30, 66)
+    change, whole = (
+        np.abs(a[rim, columns] - before[rim, columns].astype(int)) for a in (ours, theirs)
+    )
+    assert 0.1 < change.sum() / whole.sum() < 0.9
+    user.press(widget.undo_button)
+    equal(ours, before)
+
+
+def test_aligned_planes_stand_beside_the_result_and_can_be_saved(user, viewer, tmp_path):
+    texture = gaussian_filter(np.random.default_rng(0).random((110, 130)), 1.5).astype(np.float32)
+    stack = np.stack([texture[10 - 3 * z :, 2 * z :][:96, :120] for z in range(3)])
+    layer = viewer.add_image(stack, name="s", scale=(3, 2, 2), units="um")
+    result = ff.fuse_layer(layer, align="translation")
+    widget = user.open("Retouch")
+    widget.looking_at.value = "both"
+    user.wait()
+    aligned, grid = viewer.layers["s aligned"], viewer.canvas.grid
+    for plane in aligned.data:
+        np.testing.assert_allclose(plane[12:-12, 12:-12], result.image[12:-12, 12:-12], atol=0.005)
+    cells = [[viewer.layers[n].name for n in c] for _, c in grid.iter_viewboxes(viewer.layers)]
+    assert cells == [["s aligned"], ["s fused", "s index map"]]
+
+    grid.enabled = False  # napari's own button
+    assert widget.looking_at.value == "result"
+    user.will_choose(tmp_path / "aligned.ome.tif")
+    user.press(widget.reuse.save_aligned_button)
+    saved = ff.read_stack(tmp_path / "aligned.ome.tif")
+    equal(saved, aligned.data)
+    assert saved.calibration.steps() == {"pixel_size": 2, "z_step": 3}

@@ -59,7 +59,7 @@ def test_each_sample_is_labelled_simulated_and_fuses_closer_to_its_truth(user, v
 def test_every_widget_is_in_a_menu_and_fits_a_laptop(user, viewer):
     offers = PluginManager.instance().get_manifest(PLUGIN).contributions
     in_menus = {item.command for items in offers.menus.values() for item in items}
-    assert len(offers.widgets) == 7
+    assert len(offers.widgets) == 8
     for offer in offers.widgets:
         assert offer.command in in_menus
         native = user.open(offer.display_name).native
@@ -107,6 +107,10 @@ def test_a_folder_that_is_dropped_on_the_canvas_can_be_read_by_the_plugin(viewer
     np.testing.assert_array_equal(again.data, viewer.layers["well fused"].data)
 
 
+def steps_shown(widget):
+    return [control.box.text() for control in widget.calibration.controls.values()]
+
+
 @pytest.fixture
 def two_channels(make_stack, tmp_path):
     """Write a calibrated stack with its axes in some order. Returns its path and fused image."""
@@ -139,7 +143,7 @@ def test_a_stack_that_napari_has_split_keeps_its_calibration(
             del viewer.layers[1:]
         viewer.layers.selection.active = layer
         _split_stack(viewer.layers)
-    assert widget.calibration.value == "Pixel size: 0.25 µm. Z step: 2 µm."
+    assert steps_shown(widget) == ["0.25 µm", "2 µm"]
     user.fuse()
     for layer in viewer.layers:
         assert (layer.scale[-1], str(layer.units[-1])) == (0.25, "micrometer")
@@ -157,7 +161,7 @@ def test_a_stack_that_napari_has_split_keeps_its_calibration(
 def test_fuse_says_when_it_knows_no_calibration(user, viewer, two_channels):
     viewer.open(two_channels("CZYX")[0], plugin="napari")
     _split_stack(viewer.layers)
-    assert user.open("Fuse").calibration.value == "Pixel size: unknown. Z step: unknown."
+    assert steps_shown(user.open("Fuse")) == ["unknown", "unknown"]
 
 
 def test_a_folder_opened_the_usual_way_keeps_its_pixel_size(viewer, stack, tmp_path):

@@ -12,6 +12,9 @@ MICROMETRE = "µm"
 STEP_RANGE = (1e-6, 1e9)
 """The smallest and the largest pixel size or Z step that can be typed, in micrometres."""
 
+STEP_AXES = {"pixel_size": "YX", "z_step": "Z"}
+"""The steps that can be typed, and their axes."""
+
 # Symbol -> the name in OME-Zarr, and the size in metres.
 LENGTHS = {
     "pm": ("picometer", 1e-12),
@@ -65,7 +68,7 @@ class Calibration:
     def with_steps(self, pixel_size: float | None = None, z_step: float | None = None) -> Self:
         """The same, but for a pixel size or a Z step that is given, in micrometres."""
         found = self
-        for name, letters, step in [("pixel_size", "YX", pixel_size), ("z_step", "Z", z_step)]:
+        for (name, letters), step in zip(STEP_AXES.items(), (pixel_size, z_step), strict=True):
             if step is not None:
                 check_number(Setting(name), step, *STEP_RANGE)
                 for letter in letters:
@@ -75,6 +78,23 @@ class Calibration:
         if z_step is not None and (z := self.z_positions) and z[-1] < z[0]:  # it still descends
             start = found.translate.get("Z", 0.0)
             found = replace(found, z_positions=tuple(start - z_step * n for n in range(len(z))))
+        return found
+
+    def steps(self, unlike: "Calibration | None" = None) -> dict[str, float]:
+        """What `with_steps` would take to get these steps: all, or those `unlike` another's.
+
+        Examples
+        --------
+        >>> Calibration({"Y": 250, "X": 250, "Z": 2}, {"Y": "nm", "X": "nm"}).steps()
+        {'pixel_size': 0.25}
+        """
+        found, theirs = {}, unlike.steps() if unlike else {}
+        for name, letters in STEP_AXES.items():
+            if all(a in self.scale and self.units.get(a) in LENGTHS for a in letters):
+                metres = [abs(self.scale[a]) * LENGTHS[self.units[a]][1] for a in letters]
+                step, *others = {float(f"{1e6 * length:.12g}") for length in metres}
+                if not others and step != theirs.get(name):
+                    found[name] = step
         return found
 
     def with_axis(self, letter: str, step: float, unit: str | None, start: float) -> Self:

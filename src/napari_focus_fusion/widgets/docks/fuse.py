@@ -6,27 +6,30 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from magicgui.widgets import CheckBox
 from napari.layers import Shapes
 from qtpy.QtWidgets import QApplication
 
 from ...core.base.errors import FusionError
-from ...core.stack.calibration import Calibration
+from ...core.engine.warming import warm_up
+from ..forms.calibration_form import CalibrationForm
 from ..forms.dictionaries import DICTIONARY_FILES, SHELF
+from ..forms.reopening import ReopenOffer
+from ..forms.result_saving import save_result
 from ..forms.settings_form import SettingsForm
 from ..forms.stack_picker import StackPicker
 from ..inputs.file_metadata import adopt_file_calibration
 from ..inputs.layer_input import LayerInput
 from ..kit.controls import button, choice, column, form, note, row
-from ..kit.docking import DropTarget
+from ..kit.docking import DropTarget, open_widget
 from ..kit.grid import one_view
 from ..kit.panel import Panel
+from ..kit.tasks import Task
 from ..outputs.browsing import Frame, point_in_view
-from ..outputs.finished import current_fusion
+from ..outputs.finished import current_fusion, fusions_in
 from ..outputs.request import FuseRequest
-from ..outputs.saving import IMAGE_FILES, file_name, map_paths, save_fusion
 from ..outputs.script import script
 from ..outputs.view import drawn_region, present_extras, visible_region
 from .open_stack import open_paths
@@ -41,15 +44,29 @@ _EXTRAS = {
     "stages": "The map after each step, and each plane's focus or spike counts.",
     "surface": "The height as a 3-D surface in the colours of the fused image.",
 }
+_NEXT = {
+    "Inspect": "See why a pixel came from its plane, and where to doubt it.",
+    "Retouch": "Paint over mistakes.",
+    "Measure": "Heights, steps and volumes; figures and meshes.",
+    "Evaluate": "Scores, and the methods side by side.",
+}
 
 
 class FuseWidget(Panel):
     """Fuses the chosen layers, and adds the result on top of them."""
 
+    _warming: ClassVar[Task | None] = None
+
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__(napari_viewer)
         self.picker = StackPicker(self.viewer)
-        self.settings = SettingsForm(self)
+        self.calibration = CalibrationForm(self, self.picker.source)
+        self.settings = SettingsForm(self, self.calibration, spelt_out=["blend"])
+        self.offer = ReopenOffer(self)
+        self.open_buttons = [
+            button("Open files…", self._open_files, "A stack, its planes, or a saved result."),
+            button("Open folder…", self._open_folder, "A folder of planes, or a Zarr image."),
+        ]
         self.series = choice(
             "Time points",
             "A long series can be fused one time point at a time, as the slider reaches it.",
@@ -62,29 +79,72 @@ class FuseWidget(Panel):
             "Fuse", self._fuse, "Fuse the whole stack into new layers.", main=True
         )
         self.save_button = button("Save…", self._save, "Save the selected or topmost result.")
-        self.with_maps = CheckBox(text="with maps", tooltip="Save index, height and confidence.")
+        self.with_maps = CheckBox(
+            value=True,
+            text="with maps",
+            tooltip="Also save index, height, confidence and strokes. With them, the result can "
+            "be opened here another day, to go on.",
+        )
+        self.next_buttons = {
+            name: button(name, partial(open_widget, self.viewer, name), tooltip)
+            for name, tooltip in _NEXT.items()
+        }
+        self._next = row(*self.next_buttons.values())
         self.copy_button = button(
             "Copy as Python", self._copy, "Copy the lines, and the command, that repeat the result."
         )
         boxes = list(self.extras.values())
         extras = column(row(*boxes[:2]), row(*boxes[2:]), label="Also add")
-        main = form(*self.picker.widgets, self.series, *self.settings.main, extras)
+        *options, blend = self.settings.main
+        steps = self.calibration.controls.values()
+        self.picker.layers.native.setFixedHeight(54)
+        self._hint = note("Open a stack, or drop its file, its folder or its planes here.")
+        body = [
+            row(*self.open_buttons),
+            self.offer.button,
+            self._hint,
+            form(*self.picker.widgets, self.series, *steps, *options),
+            blend,
+            form(extras),
+            *self.settings.sections,
+        ]
         footer = [
             row(self.preview_button, self.preview_area),
             self.fuse_button,
             row(self.save_button, self.with_maps, self.copy_button),
+            self._next,
         ]
         self.picker.changed.connect(self._on_source)
         self.preview_area.changed.connect(self._on_preview_area)
         starters = [self.fuse_button, self.preview_button, self.save_button, self.copy_button]
-        self.calibration = note()
-        hint = note("Drop a file, a folder or the planes of a stack here to open them.")
         DropTarget(self.native, self._open)
-        self.lay_out([main, *self.settings.sections, self.calibration, hint], footer, starters)
+        self.viewer.layers.events.connect(self.calibration.on_layer_event)
+        self.lay_out(body, footer, [*starters, *self.open_buttons, *steps])
+        if FuseWidget._warming is None:  # The kernels compile while the user chooses a stack.
+            FuseWidget._warming = Task(warm_up, lambda _: None)
+
+    def on_close(self) -> None:
+        """Stop listening to the layers."""
+        self.viewer.layers.events.disconnect(self.calibration.on_layer_event)
+
+    def on_reopened(self, settings: Any) -> None:
+        """Show how the result was made."""
+        self.settings.show(settings)
 
     def follow_layers(self) -> None:
-        """List the layers that can be fused."""
+        """List the layers that can be fused, and lead on once there is a result."""
         self.picker.follow_layers()
+        self.offer.follow_layers()
+        self._hint.visible = not self.picker.selected
+        self._next.visible = bool(fusions_in(self.viewer))
+
+    def _open_files(self) -> None:
+        if paths := self.ask_for_files("Open a stack, its planes, or a saved result"):
+            self._open(paths)
+
+    def _open_folder(self) -> None:
+        if folder := self.ask_for_folder("Open a folder of planes"):
+            self._open([folder])
 
     def _open(self, paths: list[Path]) -> None:
         if self.busy:
@@ -93,20 +153,20 @@ class FuseWidget(Panel):
         open_paths(self, paths)
 
     def _on_source(self) -> None:
+        self.calibration.refresh()
         try:
             source = self.picker.source()
         except FusionError:  # Pressing Fuse will say what is wrong.
             self.settings.list_channels(())
             self.series.hide()
-            self.calibration.value = ""
             return
         self.settings.list_channels(source.channel_names)
-        self.calibration.value = _describe(source.calibration)
         self.series.visible = bool(source.series_axes)
         long = source.series_axes and math.prod(source.stack.shape) > _LONG_SERIES_SAMPLES
         self.series.value = BROWSE if long else ALL
 
     def _request(self) -> FuseRequest:
+        self.calibration.commit()
         source = self.picker.source()
         if self.series.value == IN_VIEW:
             source = source.cropped(point_in_view(source, self.viewer.dims.point))
@@ -141,7 +201,7 @@ class FuseWidget(Panel):
     def _offer_rectangle(self, source: LayerInput) -> None:
         layer = next((item for item in self.viewer.layers if isinstance(item, Shapes)), None)
         if layer is None:
-            flat = {k: v[-2:] for k, v in source.geometry().keywords().items() if k != "affine"}
+            flat = source.geometry().keywords(2)
             width = max(source.geometry()["X"].length / 400, 1)
             looks = {"face_color": "transparent", "edge_color": "yellow", "edge_width": width}
             layer = self.viewer.add_shapes(name="preview area", ndim=2, **flat, **looks)
@@ -151,7 +211,8 @@ class FuseWidget(Panel):
 
     def _run(self, title: str, request: FuseRequest) -> None:
         started = time.monotonic()
-        self.calibration.value = _describe(request.source.calibration)  # It may have been edited.
+        if self._warming is not None:
+            self._warming.cancel()  # This run's kernels come first.
 
         def show(frame: Frame) -> Iterator[None]:
             planes, seconds = frame[0].job.layout.depth, time.monotonic() - started
@@ -164,15 +225,11 @@ class FuseWidget(Panel):
     def _save(self) -> None:
         if (fusion := current_fusion(self.viewer)) is None:
             raise FusionError("There is no result to save. Press Fuse first.")
-        name = file_name(fusion.source.name, "_preview" if fusion.preview else "_fused")
-        if not (path := self.ask_to_save("Save the result", f"{name}.ome.tif", IMAGE_FILES)):
-            return
-        maps = map_paths(path) if self.with_maps.value else {}
-        if self.may_replace(maps.values()):
-            work = partial(save_fusion, fusion, path, maps)
-            self.start("Saving", work, lambda _: self.say(f"Saved {path.name}."))
+        self.calibration.commit()
+        save_result(self, fusion, with_maps=self.with_maps.value)
 
     def _copy(self) -> None:
+        self.calibration.commit()
         fusion = current_fusion(self.viewer)
         request = self._request() if fusion is None else FuseRequest.behind(fusion)
         dictionary = getattr(request.settings.method, "dictionary", None)
@@ -190,14 +247,3 @@ class FuseWidget(Panel):
         retouched = fusion is not None and fusion.retouch.edited
         saved_as = str(SHELF.paths[dictionary]) if dictionary else ""
         self.start("Copying", lambda _: script(request, saved_as, retouched=retouched), copy)
-
-
-def _describe(calibration: Calibration) -> str:
-    """The steps that results will have, so that a calibration is never lost unnoticed."""
-
-    def step(letter: str) -> str:
-        if letter not in calibration.scale:
-            return "unknown"
-        return f"{calibration.scale[letter]:.4g} {calibration.units.get(letter, '(no unit)')}"
-
-    return f"Pixel size: {step('X')}. Z step: {step('Z')}."

@@ -13,9 +13,11 @@ from ...core.base.errors import FusionError
 from ...core.base.run import Progress
 from ...io.opening import Opening
 from ...io.reading import SeriesInfo, list_series, read_stack
+from ...io.resuming import SavedResult
 from ...io.stack import FileStack
 from ..forms.lookup import Lookup
 from ..forms.option_form import OptionForm
+from ..forms.reopening import Reopening
 from ..kit.controls import button, form, note, row
 from ..kit.docking import DropTarget
 from ..kit.panel import Panel
@@ -42,7 +44,13 @@ def add_layers(viewer: Any, layers: list[LayerData]) -> None:
 
 
 def open_paths(panel: Panel, paths: Sequence[Path], read: Reader = read_dropped) -> None:
-    """Read files or folders as one stack in the background, and add its layers."""
+    """Read files or folders as one stack in the background, and add its layers.
+
+    A result that was saved with its maps comes back whole, with the stack that it was made of.
+    """
+    if saved := SavedResult.among(paths):
+        Reopening(panel, saved).begin()
+        return
     panel.start("Opening", partial(layers_of, paths, read=read), partial(add_layers, panel.viewer))
 
 

@@ -1,31 +1,28 @@
-"""The Retouch widget: paint with planes, and save, load or reuse the edited map."""
+"""The Retouch widget: paint with planes, or with another result."""
 
 from functools import partial
-from pathlib import Path
 from typing import Any
 
-import numpy as np
 from magicgui.widgets import CheckBox, RadioButtons, Slider
 
 from ...core.base.errors import FusionError
+from ...core.engine.retouch import MAX_FEATHER
+from ..forms.map_reuse import MapReuse
 from ..forms.result_picker import ResultPanel
-from ..forms.stack_picker import image_layers
-from ..inputs.layer_input import LayerInput
-from ..kit.controls import button, choice, collapsed, form, note, offer, row
-from ..opening.file_layers import DERIVED
-from ..outputs.finished import ROLES, FinishedFusion
-from ..outputs.layers import MAP_OPACITY
-from ..outputs.request import add_layers
-from ..outputs.reuse import apply_map, map_changes, save_map
-from ..outputs.saving import file_name
-from ..outputs.view import go_to_plane, plane_in_view, reveal
+from ..forms.result_saving import save_result
+from ..kit.controls import button, choice, form, note, offer, row
+from ..kit.grid import side_by_side
+from ..kit.tasks import notifying
+from ..outputs.aligned import add_aligned, aligned_specs, moves_planes
+from ..outputs.finished import ROLES, FinishedFusion, relatives
+from ..outputs.layers import MAP_OPACITY, LayerSpec
+from ..outputs.view import bring_out, go_to_plane, plane_in_view, plane_layers, reveal
 
-FUSED, PLANE = "result", "source plane"
+FUSED, PLANE, BOTH = "result", "source plane", "both"
 
-_MAP_FILES = "Index map (*.ome.tif);;Any file (*)"
 _TOOLS = {
-    "paint": ("Paint", "Brush the chosen plane into the result."),
-    "fill": ("Fill", "Give a whole region of the map to the chosen plane."),
+    "paint": ("Paint", "Brush the source into the result."),
+    "fill": ("Fill", "Give a whole region of the map to the source."),
     "erase": ("Restore", "Brush the automatic choice back in."),
     "pan_zoom": ("Move", "Pan and zoom. Holding Space does so too."),
 }
@@ -36,8 +33,12 @@ class RetouchWidget(ResultPanel):
 
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__(napari_viewer)
+        self.donor = choice("Source", "What is painted: a plane, or another result of this stack.")
         self.looking_at = RadioButtons(
-            label="Look at", choices=(FUSED, PLANE), orientation="horizontal"
+            label="Look at",
+            choices=[("result", FUSED), ("source", PLANE), ("both", BOTH)],
+            orientation="horizontal",
+            tooltip="Both stand side by side, and pan and zoom together. Paint on either.",
         )
         self.looking_at.value = FUSED
         self.plane = Slider(label="Plane", min=0, max=1, tooltip="The plane that is painted.")
@@ -47,56 +48,123 @@ class RetouchWidget(ResultPanel):
             tooltip="Tie the brush to the Z slider, or to the topmost visible plane.",
         )
         self.brush = Slider(label="Brush", min=1, max=400, value=30, tooltip="Width in pixels.")
+        self.softness = Slider(
+            label="Soft, %", max=100, tooltip="How much of the brush's radius fades out."
+        )
         self.show_map = CheckBox(text="Colour the map", tooltip="Tint each pixel by its plane.")
         self.tools = {
             mode: button(text, partial(self._use, mode), tooltip)
             for mode, (text, tooltip) in _TOOLS.items()
         }
+        for tool in self.tools.values():
+            tool.native.setCheckable(True)
+            tool.native.setProperty("tool", True)
         self.undo_button = button("Undo", partial(self._step, "undo"))
         self.redo_button = button("Redo", partial(self._step, "redo"))
-        self.save_button = button("Save map…", self._save)
-        self.load_button = button("Load map…", self._open, "Loading can be undone.")
-        self.target = choice("Apply to", "Another channel or stack of the same size.")
-        self.apply_button = button("Apply", self._apply, "Compose that layer with this map.")
-        self.looking_at.changed.connect(self._on_looking_at)
+        self.save_button = button(
+            "Save…",
+            lambda: save_result(self, self.required(), with_maps=True),
+            "Save the result with its maps and strokes, to go on another day.",
+        )
+        self.reuse = MapReuse(self, self._editable, self._show_aligned)
+        self.result.changed.connect(self._look)
+        self.donor.changed.connect(self._on_donor)
+        self.looking_at.changed.connect(self._look)
         self.plane.changed.connect(self._on_plane)
         self.from_view.changed.connect(self._follow_view)
         self.brush.changed.connect(self._set_up_layers)
         self.show_map.changed.connect(self._set_up_layers)
-        self.viewer.dims.events.point.connect(self._follow_view)
-        self.viewer.layers.events.connect(self._on_layer_event)
-        reuse = form(row(self.target, self.apply_button, label="Apply to"))
+        for event, callback in self._listeners():
+            event.connect(callback)
+        self.viewer.mouse_drag_callbacks.append(self._on_press)
+        sliders = (self.plane, self.brush, self.softness)
         self.lay_out(
             [
                 note("Find the plane where a detail is sharp, then paint over the detail."),
-                form(self.result, self.looking_at, self.plane, self.brush, label_width=8),
-                self.from_view,
-                self.show_map,
+                form(self.result, self.donor, self.looking_at, *sliders, label_width=8),
                 row(*self.tools.values()),
                 row(self.undo_button, self.redo_button),
-                collapsed("Reuse the map", row(self.save_button, self.load_button), reuse),
+                self.from_view,
+                self.show_map,
+                self.reuse.section,
             ],
-            starters=[self.save_button, self.load_button, self.apply_button],
+            [self.save_button],
+            [self.save_button, self.looking_at, *self.reuse.starters],
         )
+        self._follow_tool()
+
+    def _listeners(self) -> list[tuple[Any, Any]]:
+        return [
+            (self.viewer.dims.events.point, self._follow_view),
+            (self.viewer.layers.events, self._on_layer_event),
+            (self.viewer.layers.selection.events.active, self._follow_tool),
+            (self.viewer.canvas.grid.events.enabled, self._follow_visibility),
+        ]
 
     def on_close(self) -> None:
         """Stop listening to the viewer. The image still follows the map."""
-        self.viewer.dims.events.point.disconnect(self._follow_view)
-        self.viewer.layers.events.disconnect(self._on_layer_event)
+        for event, callback in self._listeners():
+            event.disconnect(callback)
+        if self._on_press in self.viewer.mouse_drag_callbacks:
+            self.viewer.mouse_drag_callbacks.remove(self._on_press)
 
     def follow_layers(self) -> None:
-        """Also list the layers that a map can be applied to."""
+        """Also list what can be painted from, and applied to."""
         super().follow_layers()
-        images = [layer for layer in image_layers(self.viewer) if DERIVED not in layer.metadata]
-        offer(self.target, [(layer.name, layer) for layer in reversed(images)])
+        self.reuse.follow_layers()
+        self._list_donors()
 
     def on_result(self) -> None:
         """Fit the controls to the result."""
+        self._list_donors()
         if self.fusion is not None:
             with self.plane.changed.blocked():
                 self.plane.max = self.fusion.job.layout.depth - 1
+            self.softness.visible = self.fusion.retouch.allows_soft
             self._follow_visibility()
             self._follow_view()
+
+    @property
+    def _donor(self) -> FinishedFusion | None:
+        return ROLES[self.donor.value].fusion if self.donor.value is not None else None
+
+    def _list_donors(self) -> None:
+        own = self.fusion
+        layers = [
+            layer
+            for other in (relatives(self.viewer, own.source) if own else ())
+            if own and other is not own and other.source.region == own.source.region
+            for layer in other.layers_in(self.viewer, "fused")[:1]
+            if other.series is None
+        ]
+        offer(self.donor, [("the stack's planes", None), *((x.name, x) for x in layers)])
+        self.plane.visible = self.from_view.visible = self._donor is None
+        self._dip()
+
+    def _on_donor(self) -> None:
+        with notifying(self.native):
+            try:
+                self._dip()
+            except FusionError:
+                self.donor.value = None
+                raise
+        self._list_donors()
+        self._look()
+
+    def _dip(self, feather: int = 0) -> None:
+        """Load the brush with the plane or the result that is chosen."""
+        if (fusion := self.fusion) is not None:
+            donor = self._donor.retouch if self._donor else self.plane.value
+            label = fusion.retouch.brush(donor, feather)
+            for layer in self.layers("index"):
+                layer.selected_label = label
+
+    def _on_press(self, *_: Any) -> None:
+        """Each softness takes a label of its own, so it gets one only when it is used."""
+        if (fusion := self.fusion) and self._tool in ("paint", "fill"):
+            feather = round(self.softness.value * self.brush.value / 200)
+            with notifying(self.native):
+                self._dip(min(feather, MAX_FEATHER) * fusion.retouch.allows_soft)
 
     def _editable(self) -> FinishedFusion:
         fusion = self.required()
@@ -107,6 +175,9 @@ class RetouchWidget(ResultPanel):
             )
         if not self.layers("index"):
             raise FusionError("This result's index map was deleted. Fuse the stack again.")
+        self._set_up_layers()
+        for layer in self.layers("index"):
+            _show(layer)  # napari cannot paint into a hidden layer.
         return fusion
 
     def _map_layer(self) -> Any:
@@ -115,17 +186,28 @@ class RetouchWidget(ResultPanel):
         maps = self.layers("index")
         return next((layer for layer in maps if ROLES[layer].channel == self.channel), maps[0])
 
+    @property
+    def _tool(self) -> str:
+        active = self.viewer.layers.selection.active
+        mode = "pan_zoom" if active is None else str(active.mode)
+        return mode if active in self.layers("index") or mode == "pan_zoom" else ""
+
+    def _follow_tool(self, *_: Any) -> None:
+        for mode, tool in self.tools.items():
+            tool.native.setChecked(mode == self._tool)
+
     def _use(self, mode: str) -> None:
+        self._follow_tool()  # The click has flipped the button.
         layer = self._map_layer()
-        _show(layer)
         self.viewer.dims.ndisplay = 2
+        if self.looking_at.value == FUSED:
+            self._look()
         self.viewer.layers.selection.active = layer
-        self._set_up_layers()
         layer.mode = mode
 
     def _set_up_layers(self) -> None:
+        self._dip()
         for layer in self.layers("index"):
-            layer.selected_label = self.plane.value
             layer.brush_size = self.brush.value
             layer.opacity = MAP_OPACITY * self.show_map.value
             if self.show_map.value:
@@ -133,36 +215,83 @@ class RetouchWidget(ResultPanel):
 
     def _step(self, direction: str) -> None:
         getattr(self._map_layer(), direction)()
-        self.required().follower.catch_up()  # A hidden layer tells nobody.
+        self.required().follower.catch_up()
 
-    def _on_looking_at(self) -> None:
-        if self.fusion is not None:
-            reveal(self.viewer, self.fusion, source=self.looking_at.value == PLANE)
+    def _look(self) -> None:
+        if (fusion := self.fusion) is None:
+            return
+        view, donor = self.looking_at.value, self._donor
+        # Planes that are layers cannot share one cell of the grid.
+        as_stack = moves_planes(fusion) or (view == BOTH and fusion.source.across == "Z")
+        lacking = donor is None and as_stack and not self.layers("aligned")
+        if view != FUSED and lacking and fusion.series is None:
+            self._align(view)
+            return
+        source = (
+            donor.layers_in(self.viewer, "fused") if donor else plane_layers(self.viewer, fusion)
+        )
+        if view == PLANE:
+            bring_out(self.viewer, fusion, source)
+        else:
+            reveal(self.viewer, fusion, source=False)
+        if view == BOTH and source and self.layers("fused"):
+            self._set_up_layers()
+            for layer in self.layers("index"):
+                _show(layer)
+            side_by_side(self.viewer, [source, self.layers("fused") + self.layers("index")])
+        self._follow_visibility()
+
+    def _show_aligned(self) -> None:
+        self._editable()
+        self.donor.value = None
+        if self.layers("aligned"):
+            self.looking_at.value = PLANE
+        else:
+            self._align(PLANE)
+
+    def _align(self, view: str) -> None:
+        fusion, plane = self.required(), self.plane.value
+        self._follow_visibility()
+
+        def show(specs: list[LayerSpec]) -> None:
+            add_aligned(self.viewer, fusion, specs)
+            if fusion is self.fusion and self.layers("aligned"):
+                if fusion.source.across == "Z":  # The Z slider is new.
+                    go_to_plane(self.viewer, fusion.source, plane)
+                with self.looking_at.changed.blocked():
+                    self.looking_at.value = view
+                self._look()
+
+        self.start("Aligning the planes", partial(aligned_specs, fusion), show)
 
     def _on_plane(self) -> None:
-        for layer in self.layers("index"):
-            layer.selected_label = self.plane.value
+        self._dip()
         if self.fusion is not None and self.from_view.value:
             with self.viewer.layers.events.blocker(self._on_layer_event):
                 go_to_plane(self.viewer, self.fusion.source, self.plane.value)
 
     def _on_layer_event(self, event: Any) -> None:
+        active = self.viewer.layers.selection.active
         if event.type == "visible":
             self._follow_visibility()
             self._follow_view()
+        elif event.type == "mode":
+            self._follow_tool()
+        elif active not in self.layers("index"):
+            return
         elif event.type == "brush_size":  # napari's own slider and keys
-            if (active := self.viewer.layers.selection.active) in self.layers("index"):
-                with self.brush.changed.blocked():
-                    self.brush.value = int(min(active.brush_size, self.brush.max))
-        elif event.type == "selected_label":  # napari's colour picker and label control
-            active = self.viewer.layers.selection.active
-            if active in self.layers("index") and active.selected_label <= self.plane.max:
-                self.plane.value = active.selected_label
+            with self.brush.changed.blocked():
+                self.brush.value = int(min(active.brush_size, self.brush.max))
+        elif event.type == "selected_label" and active.selected_label <= self.plane.max:
+            self.plane.value = active.selected_label  # napari's picker and label control
 
-    def _follow_visibility(self) -> None:
+    def _follow_visibility(self, *_: Any) -> None:
         if fused := self.layers("fused"):
+            donated = self._donor.layers("fused") if self._donor else []
+            shown = [x for x in self.viewer.layers if x.visible and x in (*fused, *donated)]
+            alone = FUSED if shown and shown[-1] in fused else PLANE
             with self.looking_at.changed.blocked():
-                self.looking_at.value = FUSED if any(layer.visible for layer in fused) else PLANE
+                self.looking_at.value = BOTH if self.viewer.canvas.grid.enabled else alone
 
     def _follow_view(self, *_: Any) -> None:
         if self.fusion is None or not self.from_view.value:
@@ -170,40 +299,7 @@ class RetouchWidget(ResultPanel):
         if (plane := plane_in_view(self.viewer, self.fusion.source)) is not None:
             with self.plane.changed.blocked():
                 self.plane.value = plane
-            for layer in self.layers("index"):
-                layer.selected_label = plane
-
-    def _save(self) -> None:
-        fusion = self.required()
-        name = file_name(fusion.source.name, "_index.ome.tif")
-        if path := self.ask_to_save("Save the index map", name, _MAP_FILES):
-            self.start(
-                "Saving", partial(save_map, fusion, path), lambda _: self.say(f"Saved {path.name}.")
-            )
-
-    def _open(self) -> None:
-        fusion = self._editable()
-        if path := self.ask_to_open("Load an index map", _MAP_FILES):
-            self.start(
-                "Loading", lambda _: map_changes(fusion, path), partial(self._paint, fusion, path)
-            )
-
-    def _paint(self, fusion: FinishedFusion, path: Path, changes: dict[int, Any]) -> None:
-        for layer in fusion.layers("index"):
-            _show(layer)  # napari cannot paint into a layer that it has never shown.
-            where, planes = changes[ROLES[layer].channel]
-            layer.data_setitem(where, np.asarray(planes))
-        self._set_up_layers()
-        self.say(f"Loaded {path.name}.")
-
-    def _apply(self) -> None:
-        fusion, layer = self.required(), self.target.value
-        own = fusion.source
-        fits = layer is not None and own.across != "Z" and layer.ndim == len(own.geometry().axes)
-        axes = own.layer_axes.replace("S", "") + "S" * layer.rgb if fits else None
-        other = LayerInput.of([layer] if layer is not None else [], axes)
-        work = partial(apply_map, fusion, self.channel, other)
-        self.start("Composing", work, partial(add_layers, self.viewer))
+            self._dip()
 
 
 def _show(layer: Any) -> None:

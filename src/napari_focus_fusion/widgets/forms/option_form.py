@@ -1,13 +1,13 @@
 """Controls that derive from declared options."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from functools import cached_property
 from typing import Any
 
 from magicgui.widgets import CheckBox, LineEdit, Slider, Widget
 
 from ...core.base.options import Channel, Choice, Flag, Number, Option, declared
-from ..kit.controls import choice, form
+from ..kit.controls import choice, form, radio_list
 from ..kit.number_box import NumberBox
 
 _LONGEST_SLIDER = 500
@@ -22,16 +22,25 @@ class OptionForm:
         The names of the options to offer, in order; by default all.
     fixed
         The values of options that get no control, but on which others depend.
+    spelt_out
+        The choices to list in full, as radio buttons.
     """
 
     def __init__(
-        self, owner: Any, only: Iterable[str] = (), fixed: Mapping[str, Any] | None = None
+        self,
+        owner: Any,
+        only: Iterable[str] = (),
+        fixed: Mapping[str, Any] | None = None,
+        spelt_out: Collection[str] = (),
     ) -> None:
         known = declared(owner)
         self._fixed = fixed or {}
         self._hidden: set[str] = set()
         self.options = {name: known[name] for name in only or known if name not in self._fixed}
-        self.controls = {name: control_for(option) for name, option in self.options.items()}
+        self.controls = {
+            name: control_for(option, spelt_out=name in spelt_out)
+            for name, option in self.options.items()
+        }
         self.reset()
         for control in self.controls.values():
             control.changed.connect(self.hide_idle)
@@ -79,7 +88,7 @@ class OptionForm:
         return (option.parse if isinstance(control, LineEdit) else option.check)(control.value)
 
 
-def control_for(option: Option) -> Any:
+def control_for(option: Option, *, spelt_out: bool = False) -> Any:
     """The control that suits an option. Any kind that is not known here is typed as text."""
     label, tooltip = option.label, option.help
     if isinstance(option, Flag):
@@ -88,7 +97,7 @@ def control_for(option: Option) -> Any:
         return choice(label, "The channels on which focus is judged.", [("all channels", None)])
     if isinstance(option, Choice):
         titles = [(f"{v}: {use}" if use else str(v), v) for v, use in option.choices.items()]
-        return choice(label, tooltip, titles)
+        return (radio_list if spelt_out else choice)(label, tooltip, titles)
     if not isinstance(option, Number):
         field = LineEdit(label=label, tooltip=tooltip)
         field.native.setPlaceholderText(option.hint)

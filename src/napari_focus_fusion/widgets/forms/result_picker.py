@@ -1,12 +1,16 @@
 """The base of the widgets that work on a finished fusion."""
 
+from collections.abc import Iterable, Sequence
 from typing import Any
+
+from magicgui.widgets import Widget
 
 from ...core.base.errors import FusionError
 from ..kit.controls import choice, offer
 from ..kit.grid import one_view
 from ..kit.panel import Panel
 from ..outputs.finished import ROLES, FinishedFusion, fusions_in
+from .reopening import ReopenOffer
 
 
 class ResultPanel(Panel):
@@ -16,7 +20,14 @@ class ResultPanel(Panel):
         super().__init__(napari_viewer)
         self.result = choice("Result", "A result of the Fuse widget or of fuse_layer.")
         self._shown: FinishedFusion | None = None
+        self.offer = ReopenOffer(self)
         self.result.changed.connect(self._notice)
+
+    def lay_out(
+        self, body: Iterable[Any], footer: Iterable[Widget] = (), starters: Sequence[Widget] = ()
+    ) -> None:
+        """Lead with the offer to go on with a saved result."""
+        super().lay_out([self.offer.button, *body], footer, starters)
 
     @property
     def fusion(self) -> FinishedFusion | None:
@@ -33,7 +44,9 @@ class ResultPanel(Panel):
     def required(self) -> FinishedFusion:
         """The chosen result, for an action that needs one."""
         if (fusion := self.fusion) is None:
-            raise FusionError("There is no result yet. Fuse a stack first.")
+            raise FusionError(
+                "There is no result yet. Fuse a stack first, or open a saved result in Fuse."
+            )
         return fusion
 
     def follow_layers(self) -> None:
@@ -49,10 +62,16 @@ class ResultPanel(Panel):
                 if ROLES[layer].fusion not in known:
                     self.result.value = layer
         self._notice()
+        self.offer.follow_layers()
 
     def on_show(self) -> None:
-        """Leave the view of a result beside its maps, in which nothing can be drawn."""
+        """Leave the view of a result beside its maps, in which nothing can be drawn.
+
+        With no result to work on, go on with a saved one that is open as a plain image.
+        """
         one_view(self.viewer)
+        if self.fusion is None:
+            self.offer.accept(once=True)
 
     def on_result(self) -> None:
         """Show another result, or none."""

@@ -1,6 +1,6 @@
 """The controls of `FusionSettings`, for the Fuse and Batch widgets."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,23 +11,29 @@ from ...core.settings import METHODS, FusionSettings
 from ...io.settings import load_input, load_settings, save_settings
 from ..kit.controls import button, choice, collapsed, form, offer, row
 from ..kit.panel import Panel
+from .calibration_form import CalibrationForm
 from .dictionaries import SHELF
 from .option_form import OptionForm
 
 _SETTINGS_FILES = "Fusion settings (*.json)"
-_EVERYDAY = ("method", "focus_channel", "align", "blend")
+_EVERYDAY = ("focus_channel", "align", "blend")
 
 
 class SettingsForm:
     """The everyday options in `main`, and the rest in the collapsed `sections`.
 
     Each option's control is an attribute, such as ``form.blend``. `opening` holds a panel's
-    options of `read_stack`, which settings files also record.
+    options of `read_stack`, which settings files also record. `spelt_out` is as for `OptionForm`.
     """
 
-    def __init__(self, panel: Panel, opening: OptionForm | None = None) -> None:
+    def __init__(
+        self,
+        panel: Panel,
+        opening: OptionForm | CalibrationForm | None = None,
+        spelt_out: Collection[str] = (),
+    ) -> None:
         self._panel, self._opening = panel, opening
-        self.options = OptionForm(FusionSettings)
+        self.options = OptionForm(FusionSettings, spelt_out=spelt_out)
         self.dictionary = choice("Dictionary", "Train or load others in Train dictionary.")
         self.parameters = {
             name: OptionForm(type(method), fixed={"rules": getattr(method, "rules", None)})

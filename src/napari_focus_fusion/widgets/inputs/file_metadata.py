@@ -13,10 +13,14 @@ from ...core.heights import mean_z_step
 from ...core.stack.calibration import Calibration
 from ...io.reading import read_metadata
 from ...io.units import unit_symbol
+from ..kit.canvas import keeping_view
 from .geometry import axis_label, calibrated_keywords
 
 RECORDED = "focus_fusion_calibration"
 """The metadata key under which a layer that we opened keeps the whole calibration of its files."""
+
+PLANE_STEP = "focus_fusion_z_step"
+"""The metadata key of a Z step and its unit that were typed for planes that are layers."""
 
 _SUFFIXES = (".tif", ".tiff")
 _FILE = "focus_fusion_file"
@@ -117,14 +121,9 @@ def adopt_file_calibration(viewer: Any, layers: Sequence[Any]) -> None:
         del keywords["axis_labels"]
     stretch = np.divide(keywords["scale"], first.scale)
     shift = keywords["translate"] - first.translate * stretch
-    camera, point = viewer.scene.camera, viewer.dims.point
-    center, zoom = np.array(camera.center), camera.zoom
-    for layer in layers:
-        for name, value in keywords.items():
-            setattr(layer, name, value)
-    viewer.dims.point = point * stretch + shift
-    shown = list(viewer.dims.displayed)
-    center[-len(shown) :] = center[-len(shown) :] * stretch[shown] + shift[shown]
-    camera.center, camera.zoom = center, zoom / abs(stretch[shown[-1]])
+    with keeping_view(viewer, stretch, shift):
+        for layer in layers:
+            for name, value in keywords.items():
+                setattr(layer, name, value)
     subject = f"{first.name} now has" if len(layers) == 1 else "The layers now have"
     show_info(f"{subject} the pixel size and axis names that the file records.")

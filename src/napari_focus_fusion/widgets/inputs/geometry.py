@@ -29,6 +29,11 @@ def axis_label(layer: Any, dimension: int) -> str:
     return "" if label.removeprefix("axis ").lstrip("-").isdigit() else label
 
 
+def unit_of(layer: Any, dimension: int) -> str:
+    """The symbol of a dimension's unit, or "pixel"."""
+    return f"{layer.units[dimension]:~}".replace("px", "pixel") or "pixel"
+
+
 @dataclass(frozen=True, eq=False)
 class Geometry:
     """A layer's dimensions, and the matrix that follows their scale and translation."""
@@ -45,7 +50,7 @@ class Geometry:
                 layer.data.shape[n],
                 float(layer.scale[n]),
                 float(layer.translate[n]),
-                f"{layer.units[n]:~}".replace("px", "pixel") or "pixel",
+                unit_of(layer, n),
                 axis_label(layer, n),
             )
             for n in range(layer.ndim)
@@ -77,6 +82,13 @@ class Geometry:
             axes.append(axis._replace(length=len(span), translate=start))
         return replace(self, axes=tuple(axes))
 
+    def calibrated(self, calibration: Calibration) -> Self:
+        """The same dimensions with other steps, starts and units."""
+        new = calibrated_keywords(self.letters, calibration)
+        values = zip(self.axes, new["scale"], new["translate"], new["units"], strict=True)
+        axes = [axis._replace(scale=s, translate=t, unit=unit) for axis, s, t, unit in values]
+        return replace(self, axes=tuple(axes))
+
     def calibration(self) -> Calibration:
         """The same facts as the core keeps them."""
         known = [a for a in self.axes if a.unit != "pixel" or a.scale != 1]
@@ -101,9 +113,15 @@ class Geometry:
         axes = [a if a.letter in letters else _spanning(a) for a in self.axes[first:]]
         return array.transpose(order)[key], _keywords(axes, self.affine[first:, first:])
 
-    def keywords(self) -> dict[str, Any]:
-        """The keywords of a layer that has all of these dimensions."""
-        return _keywords(self.axes, self.affine)
+    def keywords(self, ndim: int = 0, shape: Sequence[int] = ()) -> dict[str, Any]:
+        """The keywords of a layer that has the last `ndim` dimensions, or all of them.
+
+        Where its `shape` has one sample, that spans the dimension as in `place`.
+        """
+        first = -ndim % len(self.axes)
+        thin = [first + n for n, length in enumerate(shape) if length == 1]
+        axes = [_spanning(a) if n in thin else a for n, a in enumerate(self.axes)]
+        return _keywords(axes[first:], self.affine[first:, first:])
 
     def to_data(self, world: Sequence[float]) -> dict[str, float]:
         """The position along each axis of a point in the viewer."""

@@ -13,7 +13,14 @@ from ...core.base.errors import FusionError
 from ...core.base.window import Window
 from ...core.stack.axes import resolve_axes
 from ...core.stack.calibration import Calibration
-from .file_metadata import FileMetadata, file_metadata, file_of, lost_metadata, with_recorded
+from .file_metadata import (
+    PLANE_STEP,
+    FileMetadata,
+    file_metadata,
+    file_of,
+    lost_metadata,
+    with_recorded,
+)
 from .geometry import Axis, Geometry
 from .guessing import guess_axes
 from .layer_array import LayerStack, full_resolution
@@ -80,6 +87,9 @@ class LayerInput:
             calibration = _relettered(metadata.calibration, metadata.axes, axes)
         if across == "Z" and (metadata := file_metadata(first)):
             calibration = _with_z_step(calibration, metadata, len(layers))
+        if across == "Z" and PLANE_STEP in first.metadata:
+            step, unit = first.metadata[PLANE_STEP]
+            calibration = calibration.with_axis("Z", step, unit, calibration.translate.get("Z", 0))
         planes = len(layers) if across == "Z" else first.data.shape[axes.index("Z")]
         calibration = with_recorded(calibration, first, planes)
         if across == "C":
@@ -105,6 +115,14 @@ class LayerInput:
                 raise FusionError(f"The region of {letter} must end at {length} or before.")
         return replace(self, region=dict(region))
 
+    def calibrated(self, calibration: Calibration, axes: str) -> Self:
+        """The same with the steps of a calibration, in which the layers' axes are called `axes`."""
+        z = "Z" * (self.across == "Z" and "Z" not in axes)
+        new = _relettered(calibration, z + axes, z + self.layer_axes)
+        members = (replace(m, geometry=m.geometry.calibrated(new)) for m in self.members)
+        kept = {name: getattr(new, name) for name in ("scale", "units", "translate", "z_positions")}
+        return replace(self, members=tuple(members), calibration=replace(self.calibration, **kept))
+
     def narrowed(self, window: Window) -> Self:
         """A window of the region."""
         region = dict(self.region)
@@ -127,7 +145,9 @@ class LayerInput:
         """Where the region lies on one of the layers. It always has a Z."""
         geometry = self.members[member].geometry.cropped(self.region)
         if self.across == "Z":
-            return geometry.with_leading(Axis("Z", len(self.members), label="Z"))
+            z = Geometry((Axis("Z", len(self.members), label="Z"),), geometry.affine)
+            in_pixels = geometry.axes[-1].unit == "pixel"
+            return geometry.with_leading((z if in_pixels else z.calibrated(self.calibration))["Z"])
         return geometry
 
     @property

@@ -9,6 +9,7 @@ from magicgui.widgets import (
     Container,
     Label,
     PushButton,
+    RadioButtons,
     Select,
     Table,
     Widget,
@@ -58,6 +59,15 @@ def choice(label: str, tooltip: str, choices: Iterable[Any] = ()) -> ComboBox:
     box = ComboBox(label=label, tooltip=tooltip, choices=list(choices))
     box.native.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
     return box
+
+
+def radio_list(label: str, tooltip: str, choices: Iterable[Any] = ()) -> RadioButtons:
+    """Choices that can all be read at once, and that long names do not widen."""
+    made = RadioButtons(label=label, tooltip=tooltip, choices=list(choices))
+    made.native.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
+    made.native.layout().setContentsMargins(0, 0, 0, 0)
+    made.native.layout().setSpacing(2)
+    return made
 
 
 def layer_list(label: str, tooltip: str) -> Select:

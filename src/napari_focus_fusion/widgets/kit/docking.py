@@ -10,6 +10,8 @@ from qtpy.QtWidgets import QDockWidget, QMainWindow, QWidget
 
 from .tasks import notifying
 
+PLUGIN = "napari-focus-fusion"
+
 _TABBED = "focus_fusion_tab"
 
 
@@ -34,6 +36,14 @@ def join_tabs(widget: QWidget) -> None:
         window.tabifyDockWidget(siblings[-1], dock)
         dock.show()
         dock.raise_()
+
+
+def open_widget(viewer: Any, name: str) -> Any:
+    """Bring one of the plugin's widgets to the front, and return it."""
+    dock, widget = viewer.window.add_plugin_dock_widget(PLUGIN, name)
+    dock.show()
+    dock.raise_()
+    return widget
 
 
 class DropTarget(QObject):

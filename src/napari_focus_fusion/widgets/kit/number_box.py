@@ -5,6 +5,7 @@ import re
 from typing import Any
 
 from magicgui.widgets.bases import ValuedContainerWidget
+from qtpy.QtCore import QTimer
 from qtpy.QtGui import QValidator
 from qtpy.QtWidgets import QDoubleSpinBox, QSizePolicy
 
@@ -28,6 +29,10 @@ class _SpinBox(QDoubleSpinBox):
         number = re.fullmatch(r"[-+.,eE0-9 ]*", text.removesuffix(self.suffix()))
         fits = number or text == self.specialValueText()
         return QValidator.State.Acceptable if fits else QValidator.State.Invalid, text, position
+
+    def focusInEvent(self, event: Any) -> None:
+        super().focusInEvent(event)
+        QTimer.singleShot(0, self.selectAll)  # After the click, so that typing replaces a word.
 
     def wheelEvent(self, event: Any) -> None:
         event.ignore()  # It scrolls the panel, and must not change a setting on its way.

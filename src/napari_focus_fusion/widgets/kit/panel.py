@@ -8,7 +8,7 @@ from typing import Any
 from magicgui.widgets import Container, ProgressBar, Widget
 from napari.utils.theme import get_theme
 from qtpy.compat import isalive
-from qtpy.QtCore import QTimer
+from qtpy.QtCore import Qt, QTimer
 from qtpy.QtWidgets import (
     QDockWidget,
     QFileDialog,
@@ -73,7 +73,8 @@ class Panel(Container[Widget]):
         self._parts.append(content)
         self._area = area = QScrollArea()
         selected = get_theme(self.viewer.theme).current.as_hex()
-        area.setStyleSheet(f"QListWidget::item:selected {{ background: {selected} }}")
+        marked = "QListWidget::item:selected, QPushButton[tool=true]:checked"
+        area.setStyleSheet(f"{marked} {{ background: {selected} }}")
         area.setWidgetResizable(True)
         area.setFrameShape(QFrame.Shape.NoFrame)
         area.setWidget(content.native)
@@ -97,6 +98,9 @@ class Panel(Container[Widget]):
 
     def on_hide(self) -> None:
         """Tidy up, because another tab was chosen."""
+
+    def on_reopened(self, settings: Any) -> None:
+        """Take note of the settings of a saved result that this panel has opened."""
 
     def on_close(self) -> None:
         """Let go of the viewer, because the dock was closed."""
@@ -184,6 +188,22 @@ class Panel(Container[Widget]):
         """Ask for several files to read."""
         names, _ = QFileDialog.getOpenFileNames(self.native, title)
         return [Path(name) for name in names]
+
+    def ask_for_folder(self, title: str) -> Path | None:
+        """Ask for a folder to read."""
+        name = QFileDialog.getExistingDirectory(self.native, title)
+        return Path(name) if name else None
+
+    def ask_which(self, title: str, text: str, answers: Sequence[str]) -> int | None:
+        """The number of the answer that the user presses, or None for Cancel."""
+        box = QMessageBox(self.native)
+        box.setWindowTitle(title)
+        box.setTextFormat(Qt.TextFormat.PlainText)
+        box.setText(text)
+        buttons = [box.addButton(answer, QMessageBox.ButtonRole.ActionRole) for answer in answers]
+        box.addButton(QMessageBox.StandardButton.Cancel)
+        box.exec()
+        return next((n for n, each in enumerate(buttons) if each is box.clickedButton()), None)
 
     def ask_to_save(self, title: str, name: str, kinds: str) -> Path | None:
         """Ask for a file to write. If it exists, the user has agreed to replace it."""

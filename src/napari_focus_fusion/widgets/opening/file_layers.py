@@ -24,7 +24,7 @@ DERIVED = "focus_fusion"
 
 PLANE_COLOURS = "turbo"
 
-_LOADED_BYTES = 512 * 2**20
+LOADED_BYTES = 512 * 2**20
 _SAMPLE_SIDE = 2048
 _COLOURS = ("green", "magenta", "cyan", "yellow", "red", "blue")
 
@@ -66,7 +66,7 @@ def channel_layers(stack: FileStack, name: str, data: Any = None) -> list[LayerD
 
 def loaded(stack: FileStack, progress: Progress | None = None) -> Any:
     """The pixels in memory if they are few, which keeps the sliders smooth; otherwise lazy."""
-    if np.prod(stack.shape, dtype=float) * stack.dtype.itemsize > _LOADED_BYTES:
+    if np.prod(stack.shape, dtype=float) * stack.dtype.itemsize > LOADED_BYTES:
         return stack.data
     pixels = np.empty(stack.shape, stack.dtype)
     keys = list(np.ndindex(stack.lead_shape))

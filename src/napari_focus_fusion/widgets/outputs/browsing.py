@@ -46,6 +46,9 @@ class SeriesBrowser:
         viewer = self._viewer()
         if viewer is None or not any(layer in viewer.layers for layer in self._shown.layers()):
             return
+        if (series := self._shown.series or self._series) is not self._series:  # Recalibrated.
+            self._series = series
+            self._frames.clear()
         region = point_in_view(self._series, viewer.dims.point)
         if (key := _key(region, self._series)) == self._wanted:
             return

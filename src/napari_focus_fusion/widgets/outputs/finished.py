@@ -1,6 +1,7 @@
 """A finished fusion, and which layers show it."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, NamedTuple, Self
 from weakref import WeakKeyDictionary
 
@@ -32,6 +33,8 @@ class FinishedFusion:
         The whole series, if this is the time point that a user is browsing.
     follower
         What keeps the layers up to date. napari only holds its callbacks weakly.
+    saved_as
+        The file that it was last saved to, or opened from.
     z_down
         Whether the user has said that Z grows downwards; see `Topography`.
     """
@@ -47,6 +50,7 @@ class FinishedFusion:
     follower: Any = None
     z_down: bool = False
     uncropped: LayerInput | None = None
+    saved_as: Path | None = None
 
     def __post_init__(self) -> None:
         if self.settings.crop and self.uncropped is None:

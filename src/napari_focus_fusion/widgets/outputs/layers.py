@@ -40,10 +40,12 @@ class LayerSpec(NamedTuple):
     channel: int = 0
 
 
-def image_specs(source: LayerInput, image: Any, suffix: str) -> list[LayerSpec]:
-    """Layers for a fused image, which look like the source's and cover them."""
+def image_specs(source: LayerInput, image: Any, suffix: str, axes: str = "") -> list[LayerSpec]:
+    """Layers that look like the source's and cover them. By default, for a fused image."""
     specs = []
-    for channel, data, keywords in placed(source, image, source.stack.axes.replace("Z", "")):
+    for channel, data, keywords in placed(
+        source, image, axes or source.stack.axes.replace("Z", "")
+    ):
         member = source.members[channel]
         name = member.name if source.across == "C" else source.name
         keywords |= {**member.looks, "name": f"{name} {suffix}"}
@@ -123,6 +125,7 @@ def _plane_colormap(depth: int, dtype: np.dtype[Any]) -> CyclicLabelColormap:
     highest = np.iinfo(dtype).max
     cycle = min((highest + 1) // 2 if 2 * depth <= highest else highest, 2**15)
     colours = np.zeros((cycle + 1, 4))
+    colours[depth + 1 :] = 1  # The strokes of soft brushes and of other results.
     colours[(np.arange(depth) - 1) % cycle + 1] = plane_colours(depth)
     return CyclicLabelColormap(colors=colours, background_value=depth)
 
@@ -137,9 +140,7 @@ def _height(fusion: FinishedFusion) -> Iterator[LayerSpec]:
 
 def mark_spec(fusion: FinishedFusion, colour: str) -> LayerSpec:
     """An empty layer for the ring around an inspected pixel."""
-    flat = {name: values[-2:] for name, values in fusion.source.geometry().keywords().items()}
-    keywords = flat | {
-        "affine": fusion.source.geometry().affine[-3:, -3:],
+    keywords = fusion.source.geometry().keywords(2) | {
         "name": "inspected pixel",
         "ndim": 2,
         "face_color": "transparent",

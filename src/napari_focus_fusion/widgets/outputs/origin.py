@@ -4,6 +4,9 @@ from pathlib import Path
 from typing import Any
 
 from ...core.base.errors import FusionError
+from ...core.base.options import declared
+from ...core.stack.calibration import STEP_AXES
+from ...io.opening import Opening
 from ...io.reading import read_stack
 from ...io.stack import FileStack
 from ..inputs.layer_input import LayerInput
@@ -21,7 +24,10 @@ def source_paths(source: LayerInput) -> list[Path]:
 
 
 def source_files(source: LayerInput) -> FileStack | None:
-    """The files, read with the source's axes, if they hold its layers whole and nothing else."""
+    """The files, read with the source's axes, if they hold its layers whole and nothing else.
+
+    Their `request` has the pixel size and the Z step in which the layers differ from them.
+    """
     whole = source.cropped({}).stack
     first = source.members[0]
     origin: dict[str, Any] = first.metadata.get(ORIGIN, {})
@@ -35,10 +41,12 @@ def source_files(source: LayerInput) -> FileStack | None:
         axes = "".join(chosen.get(letter, letter) for letter in origin["axes"])
     if not (paths := source_paths(source)):
         return None
+    opening = {n: origin[n] for n in declared(Opening).keys() - STEP_AXES.keys() if n in origin}
     try:
-        stack = read_stack(paths, pattern=origin.get("pattern"), axes=axes)
+        stack = read_stack(paths, **opening | {"axes": axes})
     except FusionError:
         return None
+    stack.request |= source.calibration.steps(unlike=stack.calibration)
     in_order = source.across != "Z" or list(stack.paths) == paths
     return stack if in_order and _sizes(stack) == _sizes(whole) else None
 

@@ -13,6 +13,7 @@ from ...core.settings import FusionSettings
 from ..inputs.layer_input import LayerInput
 from ..kit.grid import one_view
 from .browsing import Frame, SeriesBrowser, point_in_view
+from .calibrating import follow_calibration, settle_calibration
 from .finished import ROLES, FinishedFusion, Role, fusions_in
 from .following import PaintFollower
 from .layers import EXTRAS, LayerSpec, extra_specs, main_specs
@@ -65,6 +66,7 @@ class FuseRequest:
         """`show`, with a yield between layers: napari takes 0.1 s or more to add each."""
         fusion, specs = frame
         one_view(viewer)
+        follow_calibration(viewer)
         _remove_previews(viewer)
         _tell_apart(viewer, fusion, specs)
         first, *others = [_create(spec, fusion) for spec in specs]
@@ -78,6 +80,7 @@ class FuseRequest:
             viewer.add_layer(layer)
         if first in viewer.layers:
             viewer.layers.selection.active = first
+        settle_calibration(viewer)  # It may have changed during the run.
         if not fusion.preview:
             reveal(viewer, fusion, source=False)
 

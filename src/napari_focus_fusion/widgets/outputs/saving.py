@@ -1,24 +1,24 @@
 """Write a fusion to files, with its edits, calibration and provenance."""
 
 from collections.abc import Mapping
+from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from ...core.api import fuse
 from ...core.base.errors import FusionError
 from ...core.base.run import Progress
-from ...core.maps import MAPS
 from ...core.result import FusionResult
+from ...io.resuming import strokes_beside, strokes_path
 from ...io.writing import write_result
 from ..inputs.layer_input import LayerInput
-from ..opening.file_layers import name_of
 from .finished import FinishedFusion
 from .origin import source_files, source_paths
 
-IMAGE_FILES = (
-    "OME-TIFF (*.ome.tif);;ImageJ TIFF (*.tif);;OME-Zarr (*.ome.zarr);;PNG (*.png);;JPEG (*.jpg)"
-)
+STACK_FILES = "OME-TIFF (*.ome.tif);;ImageJ TIFF (*.tif);;OME-Zarr (*.ome.zarr)"
+IMAGE_FILES = f"{STACK_FILES};;PNG (*.png);;JPEG (*.jpg)"
 
 
 def file_name(title: str, ending: str) -> str:
@@ -26,9 +26,11 @@ def file_name(title: str, ending: str) -> str:
     return "".join(c if c.isalnum() or c in "-." else "_" for c in title) + ending
 
 
-def map_paths(path: Path) -> dict[str, Path]:
-    """Where the maps go that are saved beside an image, by their keyword in `write_result`."""
-    return {key: path.with_name(f"{name_of(path)}_{MAPS[key].name}.ome.tif") for key in MAPS}
+def proposed_path(source: LayerInput, ending: str) -> Path:
+    """A name beside the stack, but not among its planes, where it would be taken for one."""
+    paths = [path.absolute() for path in source_paths(source)]
+    folder = paths[0].parent if paths else Path()
+    return (folder.parent if len(paths) > 1 else folder) / file_name(source.name, ending)
 
 
 def check_not_source(path: Path, source: LayerInput) -> None:
@@ -43,23 +45,19 @@ def save_fusion(
 ) -> None:
     """Write the result, in place of any files of these names. A series is fused as it goes."""
     source = fusion.requested
-    for target in (path, *maps.values()):
+    for target in (path, *maps.values(), *[strokes_path(path)] * bool(maps)):
         check_not_source(target, source)
 
-    def write(result: FusionResult) -> None:
-        write_result(
-            _with_origin(result, source),
-            path,
-            overwrite=True,
-            progress=progress,
-            **maps,
-        )
-
-    if fusion.series is None:
-        with fusion.retouch.settled() as result:
+    write = partial(write_result, path=path, overwrite=True, progress=progress, **maps)
+    if fusion.series is not None:
+        write(_with_origin(fuse(source.stack.data, **fusion.settings.keywords()), source))
+        return
+    with fusion.retouch.settled() as settled:
+        result = _with_origin(settled, source)
+        with (
+            strokes_beside(fusion.retouch, result, path) if maps else nullcontext(result) as result
+        ):
             write(result)
-    else:
-        write(fuse(source.stack.data, **fusion.settings.keywords()))
 
 
 def _with_origin(result: FusionResult, source: LayerInput) -> FusionResult:

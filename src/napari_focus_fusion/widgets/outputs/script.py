@@ -57,12 +57,13 @@ def _command(request: FuseRequest, dictionary: str) -> list[str]:
     source = request.source
     if stack := source_files(source):
         title = "The same from a shell"
-        inputs, axes, pattern = stack.request["paths"], stack.axes, stack.request["pattern"]
+        opening = stack.request | {"axes": stack.axes}
     else:
         title = "The same from a shell, once the stack is saved as STACK.tif"
-        inputs, axes, pattern = ["STACK.tif"], source.stack.axes, None
+        opening = {"paths": ["STACK.tif"], "axes": source.stack.axes, **source.calibration.steps()}
+    inputs = opening.pop("paths")
     words = command_line(
-        request.settings, inputs, "fused.ome.tif", axes, pattern=pattern, dictionary=dictionary
+        request.settings, inputs, "fused.ome.tif", dictionary=dictionary, **opening
     )
     title += ", but for the whole stack:" if source.region else ":"
     return [title, " ".join(map(quoted, words))]
