@@ -53,11 +53,13 @@ def test_compiling_is_announced_once(capsys, tmp_path, monkeypatch):
 
 
 @posix
-def test_f9_ctrl_c_while_writing_leaves_nothing(sharp):
+@pytest.mark.parametrize("name", ["SIGINT", "SIGHUP"])
+def test_ctrl_c_or_a_closing_terminal_while_writing_leaves_nothing(sharp, name):
     before = sorted(Path().iterdir())
     # A background job inherits an ignored SIGINT, which a terminal's job does not.
     as_in_a_terminal = "signal.signal(signal.SIGINT, signal.default_int_handler)\n"
-    before_main = as_in_a_terminal + on_write("signal.raise_signal(signal.SIGINT)")
+    as_in_a_terminal += "signal.signal(signal.SIGHUP, signal.SIG_DFL)\n"
+    before_main = as_in_a_terminal + on_write(f"signal.raise_signal(signal.{name})")
     outcome = run(["fuse", "planes", "-o", "a.tif"], before_main)
     assert (outcome.returncode, "Traceback" in outcome.stderr) == (130, False)
     assert sorted(Path().iterdir()) == before

@@ -88,3 +88,13 @@ def test_a_result_holds_its_settings_and_inputs(tmp_path, focal_stack):
     assert load_input(tmp_path / "a.png") == ((str(tmp_path / "in.tif"),), Opening(None, "ZYX"))
     with pytest.raises(ff.FusionError, match="does not say how it was made"):
         load_settings(tmp_path / "in.tif")
+
+
+@pytest.mark.parametrize(
+    "entry", ['"settings_version": {}', '"exclude": [{}]', '"input": {{"z_step": {}}}']
+)
+@pytest.mark.parametrize("digits", [400, 5000])
+def test_a_number_of_absurd_length_is_a_plain_error(tmp_path, entry, digits):
+    (tmp_path / "a.json").write_text("{" + entry.format("9" * digits) + "}")
+    with pytest.raises(ff.FusionError):
+        load_settings(tmp_path / "a.json"), load_input(tmp_path / "a.json")

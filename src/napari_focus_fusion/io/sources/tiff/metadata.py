@@ -93,9 +93,10 @@ def _imagej(entries: dict[str, Any], page: Any) -> Calibration:
     unit = entries.get("unit")
     steps: dict[str, tuple[object, object]] = {}
     for axis, size in _pixel_size(page).items():
-        # Some programs name ImageJ's unit, but count the pixels per centimetre.
+        # Some programs name ImageJ's unit, but count the pixels per centimetre. Others only leave
+        # that tag set, and the size tells which.
         if page.resolutionunit == _CENTIMETRE and unit_symbol(unit) == "µm":
-            size *= 1e4 if unit == "um" or size < _FINEST_LIGHT_PIXEL else 1
+            size *= 1e4 if size < _FINEST_LIGHT_PIXEL else 1
         steps[axis] = (size, entries.get(f"{axis.lower()}unit", unit))
     # ImageJ leaves out a spacing of 1, and so do programs that do not know the spacing.
     steps["Z"] = (entries.get("spacing"), entries.get("zunit", unit))

@@ -1,0 +1,160 @@
+"""Photographs, RAW files and videos."""
+
+import sys
+
+import cv2
+import numpy as np
+import pytest
+import tifffile
+from PIL import Image, ImageCms
+
+import napari_focus_fusion as ff
+from napari_focus_fusion.io.batch.discovery import survey
+
+PROFILE = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+
+
+def shoot(path, pixels, time=None, orientation=1):
+    exif = Image.Exif()
+    exif.update({271: "Maker", 272: "Model 7", 274: orientation})
+    if time:
+        whole, _, fraction = time.partition(".")
+        exif[34665] = {36867: f"2024:05:01 {whole}", 37521: fraction, 42036: "Macro 100"}
+    pixels = np.full((8, 12), pixels, np.uint8) if np.isscalar(pixels) else pixels
+    Image.fromarray(pixels).convert("RGB").save(path, exif=exif, icc_profile=PROFILE)
+
+
+def order(stack):
+    return np.asarray(stack)[:, 0, 0, 0].tolist()
+
+
+@pytest.mark.parametrize(
+    "shots",
+    [
+        {"DSC_9998": None, "DSC_9999": None, "DSC_0001": None},
+        {"b9": "10:10:20.10", "b1": "10:10:20.35", "b5": "10:10:21"},
+        dict.fromkeys(f"2024-05-01_10-{m}-{s}" for m in (10, 11) for s in (10, 20, 30)),
+    ],
+    ids=["counter", "exif", "names"],
+)
+def test_frames_come_in_the_order_of_capture(tmp_path, shots):
+    for number, (name, time) in enumerate(shots.items()):
+        shoot(tmp_path / f"{name}.jpg", number, time)
+    for paths in (tmp_path, sorted(tmp_path.iterdir())):
+        assert order(ff.read_stack(paths)) == list(range(len(shots)))
+
+
+def test_numbered_planes_keep_their_order_whenever_they_were_taken(tmp_path):
+    for z in range(3):
+        shoot(tmp_path / f"z{z}.jpg", z, f"1{5 - z}:00:00")
+    assert order(ff.read_stack(tmp_path)) == [0, 1, 2]
+
+
+def test_two_subjects_are_two_stacks_in_a_batch_and_a_warning_otherwise(tmp_path):
+    for n in range(7):
+        shoot(tmp_path / f"IMG_000{n}.jpg", n, f"10:{10 if n < 4 else 20}:0{n}")
+    with pytest.warns(ff.FusionWarning, match=r"2 bursts.*IMG_0004\.jpg"):
+        ff.read_stack(tmp_path)
+    found = {stack.name: order(stack.open()) for stack in survey(tmp_path).stacks}
+    assert found == {"IMG_0000": [0, 1, 2, 3], "IMG_0004": [4, 5, 6]}
+    assert order(ff.read_stack(tmp_path, series="IMG_0004")) == [4, 5, 6]
+
+
+def test_a_slow_sweep_is_one_burst(tmp_path):
+    for n in range(5):
+        shoot(tmp_path / f"IMG_000{n}.jpg", n, f"10:{n}0:00")
+    assert len(survey(tmp_path).stacks) == 1
+
+
+def test_a_stack_has_the_orientation_of_most_frames(tmp_path, noise):
+    pixels = noise(8, 12, 3)
+    for z, orientation in enumerate([1, 6, 3, 6, 6]):
+        shoot(tmp_path / f"{z}.png", pixels, orientation=orientation)
+    np.testing.assert_array_equal(ff.read_stack(tmp_path), [np.rot90(pixels, -1)] * 5)
+
+
+@pytest.mark.parametrize("name", ["a.tif", "a.ome.tif", "a.png", "a.jpg"])
+def test_the_colour_profile_and_the_camera_reach_the_result(tmp_path, focal_stack, name):
+    (tmp_path / "in").mkdir()
+    for z, plane in enumerate(focal_stack):
+        shoot(tmp_path / "in" / f"{z}.jpg", plane, f"10:10:1{z}", orientation=6)
+    ff.write_result(ff.fuse(ff.read_stack(tmp_path / "in")), tmp_path / name)
+    with Image.open(tmp_path / name) as image:
+        assert (image.info["icc_profile"], image.size) == (PROFILE, (48, 64))
+        if not name.endswith(".tif"):
+            exif = image.getexif()
+            shot = exif.get_ifd(34665)
+            assert (exif[272], exif.get(274)) == ("Model 7", None)  # It is upright now.
+            assert (shot[42036], shot[36867]) == ("Macro 100", "2024:05:01 10:10:10")
+
+
+def write_dng(path, level, neutral=(1, 2, 1, 1, 1, 2)):
+    """A Bayer sensor that sees grey, with red and blue half as sensitive as green."""
+    mosaic = np.tile(np.array([[1, 2], [2, 1]], np.uint16) * level, (24, 32))
+    tags = [
+        (50706, "B", 4, (1, 4, 0, 0)),
+        (50708, "s", 0, "Test"),
+        (33421, "H", 2, (2, 2)),
+        (33422, "B", 4, (0, 1, 1, 2)),
+        (50717, "H", 1, 4095),
+        (50721, "2i", 9, [part for n in np.eye(3, dtype=int).flat for part in (n, 1)]),
+        (50728, "2I", 3, neutral),
+    ]
+    tifffile.imwrite(path, mosaic, photometric="cfa", extratags=tags, metadata=None)
+
+
+def test_raw_frames_are_developed_alike_in_16_bits(tmp_path):
+    pytest.importorskip("rawpy")
+    write_dng(tmp_path / "a1.dng", 200)
+    write_dng(tmp_path / "a2.dng", 200, neutral=(1, 4, 1, 1, 1, 1))
+    write_dng(tmp_path / "a3.dng", 800)
+    stack = ff.read_stack(tmp_path)
+    assert (stack.axes, stack.shape, stack.dtype) == ("ZYXS", (3, 48, 64, 3), np.uint16)
+    light = np.array([400, 400, 1600]) / 4095
+    grey = 65535 * (1.055 * light ** (1 / 2.4) - 0.055)
+    np.testing.assert_allclose(stack[:, 20, 20], grey[:, None].repeat(3, axis=1), rtol=0.01)
+
+
+@pytest.mark.parametrize("name", ["a.dng", "a.tif"])
+def test_without_rawpy_a_mosaic_is_refused_and_the_error_names_the_extra(
+    tmp_path, monkeypatch, name
+):
+    monkeypatch.setitem(sys.modules, "rawpy", None)
+    write_dng(tmp_path / name, 200)
+    with pytest.raises(ff.FusionError, match=r"napari-focus-fusion\[raw\]"):
+        ff.read_stack(tmp_path / name)
+
+
+def test_of_jpeg_and_raw_twins_one_kind_is_read_and_the_other_counted(tmp_path):
+    for z in range(3):
+        shoot(tmp_path / f"IMG_000{z}.JPG", z)
+        write_dng(tmp_path / f"IMG_000{z}.DNG", 200)
+    stack = ff.read_stack(tmp_path)
+    assert (order(stack), len(stack.passed_over)) == ([0, 1, 2], 3)
+
+
+def test_a_folder_of_heic_is_refused_by_that_name(tmp_path):
+    for z in range(3):
+        (tmp_path / f"IMG_000{z}.HEIC").write_bytes(b"\0\0\0\x18ftypheic" + bytes(40))
+    for attempt in (lambda: ff.read_stack(tmp_path), survey(tmp_path).stacks[0].open):
+        with pytest.raises(ff.FusionError, match="in HEIC format"):
+            attempt()
+
+
+@pytest.mark.parametrize(("name", "codec"), [("sweep.mp4", "mp4v"), ("sweep.avi", "MJPG")])
+def test_the_frames_of_a_video_are_planes(tmp_path, name, codec):
+    colours = np.array([(200 - 10 * z, 100, 10 * z) for z in range(15)], np.uint8)
+    video = cv2.VideoWriter(str(tmp_path / name), cv2.VideoWriter.fourcc(*codec), 25, (64, 48))
+    for colour in colours:
+        video.write(np.full((48, 64, 3), colour[::-1]))
+    video.release()
+    stack = ff.read_stack(tmp_path / name)
+    assert (stack.axes, stack.shape) == ("ZYXS", (15, 48, 64, 3))
+    np.testing.assert_allclose(stack[::-1, 30, 40], colours[::-1], atol=7)
+    assert [found.name for found in survey(tmp_path).stacks] == ["sweep"]
+
+
+def test_a_video_that_cannot_be_decoded_is_refused(tmp_path):
+    (tmp_path / "a.mp4").write_bytes(bytes(500))
+    with pytest.raises(ff.FusionError, match="video that OpenCV cannot decode"):
+        ff.read_stack(tmp_path / "a.mp4")

@@ -1,0 +1,78 @@
+"""Microscope makers' formats, against their own libraries and against known pixels."""
+
+import pickle
+import sys
+
+import numpy as np
+import pytest
+
+import napari_focus_fusion as ff
+from napari_focus_fusion.io.sources.vendor import zeiss_libraries
+
+
+def write_czi(path, planes):
+    """`planes` has the pixels of each (scene, z), in Zeiss's order of colours."""
+    czi = pytest.importorskip("pylibCZIrw.czi")
+    with czi.create_czi(str(path)) as file:
+        for (scene, z), pixels in planes.items():
+            file.write(pixels, plane={"Z": z}, scene=scene, location=(100 * scene, 0))
+        file.write_metadata(scale_x=5e-7, scale_y=5e-7, scale_z=2e-6)
+    return path
+
+
+def test_a_colour_czi_is_red_first(tmp_path, noise):
+    pixels = noise(3, 8, 12, 3)
+    path = write_czi(
+        tmp_path / "a.czi", {(0, z): p[..., ::-1].copy() for z, p in enumerate(pixels)}
+    )
+    stack = pickle.loads(pickle.dumps(ff.read_stack(path)))
+    assert (stack.axes, stack.calibration.scale) == ("ZYXS", {"Z": 2, "Y": 0.5, "X": 0.5})
+    np.testing.assert_array_equal(stack, pixels)
+
+
+def test_each_plane_of_a_czi_is_decoded_once(tmp_path, noise, monkeypatch):
+    pixels, decoded = noise(60, 8, 12), []
+    path = write_czi(tmp_path / "a.czi", {(0, z): plane for z, plane in enumerate(pixels)})
+    read = zeiss_libraries._PylibCzi.read
+
+    def counted(file, scene, place, area):
+        decoded.append(place["Z"])
+        return read(file, scene, place, area)
+
+    monkeypatch.setattr(zeiss_libraries._PylibCzi, "read", counted)
+    np.testing.assert_array_equal(ff.read_stack(path).data.compute(), pixels)
+    assert sorted(decoded) == list(range(60))
+
+
+def test_the_scenes_of_a_czi_keep_their_own_depths(tmp_path, noise):
+    snapshot, stack = noise(20, 20), noise(4, 8, 12)
+    planes = {(0, 0): snapshot} | {(1, z): plane for z, plane in enumerate(stack)}
+    with pytest.warns(ff.FusionWarning, match="Left out: 0"):
+        np.testing.assert_array_equal(ff.read_stack(write_czi(tmp_path / "a.czi", planes)), stack)
+
+
+@pytest.mark.parametrize("suffix", ["czi", "nd2", "lif"])
+def test_a_readers_failure_is_not_called_damage(tmp_path, suffix):
+    (tmp_path / f"a.{suffix}").write_bytes(b"from the future" * 99)
+    with pytest.raises(ff.FusionError, match=f"The {suffix.upper()} reader failed.*OME-TIFF"):
+        ff.read_stack(tmp_path / f"a.{suffix}")
+
+
+@pytest.mark.parametrize("suffix", ["czi", "nd2", "lif", "dv"])
+def test_without_the_readers_the_error_names_the_extra(tmp_path, monkeypatch, suffix):
+    for module in ("nikon", "leica", "other"):
+        monkeypatch.delitem(sys.modules, f"{zeiss_libraries.__package__}.{module}", raising=False)
+    for library in ("pylibCZIrw", "czifile", "nd2", "liffile", "bioio"):
+        monkeypatch.setitem(sys.modules, library, None)
+    (tmp_path / f"a.{suffix}").write_bytes(b"pixels")
+    with pytest.raises(ff.FusionError, match=r"napari-focus-fusion\[bioio\]"):
+        ff.read_stack(tmp_path / f"a.{suffix}")
+
+
+def test_a_deltavision_file_goes_through_bioio(tmp_path, noise):
+    mrc = pytest.importorskip("mrc")
+    pixels = noise(5, 8, 12, dtype=np.uint16)
+    mrc.save(pixels, str(tmp_path / "a.dv"), metadata={"dx": 0.5, "dy": 0.5, "dz": 2})
+    stack = ff.read_stack(tmp_path / "a.dv")
+    assert (stack.axes, stack.calibration.scale) == ("ZYX", {"Z": 2, "Y": 0.5, "X": 0.5})
+    np.testing.assert_array_equal(stack, pixels)
