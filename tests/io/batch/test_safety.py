@@ -1,6 +1,8 @@
 """Batches that meet each other, changed inputs, and their own earlier runs."""
 
 import csv
+import hashlib
+import json
 import os
 import shutil
 
@@ -11,8 +13,10 @@ import zarr
 
 from napari_focus_fusion import FusionError, FusionWarning, read_stack, write_image
 from napari_focus_fusion.core.base import budgets
+from napari_focus_fusion.core.settings import FusionSettings
 from napari_focus_fusion.io.batch.running import run_batch
 from napari_focus_fusion.io.sinks.ome_zarr import ZarrSink
+from napari_focus_fusion.io.stack_to_files import fuse_to_files
 
 
 @pytest.fixture
@@ -75,6 +79,17 @@ def test_other_pixels_of_the_same_size_and_time_are_noticed(source, out, focal_s
 def test_a_moved_folder_is_the_same_input(source, out):
     run_batch(source, out)
     assert run_batch(source.rename(source.with_name("moved")), out)[0].status == "skipped"
+
+
+def test_a_batch_of_the_first_release_resumes(source, out):
+    stack, status = read_stack(source / "a.tif"), (source / "a.tif").stat()
+    facts = ["ZYX", stack.shape, ["a.tif"], ["a.tif", status.st_size, status.st_mtime_ns]]
+    notes = {"fingerprint": hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:16]}
+    out.mkdir()
+    fuse_to_files(stack, FusionSettings(), {"image": out / "a.tif"}, notes=notes)
+    assert run_batch(source, out)[0].status == "skipped"
+    os.utime(source / "a.tif", (1e9, 1e9))
+    assert run_batch(source, out)[0].status == "failed"
 
 
 def test_a_stack_named_like_anothers_map_shares_no_file_with_it(source, out, focal_stack):
