@@ -4,8 +4,9 @@ Both look at d = |LoG| with σ = 0.8 px, in grey. The *ceiling* at a pixel is th
 source in the 3 × 3 around it: no edge that was recorded there is stronger.
 """
 
-from collections.abc import Callable
-from functools import cache
+from functools import cache, partial, reduce
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -31,12 +32,11 @@ def false_edges(levels: Levels, run: Run) -> Quality:
 
     A border of 4 px is left out. The map is 1 at those pixels, and 0 elsewhere.
     """
-    edges = _Edges(levels, run)
-    (ceiling,) = edges.largest([_widened], 1, run)
+    fused, ceiling, _ = _edges(levels, run)
     bound = 1.5 * ceiling + (0.5 * np.median(ceiling) + _FAINTEST)
     inside = (slice(BORDER, -BORDER),) * 2
     local = np.zeros(levels.shape, np.float32)
-    local[inside] = edges.fused[inside] > bound[inside]
+    local[inside] = fused[inside] > bound[inside]
     return Quality(1000 * mean(local[inside]), local)
 
 
@@ -46,14 +46,13 @@ def detail_kept(levels: Levels, run: Run, share: float = _DETAILED_SHARE) -> Qua
     G is a Gaussian of σ = 3 px, and E the largest G(d²) of any source. The ceiling keeps false
     edges from counting as detail. The map covers all pixels, and is 1 where no source has detail.
     """
-    edges = _Edges(levels, run)
-    ceiling, energy = edges.largest([_widened, _energy], _POOL_REACH, run)
+    fused, ceiling, energy = _edges(levels, run)
 
     def kept(fused: Array, ceiling: Array, energy: Array) -> Array:
         ratio = (_energy(np.minimum(fused, ceiling)) + _FAINTEST**2) / (energy + _FAINTEST**2)
         return np.sqrt(np.minimum(ratio, 1))
 
-    local = local_map(kept, [edges.fused, ceiling, energy], _POOL_REACH, silent(run))
+    local = local_map(kept, [fused, ceiling, energy], _POOL_REACH, silent(run))
     detailed = (energy >= np.quantile(energy, 1 - share)) & (energy > _FAINTEST**2)
     return Quality(mean(local[detailed]) if detailed.any() else 1.0, local)
 
@@ -67,37 +66,46 @@ def strong_detail(levels: Levels, run: Run) -> Quality:
     return detail_kept(levels, run, _STRONG_SHARE)
 
 
-class _Edges:
-    """The d of the fused image and of its sources, with the fused image's range as the unit."""
+class _Edges(NamedTuple):
+    """The fused image's d, the ceiling and E, with the fused image's range as the unit."""
 
-    def __init__(self, levels: Levels, run: Run) -> None:
-        self._levels = levels
-        self._picture = levels.stored(None)
-        self._low, high = finite_range([self._picture], run)
-        self._span = high - self._low or 1.0
-        self.fused = local_map(self._strength, [self._picture] * 2, _EDGE_REACH, silent(run))
+    fused: Array
+    ceiling: Array
+    energy: Array
 
-    def largest(self, terms: list[Callable[[Array], Array]], reach: int, run: Run) -> Array:
-        """The maximum over the sources of some maps of d, which look `reach` pixels around."""
 
-        def of_tile(source: Array, fused: Array) -> Array:
-            strength = self._strength(source, fused)
-            return np.array([term(strength) for term in terms], np.float32)
+# The three scores share one pass over the sources.
+_measured: "WeakKeyDictionary[Levels, _Edges]" = WeakKeyDictionary()
 
-        most = np.zeros((len(terms), *self._levels.shape), np.float32)
-        for z, part in enumerate(run.split(*[1] * self._levels.count)):
-            pictures = [self._levels.stored(z), self._picture]
-            for key, tile in map_tiles(of_tile, pictures, _EDGE_REACH + reach, part):
-                np.maximum(most[:, *key], tile, out=most[:, *key])
-        return most
 
-    def _strength(self, picture: Array, fused: Array) -> Array:
-        if picture.dtype.kind == "f":
-            stand_in = np.where(np.isfinite(fused), fused, self._low)
-            picture = np.where(np.isfinite(picture), picture, stand_in)
-        grey = (picture.mean(axis=2, dtype=np.float64) - self._low) / self._span
-        bell, bend = _edge_taps()
-        return np.abs(smooth(grey, bell, "mirror", bend) + smooth(grey, bend, "mirror", bell))
+def _edges(levels: Levels, run: Run) -> _Edges:
+    if levels in _measured:
+        return _measured[levels]
+    picture = levels.stored(None)
+    low, high = finite_range([picture], run)
+    strength = partial(_strength, low, high - low or 1.0)
+
+    def of_tile(source: Array, fused: Array) -> Array:
+        d = strength(source, fused)
+        return np.array([_widened(d), _energy(d)], np.float32)
+
+    most = np.zeros((2, *levels.shape), np.float32)
+    for z, part in enumerate(run.split(*[1] * levels.count)):
+        pictures = [levels.stored(z), picture]
+        for key, tile in map_tiles(of_tile, pictures, _EDGE_REACH + _POOL_REACH, part):
+            np.maximum(most[:, *key], tile, out=most[:, *key])
+    _measured[levels] = _Edges(local_map(strength, [picture] * 2, _EDGE_REACH, silent(run)), *most)
+    return _measured[levels]
+
+
+def _strength(low: float, span: float, picture: Array, fused: Array) -> Array:
+    if picture.dtype.kind == "f":
+        picture = np.where(np.isfinite(picture), picture, np.where(np.isfinite(fused), fused, low))
+    # NumPy's mean along so short an axis would take longer than the filters.
+    colours = [picture[..., k].astype(np.float64) for k in range(picture.shape[2])]
+    grey = (reduce(np.add, colours) / len(colours) - low) / span
+    bell, bend = _edge_taps()
+    return np.abs(smooth(grey, bell, "mirror", bend) + smooth(grey, bend, "mirror", bell))
 
 
 @cache
