@@ -2,6 +2,7 @@ import csv
 
 import numpy as np
 import pytest
+from scipy.ndimage import gaussian_filter
 
 import napari_focus_fusion as ff
 from napari_focus_fusion.core.metrics import quality_map
@@ -111,3 +112,16 @@ def test_an_aligned_result_is_scored_on_its_aligned_planes_and_a_saved_one_warns
     assert not np.any(bold(widget))  # No two were scored on the same planes.
     warned = [line.partition(" was aligned")[0] for line in widget.warnings.value.splitlines()]
     assert warned == ["⚠ saved"]
+
+
+def test_a_method_that_erases_beads_does_not_win_and_its_warning_names_it(user, viewer):
+    beads = np.zeros((96, 96))
+    beads[20::25, 20::25] = 3e4
+    blurred = [gaussian_filter(beads, 1 + 2 * abs(z - 2)) for z in range(5)]
+    viewer.add_image(np.random.default_rng(0).poisson(np.add(blurred, 100)).astype(np.uint16))
+    widget = user.open("Evaluate")
+    user.press(widget.compare_button)
+    rows = {scored.name: row for row, scored in enumerate(widget.scores)}
+    assert widget.scores[rows["cnnsr-paper"]].verdict == "loses most detail"
+    assert (any(bold(widget)[rows["cnnsr-paper"]]), any(bold(widget)[0])) == (False, True)
+    assert "⚠ cnnsr-paper: This method removes small objects" in widget.warnings.value

@@ -2,14 +2,16 @@
 
 import time
 from collections.abc import Callable, Iterator
+from itertools import chain
 from typing import Any
 from weakref import WeakSet
 
 import numpy as np
 
 from ...core.api import fuse
-from ...core.base.errors import FusionError
+from ...core.base.errors import FusionError, FusionWarning
 from ...core.base.run import TOTAL, Progress
+from ...core.base.warning import gathered_warnings, warn
 from ...core.metrics import METRICS, evaluate, quality_map
 from ...core.metrics.baselines import BASELINES
 from ...core.metrics.verdicts import in_reading_order, safe_metrics
@@ -130,20 +132,23 @@ class EvaluateWidget(Panel):
         corner = tuple(_WARM_UP.get(letter, slice(1)) for letter in stack.axes)
         frames: dict[str, Frame] = {}
         projections: list[LayerSpec] = []
+        doubts: dict[str, list[FusionWarning]] = {}
 
         def make(name: str, progress: Progress) -> Any:
             if name in BASELINES:
                 image = BASELINES[name](stack, progress)
                 projections.extend(_named(name, image_specs(source, image, "projected")))
                 return image
-            frames[name] = fusion, specs = requests[name].compute(point, progress)
+            with gathered_warnings() as doubts[name]:
+                frames[name] = fusion, specs = requests[name].compute(point, progress)
             _named(name, specs)
             return fusion.result.image
 
         def work(progress: Progress) -> list[Scored]:
             # A first run loads code, which would count against it.
-            for request in requests.values():
-                fuse(stack[corner], axes=stack.axes, **request.settings.keywords())
+            with gathered_warnings():
+                for request in requests.values():
+                    fuse(stack[corner], axes=stack.axes, **request.settings.keywords())
             names, scores = [*requests, *BASELINES], []
             parts = iter(_shares(progress, 2 * len(names)))
             for name in names:
@@ -152,6 +157,7 @@ class EvaluateWidget(Panel):
                 seconds = time.perf_counter() - started
                 values = score(stack, image, next(parts))
                 scores.append(Scored(name, name, {**values, SECONDS: seconds}))
+            warn(*_attributed(doubts))
             return scores
 
         def show(scores: list[Scored]) -> Iterator[None]:
@@ -226,6 +232,14 @@ def _named(name: str, specs: list[LayerSpec]) -> list[LayerSpec]:
     for spec in specs:
         spec.keywords["name"] = f"{name}: {spec.keywords['name']}"
     return specs
+
+
+def _attributed(doubts: dict[str, list[FusionWarning]]) -> Iterator[FusionWarning]:
+    """The warnings of several fusions. One that not all of them gave starts with their names."""
+    texts = {name: set(map(str, found)) for name, found in doubts.items()}
+    for doubt in chain(*doubts.values()):
+        names = [name for name in texts if str(doubt) in texts[name]]
+        yield doubt if names == [*texts] else FusionWarning(f"{'; '.join(names)}: ", *doubt.parts)
 
 
 def _shares(progress: Progress, count: int) -> list[Progress]:
