@@ -13,8 +13,8 @@ from ...core.base.run import Progress, Run
 from ...core.decision.inspection import DOUBTFUL
 from ...core.heights import height_unit, physical_height
 from ...core.topography.colours import Look, displayed
-from ...core.topography.mesh import triangulate
-from ...core.topography.surface import part_of
+from ...core.topography.mesh import triangulate, without_spikes
+from ...core.topography.surface import Topography, part_of
 from ..inputs.layer_input import LayerInput
 from ..opening.file_layers import DERIVED, PLANE_COLOURS
 from .finished import FinishedFusion
@@ -202,7 +202,7 @@ def _surface(fusion: FinishedFusion) -> Iterator[LayerSpec]:
     faces, colours = [], []
     for position in positions:
         at = dict(zip(layout.position_axes, position, strict=True))
-        height = part_of(result.height, result.map_axes, at, "YX")[grid.rows, grid.columns]
+        height = without_spikes(Topography.of(result, at), grid).planes
         where = at | {"Z": height, "Y": grid.rows, "X": grid.columns}
         columns = [where.get(letter, 0) for letter in geometry.letters]
         faces.append(grid.faces + len(height) * len(vertices))
