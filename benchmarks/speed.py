@@ -56,9 +56,16 @@ def rows(stacks: list[Path], peers: Path, repeats: int, work: Path) -> Iterator[
             ]
             peer, decoding, *costs = medians(*(partial(run, c) for c in commands), repeats=repeats)
             for blend, ours in zip(blends, costs, strict=True):
-                ratios = f"{ours.wall / peer.wall:.2f}", f"{ours.cpu / peer.cpu:.2f}"
+                ratios = (f"{mine / theirs:.2f}" for mine, theirs in zip(ours, peer, strict=True))
                 limit = f"{ours.wall / decoding.wall:.1f}"
                 yield [f"`{stack.name}`", f"`{blend}`", align, ours, peer, *ratios, limit]
+
+
+def first_run(stack: Path, work: Path) -> None:
+    """The command with nothing compiled yet, and then again."""
+    fuse = ["env", f"NUMBA_CACHE_DIR={work / 'compiled'}", OURS, "fuse", stack, "--overwrite", "-o"]
+    costs = [run([*fuse, work / "fused.tif"]) for _ in range(2)]
+    print_table(["Stack", "First run after installing", "Next run"], [[f"`{stack.name}`", *costs]])
 
 
 if __name__ == "__main__":
@@ -72,4 +79,6 @@ if __name__ == "__main__":
     header = ["Stack", "Blend", "Alignment", "Ours", "focusweave", "Time ratio", "CPU ratio"]
     with tempfile.TemporaryDirectory() as folder:
         found = rows(stacks, arguments.peers, arguments.repeats, Path(folder))
-        print_table([*header, "Against decoding alone"], found)
+        print_table([*header, "Memory ratio", "Against decoding alone"], found)
+        if "keyboard" in arguments.stacks:
+            first_run(arguments.data / "stacks" / "keyboard", Path(folder))

@@ -4,13 +4,12 @@ import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
 from typing import Any
 
-from ..core.base import compiling
 from ..core.base.errors import FusionWarning, Problem, Setting
 from ..core.base.options import declared
 from ..core.base.run import Progress
+from .first_run import help_with_compiling
 
 
 def as_flag(setting: Setting) -> str:
@@ -50,7 +49,7 @@ def plain_warnings() -> Iterator[None]:
 @contextmanager
 def working(label: str) -> Iterator[Progress | None]:
     """Long work: a progress bar if there is a terminal, and a note if kernels must compile."""
-    with _compile_notice():
+    with help_with_compiling():
         if not sys.stderr.isatty():
             yield None
             return
@@ -69,16 +68,3 @@ def working(label: str) -> Iterator[Progress | None]:
         ) as bar:
             task = bar.add_task(label, total=None)
             yield lambda done, total: bar.update(task, completed=done, total=total)
-
-
-@contextmanager
-def _compile_notice() -> Iterator[None]:
-    @cache
-    def once() -> None:
-        say("Compiling for this computer. This happens once; later runs start faster.")
-
-    compiling.LISTENERS.append(once)
-    try:
-        yield
-    finally:
-        compiling.LISTENERS.remove(once)

@@ -3,6 +3,7 @@ import sys
 
 CODE = """
 import gc, numpy as np, napari_focus_fusion as ff
+from napari_focus_fusion.cli.first_run import HELPER
 from napari_focus_fusion.core.base.jit import Kernel
 from napari_focus_fusion.core.engine.warming import warm_up
 
@@ -12,6 +13,7 @@ def loaded():
 warm_up()
 before = loaded()
 ff.fuse(np.random.default_rng(1).integers(0, 256, (7, 200, 300, 3), np.uint8))
+exec(HELPER)  # The command's second process must compile what a fusion needs.
 print(before, loaded())
 """
 

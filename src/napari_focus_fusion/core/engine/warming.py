@@ -5,6 +5,9 @@ import numpy as np
 from ..base.run import Progress
 from ..base.warning import gathered_warnings
 from ..compose.base import BLENDS
+from ..decision.coherence import PatchSurface
+from ..decision.peaks import PeakTracker
+from ..decision.refinement import guided_median
 from ..settings import FusionSettings
 from .job import FusionJob
 from .whole import fuse_whole
@@ -19,3 +22,12 @@ def warm_up(progress: Progress | None = None) -> None:
         for settings in [*choices, FusionSettings(align="similarity")]:
             for stack, axes in stacks:
                 fuse_whole(FusionJob(stack, axes, settings), 1, progress)
+
+
+def warm_last_steps() -> None:
+    """Compile the kernels that follow the measuring of focus, and none of those before."""
+    plane = np.ones((16, 16), np.float32)
+    tracker = PeakTracker(plane.shape, carried=1)
+    tracker.add(0, plane, plane)
+    PatchSurface(plane.shape, "none").add(0, plane[:2, :2], plane, plane)
+    guided_median(tracker.decision().height, plane, plane, 1.0)
