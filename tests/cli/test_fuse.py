@@ -98,7 +98,7 @@ def test_options_override_saved_settings(command, sharp):
         ("stack.tif -o a.tif --scheduler no-such-scheme://", "Cannot reach"),
     ],
 )
-def test_f8_f9_bad_input_is_explained_before_any_work(command, sharp, monkeypatch, words, message):
+def test_bad_input_is_explained_before_any_work(command, sharp, monkeypatch, words, message):
     monkeypatch.setattr(stack_to_files, "fuse_whole", lambda *_: pytest.fail("the work began"))
     before = sorted(Path().rglob("*"))
     outcome = command("fuse", *words.split())

@@ -14,7 +14,7 @@ def test_version(command):
     assert command("--version")[:2] == (0, f"focus-fusion {ff.__version__}\n")
 
 
-def test_f7_a_batch_names_its_failure_and_exits_with_an_error(command, sharp):
+def test_a_batch_names_its_failure_and_exits_with_an_error(command, sharp):
     Path("broken.tif").write_bytes(Path("stack.tif").read_bytes()[:5000])
     Path("a.json").write_text('{"prefer": "far"}')
     words = ["batch", ".", "-o", "out", "--settings", "a.json", "--format", "png", "--height-map"]

@@ -66,7 +66,7 @@ def test_ctrl_c_or_a_closing_terminal_while_writing_leaves_nothing(sharp, name):
 
 
 @posix
-def test_f9_a_disk_that_takes_no_more_leaves_nothing(command, sharp):
+def test_a_disk_that_takes_no_more_leaves_nothing(command, sharp):
     pixels = np.random.default_rng(0).integers(0, 256, (8, 2, 64, 64), np.uint8)
     write_image(pixels, "channels.tif", axes="CZYX")
     command("fuse", "channels.tif", "-o", "compiled.tif")

@@ -21,7 +21,7 @@ def texture(shape, seed=0, sigma=0.8):
 
 
 @pytest.mark.parametrize("blend", BLENDS)
-def test_p1_no_rings_beside_saturated_discs_and_glints(blend, rms):
+def test_no_rings_beside_saturated_discs_and_glints(blend, rms):
     shape = (160, 200)
     objects = [(40, 40, 14, 1), (115, 150, 9, 8), (40, 150, 1.1, 4), (120, 45, 1.1, 6)]
     surfaces = [Surface(np.full(shape, 0.04), -20.0)] + [
@@ -49,7 +49,7 @@ def test_p1_no_rings_beside_saturated_discs_and_glints(blend, rms):
         (">u2", 3, 7),
     ],
 )
-def test_p2_every_dtype_and_range_fuses_as_well(method, dtype, gain, offset, scene, rms):
+def test_every_dtype_and_range_fuses_as_well(method, dtype, gain, offset, scene, rms):
     pair = scene("pair")
     scaled = pair.stack * float(gain) + offset
     stack = (scaled if np.dtype(dtype).kind == "f" else scaled.round()).astype(dtype)
@@ -60,7 +60,7 @@ def test_p2_every_dtype_and_range_fuses_as_well(method, dtype, gain, offset, sce
 
 
 @pytest.mark.parametrize("depth", [8, 50])
-def test_p3_pure_noise_is_neither_shifted_nor_amplified(depth):
+def test_pure_noise_is_neither_shifted_nor_amplified(depth):
     stack = np.random.default_rng(depth).normal(1000, 20, (depth, 128, 128)).astype(np.uint16)
     selected, smooth = (ff.fuse(stack, blend=blend) for blend in BLENDS)
     for result in (selected, smooth):
@@ -72,7 +72,7 @@ def test_p3_pure_noise_is_neither_shifted_nor_amplified(depth):
 
 
 @pytest.mark.parametrize("method", METHODS)
-def test_p4_all_channels_follow_the_focus_channel(method, bands):
+def test_all_channels_follow_the_focus_channel(method, bands):
     first, truth = bands()
     stack = np.random.default_rng(0).integers(0, 255, (3, 5, *truth.shape), np.uint8)
     stack[:, 0], stack[:, 4] = first, np.arange(3)[:, None, None]
@@ -81,7 +81,7 @@ def test_p4_all_channels_follow_the_focus_channel(method, bands):
     assert np.mean(result.index_map == truth) > 0.9
 
 
-def test_p5_a_ramp_over_300_planes_does_not_wrap():
+def test_a_ramp_over_300_planes_does_not_wrap():
     shape = (32, 1200)
     sharp = 2000 + 400 * texture(shape)
     height = np.broadcast_to(np.linspace(0, 299, shape[1]), shape)
@@ -97,7 +97,7 @@ def test_p5_a_ramp_over_300_planes_does_not_wrap():
 
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize("where", [0, 1, 3])
-def test_p7_a_black_plane_is_never_chosen(method, where, bands):
+def test_a_black_plane_is_never_chosen(method, where, bands):
     stack = np.insert(bands()[0], where, 0, axis=0)
     assert where not in ff.fuse(stack, method=method).index_map
 
@@ -105,14 +105,14 @@ def test_p7_a_black_plane_is_never_chosen(method, where, bands):
 @pytest.mark.parametrize("blend", BLENDS)
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize("plane", [np.zeros((40, 50)), np.full((40, 50), 7.5), texture((40, 50))])
-def test_p7_identical_planes_give_that_plane_and_no_confidence(method, blend, plane):
+def test_identical_planes_give_that_plane_and_no_confidence(method, blend, plane):
     result = ff.fuse([plane] * 6, method=method, blend=blend)
     np.testing.assert_array_equal(result.image, plane)
     assert np.isfinite(result.height).all()
     assert result.confidence.max() < 1e-3
 
 
-def test_p8_hot_pixels_and_dust_leave_no_spikes(scene):
+def test_hot_pixels_and_dust_leave_no_spikes(scene):
     clean = scene("tissue")
     stack = clean.stack.copy()
     rows, columns = np.random.default_rng(1).integers(0, 192, (2, 60))
@@ -123,7 +123,7 @@ def test_p8_hot_pixels_and_dust_leave_no_spikes(scene):
 
 
 @pytest.mark.parametrize("method", METHODS)
-def test_p8_pixels_at_full_scale_do_not_disturb_a_dim_stack(method, scene):
+def test_pixels_at_full_scale_do_not_disturb_a_dim_stack(method, scene):
     clean = scene("tissue").stack[..., 1].astype(np.uint16) // 2 + 100
     stack = clean.copy()
     stack[:, *np.random.default_rng(1).integers(0, 192, (2, 25))] = 65_535
@@ -157,14 +157,14 @@ def test_smooth_does_not_take_fine_texture_for_noise(rms):
 
 
 @pytest.mark.parametrize("method", METHODS)
-def test_p3_noise_is_no_specimen_beyond_the_stack(method, recwarn):
+def test_noise_is_no_specimen_beyond_the_stack(method, recwarn):
     for seed in range(4):
         ff.fuse(np.random.default_rng(seed).poisson(20, (8, 128, 128)), method=method)
     assert not [warning for warning in recwarn if warning.category is ff.FusionWarning]
 
 
 @pytest.mark.parametrize("method", ["cnnsr", "ndcnp"])
-def test_p9_the_preferred_surface_is_kept(method):
+def test_the_preferred_surface_is_kept(method):
     shape = (120, 120)
     bar = np.zeros(shape)
     bar[:, 45:75] = 1
@@ -183,7 +183,7 @@ def test_p9_the_preferred_surface_is_kept(method):
 
 @pytest.mark.parametrize("blend", BLENDS)
 @pytest.mark.parametrize("method", METHODS)
-def test_p12_a_finite_pixel_is_chosen_wherever_one_exists(method, blend, bands):
+def test_a_finite_pixel_is_chosen_wherever_one_exists(method, blend, bands):
     stack, truth = bands()
     stack = stack.astype(np.float32)
     stack[0, 10:20, 10:20], stack[1, 5, 60], stack[2, ::7, ::9] = np.nan, np.inf, -np.inf
@@ -196,7 +196,7 @@ def test_p12_a_finite_pixel_is_chosen_wherever_one_exists(method, blend, bands):
 
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize("shape", [(1, 9), (2, 2), (5, 7), (9, 17), (129, 131)])
-def test_p13_any_size_is_decided_to_its_borders(method, shape):
+def test_any_size_is_decided_to_its_borders(method, shape):
     stack = np.full((3, *shape), 100, np.uint8)
     stack[1] = np.random.default_rng(0).integers(0, 200, shape)
     np.testing.assert_array_equal(ff.fuse(stack, method=method, blend="smooth").index_map, 1)
@@ -219,13 +219,13 @@ def test_p13_any_size_is_decided_to_its_borders(method, shape):
         (None, "array or a list"),
     ],
 )
-def test_p14_bad_input_names_the_cause_and_the_fix(images, message):
+def test_bad_input_names_the_cause_and_the_fix(images, message):
     with pytest.raises(ff.FusionError, match=message):
         ff.fuse(images)
 
 
 @pytest.mark.parametrize("blend", BLENDS)
-def test_p7_a_black_plane_leaves_no_stripe_where_heights_are_filled_in(blend, scene):
+def test_a_black_plane_leaves_no_stripe_where_heights_are_filled_in(blend, scene):
     stack = scene("smooth").stack.copy()
     stack[5] = np.random.default_rng(0).integers(0, 3, stack[5].shape)
     assert ff.fuse(stack, blend=blend).image.min() > 50

@@ -31,7 +31,7 @@ LAYOUTS = {
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
-def test_f4_every_tiff_layout_gives_the_same_pixels(tmp_path, noise, layout):
+def test_every_tiff_layout_gives_the_same_pixels(tmp_path, noise, layout):
     pixels = noise(5, 45, 70, dtype=np.uint16)
     tifffile.imwrite(tmp_path / "a.tif", pixels, **LAYOUTS[layout])
     stack = pickle.loads(pickle.dumps(read_stack(tmp_path / "a.tif")))
@@ -85,7 +85,7 @@ def test_a_stitched_plane_is_read_by_tiles(tmp_path):
 @pytest.mark.parametrize(
     ("axes", "options"), [("TZCYX", {"imagej": True}), ("CTZYX", {"ome": True})]
 )
-def test_f2_hyperstacks_are_fused_along_z_alone(tmp_path, focal_stack, axes, options):
+def test_hyperstacks_are_fused_along_z_alone(tmp_path, focal_stack, axes, options):
     pixels = np.stack([[focal_stack, focal_stack // 2]] * 2)  # TCZYX
     pixels[1] = np.roll(pixels[1], 1, axis=1)
     stored = pixels.transpose(["TCZYX".index(axis) for axis in axes])
@@ -97,7 +97,7 @@ def test_f2_hyperstacks_are_fused_along_z_alone(tmp_path, focal_stack, axes, opt
 
 
 @pytest.mark.parametrize("unit", ["\\u00B5m", "um", "micron", "microns"])
-def test_f3_imagej_calibration(tmp_path, noise, unit):
+def test_imagej_calibration(tmp_path, noise, unit):
     entries = {"axes": "TZYX", "unit": unit, "spacing": 2.5, "finterval": 30, "xorigin": -8}
     path = tmp_path / "a.tif"
     tifffile.imwrite(path, noise(2, 5, 8, 8), imagej=True, resolution=(4, 2), metadata=entries)
@@ -116,7 +116,7 @@ def test_metadata_is_given_only_for_the_files_own_shape(tmp_path, noise):
     assert read_metadata(tmp_path / "gone.tif", (5, 2, 8, 9)) is None
 
 
-def test_f3_ome_calibration(tmp_path, noise):
+def test_ome_calibration(tmp_path, noise):
     entries = {"axes": "ZCYX", "PhysicalSizeX": 0.1, "PhysicalSizeY": 0.2, "PhysicalSizeZ": 300}
     entries |= {"PhysicalSizeZUnit": "nm"}
     entries["Channel"] = {"Name": ["DAPI", "GFP"], "Color": [65535, 16711935]}
@@ -193,7 +193,7 @@ def test_axes_of_length_one_do_not_hide_z(tmp_path, noise, shape):
     np.testing.assert_array_equal(np.squeeze(stack[...]), noise(*shape).squeeze())
 
 
-def test_f4_files_are_read_by_content(tmp_path, noise):
+def test_files_are_read_by_content(tmp_path, noise):
     image = Image.fromarray(noise(16, 24, 3))
     for kind in ("JPEG", "PNG", "BMP", "WEBP", "GIF", "TIFF"):
         path = tmp_path / ("a.jpg" if kind == "PNG" else "a.png")
@@ -218,7 +218,7 @@ def test_f4_files_are_read_by_content(tmp_path, noise):
         ("CMYK", "jpg", "RGB"),
     ],
 )
-def test_f4_colour_modes(tmp_path, noise, mode, suffix, read_as):
+def test_colour_modes(tmp_path, noise, mode, suffix, read_as):
     path = tmp_path / f"a.{suffix}"
     Image.fromarray(noise(16, 24, 3)).convert(mode).save(path)
     with Image.open(path) as expected:
@@ -226,7 +226,7 @@ def test_f4_colour_modes(tmp_path, noise, mode, suffix, read_as):
 
 
 @pytest.mark.parametrize("shape", [(8, 9), (8, 9, 3), (8, 9, 4)])
-def test_f4_png_keeps_16_bits(tmp_path, noise, shape):
+def test_png_keeps_16_bits(tmp_path, noise, shape):
     pixels = noise(*shape, dtype=np.uint16)
     (tmp_path / "a.png").write_bytes(imagecodecs.png_encode(pixels))
     np.testing.assert_array_equal(read_stack(tmp_path / "a.png")[...], pixels, strict=True)
@@ -240,7 +240,7 @@ def test_rgb_planes_among_rgba_ones_are_opaque(tmp_path, noise):
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))
-def test_f5_exif_orientation_is_applied(tmp_path, noise, orientation):
+def test_exif_orientation_is_applied(tmp_path, noise, orientation):
     exif = Image.Exif()
     exif[274] = orientation
     Image.fromarray(noise(16, 24, 3)).save(tmp_path / "a.jpg", exif=exif)
@@ -261,7 +261,7 @@ def test_a_plane_that_differs_is_named(tmp_path, noise, shape, dtype):
 
 @pytest.mark.parametrize("kept", [0, 0.002, 0.3, 0.55, 0.9])
 @pytest.mark.parametrize("kind", ["jpg", "png", "bmp", "tif", "ome.tif", "imagej", "pages", "lzw"])
-def test_f7_a_truncated_file_is_never_read_in_silence(tmp_path, noise, kind, kept):
+def test_a_truncated_file_is_never_read_in_silence(tmp_path, noise, kind, kept):
     path = tmp_path / f"a.{kind}"
     if kind in ("jpg", "png", "bmp"):
         Image.fromarray(noise(64, 64, 3)).save(path)
@@ -302,7 +302,7 @@ def claim_size(path, side):
         ("a.jpg", 65_535),
     ],
 )
-def test_f11_an_absurd_size_is_refused_from_the_header(tmp_path, name, side):
+def test_an_absurd_size_is_refused_from_the_header(tmp_path, name, side):
     claim_size(tmp_path / name, side)
     with pytest.raises(FusionError, match=r"limit is [\d,]{13}"):
         read_stack(tmp_path / name)
@@ -315,7 +315,7 @@ def test_f11_an_absurd_size_is_refused_from_the_header(tmp_path, name, side):
         '<OME><Image><Pixels SizeX="8" SizeY="8" SizeZ="2000000000"/></Image></OME>',
     ],
 )
-def test_f11_an_absurd_depth_is_refused_from_the_header(tmp_path, noise, description):
+def test_an_absurd_depth_is_refused_from_the_header(tmp_path, noise, description):
     tifffile.imwrite(tmp_path / "a.tif", noise(8, 8), description=description, metadata=None)
     with pytest.raises(FusionError, match="limit is 10,000,000"):
         read_stack(tmp_path / "a.tif")

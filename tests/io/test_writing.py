@@ -58,7 +58,7 @@ def result_of(image, index_map=None, height=None, *, axes="YX", calibration=PLAI
     ],
 )
 @pytest.mark.parametrize("lazy", [False, True])
-def test_f3_an_image_reopens_as_written(tmp_path, noise, caplog, suffix, axes, shape, dtype, lazy):
+def test_an_image_reopens_as_written(tmp_path, noise, caplog, suffix, axes, shape, dtype, lazy):
     path, pixels = tmp_path / f"é 細胞 [1]{suffix}", noise(*shape, dtype=dtype)
     calibration = CHANNELS if "C" in axes and shape[axes.index("C")] == 2 else PLAIN
     chunks = [6 if axis in "YX" else 2 for axis in axes]
@@ -148,7 +148,7 @@ def test_an_edited_map_keeps_its_numbers_and_axis_order(tmp_path, noise):
         write_index_map(edited - 30_000, tmp_path / "b.tif", axes="CTYX")
 
 
-def test_f9_a_result_knows_its_input_without_being_told(tmp_path, focal_stack):
+def test_a_result_knows_its_input_without_being_told(tmp_path, focal_stack):
     path = tmp_path / "in.tif"
     tifffile.imwrite(path, focal_stack, photometric="minisblack")
     result = fuse(read_stack(path))
@@ -208,12 +208,12 @@ def test_lazy_arrays_are_computed_once_in_bounded_memory(tmp_path):
         ("ZYX", (2, 8, 8), "u1", {"image": "a.docx"}),
     ],
 )
-def test_f8_a_format_that_cannot_hold_the_result_is_refused_beforehand(axes, shape, dtype, outputs):
+def test_a_format_that_cannot_hold_the_result_is_refused_beforehand(axes, shape, dtype, outputs):
     with pytest.raises(FusionError, match=r"\.tif"):
         check_outputs(FusionJob(np.empty(shape, dtype), axes), outputs)
 
 
-def test_f9_nothing_is_overwritten_unasked_and_an_input_never(tmp_path, focal_stack):
+def test_nothing_is_overwritten_unasked_and_an_input_never(tmp_path, focal_stack):
     write_image(focal_stack, tmp_path / "in.tif", axes="ZYX")
     write_image(focal_stack, tmp_path / "in.zarr", axes="ZYX")
     (tmp_path / "old.tif").write_text("old")
@@ -243,7 +243,7 @@ def test_f9_nothing_is_overwritten_unasked_and_an_input_never(tmp_path, focal_st
     ("fault", "seen"),
     [(KeyboardInterrupt(), KeyboardInterrupt), (OSError(errno.ENOSPC, "full"), FusionError)],
 )
-def test_f9_a_full_disk_or_ctrl_c_leaves_the_old_file_and_no_other(
+def test_a_full_disk_or_ctrl_c_leaves_the_old_file_and_no_other(
     tmp_path, noise, monkeypatch, fault, seen
 ):
     def fail(*_):

@@ -107,7 +107,7 @@ def test_black_planes_and_missing_pixels_are_passed_over():
 
 
 @pytest.mark.parametrize("fault", [one_bright, bleaching])
-def test_p6_no_plane_gains_ground_and_no_seams_show(fault):
+def test_no_plane_gains_ground_and_no_seams_show(fault):
     even = (scene("tissue").mean(axis=3) * 2000).astype(np.uint16)
     uneven = (even * fault(12)[:, None, None] + 100).astype(np.uint16)
     wanted = ff.fuse(even)

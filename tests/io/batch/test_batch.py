@@ -30,7 +30,7 @@ def statuses(*arguments, **options):
     return {item.name: item.status for item in run_batch(*arguments, **options)}
 
 
-def test_f7_one_failure_does_not_stop_the_rest(plate, tmp_path, focal_stack):
+def test_one_failure_does_not_stop_the_rest(plate, tmp_path, focal_stack):
     broken = plate / "=a" / "z1.tif"
     broken.write_bytes(broken.read_bytes()[:1000])
     seen, reports = [], []

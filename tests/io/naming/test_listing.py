@@ -34,12 +34,12 @@ def order(stack):
     ],
     ids=lambda names: names[0],
 )
-def test_f1_planes_come_in_numeric_order(numbered, names):
+def test_planes_come_in_numeric_order(numbered, names):
     stack = read_stack(numbered(names))
     assert (stack.axes, order(stack)) == ("ZYX", list(range(len(names))))
 
 
-def test_f1_strays_are_skipped_in_a_folder_and_in_a_shells_list(numbered):
+def test_strays_are_skipped_in_a_folder_and_in_a_shells_list(numbered):
     folder = numbered([f"z{n}.tif" for n in range(1, 13)])
     for stray in ("Thumbs.db", "._z1.tif", "notes.txt", ".DS_Store", "z3.tif.xml"):
         (folder / stray).write_text("not an image")
@@ -75,7 +75,7 @@ def test_an_oddly_named_picture_among_the_planes_is_pointed_out(numbered):
         read_stack(numbered(["z1.png", "z2.png", "z3.png", "overview.png"]))
 
 
-def test_f6_a_folder_per_plane_with_a_file_per_channel(numbered):
+def test_a_folder_per_plane_with_a_file_per_channel(numbered):
     places = [(z, c) for z in range(1, 13) for c in (1, 2)]
     names = [f"ZStep_{z}/E07_s1_w{c}{g}.tif" for (z, c), g in zip(places, GUIDS, strict=True)]
     folder = numbered([*names, f"ZStep_1/E07_s1_w1_thumb{GUIDS[0]}.tif", "projection_w1.tif"])
@@ -115,7 +115,7 @@ def test_time_comes_before_planes_and_channels(numbered):
 @pytest.mark.parametrize(
     "form", ["img_{}_{}.png", "well{}_z{}.png", "set{}/{}.png", "p_C1{}_z{}.png"]
 )
-def test_f6_unlabelled_names_are_refused_with_a_pattern_that_works(numbered, form):
+def test_unlabelled_names_are_refused_with_a_pattern_that_works(numbered, form):
     folder = numbered([form.format(a, b) for a in range(2) for b in range(3)])
     with pytest.raises(FusionError, match="pattern") as error:
         read_stack(folder)
@@ -164,7 +164,7 @@ def test_a_pattern_that_does_not_fit_says_why(numbered, pattern, message):
         read_stack(folder, pattern=pattern)
 
 
-def test_f10_odd_characters_are_only_characters(numbered, tmp_path):
+def test_odd_characters_are_only_characters(numbered, tmp_path):
     folder = numbered([f"é 細胞 [a] z{n}.png" for n in (1, 2, 10)], tmp_path / "{x} [1] ü")
     assert order(read_stack(folder)) == [0, 1, 2]
     assert order(read_stack(folder, pattern="é 細胞 [a] z{z}.png")) == [0, 1, 2]

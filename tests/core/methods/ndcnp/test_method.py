@@ -100,7 +100,7 @@ def test_chunks_and_workers_change_nothing(stack, method):
     ("dtype", "scale", "offset"),
     [(np.uint16, 150 / 255, 100), (np.uint16, 16, 0), (np.int16, 9, -2000), (np.float32, 0.01, -1)],
 )
-def test_p2_the_type_and_scale_of_the_pixels_do_not_matter(stack, dtype, scale, offset):
+def test_the_type_and_scale_of_the_pixels_do_not_matter(stack, dtype, scale, offset):
     result = ff.fuse((stack.astype(float) * scale + offset).astype(dtype), method="ndcnp")
     assert result.image.dtype == dtype
     assert np.mean(result.index_map == ff.fuse(stack, method="ndcnp").index_map) > 0.99
@@ -115,12 +115,12 @@ def test_a_hot_pixel_does_not_blind_the_neurons(stack, brightness):
 
 @VARIANTS
 @pytest.mark.parametrize("place", [0, 3])
-def test_p7_a_black_plane_is_never_chosen_over_detail(stack, method, place):
+def test_a_black_plane_is_never_chosen_over_detail(stack, method, place):
     assert (ff.fuse(np.insert(stack, place, 0, axis=0), method=method).index_map != place).all()
 
 
 @VARIANTS
-def test_p7_identical_and_constant_planes_give_no_confidence(stack, method):
+def test_identical_and_constant_planes_give_no_confidence(stack, method):
     for plane in (stack[0], np.full((20, 30), 7.5, np.float32)):
         result = ff.fuse([plane] * 3, method=method)
         np.testing.assert_array_equal(result.image, plane)
@@ -129,7 +129,7 @@ def test_p7_identical_and_constant_planes_give_no_confidence(stack, method):
 
 
 @VARIANTS
-def test_p12_a_finite_pixel_is_chosen_wherever_one_exists(stack, method):
+def test_a_finite_pixel_is_chosen_wherever_one_exists(stack, method):
     holed = stack.astype(np.float32)
     holed[0, 10:20, 10:20], holed[1, 10:15, 10:20], holed[1, 40:50, 20:30] = np.nan, np.inf, np.nan
     holed[:, 60, 100] = np.nan
@@ -141,7 +141,7 @@ def test_p12_a_finite_pixel_is_chosen_wherever_one_exists(stack, method):
 
 @VARIANTS
 @pytest.mark.parametrize("shape", [(1, 9), (2, 2), (5, 7), (13, 27)])
-def test_p13_small_planes_are_decided_up_to_the_border(method, shape):
+def test_small_planes_are_decided_up_to_the_border(method, shape):
     sharp = (np.indices(shape).sum(axis=0) % 2 * 200).astype(np.uint8)
     result = ff.fuse([np.full_like(sharp, 100), sharp], method=method)
     np.testing.assert_array_equal(result.image, sharp)

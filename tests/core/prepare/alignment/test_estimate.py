@@ -159,13 +159,13 @@ def test_workers_and_tiles_do_not_change_a_bit(film, monkeypatch):
     assert max(max(window.shape) for window in windows) < 300
 
 
-def test_p10_aligned_beads_are_left_untouched(beads):
+def test_aligned_beads_are_left_untouched(beads):
     aligned = ff.fuse(beads, align="similarity")
     assert (aligned.transforms == np.eye(3)).all()
     assert np.array_equal(aligned.image, ff.fuse(beads).image)
 
 
-def test_p11_moving_planes_fuse_with_clean_borders(film, corner_errors):
+def test_moving_planes_fuse_with_clean_borders(film, corner_errors):
     shape, sharp = (101, 307), texture((161, 367), 1.2)
     bands = np.clip((np.arange(367) - 30) * 8 // 307, 0, 7)
     blurs = np.array([ndimage.gaussian_filter(sharp, 0.5 * distance) for distance in range(8)])
