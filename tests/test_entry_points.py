@@ -33,7 +33,10 @@ def test_a_program_runs_in_a_fresh_process(name):
     run(PROGRAMS[name])
 
 
-def test_a_vendor_file_is_fused_in_a_fresh_process(data_dir):
-    pytest.importorskip("bioio_czi")
-    path = str(data_dir / "formats/3T-4C-3Z-2pos.czi")
+@pytest.mark.parametrize(
+    "name", ["formats/3T-4C-3Z-2pos.czi", "instruments/cluster.nd2", "instruments/PR2729.lif"]
+)
+def test_a_vendor_file_is_fused_in_a_fresh_process(data_dir, name):
+    pytest.importorskip("bioio")
+    path = str(data_dir / name)
     run(f"ff.fuse(ff.read_stack({path!r}), workers=4)")
