@@ -382,7 +382,7 @@ def test_warnings_stay_in_the_widget_until_the_next_run(user, viewer, stack):
 
 
 def test_a_large_stage_is_computed_beforehand_and_kept_on_disk(viewer, stack, monkeypatch):
-    monkeypatch.setattr("napari_focus_fusion.widgets.outputs.layers._LOADED_STAGE_BYTES", 0)
+    monkeypatch.setattr("napari_focus_fusion.widgets.outputs.layers.STAGE_BYTES", 0)
     result = ff.fuse_layer(viewer.add_image(stack, name="s"), method="ndcnp", extras=["stages"])
     counts = viewer.layers["s stage: spike counts"].data
     assert isinstance(counts, np.memmap)

@@ -33,3 +33,7 @@ LAYER_BYTES = 512 * _MIB
 """The cache for layers, which the next stroke or click will read again."""
 RESULT_BYTES = 256 * _MIB
 """A larger result goes to its files block by block."""
+BROWSED_BYTES = 1024 * _MIB
+"""For the fused time points of a series that is browsed in napari."""
+STAGE_BYTES = 1024 * _MIB
+"""A larger stage is shown in napari from a temporary file."""

@@ -6,12 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from ..base.arrays import Array
+from ..base.budgets import CHUNK
 from ..base.window import Window
 from .surface import Topography
 
 CHANNEL_COLOURS = ("#00ff00", "#ff00ff", "#00ffff", "#ffff00", "#ff0000", "#0000ff")
 
-_TILE = 1024
 _LIGHT_GAMMA = 0.7  # so that the colour of a dark surface can still be read
 _SAMPLES_PER_SIDE = 1024
 
@@ -52,7 +52,7 @@ def usual_looks(pixels: Array, colours: Sequence[str] = ()) -> list[Look]:
 def displayed(pixels: Array, looks: Sequence[Look | None]) -> Array:
     """The (Y, X, 3) uint8 sum of the channels of (Y, X, C, S) pixels. None hides a channel."""
     picture = np.empty((*pixels.shape[:2], 3), np.uint8)
-    for tile in Window.whole(pixels.shape).tiles(_TILE):
+    for tile in Window.whole(pixels.shape).tiles(CHUNK):
         total = np.zeros((*tile.shape, 3), np.float32)
         for channel, look in enumerate(looks):
             if look is None:
@@ -84,7 +84,7 @@ def tinted(picture: Array, surface: Topography, look: Look) -> Array:
     white = max(float(np.percentile(picture[_sampled(surface.shape)].max(axis=2), 99.5)), 1)
     low, high = look.limits
     out = np.empty_like(picture)
-    for tile in Window.whole(surface.shape).tiles(_TILE):
+    for tile in Window.whole(surface.shape).tiles(CHUNK):
         light = np.minimum(picture[tile.slices].max(axis=2, keepdims=True) / white, 1)
         hue = _looked_up(look.table, (surface.heights(tile.slices) - low) / (high - low))
         hue[~surface.trusted(tile.slices)] = 0.7

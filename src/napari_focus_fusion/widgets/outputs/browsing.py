@@ -4,13 +4,13 @@ import weakref
 from collections import OrderedDict
 from typing import Any
 
+from ...core.base.budgets import BROWSED_BYTES
 from ...core.base.run import Progress
 from ..inputs.layer_input import LayerInput
 from ..kit.tasks import Task
 from .finished import ROLES, FinishedFusion
 from .layers import LayerSpec, extra_specs, main_specs
 
-_KEPT_BYTES = 2**30
 _MAP_BYTES_PER_PIXEL = 16
 
 Frame = tuple[FinishedFusion, list[LayerSpec]]
@@ -37,7 +37,7 @@ class SeriesBrowser:
         self._frames = OrderedDict({self._wanted: (first, [*self._shown.extras])})
         result = self._shown.result
         frame_bytes = result.image.nbytes + result.index_map.size * _MAP_BYTES_PER_PIXEL
-        self._room = max(_KEPT_BYTES // frame_bytes, 1)
+        self._room = max(BROWSED_BYTES // frame_bytes, 1)
         self._task: Task | None = None
         self._adopt(self._shown)
         viewer.dims.events.point.connect(self._on_move)

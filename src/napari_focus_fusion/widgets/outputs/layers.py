@@ -9,6 +9,7 @@ import numpy as np
 from napari.utils.colormaps import Colormap, CyclicLabelColormap, ensure_colormap
 
 from ...core.base.arrays import Array, to_numpy
+from ...core.base.budgets import STAGE_BYTES
 from ...core.base.run import Progress, Run
 from ...core.decision.inspection import DOUBTFUL
 from ...core.heights import height_unit, physical_height
@@ -22,7 +23,6 @@ from .finished import FinishedFusion
 EXTRAS = ("height", "confidence", "stages", "surface", "doubtful")
 MAP_OPACITY = 0.4
 
-_LOADED_STAGE_BYTES = 2**30
 # The meshes of a series share what can be drawn smoothly.
 _MOST_VERTICES, _FEWEST_VERTICES = 250_000, 4096
 _DOUBT_COLOURS = Colormap(
@@ -183,7 +183,7 @@ def _computed(stage: Any, leading: int, progress: Progress | None) -> Array:
     keys = list(np.ndindex(stage.shape[:leading]))
     with Run(progress=progress) as run:
         planes = run.map(lambda key: to_numpy(stage[key]), keys)
-        if stage.nbytes <= _LOADED_STAGE_BYTES:
+        if stage.nbytes <= STAGE_BYTES:
             return np.stack(list(planes)).reshape(stage.shape)
         # Written and then mapped: writing through a map would crash on a full disk.
         with tempfile.TemporaryFile() as file:
