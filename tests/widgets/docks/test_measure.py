@@ -3,6 +3,7 @@ import csv
 import meshio
 import numpy as np
 import pytest
+import tifffile
 from PIL import Image
 
 import napari_focus_fusion as ff
@@ -69,6 +70,20 @@ def test_two_regions_give_a_step_from_the_base_whichever_came_first(user, widget
     user.viewer.layers["measurements"].data = []
     user.wait(lambda: widget.settled)
     assert (widget.found.regions, widget.steps.value) == ([], "")
+
+
+def test_a_step_follows_the_recorded_positions_of_descending_planes(user, viewer, stack, tmp_path):
+    planes = {"PositionZ": [20.0, 18.0, 16.0, 11.0, 6.0], "PositionZUnit": ["µm"] * 5}
+    metadata = {"axes": "ZYX", "PhysicalSizeX": 2, "PhysicalSizeY": 2, "Plane": planes}
+    tifffile.imwrite(tmp_path / "down.ome.tif", stack, metadata=metadata)
+    ff.fuse_layer(viewer.open(tmp_path / "down.ome.tif", plugin="napari-focus-fusion")[0])
+    widget = user.open("Measure")
+    viewer.reset_view()
+    draw(user, widget, "base", (10, 10), (50, 30), (110, 50))
+    draw(user, widget, "region", (10, 140), (50, 160), (110, 180))
+    (top,) = widget.found.regions
+    assert (top.mean, top.step) == pytest.approx((11, -7), abs=0.5)
+    assert widget.units.value == "Pixel 2 µm, Z step 2 to 5 µm."
 
 
 def test_a_figure_has_the_layers_colours_and_the_menu_saves_the_widgets_mesh(

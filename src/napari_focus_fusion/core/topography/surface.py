@@ -74,6 +74,12 @@ class Topography:
         return float(np.ptp(self._physical(np.array(self.ends))) / np.ptp(self.ends))
 
     @property
+    def z_step_range(self) -> tuple[float, float]:
+        """The least and the greatest distance between neighbouring planes."""
+        steps = np.abs(np.diff(self._physical(np.arange(self.ends[0], self.ends[1] + 1))))
+        return float(steps.min()), float(steps.max())
+
+    @property
     def length_unit(self) -> str:
         """The unit along Y and X."""
         return self._unit("X", "px")

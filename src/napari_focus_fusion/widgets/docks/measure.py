@@ -261,4 +261,5 @@ def _calibration_in_words(surface: Topography) -> str:
     if caveat := view_caveat("mesh", surface):
         return f"{caveat} Type the calibration in Fuse."
     pixel = f"{surface.pixel[1]:.4g} {surface.length_unit}"
-    return f"Pixel {pixel}, Z step {surface.z_step:.4g} {surface.height_unit}."
+    steps = " to ".join(dict.fromkeys(f"{step:.4g}" for step in surface.z_step_range))
+    return f"Pixel {pixel}, Z step {steps} {surface.height_unit}."
