@@ -81,7 +81,7 @@ contributions:
   # Of files, only OME-TIFF: claiming *.tif would make napari ask which reader to use for every TIFF.
   readers:
     - command: napari-focus-fusion.read
-      filename_patterns: ["*.ome.tif", "*.ome.tiff"]
+      filename_patterns: ["*.ome.tif", "*.ome.tiff", "*.czi", "*.nd2", "*.lif"]
       accepts_directories: true
 
   writers:

@@ -95,7 +95,7 @@ def read_dropped(paths: Any) -> FileStack:
 
 
 def get_reader(path: str | list[str]) -> Callable[[Any], list[LayerData]]:
-    """The reader that napari offers for OME-TIFF files, folders of planes and Zarr images."""
+    """The reader that napari offers for microscopes' files, folders of planes and Zarr images."""
 
     def read(paths: str | list[str]) -> list[LayerData]:
         stack = read_dropped(paths)
