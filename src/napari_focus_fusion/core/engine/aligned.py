@@ -54,6 +54,6 @@ class AlignedStack(Stack):
         if self._fused is None:
             return 0
         layout = self._job.layout
-        at = dict(zip(layout.stack_axes + "YX", (*stack, *window.slices), strict=True))
+        at = dict[str, Any](zip(layout.stack_axes + "YX", (*stack, *window.slices), strict=True))
         part = self._fused[tuple(at.get(a, slice(None)) for a in layout.image_axes)]
         return rearranged(part, [a for a in layout.image_axes if a in "YXCS"], "YXCS")

@@ -76,7 +76,8 @@ def contenders() -> dict[str, FusionSettings]:
 
 
 def _candidate(source: LayerInput, layers: Sequence[Any]) -> Candidate:
-    first, planes, corrections = layers[0], source.stack, tuple[object, ...]()
+    first, corrections = layers[0], tuple[object, ...]()
+    planes: Stack = source.stack
     if first in ROLES and _corrected_from(fusion := ROLES[first].fusion, source):
         source, planes = fusion.source, AlignedStack(fusion.job, fusion.result.image)
         corrections = fusion.settings.align, fusion.settings.match_exposure, fusion.job.window
