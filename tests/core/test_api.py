@@ -135,7 +135,7 @@ def test_a_plane_that_is_cut_into_tiles_gives_the_same(bands):
     np.testing.assert_array_equal(fuse_whole(tiled).image, ff.fuse(stack, blend="smooth").image)
 
 
-@pytest.mark.parametrize("blend", ["select", "smooth"])
+@pytest.mark.parametrize("blend", ["select", "smooth", "layers"])
 def test_a_window_composes_as_the_whole_does(blend, scene):
     job = FusionJob(scene("tissue").stack, None, FusionSettings(blend=blend))
     result, window = fuse_whole(job), Window(50, 61, 77, 192)
@@ -148,14 +148,6 @@ def test_the_focus_curve_peaks_at_the_true_height(scene):
     tissue = scene("tissue")
     curve = FusionJob(tissue.stack).focus_curve((), 90, 100)
     assert abs(curve.argmax() - tissue.height[90, 100]) < 0.75
-
-
-def test_smooth_feathers_a_seam_and_nothing_else():
-    stack = np.stack([np.full((20, 40), 100.0), np.full((20, 40), 200.0)])
-    index = np.broadcast_to(np.arange(40) >= 20, (20, 40))
-    row = ff.compose(stack, index, blend="smooth")[10]
-    assert (set(row[:16]), set(row[24:])) == ({100}, {200})
-    assert 0 <= np.diff(row).min() <= np.diff(row).max() < 45
 
 
 def test_one_map_applies_to_every_channel_and_time_point():

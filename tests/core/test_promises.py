@@ -66,7 +66,7 @@ def test_decisions_do_not_depend_on_scale_or_offset(values, gain, offset, method
     stacks(longest=420, shortest=130),
     st.tuples(st.integers(1, 6), st.integers(40, 200), st.integers(40, 200)),
     methods,
-    st.sampled_from(["select", "smooth"]),
+    st.sampled_from(["select", "smooth", "layers"]),
 )
 def test_results_do_not_depend_on_workers_or_chunks(values, chunks, method, blend):
     stack = values.astype(np.uint8)

@@ -8,7 +8,7 @@ import napari_focus_fusion as ff
 from napari_focus_fusion.core.simulation import Surface, photograph
 
 METHODS = ["cnnsr", "cnnsr-paper", "ndcnp"]
-BLENDS = ["select", "smooth"]
+BLENDS = ["select", "smooth", "layers"]
 
 
 def distance(shape, y, x):
@@ -62,12 +62,12 @@ def test_every_dtype_and_range_fuses_as_well(method, dtype, gain, offset, scene,
 @pytest.mark.parametrize("depth", [8, 50])
 def test_pure_noise_is_neither_shifted_nor_amplified(depth):
     stack = np.random.default_rng(depth).normal(1000, 20, (depth, 128, 128)).astype(np.uint16)
-    selected, smooth = (ff.fuse(stack, blend=blend) for blend in BLENDS)
-    for result in (selected, smooth):
+    selected, smooth, layers = (ff.fuse(stack, blend=blend) for blend in BLENDS)
+    for result in (selected, smooth, layers):
         assert result.image.mean() == pytest.approx(stack.mean(), abs=0.6)
         assert result.confidence.mean() < 0.02
     assert selected.image.std() <= 1.05 * stack[0].std()
-    assert smooth.image.std() < 0.7 * stack[0].std()
+    assert max(smooth.image.std(), layers.image.std()) < 0.7 * stack[0].std()
     assert np.mean(np.diff(selected.index_map) != 0) < 0.1, "the index map is a patchwork"
 
 

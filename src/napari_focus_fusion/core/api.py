@@ -62,8 +62,9 @@ def fuse(
     match_exposure
         Even out flicker and bleaching first.
     blend
-        ``"select"`` copies each pixel from one plane. ``"smooth"`` feathers seams, and averages
-        planes that differ only by noise.
+        ``"select"`` copies each pixel from one plane. ``"smooth"`` gives the best picture of a
+        surface, with no seams and less noise. ``"layers"`` decides each scale on its own, so that
+        things which overlap all stay sharp; its maps describe the strongest of them.
     prefer
         Where two surfaces overlap, keep the ``"near"`` one (in the lower plane), the ``"far"``
         one, or with ``"none"`` the one that has more contrast.
@@ -120,13 +121,16 @@ def compose(
     index_map: Any,
     *,
     axes: str | None = None,
+    method: str | Method = _DEFAULT.method.name,
     focus_channel: int | str | None = _DEFAULT.focus_channel,
     align: str = _DEFAULT.align,
     transforms: Any = None,
     crop: bool = _DEFAULT.crop,
     match_exposure: bool = _DEFAULT.match_exposure,
     blend: str = _DEFAULT.blend,
+    prefer: str = _DEFAULT.prefer,
     exclude: Iterable[int] = _DEFAULT.exclude,
+    sheet: float | None = _DEFAULT.sheet,
     workers: int | None = None,
     progress: Progress | None = None,
 ) -> Any:
@@ -142,6 +146,9 @@ def compose(
         A result's `transforms`, to align as it did. They take the place of `align`.
     axes, focus_channel, align, crop, match_exposure, blend, exclude, workers, progress
         As for `fuse`. The map may name a plane that is excluded.
+    method, prefer, sheet
+        As for `fuse`. Only ``blend="layers"`` needs them: it fuses the stack again, and lays the
+        planes over that picture wherever the map differs from its own.
 
     Returns
     -------

@@ -218,8 +218,9 @@ class SavedResult:
         index = result.index_map[layout.key(layout.map_axes, position, Window.whole(trust.shape))]
         again = job.compose_window(position, index, window, run, result).astype(np.float64)
         saved = result.image[layout.image_key(position, window)].astype(np.float64)
+        marks = upright(job, strokes, position)[window.slices]
         kept = layout.arranged(
-            upright(job, strokes, position)[window.slices] >= 0, layout.image_axes
+            marks >= 0 if job.blend.follows_map else marks == 0, layout.image_axes
         )
         kept = kept & np.isfinite(again) & np.isfinite(saved)
         if kept.any() and np.abs(again - saved)[kept].mean() > 0.3 * saved[kept].std():

@@ -39,7 +39,7 @@ def retouchable(stack, axes=None, **settings):
     return Retouch(job, result), result
 
 
-@pytest.mark.parametrize("blend", ["select", "smooth"])
+@pytest.mark.parametrize("blend", ["select", "smooth", "layers"])
 @pytest.mark.parametrize("shifted", [False, True])
 def test_an_edit_gives_the_composed_image_and_undoing_it_the_first(blend, shifted):
     stack = banded()
@@ -192,3 +192,15 @@ def test_a_result_that_lies_elsewhere_cannot_be_painted_from():
     job = FusionJob(banded(), transforms=moved)
     with pytest.raises(ff.FusionError, match="aligned in another way"):
         retouchable(banded())[0].brush(Retouch(job, fuse_whole(job)))
+
+
+def test_strokes_on_layers_can_be_taken_back_after_resuming():
+    retouch, result = retouchable(banded(), blend="layers")
+    before, automatic = result.image.copy(), result.index_map.copy()
+    retouch.index_map[10:30, 5:25] = 2
+    with retouch.settled() as saved:
+        assert saved.image[12:28, 7:23].std() < 0.5 * before[12:28, 7:23].std()
+        again = Retouch.resumed(retouch.job, saved, retouch.strokes())
+    again.index_map[...] = automatic
+    again.update()
+    np.testing.assert_array_equal(again.result.image, before)

@@ -16,8 +16,11 @@ from ..stack.reading import CorrectedStack
 BLENDS: Mapping[str, str] = {
     "select": "recorded pixels, for measuring",
     "smooth": "best picture of a surface",
+    "layers": "best picture of things that overlap",
 }
 """What each is for. A blend is the `BLEND` of the module of its name, loaded on first use."""
+STROKE_BLEND = "smooth"
+"""It stands in wherever a map must be followed, and the chosen blend would not follow it."""
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,10 @@ class Blend(ABC):
 
     reach: ClassVar[int] = 0
     """How many pixels to each side a pixel depends on the decision."""
+    grid: ClassVar[int] = 1
+    """Its windows start at multiples of this."""
+    follows_map: ClassVar[bool] = True
+    """If False, the map only guides it, so planes that were painted are laid over its picture."""
     cost: ClassVar[float] = 4
     """Its share of the progress bar, where measuring the focus has 10."""
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -14,6 +15,7 @@ from ..base.errors import FusionError, FusionWarning, Setting
 from ..base.run import Progress, Run
 from ..base.warning import distinct
 from ..base.window import BLOCK, Window
+from ..compose.base import STROKE_BLEND
 from ..maps import MAPS
 from ..prepare.alignment.frame import common_window, into_window
 from ..prepare.preparation import Preparation, align_only, prepare
@@ -127,6 +129,13 @@ class FusionJob:
         self.narrow(common_window(used, self.layout.plane_shape))
         self._transforms = into_window(transforms, self.window)
         return run
+
+    def for_strokes(self) -> "FusionJob":
+        """The same job with the blend of painted planes. It shares all that has been learned."""
+        twin = copy(self)
+        twin.settings = replace(self.settings, blend=STROKE_BLEND)
+        twin.blend = twin.settings.composer
+        return twin
 
     def narrow(self, window: Window) -> None:
         """Take a known crop, to which the job's transforms already lead."""

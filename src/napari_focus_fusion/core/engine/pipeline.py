@@ -180,7 +180,7 @@ class Pipeline:
         For a slab the map holds heights.
         """
         layout = self._pixels.stored.layout
-        around = window.grown(self._blend.reach, self._pixels.shape)
+        around = window.grown(self._blend.reach, self._pixels.shape, snap=self._blend.grid)
         turned = layout.axes.index("X") < layout.axes.index("Y")
         index, *maps = (to_numpy((m.T if turned else m)[around.slices]) for m in (index, *measured))
         if self._settings.slab:

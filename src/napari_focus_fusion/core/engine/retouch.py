@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import product
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -14,6 +15,7 @@ from ..base.arrays import Array
 from ..base.errors import FusionError, Setting, check_number
 from ..base.run import Progress, Run
 from ..base.window import Window, bounding_box
+from ..compose.overpainting import OVERPAINT_REACH, overpainted, painted_share
 from ..result import FusionResult
 from ..stack.axes import Position
 from ..stack.planes import planes_in
@@ -64,6 +66,7 @@ class Retouch:
         self._saved_label: int | None = None
         # What lies beneath the strokes of brushes. Until there is a brush, it is the result.
         self._beneath = Picture(result.image, self.planes)
+        self._unpainted = None if job.blend.follows_map else result.image.copy()
         self._pending: deque[_Edit] = deque()
         self._lock = threading.RLock()
 
@@ -79,6 +82,8 @@ class Retouch:
             made.index_map[copied] = made._saved_label
             made._beneath = Picture(saved.image.copy(), np.where(copied, automatic, made.planes))
         made._applied[...] = made.index_map
+        if made._unpainted is not None:
+            made._uncover(made._unpainted, strokes != 0)
         return made
 
     @property
@@ -206,6 +211,9 @@ class Retouch:
         index = planes[layout.key(layout.map_axes, edit.position, Window.whole(layout.plane_shape))]
         if not edit.changed.any():
             return
+        if self._unpainted is not None:
+            self._overpaint(self._unpainted, index, edit, run)
+            return
         if job.blend.reach:
             window = edit.window.grown(job.blend.reach, layout.plane_shape)
             pixels = job.compose_window(edit.position, index, window, run, self.result)
@@ -221,10 +229,39 @@ class Retouch:
             where = layout.arranged(painted[box.slices], layout.image_axes)
             np.copyto(image[layout.image_key(edit.position, window)], pixels, where=where)
 
+    def _overpaint(self, unpainted: Array, index: Array, edit: _Edit, run: Run) -> None:
+        job, layout, position = self.job, self.job.layout, edit.position
+        window = edit.window.grown(OVERPAINT_REACH, layout.plane_shape)
+        around = window.grown(OVERPAINT_REACH, layout.plane_shape)
+        edited, automatic = (
+            upright(job, each, position)[around.slices]
+            for each in (self._beneath.planes, self.result.index_map)
+        )
+        share = painted_share(edited, automatic, "YX")[window.within(around)]
+        picture = unpainted[key := layout.image_key(position, window)]
+        if share.any():
+            paint = job.for_strokes().compose_window(position, index, window, run)
+            picture = overpainted(picture, paint, layout.arranged(share, layout.image_axes))
+        self._beneath.image[key] = picture
+
+    def _uncover(self, image: Array, painted: Array) -> None:
+        """Make the automatic picture again, where strokes have hidden it."""
+        job, layout = self.job, self.job.layout
+        whole = Window.whole(layout.plane_shape)
+        with Run() as run:
+            for position, tile in product(layout.positions, whole.tiles(budgets.EDIT_TILE)):
+                if (here := upright(job, painted, position)[tile.slices]).any():
+                    box = bounding_box(here).shifted(tile.top, tile.left)
+                    window = box.grown(OVERPAINT_REACH, whole.shape)
+                    index = self.result.index_map[layout.key(layout.map_axes, position, whole)]
+                    pixels = job.compose_window(position, index, window, run)
+                    image[layout.image_key(position, window)] = pixels
+
     def _clone(self, edit: _Edit, brushes: dict[int, Brush], run: Run) -> None:
         job, layout, position = self.job, self.job.layout, edit.position
         feather = max(brush.feather for brush in brushes.values())
-        reach = max(job.blend.reach if edit.changed.any() else 0, feather)
+        reach = job.blend.reach if job.blend.follows_map else OVERPAINT_REACH
+        reach = max(reach if edit.changed.any() else 0, feather)
         window = edit.window.grown(reach, layout.plane_shape)
         labels = upright(job, self._applied, position)
         image, planes = clone(job, position, window, labels, brushes, self._beneath, run)

@@ -11,9 +11,10 @@ from ..base.errors import FusionWarning
 from ..base.run import Progress, Run
 from ..base.warning import warn
 from ..base.window import Window
+from ..compose.overpainting import overpainted, painted_share
 from ..maps import MAPS
 from ..result import FusionResult, Stages
-from ..stack.axes import Position
+from ..stack.axes import Position, rearranged
 from .job import FusionJob
 from .steps import take_steps
 
@@ -44,6 +45,25 @@ def compose_whole(
     job: FusionJob, index_map: Any, workers: int | None = None, progress: Progress | None = None
 ) -> Any:
     """The whole image for an index map that has the layout's `map_axes`."""
+    if job.blend.follows_map:
+        return _composed(job, index_map, workers, progress)
+    # Only measuring again can tell what was painted.
+    layout = job.layout
+    result = fuse_whole(job, workers, progress and (lambda done, total: progress(done, 2 * total)))
+    share = painted_share(index_map, result.index_map, layout.map_axes)
+    rest = progress and (lambda done, total: progress(total + done, 2 * total))
+    paint = _composed(job.for_strokes(), index_map, workers, rest)
+    share = rearranged(share, layout.map_axes, layout.image_axes)
+    if not job.lazy:
+        return overpainted(result.image, paint, np.asarray(share))
+    import dask.array
+
+    return dask.array.core.elemwise(overpainted, result.image, paint, share, dtype=paint.dtype)
+
+
+def _composed(
+    job: FusionJob, index_map: Any, workers: int | None, progress: Progress | None
+) -> Any:
     if job.lazy:
         from .graph import composing_graph
 

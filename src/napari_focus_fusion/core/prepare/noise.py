@@ -19,6 +19,8 @@ _BIN_EDGES = (0, 0.05, 0.2, 0.4, 0.6, 0.8, 0.9, 0.96, 0.99, 1)
 _FEWEST_PATCHES = 24
 # The squared correlation that the noise of two patches seldom passes.
 _CHANCE_LIKENESS = 0.2
+# Above this one, what is left unexplained is more likely the change of blur than noise.
+_PURE_TEXTURE = 0.9
 
 Item = TypeVar("Item")
 
@@ -70,6 +72,7 @@ def noise_samples(image: Array, other: Array | None = None) -> Array:
             shared = block_means(own * theirs) / block_means(theirs * theirs)
             likeness = np.nan_to_num(shared * block_means(own * theirs) / variances, posinf=0)
             variances *= np.clip((1 - likeness) / (1 - _CHANCE_LIKENESS), 0, 1)
+            variances *= likeness < _PURE_TEXTURE
     return patch_samples(image[1:-1, 1:-1], variances)
 
 

@@ -8,6 +8,7 @@ from ...core.api import compose
 from ...core.base.arrays import Array
 from ...core.base.errors import FusionError
 from ...core.base.run import Progress
+from ...core.compose.base import STROKE_BLEND
 from ...core.stack.axes import rearranged
 from ...io.writing import read_index_map, write_index_map
 from ..inputs.layer_input import LayerInput
@@ -61,6 +62,7 @@ def apply_map(
     """Compose another stack with this map, this alignment and this blend.
 
     If each channel has its own map and the other stack has no channels, that of `channel` is used.
+    A blend that would decide anew, and so not follow the map, gives way.
     """
     settings, layout = fusion.settings, fusion.job.layout
     own = fusion.uncropped or fusion.source
@@ -87,7 +89,7 @@ def apply_map(
             transforms=transforms[0] if len(transforms) == 1 else result.transforms,
             crop=settings.crop,
             match_exposure=settings.match_exposure,
-            blend=settings.blend,
+            blend=settings.blend if fusion.job.blend.follows_map else STROKE_BLEND,
             exclude=settings.exclude,
             progress=progress,
         )

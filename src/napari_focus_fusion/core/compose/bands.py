@@ -1,0 +1,156 @@
+"""What the blends that combine planes band by band have in common.
+
+Each starts from the selected image, and splits it and every plane into the bands of a Laplacian
+pyramid. With y a plane's band, and m the share that the index map gives that plane at the band's
+scale, the picture's band is
+
+    x = Σ (m + w h) y / Σ (m + w h²)
+
+The terms in m hide the seams; m is lowered for a plane that shows only the blur of an edge there.
+A blend decides the rest: how much a plane counts beside the chosen one (w), and how much of the
+true band it is thought to show (h). The noise that is left is then known, and is turned down.
+"""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from functools import partial
+from itertools import pairwise
+from typing import ClassVar
+
+import numpy as np
+
+from ..base.arrays import Array
+from ..base.run import Run
+from ..base.window import Window
+from ..filters import gaussian
+from ..stack.planes import planes_in
+from ..stack.reading import CorrectedStack, cast_like, colour_samples
+from .base import Blend, Choice
+from .pyramid import smoothed
+from .select import select
+from .signals import Signal, channel_signals
+from .sums import LEVELS, BandSums, Comparison
+
+_FEATHER_SIGMA = 0.7
+
+
+class BandBlend(Blend):
+    """A blend that is defined by how it will `weigh` the planes."""
+
+    grid = 2**LEVELS
+
+    pools: ClassVar[tuple[float, ...]]
+    """The width of the local means in each band that is weighed, finest first."""
+    nearness: ClassVar[tuple[float, ...]]
+    """A factor on w for the planes 0, 1, … from the chosen one. The last holds from there on."""
+    block_side: ClassVar[int]
+    """Small blocks stay in the cache and pass over more planes; large ones have less margin."""
+
+    @abstractmethod
+    def weigh(self, band: Comparison) -> tuple[Array, Array]:
+        """The weights w h and w h² of one band of a plane."""
+
+    def prepare(self, stack: CorrectedStack, planes: Sequence[int], run: Run) -> list[Signal]:
+        """Find the scale and the noise of each channel."""
+        return channel_signals(stack.stored, planes, run)
+
+    def compose(
+        self, stack: CorrectedStack, constants: list[Signal], choice: Choice, run: Run
+    ) -> tuple[Array, Array]:
+        """Select, and then stream the planes past every block of the window."""
+        selecting, starting, merging, ending = run.split(3, 1, 10, 2)
+        image, index = select(stack, choice, selecting)
+        signals = [constants[channel] for channel in stack.channels]
+        focus = stack.stored.layout.focus_channel
+        leader = focus if isinstance(focus, int) and not self.follows_map else None
+        start = partial(_Block, self, image, index, signals, leader, choice.planes)
+        blocks = list(starting.map(start, _even_parts(index.shape, self.block_side, self.grid)))
+        order = [z for z in range(stack.depth) if any(block.needs(z) for block in blocks)]
+        planes = merging.limited(1).map(partial(stack.read, window=choice.window), order)
+        for z, plane, part in zip(order, planes, merging.split(*[1] * len(order)), strict=True):
+            needing = [block for block in blocks if block.needs(z)]
+            list(part.map(partial(_Block.add, z=z, plane=plane), needing))
+        blended = np.empty_like(image)
+        for block, pixels in zip(blocks, ending.map(_Block.picture, blocks), strict=True):
+            blended[block.part.slices] = pixels
+        return blended, index
+
+
+def _even_parts(shape: tuple[int, ...], side: int, grid: int) -> list[Window]:
+    """Cut an array into equal parts of about this side, which start on the grid."""
+    rows, columns = (
+        [min(size * n // count // grid * grid, size) for n in range(count)] + [size]
+        for size in shape
+        for count in [max(round(size / side), 1)]
+    )
+    return [
+        Window(top, left, bottom, right)
+        for top, bottom in pairwise(rows)
+        for left, right in pairwise(columns)
+    ]
+
+
+class _Block:
+    """A part of the window with its margin, and the sums of each of its channels.
+
+    If a channel is the `leader`, its weights hold for all.
+    """
+
+    def __init__(
+        self,
+        blend: BandBlend,
+        selected: Array,
+        index: Array,
+        signals: Sequence[Signal],
+        leader: int | None,
+        planes: Sequence[int],
+        part: Window,
+    ) -> None:
+        self.part, self._padded = part, part.grown(blend.reach, index.shape)
+        self._blend, self._leader, self._planes = blend, leader, planes
+        self._selected = selected[self._padded.slices]
+        self._index = np.ascontiguousarray(index[self._padded.slices])
+        self._chosen = np.array(planes_in(self._index))
+        self._coarse_indexes = [
+            self._index[:: 2**level, :: 2**level].astype(np.intp)
+            for level in range(1, len(blend.pools) + 1)
+        ]
+        self._sums = [
+            BandSums(colour_samples(self._selected[:, :, c]), signal, blend.pools)
+            for c, signal in enumerate(signals)
+        ]
+
+    def needs(self, z: int) -> bool:
+        return z in self._chosen or bool(self._nearness(z)[self._chosen].any())
+
+    def add(self, z: int, plane: tuple[Array, Array | None]) -> None:
+        pixels, inside = (each if each is None else each[self._padded.slices] for each in plane)
+        nearness, shares = self._nearness(z), None
+        room = [nearness.take(index) for index in self._coarse_indexes]
+        if z in self._chosen:
+            own = (self._index == z).astype(np.float32)
+            shares = [gaussian(own, _FEATHER_SIGMA), *smoothed(own, LEVELS)[1:]]
+            room = [near * (1 - share) for near, share in zip(room, shares[1:], strict=False)]
+        for c in sorted(range(len(self._sums)), key=lambda c: c != self._leader):
+            bands, whole = self._sums[c].difference(colour_samples(pixels[:, :, c]), inside)
+            if self._leader in (None, c):
+                compared = self._sums[c].compare(bands)
+                weights = [self._blend.weigh(band) for band in compared]
+            free = room if whole is None else list(map(np.multiply, room, whole))
+            self._sums[c].add(bands, shares, compared, weights, free)
+
+    def picture(self) -> Array:
+        inner = self.part.within(self._padded)
+        image = self._selected[inner].copy()
+        for c in reversed(range(len(self._sums))):
+            change = self._sums.pop().change(
+                self.part.shifted(-self._padded.top, -self._padded.left)
+            )
+            for target, step in zip(np.moveaxis(image[:, :, c], 2, 0), change, strict=False):
+                np.copyto(target, cast_like(target + step, image.dtype), where=step != 0)
+        return image
+
+    def _nearness(self, z: int) -> Array:
+        """The factor on a plane's weight, for each plane that may be the chosen one."""
+        factors = np.float32(self._blend.nearness) * (z in self._planes)
+        return factors.take(np.abs(np.arange(self._chosen[-1] + 1) - z), mode="clip")

@@ -1,0 +1,101 @@
+"""Laplacian pyramids (Burt and Adelson, 1983), with the binomial filter 1 4 6 4 1.
+
+A coarser level has a sample at every even row and column. In windows that start on the grid of
+the coarsest level, a sample has the same bits wherever the window lies.
+"""
+
+from itertools import pairwise
+
+import numpy as np
+
+from ..base.arrays import Array
+from ..base.jit import kernel
+
+WHITE_NOISE = (0.891, 0.0531, 0.0101)
+"""The variance of each band, for pixels that are white noise of variance 1."""
+
+
+def halved(image: Array) -> Array:
+    """The next coarser level of a contiguous float32 array (..., Y, X)."""
+    *others, rows, columns = image.shape
+    coarse = np.empty((*others, (rows + 1) // 2, (columns + 1) // 2), np.float32)
+    _halve(_as_stack(image), _as_stack(coarse))
+    return coarse
+
+
+def add_doubled(image: Array, coarse: Array, factor: float = 1.0) -> Array:
+    """Add a multiple of the next coarser level to `image`, in place, and return it."""
+    _add_doubled(_as_stack(image), _as_stack(coarse), np.float32(factor))
+    return image
+
+
+def smoothed(image: Array, levels: int) -> list[Array]:
+    """The image, and that many ever coarser copies."""
+    pyramid = [image]
+    for _ in range(levels):
+        pyramid.append(halved(pyramid[-1]))
+    return pyramid
+
+
+def to_bands(pyramid: list[Array]) -> list[Array]:
+    """Take from each `smoothed` level what the next one holds, in place. The last stays."""
+    for fine, coarse in pairwise(pyramid):
+        add_doubled(fine, coarse, -1)
+    return pyramid
+
+
+def from_bands(bands: list[Array]) -> Array:
+    """The image that has these bands. They are overwritten."""
+    image = bands[-1]
+    for band in bands[-2::-1]:
+        image = add_doubled(band, image)
+    return image
+
+
+def _as_stack(image: Array) -> Array:
+    return image.reshape(-1, *image.shape[-2:])
+
+
+@kernel
+def _halve(fine: Array, coarse: Array) -> None:
+    four, six, scale = np.float32(4), np.float32(6), np.float32(1 / 256)
+    rows, columns = fine.shape[1:]
+    line = np.empty(columns + 5, np.float32)
+    inner = line[2:]
+    for n in range(len(fine)):
+        for y in range(coarse.shape[1]):
+            a, b, c = fine[n, max(2 * y - 2, 0)], fine[n, max(2 * y - 1, 0)], fine[n, 2 * y]
+            d, e = fine[n, min(2 * y + 1, rows - 1)], fine[n, min(2 * y + 2, rows - 1)]
+            for x in range(columns):
+                inner[x] = a[x] + e[x] + four * (b[x] + d[x]) + six * c[x]
+            line[0] = line[1] = inner[0]
+            inner[columns] = inner[columns + 1] = inner[columns - 1]
+            out = coarse[n, y]
+            for x in range(out.size):
+                ends, sides = line[2 * x] + line[2 * x + 4], line[2 * x + 1] + line[2 * x + 3]
+                out[x] = scale * (ends + four * sides + six * line[2 * x + 2])
+
+
+@kernel
+def _add_doubled(fine: Array, coarse: Array, factor: np.float32) -> None:
+    four, six, scale = np.float32(4), np.float32(6), factor / np.float32(64)
+    rows, columns = coarse.shape[1:]
+    line, wide = np.empty(columns + 2, np.float32), np.empty(2 * columns, np.float32)
+    inner = line[1:]
+    for n in range(len(fine)):
+        for y in range(fine.shape[1]):
+            above, here = coarse[n, max(y // 2 - 1, 0)], coarse[n, y // 2]
+            below = coarse[n, min(y // 2 + 1, rows - 1)]
+            if y % 2:
+                for x in range(columns):
+                    inner[x] = four * (here[x] + below[x])
+            else:
+                for x in range(columns):
+                    inner[x] = above[x] + below[x] + six * here[x]
+            line[0], inner[columns] = inner[0], inner[columns - 1]
+            for x in range(columns):
+                wide[2 * x] = line[x] + line[x + 2] + six * line[x + 1]
+                wide[2 * x + 1] = four * (line[x + 1] + line[x + 2])
+            out = fine[n, y]
+            for x in range(out.size):
+                out[x] += scale * wide[x]

@@ -1,0 +1,80 @@
+"""The scale and the noise of each channel, as the band-by-band blends need them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ..base.arrays import Array
+from ..base.run import Run
+from ..prepare.noise import NoiseModel, noise_samples, with_neighbours
+from ..stack.planes import sample_crops, sample_planes
+from ..stack.reading import StoredStack, colour_samples, working_dtype
+
+# In units of the scale. Sums of squares then stay well inside the range of float32.
+_LEAST_VARIANCE = 1e-9
+_LARGEST_VALUE = 1e6
+
+
+@dataclass(frozen=True)
+class Signal:
+    """One channel. Most of its values lie within `scale` of `zero`; `noise` is on that scale."""
+
+    zero: np.floating[Any]
+    scale: np.floating[Any]
+    noise: NoiseModel
+
+    @property
+    def noisy(self) -> bool:
+        """Whether there is any noise to remove."""
+        return bool(self.noise.variances.max() > _LEAST_VARIANCE)
+
+    def variance(self, level: Array) -> Array:
+        """The variance of a pixel's noise, at each scaled brightness."""
+        return np.maximum(self.noise.variance(level), np.float32(_LEAST_VARIANCE))
+
+    def scaled(self, pixels: Array, origin: Any) -> tuple[Array, Array | None]:
+        """(Y, X, S) pixels less `origin`, over the scale, as (S, Y, X) float32; and the holes.
+
+        A hole is a pixel that is not finite, or absurdly large. It becomes 0.
+        """
+        with np.errstate(invalid="ignore", over="ignore"):
+            difference = np.subtract(pixels, origin, dtype=self.scale.dtype)
+            difference /= self.scale
+            values = difference.transpose(2, 0, 1).astype(np.float32, order="C")
+        if pixels.dtype.kind != "f" and pixels.dtype.itemsize <= 2:
+            return values, None
+        holes = ~(np.abs(values) < _LARGEST_VALUE).all(axis=0)
+        values[:, holes] = 0
+        return values, holes if holes.any() else None
+
+
+def channel_signals(stored: StoredStack, planes: Sequence[int], run: Run) -> list[Signal]:
+    """Estimate each channel's `Signal` from a few planes."""
+    work = working_dtype(stored.dtype)
+
+    def crops(number: int) -> Array:
+        parts = sample_crops(
+            partial(stored.read, planes[number]), stored.layout.plane_shape, stored.piece_side
+        )
+        # As (C, crop and colour, Y, X).
+        pixels = colour_samples(np.stack(parts)).transpose(3, 0, 4, 1, 2)
+        return pixels.reshape(len(pixels), -1, *pixels.shape[3:])
+
+    sampled = list(run.map(crops, sample_planes(len(planes))))
+
+    def signal(channel: int) -> Signal:
+        some = np.stack([plane[channel, :, ::3, ::3] for plane in sampled]).astype(work)
+        some = some[np.isfinite(some)]
+        low, high = np.percentile(some, (0.1, 99.9)).astype(work) if some.size else work([0, 1])
+        zero, scale = low, work(high - low or abs(high) or 1)
+        with np.errstate(over="ignore"):
+            scaled = [((plane[channel] - zero) / scale).astype(np.float32) for plane in sampled]
+        pairs = (zip(*pair, strict=True) for pair in with_neighbours(scaled))
+        return Signal(
+            zero, scale, NoiseModel.fit(noise_samples(*c) for pair in pairs for c in pair)
+        )
+
+    return list(run.map(signal, range(stored.layout.size("C"))))
