@@ -1,5 +1,5 @@
 """Lets ``python -m napari_focus_fusion.cli`` stand in for the command."""
 
-from . import main
+from . import program
 
-raise SystemExit(main())
+program()

@@ -51,7 +51,6 @@ def fuse(
 
     INPUT is a stack file, a folder of planes, or the planes.
     """
-    from ..io.exports.views import view_paths, write_views
     from ..io.stack_to_files import fuse_to_files
 
     settings, (paths, opening) = options.gather_settings(typed)
@@ -63,7 +62,11 @@ def fuse(
     asked = {kind: typed[kind] for kind in ("mesh", "figure", "depth_figure")}
     views = {kind: as_path(path) for kind, path in asked.items() if path is not None}
     others = [] if saved_settings is None else [as_path(saved_settings)]
-    if others := others + view_paths(views, stack, settings):
+    if views:
+        from ..io.exports.views import view_paths, write_views
+
+        others += view_paths(views, stack, settings)
+    if others:
         check_paths([*outputs.values(), *others], overwrite=overwrite, inputs=stack.files)
     print(f"Input: {stack.report}")
     with connected(scheduler), working("Fusing") as progress:
@@ -79,8 +82,9 @@ def fuse(
     for kind, path in outputs.items():
         unit = kind in MAPS and MAPS[kind].unit(stack.calibration)
         print(f"Wrote {path} (unit: {unit})" if unit else f"Wrote {path}")
-    for path, caveat in write_views(result, views, z_down=z_down, overwrite=overwrite):
-        print(f"Wrote {path}. {caveat}" if caveat else f"Wrote {path}")
+    if views:
+        for path, caveat in write_views(result, views, z_down=z_down, overwrite=overwrite):
+            print(f"Wrote {path}. {caveat}" if caveat else f"Wrote {path}")
     if saved_settings is not None:
         save_settings(settings, saved_settings, overwrite=overwrite, **opening.keywords())
         print(f"Wrote {saved_settings}")

@@ -1,5 +1,6 @@
 """One run of the command, from start-up to its exit status."""
 
+import atexit
 import ctypes
 import gc
 import io
@@ -10,6 +11,7 @@ import signal
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import NoReturn
 
 import click
 
@@ -19,6 +21,20 @@ from .messages import plain_warnings, say
 FAILED = 1
 INTERRUPTED = 130
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
+
+
+def program() -> NoReturn:
+    """Be the `focus-fusion` command. Unless it fails, leave without taking every module apart."""
+    status = FAILED
+
+    @atexit.register  # What is registered first runs last.
+    def leave() -> None:
+        if status == 0:
+            sys.stdout.flush()
+            os._exit(status)
+
+    status = main()
+    raise SystemExit(status)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -45,7 +61,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
     status = _run(sys.argv[1:])
     if status == INTERRUPTED:
         os._exit(status)  # partial files are gone, and Python would wait for busy threads
-    gc.freeze()  # spares the collection at exit
     return status
 
 

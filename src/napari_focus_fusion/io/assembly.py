@@ -6,7 +6,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
-from statistics import median
 from typing import Any
 
 import numpy as np
@@ -105,7 +104,7 @@ def bursts_of(series: Series) -> list[Series]:
     pauses = [later - earlier for earlier, later in pairwise(times)]
     if len(pauses) < 2:
         return [series]
-    usual = median(sorted(pauses)[:-1])
+    usual = np.median(sorted(pauses)[:-1])
     longest = max(_SHORTEST_BREAK_SECONDS, _BREAK_TO_USUAL_PAUSE * usual)
     starts = [0, *(n for n, pause in enumerate(pauses, 1) if pause > longest), len(times)]
     if len(starts) == 2:

@@ -3,7 +3,6 @@
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
-from xml.etree import ElementTree
 
 from ..sources.base import Source, reading, stamp
 from ..units import calibrate, finite
@@ -26,6 +25,8 @@ def _records(path: Path) -> dict[str, dict[str, str]]:
 @lru_cache(maxsize=2)  # A batch asks for the same two files for every field.
 def _parsed(path: Path, _stamp: tuple[int, ...]) -> dict[str, dict[str, str]]:
     """The attributes of each plane by its file's name, or of each channel by its number."""
+    from xml.etree import ElementTree
+
     records = {}
     with reading(path):
         for element in ElementTree.parse(path).getroot():
