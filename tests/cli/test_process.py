@@ -84,3 +84,11 @@ def test_a_batch_that_was_killed_resumes(command, sharp):
     assert (killed.returncode, Path("out/planes.tif").exists()) == (-9, False)
     assert "1 done, 1 skipped, 0 failed" in command(*words).out
     assert {p.name for p in Path("out").iterdir()} == {"planes.tif", "stack.tif", "summary.csv"}
+
+
+@pytest.mark.parametrize(("source", "status"), [("planes", 0), ("missing", 1)])
+def test_the_program_leaves_with_its_status_and_its_output(source, status, sharp):
+    words = [sys.executable, "-m", "napari_focus_fusion.cli", "fuse", source, "-o", "a.tif"]
+    outcome = subprocess.run(words, capture_output=True, text=True)
+    assert outcome.returncode == status
+    assert outcome.stdout.endswith("Wrote a.tif\n") == Path("a.tif").exists() == (status == 0)
