@@ -32,15 +32,16 @@ def fuse(images, axes: str = "ZYX") -> None:
 
 def series() -> None:
     """The CPU time for each stack of a whole series, the building of the graph included."""
-    stack, lengths = ramp(64), (20, 2000)
+    stack, lengths = ramp(32), (20, 2000)
 
     def fuse_series(letter: str, length: int) -> None:
         repeated = np.broadcast_to(stack, (length, *stack.shape))
         fuse(da.from_array(repeated, (1, 1, -1, -1), name=False), letter + "ZYX")
 
     def row(letter: str) -> list:
-        fuse_series(letter, 2)
-        short, long = (timed(fuse_series, letter, length).cpu / length for length in lengths)
+        (few,) = medians(partial(timed, fuse_series, letter, lengths[0]), repeats=9)
+        short = few.cpu / lengths[0]
+        long = timed(fuse_series, letter, lengths[1]).cpu / lengths[1]
         return [letter, f"{1e3 * short:.1f} ms", f"{1e3 * long:.1f} ms", f"{long / short:.2f}"]
 
     header = [f"Each of {length:,} stacks" for length in lengths]
@@ -64,7 +65,7 @@ def planes() -> None:
             "dask, nothing to decode": da.from_array(stack, chunks, name=False),
             "dask, from Zarr": da.from_zarr(stored),
         }
-        costs = medians(*(partial(timed, fuse, each) for each in inputs.values()), repeats=1)
+        costs = medians(*(partial(timed, fuse, each) for each in inputs.values()), repeats=3)
     rows = (
         [name, f"{cost.cpu:.1f} s", f"{cost.cpu / costs[0].cpu:.2f}"]
         for name, cost in zip(inputs, costs, strict=True)

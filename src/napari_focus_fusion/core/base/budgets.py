@@ -23,10 +23,10 @@ DECIDED_PIXELS = 16 * _MIB
 """In a graph, the decisions about a larger plane wait for the fill in temporary files."""
 SPILLED_PIXELS = 100 * _MIB
 """Those about a plane that is larger still are not kept, but made twice."""
-CACHE_BYTES = 192 * _MIB
+CACHE_BYTES = 160 * _MIB
 """For decoded planes and chunks, which the next pass or tile will need."""
-SAMPLE_BYTES = 320 * _MIB
-"""The cache grows up to this, to hold the five planes from which a stack's constants are found."""
+LARGE_CACHE_BYTES = 320 * _MIB
+"""The cache grows up to this for large planes, whose working arrays are large anyway."""
 SLAB_BYTES = 128 * _MIB
 """For the planes that one stored chunk spans."""
 LAYER_BYTES = 512 * _MIB

@@ -254,9 +254,10 @@ class FusionJob:
         return f" This concerns {first}{more}."
 
     def _cache_bytes(self) -> int:
-        sample = 5 * math.prod(self.layout.shape_of("YXCS")) * self.stack.dtype.itemsize
-        usual = self.stack.cache_bytes
-        return sample if 0 < usual < sample <= budgets.SAMPLE_BYTES else usual
+        """Room for 16 planes, unless not even the five that are read most often would fit."""
+        plane = math.prod(self.layout.shape_of("YXCS")) * self.stack.dtype.itemsize
+        usual, most = self.stack.cache_bytes, budgets.LARGE_CACHE_BYTES
+        return max(usual, min(16 * plane, most)) if usual and 5 * plane <= most else usual
 
     def _check_exclusions(self) -> None:
         exclude, depth = self.settings.exclude, self.layout.depth
