@@ -450,7 +450,7 @@ def test_a_newcomer_opens_a_folder_reads_the_blends_and_is_led_on(user, viewer, 
     for z, plane in enumerate(stack):
         tifffile.imwrite(tmp_path / f"{z}.tif", plane)
     widget = user.open("Fuse")
-    assert not widget.next_buttons["Retouch"].visible
+    assert not widget.next_buttons["Retouch"].native.isEnabled()
     user.will_choose(tmp_path)
     user.press(widget.open_buttons[1])
     blends = widget.settings.blend.native.findChildren(QRadioButton)

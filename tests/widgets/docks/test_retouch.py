@@ -1,3 +1,5 @@
+import warnings
+
 import numpy as np
 import pytest
 from scipy.ndimage import gaussian_filter
@@ -231,6 +233,18 @@ def test_another_result_is_painted_in_with_a_soft_edge(user, viewer, stack):
     assert 0.1 < change.sum() / whole.sum() < 0.9
     user.press(widget.undo_button)
     equal(ours, before)
+
+
+def test_a_result_that_was_aligned_otherwise_is_refused_as_a_source(user, viewer):
+    texture = gaussian_filter(np.random.default_rng(0).random((110, 130)), 1.5).astype(np.float32)
+    layer = viewer.add_image(np.stack([texture[:96, 2 * z :][:, :120] for z in range(3)]), name="s")
+    ff.fuse_layer(layer, align="translation")
+    with warnings.catch_warnings(action="ignore"):  # They drift.
+        ff.fuse_layer(layer)
+    widget = user.open("Retouch")
+    widget.donor.value = viewer.layers["s fused"]
+    assert "aligned in another way" in user.errors()[0]
+    assert widget.donor.value is None
 
 
 def test_aligned_planes_stand_beside_the_result_and_can_be_saved(user, viewer, tmp_path):

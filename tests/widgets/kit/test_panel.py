@@ -29,7 +29,7 @@ def test_a_wait_for_the_compiler_is_explained(user):
 
 
 def test_the_tabs_of_six_widgets_can_be_read(user):
-    names = ["Fuse", "Inspect", "Retouch", "Measure", "Evaluate", "Batch"]
+    names = ["Fuse", "Inspect", "Retouch", "Measure", "Evaluate", "Train dictionary"]
     for name in names:
         window = user.open(name).native.window()
         user.wait()
@@ -38,7 +38,7 @@ def test_the_tabs_of_six_widgets_can_be_read(user):
         return [bar for bar in window.findChildren(QTabBar) if bar.isVisible() and bar.count() == 6]
 
     user.wait(bars)
-    (bar,) = bars()
+    (bar,), names[-1] = bars(), "Train"
     assert [bar.tabText(n) for n in range(6)] == names
     width = bar.fontMetrics().horizontalAdvance
     assert all(bar.tabRect(n).width() > width(name) for n, name in enumerate(names))

@@ -185,3 +185,17 @@ def test_a_dropped_file_that_needs_its_axes_says_where_to_give_them(user, viewer
         "cells channel 1 fused",
         "cells index map",
     ]
+
+
+@pytest.mark.parametrize("retouched", [False, True])
+def test_a_sample_gives_way_to_the_users_stack_unless_it_was_worked_on(
+    user, viewer, stack, tmp_path, retouched
+):
+    viewer.open_sample(PLUGIN, "colour_pair")
+    widget = user.fuse()
+    if retouched:
+        viewer.layers[-1].paint((10, 10), 1 - viewer.layers[-1].data[10, 10])
+    ff.write_image(stack, tmp_path / "own.tif", axes="ZYX")
+    user.drop(widget, tmp_path / "own.tif")
+    assert len(viewer.layers) == (5 if retouched else 1)
+    assert viewer.scene.camera.center[-2:] == pytest.approx((31.5, 47.5))

@@ -136,7 +136,7 @@ class FuseWidget(Panel):
         self.picker.follow_layers()
         self.offer.follow_layers()
         self._hint.visible = not self.picker.selected
-        self._next.visible = bool(fusions_in(self.viewer))
+        self._next.enabled = bool(fusions_in(self.viewer))
 
     def _open_files(self) -> None:
         if paths := self.ask_for_files("Open a stack, its planes, or a saved result"):

@@ -146,7 +146,7 @@ class InspectWidget(ResultPanel):
             self.marker.setValue(plane)
             self.marker.show()
             self.pixel.value = (
-                f"y {y}, x {x}: plane {plane}, confidence {confidence:.2f}. {_height(fusion, key)}"
+                f"y {y}, x {x}: plane {plane}, confidence {confidence:.2f}\n{_height(fusion, key)}"
             )
             self._mark(fusion, [pixel[a] for a in fusion.source.geometry().letters[-2:]])
 

@@ -21,7 +21,7 @@ from ..kit.grid import one_view
 from ..kit.plots import small_plot
 from ..kit.region_table import show_regions, steps_in_words, tilt_in_words
 from ..kit.tasks import Task
-from ..outputs.saving import file_name
+from ..outputs.saving import proposed_path
 from ..outputs.topography import surface_in_view, view_writer
 
 _DELAY_MILLISECONDS = 30
@@ -254,7 +254,7 @@ class MeasureWidget(ResultPanel):
             self.start("Saving", work, lambda _: self.say(saved))
 
     def _name(self, ending: str) -> str:
-        return file_name(self.required().source.name, ending)
+        return str(proposed_path(self.required().source, ending))
 
 
 def _calibration_in_words(surface: Topography) -> str:

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from magicgui.widgets import LineEdit
-from qtpy.QtWidgets import QFileDialog, QListWidget
+from napari.layers import Layer
+from qtpy.QtWidgets import QListWidget
 
 from ...core.base.errors import FusionError
 from ...core.base.run import Progress
@@ -15,6 +16,7 @@ from ...io.opening import Opening
 from ...io.reading import SeriesInfo, list_series, read_stack
 from ...io.resuming import SavedResult
 from ...io.stack import FileStack
+from ..forms.arrival import add_stack
 from ..forms.lookup import Lookup
 from ..forms.option_form import OptionForm
 from ..forms.reopening import Reopening
@@ -39,8 +41,7 @@ def layers_of(
 
 def add_layers(viewer: Any, layers: list[LayerData]) -> None:
     """Show what `layers_of` has read."""
-    for data, keywords, _ in layers:
-        viewer.add_image(data, **keywords)
+    add_stack(viewer, [Layer.create(*each) for each in layers])
 
 
 def open_paths(panel: Panel, paths: Sequence[Path], read: Reader = read_dropped) -> None:
@@ -110,8 +111,8 @@ class OpenStackWidget(Panel):
             self.path.value = str(path)
 
     def _choose_folder(self) -> None:
-        if name := QFileDialog.getExistingDirectory(self.native, "Open a folder of planes"):
-            self.path.value = name
+        if path := self.ask_for_folder("Open a folder of planes"):
+            self.path.value = str(path)
 
     def _open(self) -> None:
         if not self.path.value.strip():

@@ -12,7 +12,7 @@ from ..forms.result_picker import ResultPanel
 from ..forms.result_saving import save_result
 from ..kit.controls import button, choice, form, note, offer, row
 from ..kit.grid import side_by_side
-from ..kit.tasks import notifying
+from ..kit.tasks import notifying, tell_panel
 from ..outputs.aligned import add_aligned, aligned_specs, moves_planes
 from ..outputs.finished import ROLES, FinishedFusion, relatives
 from ..outputs.layers import MAP_OPACITY, LayerSpec
@@ -101,6 +101,17 @@ class RetouchWidget(ResultPanel):
             (self.viewer.canvas.grid.events.enabled, self._follow_visibility),
         ]
 
+    def on_show(self) -> None:
+        """Uncover what Look at names."""
+        super().on_show()
+        if self.looking_at.value == FUSED:
+            self._look()
+
+    def on_hide(self) -> None:
+        """Put down the brush, so that a drag in another widget does not paint."""
+        for layer in self.layers("index"):
+            layer.mode = "pan_zoom"
+
     def on_close(self) -> None:
         """Stop listening to the viewer. The image still follows the map."""
         for event, callback in self._listeners():
@@ -138,16 +149,16 @@ class RetouchWidget(ResultPanel):
             if other.series is None
         ]
         offer(self.donor, [("the stack's planes", None), *((x.name, x) for x in layers)])
+        if own and self._donor and own.retouch.obstacle(self._donor.retouch):
+            with self.donor.changed.blocked():
+                self.donor.value = None
         self.plane.visible = self.from_view.visible = self._donor is None
         self._dip()
 
     def _on_donor(self) -> None:
+        tell_panel(self.native, "")
         with notifying(self.native):
-            try:
-                self._dip()
-            except FusionError:
-                self.donor.value = None
-                raise
+            self._dip()
         self._list_donors()
         self._look()
 

@@ -26,6 +26,7 @@ from ..outputs.browsing import Frame
 from ..outputs.finished import FinishedFusion
 from ..outputs.layers import main_specs
 from ..outputs.request import FuseRequest
+from .arrival import add_stack
 from .stack_picker import image_layers
 
 _SAVED: "WeakKeyDictionary[Any, SavedResult | None]" = WeakKeyDictionary()
@@ -139,8 +140,8 @@ class Reopening:
                 return
             for layer in self._plain_layers():
                 self._viewer.layers.remove(layer)
-            for layer in new:
-                self._viewer.add_layer(layer)
+            if new:
+                add_stack(self._viewer, new)
                 yield
             yield from FuseRequest.behind(frame[0]).showing(self._viewer, frame)
             self._panel.say(
@@ -164,8 +165,8 @@ class Reopening:
         elif answer == 1 and (folder := panel.ask_for_folder("Choose the stack's folder")):
             self._read([folder])
         elif answer == 2 and not self._plain_layers():
-            for data, keywords, _ in channel_layers(read_stack(saved.path), name_of(saved.path)):
-                self._viewer.add_image(data, **keywords)
+            found = channel_layers(read_stack(saved.path), name_of(saved.path))
+            add_stack(self._viewer, [Layer.create(*each) for each in found])
 
 
 def _originals(viewer: Any) -> Sequence[Any]:

@@ -65,7 +65,8 @@ def radio_list(label: str, tooltip: str, choices: Iterable[Any] = ()) -> RadioBu
     """Choices that can all be read at once, and that long names do not widen."""
     made = RadioButtons(label=label, tooltip=tooltip, choices=list(choices))
     made.native.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
-    made.native.layout().setContentsMargins(0, 0, 0, 0)
+    made.native.setTitle(label)
+    made.native.layout().setContentsMargins(4, 8, 0, 2)
     made.native.layout().setSpacing(2)
     return made
 

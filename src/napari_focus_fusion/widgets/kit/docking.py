@@ -6,7 +6,7 @@ from typing import Any
 
 from qtpy.compat import isalive
 from qtpy.QtCore import QEvent, QObject, Qt
-from qtpy.QtWidgets import QDockWidget, QMainWindow, QWidget
+from qtpy.QtWidgets import QDockWidget, QMainWindow, QTabBar, QWidget
 
 from .tasks import notifying
 
@@ -31,11 +31,13 @@ def join_tabs(widget: QWidget) -> None:
         and window.dockWidgetArea(other) == window.dockWidgetArea(dock)
     ]
     dock.setProperty(_TABBED, True)
-    dock.setWindowTitle(dock.windowTitle().partition(" (")[0])  # The plugin's name fills a tab.
+    dock.setWindowTitle(dock.windowTitle().split()[0])  # The plugin's name would fill a tab.
     if siblings:
         window.tabifyDockWidget(siblings[-1], dock)
         dock.show()
         dock.raise_()
+        for tabs in window.findChildren(QTabBar, options=Qt.FindChildOption.FindDirectChildrenOnly):
+            tabs.setElideMode(Qt.TextElideMode.ElideNone)  # Too many scroll, and keep their names.
 
 
 def open_widget(viewer: Any, name: str) -> Any:

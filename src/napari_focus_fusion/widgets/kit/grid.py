@@ -1,5 +1,6 @@
 """Layers side by side in napari's grid, whose cells pan and zoom together."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 from weakref import WeakSet
@@ -7,8 +8,11 @@ from weakref import WeakSet
 _ARRANGED: WeakSet[Any] = WeakSet()
 
 
-def side_by_side(viewer: Any, cells: Sequence[Sequence[Any]]) -> None:
-    """Show only these layers, with their names. Leaving the grid brings the earlier view back."""
+def side_by_side(viewer: Any, cells: Sequence[Sequence[Any]], *, fit: bool = False) -> None:
+    """Show only these layers, with their names. Leaving the grid brings the earlier view back.
+
+    With `fit` they are zoomed to fit their cells, and afterwards to fit the canvas.
+    """
     one_view(viewer)
     grid, layers = viewer.canvas.grid, viewer.layers
     named = [cell[0] for cell in cells]
@@ -28,12 +32,17 @@ def side_by_side(viewer: Any, cells: Sequence[Sequence[Any]]) -> None:
         for layer in named:
             layer.name_overlay.visible = False
         restore_layers()
+        if fit and math.isclose(viewer.scene.camera.zoom, zoom, rel_tol=0.05):
+            viewer.fit_to_view()
 
     for layer in named:
         layer.name_overlay.font_size, layer.name_overlay.visible = 9, True
     deal()
     grid.shape, grid.enabled = (-1, -1), True
-    grid.events.enabled.connect(restore)
+    if fit:
+        viewer.fit_to_view()
+    zoom = viewer.scene.camera.zoom
+    grid.events.enabled.connect(restore, position="last")
     for event in changes:
         event.connect(deal)
     _ARRANGED.add(viewer)

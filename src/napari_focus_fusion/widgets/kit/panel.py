@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from magicgui.widgets import Container, ProgressBar, Widget
+from napari.utils.history import get_open_history, update_open_history
 from napari.utils.theme import get_theme
 from qtpy.compat import isalive
 from qtpy.QtCore import Qt, QTimer
@@ -32,6 +33,13 @@ _LAYOUT_MILLISECONDS = 50
 def unwrapped(item: Any) -> Any:
     """The viewer or layer behind the proxy that napari hands to plugins, for identity tests."""
     return getattr(item, "__wrapped__", item)
+
+
+def _remembered(name: str) -> Path | None:
+    """A dialog's answer. The next dialog for opening, on any day, starts in its folder."""
+    if name:
+        update_open_history(name)
+    return Path(name) if name else None
 
 
 class Panel(Container[Widget]):
@@ -181,18 +189,19 @@ class Panel(Container[Widget]):
 
     def ask_to_open(self, title: str, kinds: str) -> Path | None:
         """Ask for a file to read."""
-        name, _ = QFileDialog.getOpenFileName(self.native, title, "", kinds)
-        return Path(name) if name else None
+        name, _ = QFileDialog.getOpenFileName(self.native, title, get_open_history()[0], kinds)
+        return _remembered(name)
 
     def ask_for_files(self, title: str) -> list[Path]:
         """Ask for several files to read."""
-        names, _ = QFileDialog.getOpenFileNames(self.native, title)
+        names, _ = QFileDialog.getOpenFileNames(self.native, title, get_open_history()[0])
+        _remembered(names[0] if names else "")
         return [Path(name) for name in names]
 
     def ask_for_folder(self, title: str) -> Path | None:
         """Ask for a folder to read."""
-        name = QFileDialog.getExistingDirectory(self.native, title)
-        return Path(name) if name else None
+        name = QFileDialog.getExistingDirectory(self.native, title, get_open_history()[0])
+        return _remembered(name)
 
     def ask_which(self, title: str, text: str, answers: Sequence[str]) -> int | None:
         """The number of the answer that the user presses, or None for Cancel."""
@@ -208,9 +217,8 @@ class Panel(Container[Widget]):
     def ask_to_save(self, title: str, name: str, kinds: str) -> Path | None:
         """Ask for a file to write. If it exists, the user has agreed to replace it."""
         chosen, kind = QFileDialog.getSaveFileName(self.native, title, name, kinds)
-        if not chosen:
+        if (path := _remembered(chosen)) is None:
             return None
-        path = Path(chosen)
         if not path.suffix[1:].isalpha():  # "cells_0.5um" has no ending.
             path = path.with_name(path.name + (kind or kinds).split("*")[1].split(")")[0].strip())
             if path.exists():  # The dialog has not asked about this name.

@@ -145,8 +145,9 @@ def mark_spec(fusion: FinishedFusion, colour: str) -> LayerSpec:
         "ndim": 2,
         "face_color": "transparent",
         "border_color": colour,
-        "border_width": 0.15,
-        "canvas_size_limits": (20, 20),
+        "border_width": 0.12,
+        "size": max(fusion.job.layout.plane_shape) / 15,
+        "canvas_size_limits": (5, 20),
     }
     return LayerSpec(np.empty((0, 2)), keywords, "points", "mark")
 
