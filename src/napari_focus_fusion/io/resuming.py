@@ -203,8 +203,11 @@ class SavedResult:
 
         found = dict(zip(source.axes, source.shape, strict=True))
         wanted = self.record.sizes | ({a: found.get(a, 1) for a in "YX"} if self.crop else {})
-        wanted["Z"] = math.prod(self.provenance["input"]["shape"]) / math.prod(wanted.values())
-        if long(found) != long(wanted) or source.dtype.name != self.provenance["input"]["dtype"]:
+        wanted["Z"], rest = divmod(
+            math.prod(self.provenance["input"]["shape"]), math.prod(wanted.values())
+        )
+        same_type = source.dtype.name == self.provenance["input"]["dtype"]
+        if rest or long(found) != long(wanted) or not same_type:
             raise self._wrong_source("another size or data type")
 
     def _check_pixels(self, job: FusionJob, result: FusionResult, strokes: Array, run: Run) -> None:
