@@ -31,8 +31,8 @@ class DaskBlocks:
         return DaskBlocks, (self.array,)
 
     def __getitem__(self, key: tuple[int | slice, ...]) -> Array:
-        spans = [range(size)[index] for size, index in zip(self.shape, key, strict=True)]
-        spans = [span if isinstance(span, range) else range(span, span + 1) for span in spans]
+        picked = [range(size)[index] for size, index in zip(self.shape, key, strict=True)]
+        spans = [span if isinstance(span, range) else range(span, span + 1) for span in picked]
         # dask can often read a part of a huge block without loading the rest.
         huge = math.prod(self.chunks) * self.dtype.itemsize > budgets.SLAB_BYTES
         if self.on_cluster or huge or not all(span and span.step == 1 for span in spans):

@@ -8,7 +8,7 @@ itemsize, data, *shape, *strides``. `link` refuses code whose parameters are not
 import ctypes
 import pickle
 import sys
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from functools import cache
 from importlib.machinery import PathFinder
 from importlib.util import find_spec, module_from_spec
@@ -46,7 +46,7 @@ class _Exception(ctypes.Structure):
     _fields_ = (("pickled", ctypes.c_void_p), ("size", ctypes.c_int32))
 
 
-def form_of(value: Any) -> Hashable:
+def form_of(value: Any) -> Any:
     """All that machine code depends on, of an argument or a tuple of them."""
     if isinstance(value, np.ndarray):
         flags = value.flags
