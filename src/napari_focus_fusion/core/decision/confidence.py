@@ -34,11 +34,16 @@ class RivalPeaks:
         np.maximum(first, peak, out=first)
         self._last, self._last_z, self._rising = focus, z, rising
 
+    def highest(self) -> Array:
+        """(2, rows, columns): the heights of the two peaks, once every plane has been added."""
+        self.add(-1, np.full_like(self._last, -1))
+        return self._heights
+
     def rivalry(self, height: Array, noise: Array | float) -> Array:
         """At each pixel, the strongest peak of its patch off `height`, as a part of the highest."""
-        self.add(-1, np.full_like(self._last, -1))
         whole, strongest = Window.whole(height.shape), np.zeros_like(height)
-        for peak, z in zip(self._heights / (self._heights[0] + noise), self._planes, strict=True):
+        peaks = self.highest()
+        for peak, z in zip(peaks / (peaks[0] + noise), self._planes, strict=True):
             elsewhere = np.abs(repeat_blocks(z, whole) - height) > _TOLERANCE
             np.maximum(strongest, repeat_blocks(peak, whole) * elsewhere, out=strongest)
         return gaussian(strongest, 2.5)

@@ -14,6 +14,7 @@ from ...decision.coherence import COHERENCE_REACH, PatchSurface, Proposal, worth
 from ...decision.confidence import RivalPeaks, agreement, ownership, steadiness
 from ...decision.fill import trust
 from ...decision.peaks import PeakTracker, plane_order
+from ...decision.plateau import Plateau
 from ...decision.refinement import guided_median
 from ...filters import block_means, gaussian, repeat_blocks
 from ...sparse.dictionary import Dictionary
@@ -59,12 +60,14 @@ def scan(
     pixels = PeakTracker(wide.shape, prefer, carried=2)
     patches, rivals = PeakTracker(wide.patches.shape, prefer), RivalPeaks(wide.patches.shape)
     surfaces = [PatchSurface(wide.shape, prefer) for _ in POOLS]
+    plateau = Plateau(wide.patches.shape)
     measured = run.map(lambda z: measure(z, wide), order)
     extremes = np.empty((planes.depth, 2))
     for z, plane in zip(order, measured, strict=True):
         pixels.add(z, plane.focus, plane.grey, plane.detail)
         patches.add(z, plane.activity)
         rivals.add(z, plane.excess)
+        plateau.add(z, plane.excess, plane.pooled[-1])
         for surface, pooled in zip(surfaces, plane.pooled, strict=True):
             surface.add(z, pooled, plane.grey, plane.detail)
         extremes[z] = plane.extremes
@@ -74,6 +77,8 @@ def scan(
     )
     proposals = [finest, *(surface.proposal() for surface in surfaces)]
     height, guide = worthiest(proposals, list(run.map(partial(worth, detail=detail), proposals)))
+    if prefer == "none":
+        height = plateau.steadied(height, rivals.highest())
     inner = window.within(wide)
     initial = _at_pixels(patches.index, wide)[inner]
     return Decision(
