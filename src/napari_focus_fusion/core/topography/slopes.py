@@ -14,7 +14,7 @@ from ..base.arrays import Array
 from .outlines import Cover
 
 _NOISE_SHARE = 0.005
-_SHARED_PIXELS = 256
+_PATCH_PIXELS = 256  # A, as found on the flat faces of a real stack
 _LEAST_PIXELS = 2
 _LAG_PIXELS = 4
 # A fourth difference, which slopes and curves hardly change.
@@ -27,7 +27,7 @@ def slope_scale(heights: Array, inside: Cover, pixel: Array, z_step: float) -> f
     lag, samples = -(-_LAG_PIXELS // inside.stride), np.where(inside.mask, heights, np.nan)
     differences = np.concatenate([_differences(lines, lag) for lines in (samples, samples.T)])
     noise = _DEVIATION_PER_MEDIAN * np.median(np.abs(differences)) if differences.size else 0
-    patch = max(_SHARED_PIXELS, inside.stride**2) * pixel.prod()
+    patch = max(_PATCH_PIXELS, inside.stride**2) * pixel.prod()
     against_noise = (min(noise, z_step) ** 2 * patch / (8 * math.pi * _NOISE_SHARE)) ** 0.25
     return float(max(against_noise, z_step / 2, _LEAST_PIXELS * pixel.min()))
 

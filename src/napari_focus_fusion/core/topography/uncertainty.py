@@ -8,7 +8,7 @@ Scatter
     Neighbouring heights share their pixels and their texture, so σ/√n would be many times too
     small. With r the residuals about each face's plane, the variance is Σ (Σ wᵢ rᵢ)² over
     a few large blocks, which are taken as independent (the cluster-robust estimate). A small
-    face has no independent blocks, so no more than one height in 256 ever counts.
+    face has no independent blocks, so no more than one height in 640 ever counts.
 Interpolation
     Heights between planes are drawn towards the nearest one, by about a · sin 2πz for a height
     of z planes. That adds a² |Σ wᵢ exp 2πi zᵢ|² / 2. It cancels where a tilt spans several planes,
@@ -26,7 +26,7 @@ from .levelling import Sample, common_slope, slope_weights
 
 _COVERAGE = 2.0
 _BLOCKS_PER_SIDE = 4
-_SHARED_PIXELS = 256
+_SHARED_PIXELS = 640  # Heights in noise err together over about 25 × 25 pixels.
 # In planes. benchmarks/topography.py checks them against simulations.
 _PULL = 0.12
 _REST = 0.02
