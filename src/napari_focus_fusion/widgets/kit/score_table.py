@@ -55,7 +55,8 @@ def show_scores(table: Table, images: list[Scored]) -> None:
     bold.setBold(True)
     for corrections in {image.corrections for image in fair.values()}:
         rivals = [n for n, image in fair.items() if image.corrections == corrections]
-        scores = [images[n].values for n in rivals]
+        # As they are shown, so that figures which look equal are equally bold.
+        scores = [dict(zip(names, map(float, cells[n]), strict=True)) for n in rivals]
         for column, name in enumerate(names):
             for best in winners(name, scores) if name in METRICS else ():
                 table.native.item(rivals[best], column).setFont(bold)
