@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ..core.base.arrays import Array
 from ..core.base.errors import FusionError, FusionWarning, Setting
 from ..core.base.warning import warn
 from ..core.stack.calibration import Calibration
@@ -149,7 +150,7 @@ def _alike(one: Series, other: Series) -> bool:
     )
 
 
-def _z_offsets(series: Series) -> np.ndarray[tuple[int, ...], np.dtype[np.float64]]:
+def _z_offsets(series: Series) -> Array:
     found = series.calibration
     if len(found.z_positions) == series.depth:
         return np.subtract(found.z_positions, found.z_positions[0])

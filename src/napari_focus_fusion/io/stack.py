@@ -75,7 +75,7 @@ class FileStack(Stack):
 
     def stamps(self) -> dict[Path, tuple[int, ...]]:
         """The `stamp` that each file has now, also each chunk of a Zarr image."""
-        found = {}
+        found: dict[Path, tuple[int, ...]] = {}
         for path in sorted(self.files):
             with reading(path):
                 files = sorted(path.rglob("*")) if path.is_dir() else [path]

@@ -1,5 +1,6 @@
 """TIFF and Zarr as microscopes and their programs write them."""
 
+import json
 import struct
 
 import numpy as np
@@ -73,6 +74,32 @@ def test_a_metamorph_stk_has_its_pixel_size_and_z_step(tmp_path, noise):
     np.testing.assert_array_equal(stack, pixels)
 
 
+def test_the_pages_of_a_metamorph_tiff_give_their_positions(tmp_path, noise):
+    pixels = noise(3, 8, 8)
+    with tifffile.TiffWriter(tmp_path / "a.tif") as tiff:
+        for plane, z in zip(pixels, (18, 16, 13), strict=True):
+            known = f'<PlaneInfo><prop id="z-position" type="float" value="{z}"/></PlaneInfo>'
+            text = f"<MetaData>{known}</MetaData>"
+            tiff.write(plane, description=text, software="MetaSeries", metadata=None)
+    stack = ff.read_stack(tmp_path / "a.tif")
+    assert stack.calibration.z_positions == (18, 16, 13)
+    np.testing.assert_array_equal(stack, pixels)
+
+
+def test_micro_managers_single_planes_give_their_calibration(tmp_path, noise):
+    for z, c in np.ndindex(3, 2):
+        notes = {"PixelSizeUm": 0.65, "ZPositionUm": 5 - 2 * z, "Channel": ("DAPI", "GFP")[c]}
+        tifffile.imwrite(
+            tmp_path / f"img_channel00{c}_position000_time000000000_z00{z}.tif",
+            noise(8, 8),
+            imagej=True,
+            extratags=[(51123, "s", 0, json.dumps(notes))],
+        )
+    known = ff.read_stack(tmp_path).calibration
+    assert (known.scale["X"], known.z_positions) == (0.65, (5, 3, 1))
+    assert known.channel_names == ("DAPI", "GFP")
+
+
 def ome(content):
     return f'<OME xmlns="http://www.openmicroscopy.org/Schemas/OME/2016-06">{content}</OME>'
 
@@ -89,7 +116,7 @@ def linked(request, tmp_path, noise):
         "</TiffData></Pixels></Image>"
         for p in range(2)
     )
-    (tmp_path / master).write_text(ome(images))
+    (tmp_path / master).write_text(ome(images), "utf-16")
     for p, name in enumerate(["a_Pos0.ome.tif", "a_Pos1.ome.tif"]):
         xml = ome(images if name == master else f'<BinaryOnly MetadataFile="{master}" UUID="u"/>')
         tifffile.imwrite(tmp_path / name, pixels[p], description=xml, metadata=None)

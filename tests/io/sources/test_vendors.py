@@ -4,6 +4,7 @@ import pickle
 import struct
 import sys
 from contextlib import nullcontext
+from itertools import product
 from types import SimpleNamespace
 
 import numpy as np
@@ -54,6 +55,17 @@ def test_the_scenes_of_a_czi_keep_their_own_depths(tmp_path, noise):
     planes = {(0, 0): snapshot} | {(1, z): plane for z, plane in enumerate(stack)}
     with pytest.warns(ff.FusionWarning, match="Left out: 0"):
         np.testing.assert_array_equal(ff.read_stack(write_czi(tmp_path / "a.czi", planes)), stack)
+
+
+def test_the_tiles_of_a_czi_are_joined_and_a_single_plane_is_carried_along(tmp_path, noise):
+    czi = pytest.importorskip("pylibCZIrw.czi")
+    pixels = noise(2, 3, 8, 24)
+    pixels[1] = pixels[1, 1]
+    with czi.create_czi(str(tmp_path / "a.czi")) as file:
+        for (c, z), left in product([(0, 0), (0, 1), (0, 2), (1, 1)], (0, 12)):
+            tile = pixels[c, z, :, left : left + 12].copy()
+            file.write(tile, plane={"C": c, "Z": z}, location=(left - 5, 7))
+    np.testing.assert_array_equal(ff.read_stack(tmp_path / "a.czi"), pixels)
 
 
 def write_lif(path, images):

@@ -47,7 +47,8 @@ class FoundStack(NamedTuple):
 
     def open(self, **opening: Any) -> FileStack:
         """Read its headers, with the other options of `read_stack`."""
-        return read_stack(self.paths, **opening | {"pattern": self.pattern, "series": self.series})
+        opening |= {"pattern": self.pattern, "series": self.series}
+        return read_stack(self.paths, **opening)
 
 
 class Survey(NamedTuple):
@@ -249,7 +250,7 @@ class _Search:
     def _in_file(self, name: str, file: Path, sources: list[Source]) -> Iterator[FoundStack]:
         """Each group of like series in a file, or in the set of files that it belongs to."""
         linked = set().union(*(source.files for source in sources))
-        paths = (file,)
+        paths: tuple[Path, ...] = (file,)
         if len(linked) > 1 or sources[0].is_part:
             self.taken |= linked
             paths = (file, *sorted(linked - {file.resolve()})) if sources[0].is_part else paths

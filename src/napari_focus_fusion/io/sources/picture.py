@@ -98,13 +98,13 @@ def open_picture(path: Path, kind: str) -> Photo:
 
 def _open(kind: str, file: BinaryIO) -> Any:
     """Read a header without Pillow's size limit, which stitched pictures pass. We have our own."""
-    from PIL import Image
+    from PIL import Image, UnidentifiedImageError
 
     with _LIMIT_LIFTED:
         limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
         try:
             return Image.open(file, formats=[kind])
-        except Image.UnidentifiedImageError:
+        except UnidentifiedImageError:
             raise ValueError(f"its {kind} header is incomplete") from None
         finally:
             Image.MAX_IMAGE_PIXELS = limit

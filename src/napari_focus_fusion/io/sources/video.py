@@ -49,7 +49,7 @@ def open_video(path: Path) -> Source:
         if not found:
             raise _undecodable(path)
         count = 1 + sum(1 for _ in iter(video.grab, False))
-    check_size(path, *first.shape[:2], count)
+    check_size(path, first.shape[0], first.shape[1], count)
     doubt = FusionWarning(
         f"{path} ends after {count} of its {claimed} frames. If it was cut short, copy it again."
     )

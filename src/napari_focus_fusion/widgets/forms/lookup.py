@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
-from magicgui.widgets import LineEdit, Widget
+from magicgui.widgets import LineEdit
 
 from ...core.base.errors import FusionError
 from ...core.base.run import Progress
@@ -23,7 +23,7 @@ class Lookup:
     def __init__(
         self,
         panel: Panel,
-        fields: Iterable[Widget],
+        fields: Iterable[Any],
         prepare: Callable[[], Work | None],
         show: Callable[[Any], object],
     ) -> None:

@@ -1,6 +1,7 @@
 """Calibration as the dialects of TIFF store it."""
 
 import json
+import re
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -138,7 +139,7 @@ def _stk(entries: dict[str, Any]) -> Metadata:
     distances = np.asarray(entries.get("ZDistance", [0.0]), float)
     # Each plane has its distance from the one before, which for the first is arbitrary.
     found = with_z_positions(found, np.cumsum(distances) - distances[0], "µm")
-    stage = entries.get("AbsoluteZ", ()) if np.all(entries.get("AbsoluteZValid", True)) else ()
+    stage: Any = entries.get("AbsoluteZ", ()) if np.all(entries.get("AbsoluteZValid", True)) else ()
     if np.shape(stage) != distances.shape:
         return Metadata(found)
     return Metadata(with_z_positions(found, stage, "µm"), z_position=finite(stage[0]))
@@ -154,12 +155,9 @@ def _metamorph(tiff: Any) -> Metadata:
         channel_names=(name,) if name else (),
     )
     if len(tiff.pages) > 1:
-        texts = [
-            tiff.pages.get(number, aspage=True).description for number in range(len(tiff.pages))
-        ]
-        planes = [tifffile.metaseries_description_metadata(t) for t in texts if "<MetaData>" in t]
-        stage = [plane["PlaneInfo"].get("z-position") for plane in planes]
-        found = with_z_positions(found, stage, "µm")
+        texts = (tiff.pages.get(n, aspage=True).description for n in range(len(tiff.pages)))
+        stage = [re.search(r'id="z-position"[^>]*\bvalue="([^"]*)"', text) for text in texts]
+        found = with_z_positions(found, [match and match[1] for match in stage], "µm")
     return Metadata(
         found, None, finite(entries.get("z-position")), "Z Projection Method" in entries
     )

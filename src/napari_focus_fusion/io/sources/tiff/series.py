@@ -5,6 +5,7 @@ import re
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
+from xml.etree import ElementTree
 
 import numpy as np
 import tifffile
@@ -48,7 +49,7 @@ def open_tiff(path: Path, *, gather_samples: bool = True) -> list[Source]:
                 )
             return [*sources]
     is_xml = master.suffix.lower() in (".ome", ".xml")
-    xml = master.read_text(encoding="utf-8") if is_xml else None
+    xml = ElementTree.tostring(ElementTree.parse(master).getroot(), "unicode") if is_xml else None
     with tifffile.TiffFile(path if is_xml else master, omexml=xml) as tiff:
         _check_claims(tiff, path if is_xml else master)
         return [replace(s, is_part=True) for s in _all_series(tiff, path, gather_samples)]
