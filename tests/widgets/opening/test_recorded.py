@@ -34,14 +34,18 @@ def test_descending_uneven_planes_give_true_heights(user, descending, reader):
     assert [layer.data_to_world((z, 0, 0))[0] for z in (0, 4)] == [20, 10]
 
 
-def test_the_result_of_a_descending_stack_shows_at_every_plane(user, descending):
+def test_the_result_of_a_descending_series_shows_at_every_plane(user, descending, stack):
+    known = ff.read_stack(descending).calibration
+    ff.write_image(
+        np.stack([stack] * 2), descending, axes="TZYX", calibration=known, overwrite=True
+    )
     user.viewer.open(descending, plugin="napari-focus-fusion")
     user.fuse()
     fused = user.viewer.layers["down fused"]
-    assert user.viewer.dims.nsteps[0] == 5
+    assert user.viewer.dims.nsteps[1] == 5
     for step in range(5):
-        user.viewer.dims.set_current_step(0, step)
-        assert round(fused.world_to_data(user.viewer.dims.point)[0]) == 0
+        user.viewer.dims.set_current_step(1, step)
+        assert round(fused.world_to_data(user.viewer.dims.point)[1]) == 0
 
 
 def test_a_z_step_given_to_the_layer_overrides_the_positions(user, descending):

@@ -42,8 +42,9 @@ def source_files(source: LayerInput) -> FileStack | None:
     if not (paths := source_paths(source)):
         return None
     opening = {n: origin[n] for n in declared(Opening).keys() - STEP_AXES.keys() if n in origin}
+    opening["axes"] = axes
     try:
-        stack = read_stack(paths, **opening | {"axes": axes})
+        stack = read_stack(paths, **opening)
     except FusionError:
         return None
     stack.request |= source.calibration.steps(unlike=stack.calibration)
