@@ -43,6 +43,9 @@ contributions:
     - id: napari-focus-fusion.fluorescence
       title: Two-channel fluorescence stack (simulated)
       python_name: napari_focus_fusion.widgets.opening.samples:fluorescence
+    - id: napari-focus-fusion.epithelium
+      title: Epithelium behind debris (simulated)
+      python_name: napari_focus_fusion.widgets.opening.samples:epithelium
 
   widgets:
     - command: napari-focus-fusion.fuse
@@ -100,3 +103,6 @@ contributions:
     - key: fluorescence
       display_name: Two-channel fluorescence stack (simulated)
       command: napari-focus-fusion.fluorescence
+    - key: epithelium
+      display_name: Epithelium behind debris (simulated)
+      command: napari-focus-fusion.epithelium

@@ -10,13 +10,18 @@ from pathlib import Path
 import napari
 from napari.settings import get_settings
 from PIL import Image
-from qtpy.QtWidgets import QApplication
+from qtpy.QtWidgets import QApplication, QScrollArea
 
 from napari_focus_fusion.widgets.demo import PLUGIN
 from napari_focus_fusion.widgets.kit.tasks import Task
 
 IMAGES = Path(__file__).with_name("images")
 WINDOW = (1280, 760)
+# The plane, row and first column of each.
+STROKES = {
+    "this": [(10, 100, 110), (10, 135, 120), (12, 200, 110)],
+    "not this": [(4, 100, 110), (4, 140, 130), (6, 200, 100)],
+}
 
 
 def settle():
@@ -98,6 +103,33 @@ def compare(viewer):
     shoot(viewer, "evaluate")
 
 
+def teach(viewer):
+    """Strokes on the epithelium and on its debris, and then a slab along it."""
+    viewer.layers.clear()
+    viewer.open_sample(PLUGIN, "epithelium")
+    train = dock(viewer, "Train dictionary")
+    train.teaching.name.value = "junctions"
+    for tool, strokes in STROKES.items():
+        press(train.teaching.tools[tool])
+        layer = viewer.layers.selection.active
+        for plane, row, first in strokes:
+            for column in range(first, first + 50, 4):
+                layer.paint((plane, row, column), layer.selected_label)
+    press(train.train_button)
+    press(train.teaching.tools["this"])
+    viewer.dims.set_current_step(0, 10)
+    shoot(viewer, "train")
+
+    viewer.layers.remove(layer)
+    fuse = dock(viewer, "Fuse")
+    fuse.settings.sheet_section.expand()
+    fuse.settings.options.show({"sheet": 32, "thickness": 3, "offset": (0, 3)})
+    fuse.slab.side_view.value = True
+    press(fuse.fuse_button)
+    fuse.native.findChild(QScrollArea).ensureWidgetVisible(fuse.slab.view.plot)
+    shoot(viewer, "slab")
+
+
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         get_settings(Path(folder) / "settings.yaml")
@@ -105,4 +137,5 @@ if __name__ == "__main__":
         window.window.resize(*WINDOW)
         fuse_and_inspect(window)
         compare(window)
+        teach(window)
         window.close()

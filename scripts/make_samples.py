@@ -1,11 +1,13 @@
 """Make the sample stacks again: ``python scripts/make_samples.py``."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import tifffile
 
 from napari_focus_fusion.core.simulation import Scene, Surface, photograph, simulate
+from napari_focus_fusion.core.simulation.sheets import epithelium
 
 FOLDER = Path(__file__).parents[1] / "sample_data"
 
@@ -37,6 +39,12 @@ def fluorescence(size: int = 288) -> Scene:
     return Scene(stack, "ZCYX", truth, second.height, second.specimen)
 
 
+def in_bytes(scene: Scene) -> Scene:
+    """The scene in 8 bits instead of 12. The lower ones are noise, which does not compress."""
+    stack, truth = ((pixels >> 4).astype(np.uint8) for pixels in (scene.stack, scene.truth))
+    return replace(scene, stack=stack, truth=truth)
+
+
 def write(name: str, scene: Scene, pixel: float | None = None, step: float = 1) -> None:
     """Write a stack and its truth as ImageJ TIFFs, with the pixel size and Z step in µm."""
     for suffix, pixels, axes in (
@@ -66,3 +74,4 @@ if __name__ == "__main__":
     write("colour_pair", simulate("pair", seed=1, size=300))
     write("brightfield", simulate("tissue", seed=1, size=320, blur=1.3, photons=3e4), 0.5, 2.0)
     write("fluorescence", fluorescence(), 0.325, 1.0)
+    write("epithelium", in_bytes(epithelium()), 0.3, 1.0)

@@ -177,6 +177,7 @@ def user(window, monkeypatch, qtbot):
     QCoreApplication.sendPostedEvents(None, QEvent.Type.DeferredDelete)
     SHELF.names.clear()
     SHELF.paths.clear()
+    SHELF.chosen = None
     assert person.errors() == []
 
 

@@ -34,7 +34,7 @@ def _phrases(record: Mapping[str, Any]) -> list[str]:
     method = METHODS.get(phrases[0])
     for name, value in record.get("parameters", {}).items():
         if name == "dictionary" and value is not None:
-            phrases.append(f"dictionary {str(record.get('dictionary_hash'))[-6:]}")
+            phrases.append(f"dictionary {str(record.get('dictionary_hash'))[:6]}")
         elif method is None or value != values_of(method).get(name):
             phrases.append(_phrase(name, value))
     return [*phrases, *["retouched"] * bool(record.get("retouched"))]

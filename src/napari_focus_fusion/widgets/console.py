@@ -68,4 +68,4 @@ def fuse_layer(
     frame = request.compute(viewer.dims.point, progress, workers)
     request.show(viewer, frame)
     present_extras(viewer, frame[0])
-    return frame[0].result
+    return frame[0].projection or frame[0].result

@@ -30,9 +30,13 @@ def test_teaching_does_not_depend_on_workers(crops, taught):
     assert ff.train_dictionary(crops[0], ignore=crops[1], workers=1) == taught
 
 
-def test_textures_that_are_alike_give_a_warning(crops):
-    with pytest.warns(ff.FusionWarning, match="cannot be told apart"):
-        ff.train_dictionary(crops[0][:2], ignore=crops[0][2:])
+def test_kept_files_of_format_2_still_find_their_sheet(woven):
+    kept = ff.Dictionary.load(KEPT)
+    assert (kept.parameters["name"], kept.lesson.scales[0].wanted) == ("mesh", 16)
+    assert on_sheet(woven, woven.wanted, kept) > 0.9
+    assert ff.load_settings(KEPT.with_name("settings-taught-v2.json")) == ff.FusionSettings(
+        ff.CNNSR(dictionary=kept), sheet=32, thickness=3, offset=(0, 2.5), reduce="mean"
+    )
 
 
 def test_bad_counter_examples_are_refused(crops, taught):

@@ -16,6 +16,7 @@ from ..base.run import Progress, Run
 from ..base.warning import distinct
 from ..base.window import BLOCK, Window
 from ..compose.base import STROKE_BLEND
+from ..compose.slab import Slab
 from ..maps import MAPS
 from ..prepare.alignment.frame import common_window, into_window
 from ..prepare.preparation import Preparation, align_only, prepare
@@ -65,7 +66,7 @@ class FusionJob:
         self._crop_pending = self.settings.crop
         self._alignment_warnings: dict[Position, tuple[FusionWarning, ...]] = {}
         self._check_exclusions()
-        self._check_offsets()
+        self.check_offsets(self.settings.slab)
         self._transforms = None if transforms is None else self._checked(transforms)
         self._prepared: dict[Position, Preparation] = {}
         self._surveys: dict[Position, Survey] = {}
@@ -182,7 +183,7 @@ class FusionJob:
         with Run(progress=progress) as run:
             preparing, surveying, measuring = run.split(1, 1, 4)
             pipeline = self.pipeline(position, preparing)
-            survey = self._survey(position, pipeline, surveying)
+            survey = self.survey(position, pipeline, surveying)
             maps = measuring.map(
                 lambda z: pipeline.measure(survey, z, pixel, run), range(self.layout.depth)
             )
@@ -192,7 +193,7 @@ class FusionJob:
         """The method's per-plane stages in a window."""
         with Run(1) as run:
             pipeline = self.pipeline(position, run)
-            return pipeline.measure(self._survey(position, pipeline, run), z, window, run)
+            return pipeline.measure(self.survey(position, pipeline, run), z, window, run)
 
     def prepare(self, stack: Position, run: Run, stored: StoredStack | None = None) -> Preparation:
         """The constants of a stack, found on first use."""
@@ -239,7 +240,8 @@ class FusionJob:
         placed = (FusionWarning(*parts, self._place(where)) for parts, where in places.items())
         return distinct([*self.stack.warnings, *placed])
 
-    def _survey(self, position: Position, pipeline: Pipeline, run: Run) -> Survey:
+    def survey(self, position: Position, pipeline: Pipeline, run: Run) -> Survey:
+        """What the method finds at a position, on first use."""
         if position not in self._surveys:
             self._surveys[position] = pipeline.survey(run)
         return self._surveys[position]
@@ -268,8 +270,9 @@ class FusionJob:
         if depth - len(exclude) < 2:
             raise FusionError("Fusion needs two or more planes. Exclude fewer.")
 
-    def _check_offsets(self) -> None:
-        offset, channels = self.settings.offset, self.layout.size("C")
+    def check_offsets(self, slab: Slab | None) -> None:
+        """Refuse a slab that is for another number of channels."""
+        offset, channels = slab and slab.offset, self.layout.size("C")
         if isinstance(offset, tuple) and len(offset) != channels:
             raise FusionError(
                 Setting("offset"),

@@ -69,6 +69,11 @@ class Pipeline:
         self._method = settings.method
         self._blend = settings.composer
 
+    @property
+    def focus_planes(self) -> Planes:
+        """The grey planes that the method sees, before any binning."""
+        return self._grey
+
     def survey(self, run: Run) -> Survey:
         """Let the method see the whole stack."""
         looking, surveying = _bounded(run, Window.whole(self._grey.shape)).split(1, 9)

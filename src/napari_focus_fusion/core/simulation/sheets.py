@@ -10,6 +10,7 @@ from scipy.spatial import KDTree
 
 from ..base.arrays import Array
 from ..base.errors import check_choice
+from .optics import Scene
 
 _WHITE = 4095
 _BLACK = 100
@@ -59,11 +60,11 @@ def two_sheets(
     return Sheets(_counted(light, photons, rng), height, weaving)
 
 
-def epithelium(*, seed: int = 0, size: int = 320) -> Sheets:
+def epithelium(*, seed: int = 0, size: int = 256) -> Scene:
     """A confocal ZCYX stack of a domed epithelium behind brighter debris.
 
     Channel 0 shows the cells' junctions. Channel 1 shows their nuclei, three planes deeper.
-    The debris glows in both.
+    The debris glows in both, and is no part of the truth.
     """
     rng = np.random.default_rng(seed)
     y, x = np.indices((size, size)) / size
@@ -72,10 +73,15 @@ def epithelium(*, seed: int = 0, size: int = 320) -> Sheets:
     centre, wall = _cells(rng, size, 17)
     clumps = np.clip(1.6 + 1.2 * _noise(rng, size, size / 14), 0, 1)
     debris = _record(_granules(rng, size) * clumps, above, 26, True)
-    junctions = _record(0.35 * _glow(wall, 0.9) + 0.02, height, 26, True)
+    mesh = 0.35 * _glow(wall, 0.9) + 0.02
     nuclei = np.clip(5 - centre, 0, 1) * (0.4 + 0.06 * _noise(rng, size, 1.0))
-    channels = [junctions + debris, _record(nuclei, height + 3, 26, True) + 0.7 * debris]
-    return Sheets(_counted(np.stack(channels, axis=1), 300, rng), height, above)
+    channels = [
+        _record(mesh, height, 26, True) + debris,
+        _record(nuclei, height + 3, 26, True) + 0.7 * debris,
+    ]
+    truth = _levels(ndimage.gaussian_filter(np.stack([mesh, nuclei]), (0, 0.5, 0.5)))
+    stack = _counted(np.stack(channels, axis=1), 300, rng)
+    return Scene(stack, "ZCYX", truth, height, np.ones(height.shape, bool))
 
 
 def _record(light: Array, height: Array, depth: int, confocal: bool) -> Array:
@@ -91,7 +97,11 @@ def _record(light: Array, height: Array, depth: int, confocal: bool) -> Array:
 
 def _counted(light: Array, photons: float, rng: Generator) -> Array:
     seen = rng.poisson(np.maximum(light, 0) * photons) / photons + rng.normal(0, 0.003, light.shape)
-    return np.clip(np.rint(_BLACK + 0.6 * _WHITE * seen), 0, _WHITE).astype(np.uint16)
+    return _levels(seen)
+
+
+def _levels(light: Array) -> Array:
+    return np.clip(np.rint(_BLACK + 0.6 * _WHITE * light), 0, _WHITE).astype(np.uint16)
 
 
 def _wave(rng: Generator, size: int, periods: float) -> Array:

@@ -99,6 +99,13 @@ class Dictionary:
         """What it was taught, if it was trained with counter-examples."""
         return self._lesson
 
+    def named(self, name: str) -> Self:
+        """The same dictionary with a name among its `parameters`, by which widgets list it."""
+        parameters = self.parameters | {"name": name}
+        return type(self)(
+            self.atoms, parameters=parameters, history=self._history, lesson=self._lesson
+        )
+
     def scales(self) -> list[tuple[Scale, Array]]:
         """Each scale of the lesson with its atoms. An untaught dictionary has none."""
         return list(self._lesson.split(self.atoms)) if self._lesson else []

@@ -5,6 +5,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass
 from typing import Any, Self
 
+import numpy as np
+
 from ..base.arrays import Array
 
 SIDES = (1, 2, 4)
@@ -39,10 +41,10 @@ class Scale:
         if not (whole and finite and self.side in SIDES):
             raise ValueError(f"{self} is not a scale")
 
-    def votes(self, codes: Array) -> Array:
-        """The vote of each row of (N, wanted + ignored) codes."""
-        wanted, ignored = codes[:, : self.wanted].sum(axis=1), codes[:, self.wanted :].sum(axis=1)
-        return self.gain * wanted - self.loss * ignored + self.bias
+    @property
+    def readout(self) -> Array:
+        """As a column, what each atom adds to the vote for each unit of its weight."""
+        return np.repeat([[self.gain], [-self.loss]], [self.wanted, self.ignored], axis=0)
 
 
 @dataclass(frozen=True)

@@ -32,7 +32,7 @@ SPARSITY = 0.3
 # In bins: the narrow Gaussian of the band, then by the bins' side the wide one and the pooling.
 _NOISE_SIGMA = 0.6
 _HAZE_SIGMAS = {1: 1.7, 2: 2.5, 4: 2.5}
-_POOL_SIGMAS = {1: 2.25, 2: 1.25, 4: 1.0}
+_POOL_SIGMAS = {1: 3.0, 2: 1.7, 4: 1.0}
 _MOST_STEPS = 16
 _LEAST_STEP = 0.01
 # Atoms are correlated with a patch in groups of this many, whose sums stay in registers.
@@ -43,24 +43,31 @@ _NUMBER_BITS = 0xFFF
 
 def texture(grey: Array, side: int) -> Array:
     """Step 1: what is coded of a grey image, on bins of `side` pixels."""
-    binned = grey if side == 1 else block_means(grey, side)
+    return texture_of_bins(grey if side == 1 else block_means(grey, side), side)
+
+
+def texture_of_bins(binned: Array, side: int) -> Array:
+    """`texture`, for an image that is already binned."""
     band = gaussian(binned, _NOISE_SIGMA)
     band -= gaussian(binned, _HAZE_SIGMAS[side])
     return np.maximum(band, 0, out=band)
 
 
-def code_patches(image: Array, tops: Array, lefts: Array, atoms: Array) -> tuple[Array, Array]:
+def code_patches(
+    image: Array, tops: Array, lefts: Array, atoms: Array, readout: Array
+) -> tuple[Array, Array]:
     """Steps 2 and 3 for the patches of `image` with these corners, over (64, M) unit `atoms`.
 
-    Returns the (N, M) codes, and the length of each patch.
+    Returns the product of the (N, M) codes with a (M, K) `readout`, and each patch's length.
     """
     count = atoms.shape[1]
     padded = np.zeros((PIXELS, -(-count // _GROUP) * _GROUP), np.float32)
     padded[:, :count] = atoms
-    codes = np.zeros((len(tops), padded.shape[1]), np.float32)
+    products = np.zeros((len(tops), readout.shape[1]), np.float32)
     lengths = np.empty(len(tops), np.float32)
-    _code(plain_floats(image), tops, lefts, padded, _gram(padded), codes, lengths)
-    return codes[:, :count], lengths
+    readout = np.array(readout, np.float32, order="C")
+    _code(plain_floats(image), tops, lefts, padded, _gram(padded), readout, products, lengths)
+    return products, lengths
 
 
 @kernel
@@ -77,16 +84,36 @@ def _gram(atoms: Array) -> Array:
 
 @kernel
 def _code(
-    image: Array, tops: Array, lefts: Array, atoms: Array, gram: Array, codes: Array, lengths: Array
+    image: Array,
+    tops: Array,
+    lefts: Array,
+    atoms: Array,
+    gram: Array,
+    readout: Array,
+    products: Array,
+    lengths: Array,
 ) -> None:
     patch = np.empty(PIXELS, np.float32)
     slope, steps = np.empty(len(gram), np.float32), np.empty(len(gram), np.float32)
-    bits = steps.view(np.int32)
+    code, bits = np.empty(len(gram), np.float32), steps.view(np.int32)
     for n in range(len(tops)):
         lengths[n] = _cut(image, tops[n], lefts[n], patch)
-        if lengths[n] > 0:
-            _correlate(patch, np.float32(1) / lengths[n], atoms, slope)
-            _descend(gram, slope, steps, bits, codes, n)
+        if lengths[n] == 0:
+            continue
+        _correlate(patch, np.float32(1) / lengths[n], atoms, slope)
+        code[:] = 0
+        # Coordinate descent, always along the atom that moves most. ADMM would touch every pair
+        # of atoms in every iteration; this touches one row of DᵀD.
+        for _ in range(_MOST_STEPS):
+            atom = _boldest(slope, code, steps, bits)
+            step = max(slope[atom], -code[atom])
+            if abs(step) < _LEAST_STEP:
+                break
+            code[atom] += step
+            for k in range(readout.shape[1]):
+                products[n, k] += step * readout[atom, k]
+            for m in range(0, slope.size, LANES):
+                store(slope, (m,), load(slope, (m,)) - splat(step) * load(gram, (atom, m)))
 
 
 @kernel
@@ -121,25 +148,17 @@ def _correlate(patch: Array, factor: np.float32, atoms: Array, slope: Array) -> 
 
 
 @kernel
-def _descend(gram: Array, slope: Array, steps: Array, bits: Array, codes: Array, n: int) -> None:
-    """Coordinate descent on row `n` of the codes, always along the atom that moves most.
+def _boldest(slope: Array, code: Array, steps: Array, bits: Array) -> int:
+    """The atom whose weight would change most.
 
-    ADMM would touch every pair of atoms in every iteration; this touches one row of DᵀD.
     `bits` is `steps` seen as integers: their maximum vectorises, and that of floats does not.
     """
-    for _ in range(_MOST_STEPS):
-        for m in range(slope.size):
-            steps[m] = abs(max(slope[m], -codes[n, m]))
-        largest = np.int32(0)
-        for m in range(slope.size):
-            largest = max(largest, np.int32(bits[m] & ~_NUMBER_BITS | m))
-        atom = largest & _NUMBER_BITS
-        if steps[atom] < _LEAST_STEP:
-            return
-        step = max(slope[atom], -codes[n, atom])
-        codes[n, atom] += step
-        for m in range(0, slope.size, LANES):
-            store(slope, (m,), load(slope, (m,)) - splat(step) * load(gram, (atom, m)))
+    for m in range(slope.size):
+        steps[m] = abs(max(slope[m], -code[m]))
+    largest = np.int32(0)
+    for m in range(slope.size):
+        largest = max(largest, np.int32(bits[m] & ~_NUMBER_BITS | m))
+    return int(largest & _NUMBER_BITS)
 
 
 def corners(start: int, stop: int, length: int) -> Array:
@@ -153,7 +172,7 @@ def log_odds(
     """The summed votes at each of ``window.patches``. They do not depend on the window."""
     scales = list(scales)
     coarsest = max(scale.side for scale, _ in scales)
-    reach = (gaussian_reach(_POOL_SIGMAS[coarsest]) + 2) * PATCH * coarsest
+    reach = max((gaussian_reach(_POOL_SIGMAS[s.side]) + 2) * PATCH * s.side for s, _ in scales)
     read = window.grown(reach, planes.shape, snap=PATCH * coarsest)
     grey, valid = planes.read(z, read)
     inner = window.shifted(-read.top, -read.left).patches
@@ -169,7 +188,7 @@ def log_odds(
 def _pooled_votes(image: Array, scale: Scale, atoms: Array) -> Array:
     grid = Window.whole(image.shape).patches.shape
     tops, lefts = np.meshgrid(*map(corners, (0, 0), grid, image.shape), indexing="ij")
-    codes, lengths = code_patches(image, tops.ravel(), lefts.ravel(), atoms)
-    votes, lengths = scale.votes(codes).reshape(grid), lengths.reshape(grid)
+    votes, lengths = code_patches(image, tops.ravel(), lefts.ravel(), atoms, scale.readout)
+    votes, lengths = votes.reshape(grid) + np.float32(scale.bias), lengths.reshape(grid)
     sigma = _POOL_SIGMAS[scale.side]
     return gaussian(votes * lengths, sigma) / (gaussian(lengths, sigma) + np.float32(1e-20))

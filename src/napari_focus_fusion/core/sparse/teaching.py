@@ -45,7 +45,7 @@ _RIDGE = 1e-3
 class Recipe:
     """How each set of atoms is learned. After no rounds they are still random."""
 
-    atoms: int = 48
+    atoms: int = 96
     patches: int = 1500
     rounds: int = 5
     lambda1: float = SPARSITY
@@ -104,9 +104,10 @@ def _try(wanted: Sequence[Example], ignored: Sequence[Example], recipe: Recipe, 
     yes, no = weights @ yes, weights @ no
     accuracy = (np.mean(yes > 0) + np.mean(no <= 0)) / 2
     # The slope of the log-odds between two Gaussians: textures that are alike steer little.
+    # It is raised, because the trial had half of the examples and a fusion pools more widely.
     slope = 2 * (yes.mean() - no.mean()) / (yes.var() + no.var() + 1e-6)
     kept = {side: float(weight) for side, weight in zip(sides, weights, strict=True) if weight}
-    return _Trial(kept, float(accuracy), float(np.clip(2 * slope, 0, _STEEPEST)))
+    return _Trial(kept, float(accuracy), float(np.clip(4 * slope, 0, _STEEPEST)))
 
 
 def _fitting(examples: Sequence[Example], side: int) -> list[Example]:
@@ -128,11 +129,10 @@ def _learn(
     samples = [_draw(examples, side, recipe, rng) for examples in (_fitting(wanted, side), blurred)]
     sets = [_learn_atoms(patches[: recipe.patches], recipe, rng, run) for patches in samples]
     atoms, count = np.hstack(sets), sets[0].shape[1]
-    sums = []
+    signs, sums = np.repeat([[1, 0], [0, -1]], [count, sets[1].shape[1]], axis=0), []
     for patches in samples:
         tops = np.arange(len(patches)) * PATCH
-        codes, _ = code_patches(patches.reshape(-1, PATCH), tops, np.zeros_like(tops), atoms)
-        sums.append(np.stack([codes[:, :count].sum(axis=1), -codes[:, count:].sum(axis=1)], axis=1))
+        sums.append(code_patches(patches.reshape(-1, PATCH), tops, 0 * tops, atoms, signs)[0])
     slopes = _logistic_slopes(*sums)
     high, low = (float(np.mean(values @ slopes)) for values in sums)
     half_gap = max((high - low) / 2, 1e-6)
@@ -157,18 +157,39 @@ def _draw(
     each = -(-2 * recipe.patches // len(examples))
     drawn = []
     for grey, marked in examples:
-        windows = sliding_window_view(texture(grey, side), (PATCH, PATCH))
+        image = texture(grey, side)
+        windows = sliding_window_view(image, (PATCH, PATCH))
         centres = np.argwhere(marked)[rng.integers(marked.sum(), size=3 * each)] // side
-        tops, lefts = np.clip(centres - PATCH // 2, 0, np.subtract(windows.shape[:2], 1)).T
-        patches = windows[tops, lefts].reshape(-1, PIXELS).astype(np.float64)
-        patches -= patches.min(axis=1, keepdims=True)
-        lengths = np.linalg.norm(patches, axis=1) + 1e-30
-        chosen = rng.choice(len(patches), each, p=lengths / lengths.sum())
-        drawn.append(patches[chosen] / lengths[chosen, None])
+        starts = np.clip(centres - PATCH // 2, 0, np.subtract(windows.shape[:2], 1))
+        lengths = _unit(windows[*starts.T])[1]
+        starts = starts[rng.choice(len(starts), each, p=lengths / lengths.sum())]
+        patches = windows[*starts.T]
+        if recipe.turned:
+            patches[1::2] = _at_any_angle(image, starts[1::2], rng)
+        drawn.append(_unit(patches)[0])
     squares = rng.permutation(np.concatenate(drawn)).reshape(-1, PATCH, PATCH)
     for way in range(8 * recipe.turned):
         squares[way::8] = np.rot90(squares[way::8, :: 1 if way < 4 else -1], way, (1, 2)).copy()
     return squares.reshape(-1, PIXELS).astype(np.float32)
+
+
+def _unit(squares: Array) -> tuple[Array, Array]:
+    """Patches as rows, less their minimum and of unit length; and the lengths that they had."""
+    patches = squares.reshape(-1, PIXELS).astype(np.float64)
+    patches -= patches.min(axis=1, keepdims=True)
+    lengths = np.linalg.norm(patches, axis=1) + 1e-30
+    return patches / lengths[:, None], lengths
+
+
+def _at_any_angle(image: Array, starts: Array, rng: np.random.Generator) -> Array:
+    """The patches with these corners, each turned about its centre. Fibres may run any way."""
+    from scipy.ndimage import map_coordinates
+
+    steps = np.arange(PATCH) - (PATCH - 1) / 2
+    turns = np.exp(2j * np.pi * rng.random((len(starts), 1, 1)))
+    places = (starts + steps[-1]) @ [[1], [1j]]
+    places = places[..., None] + turns * (steps[:, None] + 1j * steps)
+    return map_coordinates(image, [places.real, places.imag], mode="reflect").clip(0)
 
 
 def _learn_atoms(patches: Array, recipe: Recipe, rng: np.random.Generator, run: Run) -> Array:

@@ -62,7 +62,7 @@ def train_dictionary(
         Counter-examples, in the form of `images`. Atoms are then learned for each, and CNNSR
         focuses on what looks like `images`, however bright these are. A few crops of 40 × 40
         pixels of each are enough. Of a masked array, only the unmasked pixels are examples.
-        Teaching needs few and sparse atoms, so it takes at most 48 `atoms`, 1,500 `patches` and
+        Teaching needs few and sparse atoms, so it takes at most 96 `atoms`, 1,500 `patches` and
         5 `rounds` for each set, a `lambda1` of at least 0.3, and no `min_variance` or `on_round`.
     atoms
         The number of random atoms to start from. Fewer are left at the end.

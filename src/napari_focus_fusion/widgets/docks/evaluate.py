@@ -15,6 +15,7 @@ from ...core.base.warning import gathered_warnings, warn
 from ...core.metrics import METRICS, evaluate, quality_map
 from ...core.metrics.baselines import BASELINES
 from ...core.metrics.verdicts import in_reading_order, safe_metrics
+from ..forms.dictionaries import SHELF
 from ..forms.stack_picker import StackPicker, image_layers
 from ..inputs.layer_input import LayerInput
 from ..kit.controls import button, choice, collapsed, form, layer_list, note, offer, row, table
@@ -56,7 +57,8 @@ class EvaluateWidget(Panel):
         self.compare_button = button(
             "Compare methods",
             self._compare,
-            "Each method and blend, beside the maximum projection, the mean and the best plane.",
+            "Each method and blend, and the last dictionary from Train, beside "
+            "the maximum projection, the mean and the best plane.",
         )
         self.export_button = button("Export CSV…", self._export)
         body = [
@@ -128,7 +130,8 @@ class EvaluateWidget(Panel):
     def _compare(self) -> None:
         source, point = self.picker.source(), self.viewer.dims.point
         stack, score = source.stack, self._scorer(source)
-        requests = {name: FuseRequest(source, settings) for name, settings in contenders().items()}
+        ways = contenders(SHELF.chosen_settings(len(source.channel_names)))
+        requests = {name: FuseRequest(source, settings) for name, settings in ways.items()}
         corner = tuple(_WARM_UP.get(letter, slice(1)) for letter in stack.axes)
         frames: dict[str, Frame] = {}
         projections: list[LayerSpec] = []

@@ -19,6 +19,7 @@ from ..forms.dictionaries import DICTIONARY_FILES, SHELF
 from ..forms.reopening import ReopenOffer
 from ..forms.result_saving import save_result
 from ..forms.settings_form import SettingsForm
+from ..forms.slab_form import SlabForm
 from ..forms.stack_picker import StackPicker
 from ..inputs.file_metadata import adopt_file_calibration
 from ..inputs.layer_input import LayerInput
@@ -62,6 +63,7 @@ class FuseWidget(Panel):
         self.picker = StackPicker(self.viewer)
         self.calibration = CalibrationForm(self, self.picker.source)
         self.settings = SettingsForm(self, self.calibration, spelt_out=["blend"])
+        self.slab = SlabForm(self, self.settings, self.picker.source)
         self.offer = ReopenOffer(self)
         self.open_buttons = [
             button("Open files…", self._open_files, "A stack, its planes, or a saved result."),
@@ -120,12 +122,14 @@ class FuseWidget(Panel):
         DropTarget(self.native, self._open)
         self.viewer.layers.events.connect(self.calibration.on_layer_event)
         self.lay_out(body, footer, [*starters, *self.open_buttons, *steps])
+        self.settings.follow_training()
         if FuseWidget._warming is None:  # The kernels compile while the user chooses a stack.
             FuseWidget._warming = Task(warm_up, lambda _: None)
 
     def on_close(self) -> None:
         """Stop listening to the layers."""
         self.viewer.layers.events.disconnect(self.calibration.on_layer_event)
+        self.slab.close()
 
     def on_reopened(self, settings: Any) -> None:
         """Show how the result was made."""

@@ -11,9 +11,12 @@ from magicgui.widgets import CheckBox, FloatSlider
 
 from ...core.base.arrays import Array
 from ...core.base.options import declared
+from ...core.base.run import Progress
 from ...core.base.window import Window
 from ...core.decision.inspection import DOUBTFUL, Shares, plane_shares
+from ...core.engine.questions import patch_codes
 from ...core.heights import height_unit, physical_height
+from ...core.methods.cnnsr.explanation import PatchCode
 from ...core.settings import FusionSettings
 from ..forms.option_form import control_for
 from ..forms.result_picker import ResultPanel
@@ -26,6 +29,7 @@ from ..outputs.layers import LayerSpec, doubt_limits, extra_specs, mark_spec, pl
 from ..outputs.relief import NOT_TO_SCALE, show_relief
 from ..outputs.request import FuseRequest, add_layers
 from ..outputs.view import bring_out, go_to_plane, reveal
+from ..views.patches import PatchTable
 
 _CLICK_SLACK_PIXELS = 4
 _EXCLUDE = declared(FusionSettings)["exclude"]
@@ -47,6 +51,7 @@ class InspectWidget(ResultPanel):
         self.marker = pyqtgraph.InfiniteLine(pen=pyqtgraph.mkPen(MARK, width=2))
         self.focus_plot.addItem(self.marker)
         self.marker.hide()
+        self.patches = PatchTable()
         self.jump_button = button("Go to its plane", self._jump, "Show the plane that was chosen.")
         self.back_button = button("Back to fused", self._back)
         self.share_plot = small_plot(self.viewer, "plane", "% of pixels", height=165)
@@ -76,6 +81,7 @@ class InspectWidget(ResultPanel):
                 form(self.result, label_width=6),
                 self.pixel,
                 self.focus_plot,
+                self.patches,
                 row(self.jump_button, self.back_button),
                 self.share_plot,
                 form(row(self.exclude, self.again_button, label="Leave out"), label_width=6),
@@ -125,6 +131,7 @@ class InspectWidget(ResultPanel):
     def _forget_pixel(self) -> None:
         self._plane, self.pixel.value = None, _PROMPT
         self.curve.setData([], [])
+        self.patches.show_codes({})
         self.marker.hide()
         for layer in self.viewer.layers:
             if layer in ROLES and ROLES[layer].kind == "mark" and layer.visible:
@@ -138,7 +145,13 @@ class InspectWidget(ResultPanel):
         plane, confidence = fusion.retouch.planes[key].item(), fusion.result.confidence[key].item()
         y, x = (pixel[a] + fusion.source.region.get(a, range(1)).start for a in "YX")
 
-        def show(focus: Array) -> None:
+        def work(progress: Progress) -> tuple[Array, dict[int, PatchCode]]:
+            place = position, pixel["Y"], pixel["X"]
+            focus = fusion.job.focus_curve(*place, progress)
+            return focus, patch_codes(fusion.job, *place, plane, progress)
+
+        def show(found: tuple[Array, dict[int, PatchCode]]) -> None:
+            focus, codes = found
             if fusion is not self.fusion:
                 return
             self._plane = plane
@@ -148,9 +161,9 @@ class InspectWidget(ResultPanel):
             self.pixel.value = (
                 f"y {y}, x {x}: plane {plane}, confidence {confidence:.2f}\n{_height(fusion, key)}"
             )
+            self.patches.show_codes(codes, plane)
             self._mark(fusion, [pixel[a] for a in fusion.source.geometry().letters[-2:]])
 
-        work = partial(fusion.job.focus_curve, position, pixel["Y"], pixel["X"])
         self.start("Measuring", work, show)
 
     def _key(self, fusion: FinishedFusion, point: Any, pixel: dict[str, int]) -> Any:

@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
+from psygnal import Signal
 from qtpy.compat import isalive
 
 from ...core.base.options import values_of
@@ -17,6 +18,7 @@ from .option_form import OptionForm
 
 _SETTINGS_FILES = "Fusion settings (*.json)"
 _EVERYDAY = ("focus_channel", "align", "blend")
+_SHEET = ("sheet", "thickness", "offset", "reduce")
 
 
 class SettingsForm:
@@ -25,6 +27,8 @@ class SettingsForm:
     Each option's control is an attribute, such as ``form.blend``. `opening` holds a panel's
     options of `read_stack`, which settings files also record. `spelt_out` is as for `OptionForm`.
     """
+
+    shown = Signal()
 
     def __init__(
         self,
@@ -44,13 +48,14 @@ class SettingsForm:
         self.reset_button = button("Defaults", lambda: self.show(FusionSettings()))
         rare = dict(self.options.controls)
         self.main = [rare.pop(name) for name in _EVERYDAY]
+        self.main.insert(1, self.dictionary)
         files = row(self.load_button, self.save_button, self.reset_button, label="Settings")
-        self._dictionary_form = form(self.dictionary, label_width=17)
+        self.sheet_section = collapsed("Sheet and slab", form(*map(rare.pop, _SHEET)))
         self.sections = (
+            self.sheet_section,
             collapsed("More options", form(*rare.values(), files)),
             collapsed(
                 "Paper parameters",
-                self._dictionary_form,
                 *(parameters.widget for parameters in self.parameters.values()),
             ),
         )
@@ -82,6 +87,21 @@ class SettingsForm:
         if (dictionary := getattr(settings.method, "dictionary", None)) is not None:
             SHELF.add(dictionary)
         self.dictionary.value = dictionary
+        self.shown.emit()
+
+    def follow_training(self) -> None:
+        """Select the dictionary that was last trained or loaded, and each later one."""
+        SHELF.choice_made.connect(self._on_choice)
+        self._on_choice()
+
+    def _on_choice(self) -> None:
+        if SHELF.chosen is None or not isalive(self.dictionary.native):
+            return
+        self.dictionary.value, channel = SHELF.chosen
+        if self.dictionary.value.lesson or not hasattr(METHODS[self.method.value], "dictionary"):
+            self.method.value = "cnnsr"
+        if channel is not None and channel in self.focus_channel.choices:
+            self.focus_channel.value = channel
 
     def list_channels(self, names: Sequence[str]) -> None:
         """Offer these channels. With fewer than two there is nothing to choose."""
@@ -95,7 +115,9 @@ class SettingsForm:
             self.focus_channel.visible = bool(several)
 
     def _on_method(self) -> None:
-        self._dictionary_form.visible = hasattr(METHODS[self.method.value], "dictionary")
+        usable = hasattr(METHODS[self.method.value], "dictionary") and bool(SHELF.names)
+        if not usable or self.dictionary.native.parent() is not None:  # Or it is a window.
+            self.dictionary.visible = usable
         for name, parameters in self.parameters.items():
             parameters.widget.visible = name == self.method.value
 
@@ -104,6 +126,7 @@ class SettingsForm:
             return
         own = [(name, dictionary) for dictionary, name in SHELF.names.items()]
         offer(self.dictionary, [("bundled", None), *own])
+        self._on_method()
 
     def _load(self) -> None:
         if path := self._panel.ask_to_open("Load settings", f"{_SETTINGS_FILES};;Any file (*)"):

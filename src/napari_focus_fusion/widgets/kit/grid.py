@@ -8,10 +8,13 @@ from weakref import WeakSet
 _ARRANGED: WeakSet[Any] = WeakSet()
 
 
-def side_by_side(viewer: Any, cells: Sequence[Sequence[Any]], *, fit: bool = False) -> None:
+def side_by_side(
+    viewer: Any, cells: Sequence[Sequence[Any]], *, fit: bool = False, corner: str = "top_left"
+) -> None:
     """Show only these layers, with their names. Leaving the grid brings the earlier view back.
 
     With `fit` they are zoomed to fit their cells, and afterwards to fit the canvas.
+    A narrow cell still shows the end of a name that lies in its `corner`.
     """
     one_view(viewer)
     grid, layers = viewer.canvas.grid, viewer.layers
@@ -36,7 +39,7 @@ def side_by_side(viewer: Any, cells: Sequence[Sequence[Any]], *, fit: bool = Fal
             viewer.fit_to_view()
 
     for layer in named:
-        layer.name_overlay.font_size, layer.name_overlay.visible = 9, True
+        layer.name_overlay.update({"font_size": 9, "position": corner, "visible": True})
     deal()
     grid.shape, grid.enabled = (-1, -1), True
     if fit:

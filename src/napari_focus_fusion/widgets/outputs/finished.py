@@ -1,12 +1,16 @@
 """A finished fusion, and which layers show it."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 from weakref import WeakKeyDictionary
 
+import numpy as np
+
 from ...core.base.run import Progress
+from ...core.compose.slab import Slab
 from ...core.engine.job import FusionJob
+from ...core.engine.questions import projected
 from ...core.engine.retouch import Retouch
 from ...core.engine.whole import fuse_whole
 from ...core.result import FusionResult
@@ -27,6 +31,8 @@ class FinishedFusion:
         The part that was asked for, if the result was cropped after aligning.
     retouch
         Owns the index map that users paint on.
+    projection
+        The result with the slab of `settings` for its image, if they have one. `job` has none.
     extras
         The optional layers that were asked for.
     series
@@ -51,6 +57,7 @@ class FinishedFusion:
     z_down: bool = False
     uncropped: LayerInput | None = None
     saved_as: Path | None = None
+    projection: FusionResult | None = None
 
     def __post_init__(self) -> None:
         if self.settings.crop and self.uncropped is None:
@@ -65,9 +72,23 @@ class FinishedFusion:
         workers: int | None = None,
     ) -> Self:
         """Fuse. This touches no layer, so it can run on any thread."""
-        job = FusionJob(source.stack, None, settings)
+        job = FusionJob(source.stack, None, settings.with_slab(None))
+        job.check_offsets(settings.slab)
         result = fuse_whole(job, workers, progress)
-        return cls(source, settings, job, result, Retouch(job, result))
+        made = cls(source, settings, job, result, Retouch(job, result))
+        if settings.slab:
+            at_the_end = progress and (lambda _, total: progress(total, total))
+            made.projection = made.project(settings.slab, at_the_end)
+        return made
+
+    def project(self, slab: Slab, progress: Progress | None = None) -> FusionResult:
+        """The result with a slab for its image. Retouched pixels lie in their painted planes."""
+        with self.retouch.settled() as result:
+            painted = result.index_map != self.result.index_map
+            height = np.where(painted, result.index_map, result.height)
+        image, axes = projected(self.job, height, slab, progress)
+        provenance = result.provenance | self.settings.with_slab(slab).to_dict()
+        return replace(result, image=image, axes=axes, height=height, provenance=provenance)
 
     @property
     def requested(self) -> LayerInput:

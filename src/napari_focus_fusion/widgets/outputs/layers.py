@@ -67,13 +67,28 @@ def placed(source: LayerInput, array: Any, axes: str) -> Iterator[tuple[int, Any
 
 
 def main_specs(fusion: FinishedFusion) -> list[LayerSpec]:
-    """The fused image and its index map."""
+    """The fused image, its index map and any slab."""
     specs = image_specs(
         fusion.source, fusion.result.image, "preview" if fusion.preview else "fused"
     )
     for spec in specs:
         spec.keywords["metadata"] = {DERIVED: fusion.result.provenance}
-    return [*specs, *_plane_map(fusion, fusion.retouch.index_map, "index", "index map")]
+    index = _plane_map(fusion, fusion.retouch.index_map, "index", "index map")
+    return [*specs, *index, *slab_specs(fusion)]
+
+
+def slab_specs(fusion: FinishedFusion) -> list[LayerSpec]:
+    """The projected slab, if there is one."""
+    if (made := fusion.projection) is None or (slab := fusion.settings.slab) is None:
+        return []
+    title = "preview " * fusion.preview + ("flattened" if slab.kept else "slab")
+    specs = image_specs(fusion.source, made.image, title, made.axes)
+    for spec in specs:
+        spec.keywords["metadata"] = {DERIVED: made.provenance}
+        if slab.reduce == "sum":
+            limits = spec.keywords["contrast_limits"]
+            spec.keywords["contrast_limits"] = [slab.thickness * limit for limit in limits]
+    return [spec._replace(kind="slab") for spec in specs]
 
 
 def extra_specs(
@@ -92,7 +107,8 @@ def extra_specs(
 
 def plane_colours(depth: int) -> Array:
     """One RGBA colour for each plane, in an order that reads as height."""
-    return ensure_colormap(PLANE_COLOURS).map(np.linspace(0.05, 0.95, depth))
+    margin = max(0.05, 0.4 / max(depth, 1))  # The ends are dark, so few planes avoid them.
+    return ensure_colormap(PLANE_COLOURS).map(np.linspace(margin, 1 - margin, depth))
 
 
 def _maps(
@@ -109,9 +125,11 @@ def _maps(
         yield LayerSpec(data, keywords, layer_type, kind, channel)
 
 
-def _plane_map(fusion: FinishedFusion, array: Any, kind: str, title: str) -> Iterator[LayerSpec]:
+def _plane_map(
+    fusion: FinishedFusion, array: Any, kind: str, title: str, opacity: float = MAP_OPACITY
+) -> Iterator[LayerSpec]:
     array = array.astype(fusion.retouch.index_map.dtype, copy=False)
-    for spec in _maps(fusion, array, kind, title, opacity=MAP_OPACITY):
+    for spec in _maps(fusion, array, kind, title, opacity=opacity):
         spec.keywords["colormap"] = _plane_colormap(fusion.job.layout.depth, array.dtype)
         yield spec
 
@@ -172,7 +190,7 @@ def _stages(fusion: FinishedFusion, progress: Progress | None) -> Iterator[Layer
     for name, stage in fusion.result.stages.items():
         kind, title = f"stage {name}", f"stage: {name.replace('_', ' ')}"
         if stage.ndim == len(map_axes):
-            yield from _plane_map(fusion, stage, kind, title)
+            yield from _plane_map(fusion, stage, kind, title, opacity=1)
             continue
         planes = _computed(stage, map_axes.index("Y") + 1, progress)
         looks = {"colormap": "magma", "contrast_limits": (0, float(planes.max()) or 1)}

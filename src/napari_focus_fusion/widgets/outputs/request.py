@@ -17,7 +17,7 @@ from .calibrating import follow_calibration, settle_calibration
 from .finished import ROLES, FinishedFusion, Role, fusions_in
 from .following import PaintFollower
 from .layers import EXTRAS, LayerSpec, extra_specs, main_specs
-from .view import reveal
+from .view import bring_out, reveal
 
 
 @dataclass(frozen=True)
@@ -83,6 +83,7 @@ class FuseRequest:
         settle_calibration(viewer)  # It may have changed during the run.
         if not fusion.preview:
             reveal(viewer, fusion, source=False)
+            bring_out(viewer, fusion, fusion.layers_in(viewer, "slab"))
 
     @property
     def _browses(self) -> bool:

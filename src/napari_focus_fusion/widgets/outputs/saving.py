@@ -52,6 +52,9 @@ def save_fusion(
     if fusion.series is not None:
         write(_with_origin(fuse(source.stack.data, **fusion.settings.keywords()), source))
         return
+    if slab := fusion.settings.slab:
+        write(_with_origin(fusion.project(slab), source))
+        return
     with fusion.retouch.settled() as settled:
         result = _with_origin(settled, source)
         with (

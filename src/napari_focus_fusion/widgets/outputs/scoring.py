@@ -1,6 +1,6 @@
 """Fused layers as the inputs of the metrics."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -63,14 +63,15 @@ def labels(images: Sequence[Candidate]) -> list[str]:
     ]
 
 
-def contenders() -> dict[str, FusionSettings]:
-    """What Compare methods fuses with: each method, and each other blend of the default one."""
+def contenders(own: Mapping[str, FusionSettings]) -> dict[str, FusionSettings]:
+    """What Compare methods fuses with: each method, each blend of the default one, and `own`."""
     usual = FusionSettings()
     blends = {name: replace(usual, blend=name) for name in BLENDS if name != usual.blend}
     methods = {name: FusionSettings(method) for name, method in METHODS.items()}
     return {
         f"{usual.method.name}, {usual.blend}": methods.pop(usual.method.name),
         **{f"{usual.method.name}, {name}": settings for name, settings in blends.items()},
+        **own,
         **methods,
     }
 

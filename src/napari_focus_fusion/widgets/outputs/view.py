@@ -121,7 +121,7 @@ def present_extras(viewer: Any, fusion: FinishedFusion) -> str:
     maps = [[layer] for layer in layers if ROLES[layer].kind.startswith(_FLAT_EXTRAS)]
     surfaces = fusion.layers_in(viewer, "surface")
     if maps and fused:
-        side_by_side(viewer, [fused, *maps], fit=not fusion.preview)
+        side_by_side(viewer, [fused, *maps], fit=not fusion.preview, corner="top_right")
         in_3d = " Inspect shows the surface in 3-D." * bool(surfaces)
         return f"napari's grid button goes back to one view.{in_3d}"
     if surfaces:

@@ -1,0 +1,1 @@
+"""Pictures inside the widgets: atoms, coded patches and side views."""
