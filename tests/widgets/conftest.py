@@ -164,7 +164,7 @@ def user(window, monkeypatch, qtbot):
     from napari_focus_fusion.widgets.forms.dictionaries import SHELF
 
     person = User(window, monkeypatch)
-    monkeypatch.setattr("napari_focus_fusion.widgets.docks.fuse.warm_up", lambda _: None)
+    monkeypatch.setattr("napari_focus_fusion.widgets.docks.fuse._get_ready", lambda _: None)
     monkeypatch.setattr(notification_manager, "dispatch", person.notifications.append)
     yield person
     gc.freeze()

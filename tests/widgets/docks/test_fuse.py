@@ -474,7 +474,7 @@ def test_kernels_are_warmed_in_the_background_until_a_run_needs_the_cores(user, 
             progress(0, 1)
             time.sleep(0.01)
 
-    monkeypatch.setattr("napari_focus_fusion.widgets.docks.fuse.warm_up", warm_for_ever)
+    monkeypatch.setattr("napari_focus_fusion.widgets.docks.fuse._get_ready", warm_for_ever)
     monkeypatch.setattr(FuseWidget, "_warming", None)
     assert not user.open("Fuse").busy
     user.wait(lambda: threads)

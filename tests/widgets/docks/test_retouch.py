@@ -6,7 +6,7 @@ from scipy.ndimage import gaussian_filter
 
 import napari_focus_fusion as ff
 from napari_focus_fusion.io.writing import read_provenance, write_index_map
-from napari_focus_fusion.widgets.docks.retouch import PLANE
+from napari_focus_fusion.widgets.docks.retouch import PLANE, PLANES
 
 equal = np.testing.assert_array_equal
 
@@ -233,6 +233,9 @@ def test_another_result_is_painted_in_with_a_soft_edge(user, viewer, stack):
     assert 0.1 < change.sum() / whole.sum() < 0.9
     user.press(widget.undo_button)
     equal(ours, before)
+    assert not widget.plane.visible
+    widget.donor.native.setCurrentIndex(0)
+    assert widget.plane.visible
 
 
 def test_a_result_that_was_aligned_otherwise_is_refused_as_a_source(user, viewer):
@@ -244,7 +247,7 @@ def test_a_result_that_was_aligned_otherwise_is_refused_as_a_source(user, viewer
     widget = user.open("Retouch")
     widget.donor.value = viewer.layers["s fused"]
     assert "aligned in another way" in user.errors()[0]
-    assert widget.donor.value is None
+    assert widget.donor.value == PLANES
 
 
 def test_aligned_planes_stand_beside_the_result_and_can_be_saved(user, viewer, tmp_path):

@@ -13,6 +13,7 @@ from napari.layers import Shapes
 from qtpy.QtWidgets import QApplication
 
 from ...core.base.errors import FusionError
+from ...core.base.run import Progress
 from ...core.engine.warming import warm_up
 from ..forms.calibration_form import CalibrationForm
 from ..forms.dictionaries import DICTIONARY_FILES, SHELF
@@ -21,6 +22,7 @@ from ..forms.result_saving import save_result
 from ..forms.settings_form import SettingsForm
 from ..forms.slab_form import SlabForm
 from ..forms.stack_picker import StackPicker
+from ..inputs.drawing import warm_shapes
 from ..inputs.file_metadata import adopt_file_calibration
 from ..inputs.layer_input import LayerInput
 from ..kit.controls import button, choice, column, form, note, row
@@ -124,7 +126,7 @@ class FuseWidget(Panel):
         self.lay_out(body, footer, [*starters, *self.open_buttons, *steps])
         self.settings.follow_training()
         if FuseWidget._warming is None:  # The kernels compile while the user chooses a stack.
-            FuseWidget._warming = Task(warm_up, lambda _: None)
+            FuseWidget._warming = Task(_get_ready, lambda _: None)
 
     def on_close(self) -> None:
         """Stop listening to the layers."""
@@ -251,3 +253,8 @@ class FuseWidget(Panel):
         retouched = fusion is not None and fusion.retouch.edited
         saved_as = str(SHELF.paths[dictionary]) if dictionary else ""
         self.start("Copying", lambda _: script(request, saved_as, retouched=retouched), copy)
+
+
+def _get_ready(progress: Progress) -> None:
+    warm_up(progress)
+    warm_shapes()

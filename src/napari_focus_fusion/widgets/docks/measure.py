@@ -141,9 +141,17 @@ class MeasureWidget(ResultPanel):
 
     def _draw(self, tool: str) -> None:
         self.required()
-        one_view(self.viewer)
-        drawing.pick_up_tool(self.viewer, self._image(), tool)
-        self.say(_TOOLS[tool])
+
+        def pick_up(_: None) -> None:
+            self.required()
+            one_view(self.viewer)
+            drawing.pick_up_tool(self.viewer, self._image(), tool)
+            self.say(_TOOLS[tool])
+
+        if drawing.warm_shapes.cache_info().currsize:
+            pick_up(None)
+        else:
+            self.start("Getting ready to draw", lambda _: drawing.warm_shapes(), pick_up)
 
     def _image(self) -> Any:
         return (self.layers("fused") or self.layers(""))[0]
@@ -158,7 +166,7 @@ class MeasureWidget(ResultPanel):
         drawing.label_shapes(shapes)
         if shapes.mode in ("add_line", "add_rectangle"):
             shapes.mode = "select"
-            self.say("Drag a shape or its corners to move it. Delete removes it.")
+            self.say("Drag a shape to move it. Delete removes it.")
         self._refresh()
 
     def _on_z_down(self) -> None:

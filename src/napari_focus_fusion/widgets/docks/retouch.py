@@ -19,6 +19,7 @@ from ..outputs.layers import MAP_OPACITY, LayerSpec
 from ..outputs.view import bring_out, go_to_plane, plane_in_view, plane_layers, reveal
 
 FUSED, PLANE, BOTH = "result", "source plane", "both"
+PLANES = "the stack's planes"
 
 _TOOLS = {
     "paint": ("Paint", "Brush the source into the result."),
@@ -137,7 +138,7 @@ class RetouchWidget(ResultPanel):
 
     @property
     def _donor(self) -> FinishedFusion | None:
-        return ROLES[self.donor.value].fusion if self.donor.value is not None else None
+        return ROLES[self.donor.value].fusion if self.donor.value not in (None, PLANES) else None
 
     def _list_donors(self) -> None:
         own = self.fusion
@@ -148,10 +149,10 @@ class RetouchWidget(ResultPanel):
             for layer in other.layers_in(self.viewer, "fused")[:1]
             if other.series is None
         ]
-        offer(self.donor, [("the stack's planes", None), *((x.name, x) for x in layers)])
+        offer(self.donor, [(PLANES, PLANES), *((x.name, x) for x in layers)])
         if own and self._donor and own.retouch.obstacle(self._donor.retouch):
             with self.donor.changed.blocked():
-                self.donor.value = None
+                self.donor.value = PLANES
         self.plane.visible = self.from_view.visible = self._donor is None
         self._dip()
 
@@ -254,7 +255,7 @@ class RetouchWidget(ResultPanel):
 
     def _show_aligned(self) -> None:
         self._editable()
-        self.donor.value = None
+        self.donor.value = PLANES
         if self.layers("aligned"):
             self.looking_at.value = PLANE
         else:

@@ -26,7 +26,7 @@ def save_result(panel: Panel, fusion: FinishedFusion, *, with_maps: bool) -> Non
         fusion.saved_as = path
         note = ""
         if SavedResult.find(path):
-            note = " Open it here to go on another day."
+            note = " Open it in Fuse to go on another day."
         elif fusion.retouch.edited:
             note = " To go on retouching another day, save it with maps, and not as JPEG."
         panel.say(f"Saved {path.name}{' and its maps' * with_maps}.{note}")

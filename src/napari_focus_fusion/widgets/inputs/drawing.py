@@ -1,5 +1,6 @@
 """The Shapes layer on which lines and regions are drawn for measuring."""
 
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,6 +30,14 @@ class Drawing(NamedTuple):
 def drawing_layer(viewer: Any) -> Any:
     """The layer, or None."""
     return next((layer for layer in viewer.layers if layer.metadata.get(MARK)), None)
+
+
+@cache
+def warm_shapes() -> None:
+    """Let napari compile what drawing needs, which it would do on the main thread, for seconds."""
+    layer = Shapes(ndim=2)
+    layer.add_lines([[0, 0], [5, 5]])
+    layer.add_rectangles([[0, 0], [5, 5]])
 
 
 def lay_on(layer: Any, image: Any) -> None:

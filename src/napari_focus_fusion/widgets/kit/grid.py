@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 from weakref import WeakSet
 
+_GAP_PIXELS = 6
 _ARRANGED: WeakSet[Any] = WeakSet()
 
 
@@ -18,6 +19,7 @@ def side_by_side(
     """
     one_view(viewer)
     grid, layers = viewer.canvas.grid, viewer.layers
+    spacing = grid.spacing
     named = [cell[0] for cell in cells]
     restore_layers = show_alone(viewer, [layer for cell in cells for layer in cell])
     changes = (layers.events.inserted, layers.events.removed, layers.events.reordered)
@@ -31,7 +33,7 @@ def side_by_side(
         for event in changes:
             event.disconnect(deal)
         _ARRANGED.discard(viewer)
-        grid.stride = 1
+        grid.stride, grid.spacing = 1, spacing
         for layer in named:
             layer.name_overlay.visible = False
         restore_layers()
@@ -41,7 +43,7 @@ def side_by_side(
     for layer in named:
         layer.name_overlay.update({"font_size": 9, "position": corner, "visible": True})
     deal()
-    grid.shape, grid.enabled = (-1, -1), True
+    grid.shape, grid.spacing, grid.enabled = (-1, -1), _GAP_PIXELS, True
     if fit:
         viewer.fit_to_view()
     zoom = viewer.scene.camera.zoom
