@@ -33,9 +33,9 @@ _TOOLS = {
 }
 _FIGURES = "PNG (*.png);;PDF (*.pdf)"
 _VIEWS = {
-    "figure": ("Figure…", "The image as it is shown, with a scale bar.", ".png", _FIGURES),
+    "figure": ("Figure…", "The image as it is shown, with a scale bar.", "_figure.png", _FIGURES),
     "depth_figure": ("Depth figure…", "Coloured by height, with a legend.", "_depth.png", _FIGURES),
-    "mesh": ("Mesh…", "The surface in 3-D.", ".ply", "PLY (*.ply);;STL (*.stl);;GLB (*.glb)"),
+    "mesh": ("Mesh…", "The surface in 3-D.", "_mesh.ply", "PLY (*.ply);;STL (*.stl);;GLB (*.glb)"),
 }
 
 
@@ -262,7 +262,7 @@ class MeasureWidget(ResultPanel):
             self.start("Saving", work, lambda _: self.say(saved))
 
     def _name(self, ending: str) -> str:
-        return str(proposed_path(self.required().source, ending))
+        return str(proposed_path(self.required(), ending))
 
 
 def _calibration_in_words(surface: Topography) -> str:

@@ -61,7 +61,7 @@ class MapReuse:
 
     def _write(self, title: str, ending: str, kinds: str, write: Callable[..., None]) -> None:
         panel, fusion = self._panel, self._panel.required()
-        if path := panel.ask_to_save(title, str(proposed_path(fusion.source, ending)), kinds):
+        if path := panel.ask_to_save(title, str(proposed_path(fusion, ending)), kinds):
             work = partial(write, fusion, path)
             panel.start("Saving", work, lambda _: panel.say(f"Saved {path.name}."))
 

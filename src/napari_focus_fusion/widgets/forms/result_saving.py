@@ -13,7 +13,7 @@ def save_result(panel: Panel, fusion: FinishedFusion, *, with_maps: bool) -> Non
     """With its maps, and its strokes if it has any, a result can be opened again to go on."""
     settle_calibration(panel.viewer)
     ending = "_preview.ome.tif" if fusion.preview else "_fused.ome.tif"
-    proposed = fusion.saved_as or proposed_path(fusion.source, ending)
+    proposed = fusion.saved_as or proposed_path(fusion, ending)
     if not (path := panel.ask_to_save("Save the result", str(proposed), IMAGE_FILES)):
         return
     maps = map_paths(path) if with_maps else {}

@@ -26,11 +26,11 @@ def file_name(title: str, ending: str) -> str:
     return "".join(c if c.isalnum() or c in "-." else "_" for c in title) + ending
 
 
-def proposed_path(source: LayerInput, ending: str) -> Path:
-    """A name beside the stack, but not among its planes, where it would be taken for one."""
-    paths = [path.absolute() for path in source_paths(source)]
-    folder = paths[0].parent if paths else Path()
-    return (folder.parent if len(paths) > 1 else folder) / file_name(source.name, ending)
+def proposed_path(fusion: FinishedFusion, ending: str) -> Path:
+    """A name beside the saved result, or beside the stack but never among its planes."""
+    paths = [fusion.saved_as] if fusion.saved_as else source_paths(fusion.source)
+    folder = paths[0].absolute().parent if paths else Path()
+    return (folder.parent if len(paths) > 1 else folder) / file_name(fusion.source.name, ending)
 
 
 def check_not_source(path: Path, source: LayerInput) -> None:
