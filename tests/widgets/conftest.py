@@ -21,6 +21,8 @@ class User:
         self.notifications = []
 
     def open(self, name):
+        if (widget := self.viewer.window.dock_widgets.get(f"{name} (Focus Fusion)")) is not None:
+            return widget  # The plugin has opened it, under its name in napari's menus.
         return self.viewer.window.add_plugin_dock_widget(PLUGIN, name)[1]
 
     def press(self, button, *, wait=True):

@@ -463,6 +463,9 @@ def test_a_newcomer_opens_a_folder_reads_the_blends_and_is_led_on(user, viewer, 
         user.wait(lambda: widget.native.visibleRegion().isEmpty())
         assert user.open("Retouch").result.value is viewer.layers[1]
         widget.native.parent().raise_()
+    assert [name for name in viewer.window.dock_widgets if "Retouch" in name] == [
+        "Retouch (Focus Fusion)"
+    ]
 
 
 def test_kernels_are_warmed_in_the_background_until_a_run_needs_the_cores(user, stack, monkeypatch):

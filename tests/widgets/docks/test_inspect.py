@@ -93,6 +93,14 @@ def test_a_click_after_retouching_inspects_and_does_not_paint(user, viewer, stac
     assert viewer.layers["s fused"].visible
 
 
+def test_a_click_after_measuring_inspects(user, viewer, stack):
+    ff.fuse_layer(viewer.add_image(stack))
+    user.press(user.open("Measure").tools["line"])
+    widget = user.open("Inspect")
+    user.drag((30, 16))
+    assert "plane 1" in widget.pixel.value
+
+
 @pytest.mark.parametrize(("units", "stretched"), [("pixel", True), ("um", False)])
 def test_only_an_uncalibrated_surface_is_stretched_and_only_in_3d(
     user, viewer, stack, units, stretched

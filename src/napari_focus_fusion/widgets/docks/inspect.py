@@ -92,10 +92,10 @@ class InspectWidget(ResultPanel):
         )
 
     def on_show(self) -> None:
-        """Put down Retouch's brush, or the click that this widget asks for would paint."""
+        """Put down any tool, or the click that this widget asks for would paint or draw."""
         super().on_show()
         active = self.viewer.layers.selection.active
-        if active in ROLES and ROLES[active].kind == "index":
+        if active is not None:
             active.mode = "pan_zoom"
 
     def on_hide(self) -> None:

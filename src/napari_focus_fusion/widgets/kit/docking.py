@@ -4,6 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from npe2 import PluginManager
 from qtpy.compat import isalive
 from qtpy.QtCore import QEvent, QObject, Qt
 from qtpy.QtWidgets import QDockWidget, QMainWindow, QTabBar, QWidget
@@ -42,7 +43,13 @@ def join_tabs(widget: QWidget) -> None:
 
 def open_widget(viewer: Any, name: str) -> Any:
     """Bring one of the plugin's widgets to the front, and return it."""
-    dock, widget = viewer.window.add_plugin_dock_widget(PLUGIN, name)
+    manifest, docked = PluginManager.instance().get_manifest(PLUGIN), viewer.window.dock_widgets
+    # napari's menus and its Python call name a dock differently, and each would open a second.
+    in_menu, in_python = (f"{name} ({plugin})" for plugin in (manifest.display_name, PLUGIN))
+    if (widget := docked.get(in_menu, docked.get(in_python))) is None:
+        (offered,) = (w for w in manifest.contributions.widgets or () if w.display_name == name)
+        viewer.window.add_dock_widget(widget := offered.get_callable()(viewer), name=in_menu)
+    dock = widget.native.parentWidget()
     dock.show()
     dock.raise_()
     return widget
