@@ -63,7 +63,7 @@ class Panel(Container[Widget]):
         self._task: Task | None = None
         self._starters: Sequence[Widget] = ()
         self._parts: list[Any] = []
-        self._closed = False
+        self._closed = self._in_view = False
         # A closed dock sends its widget no close event, but it does let go of it.
         self.native_parent_changed.connect(self._on_new_parent)
 
@@ -182,9 +182,14 @@ class Panel(Container[Widget]):
             QTimer.singleShot(0, partial(join_tabs, self.native))  # It is not in the window yet.
 
     def _on_visibility(self, visible: bool) -> None:
+        self._in_view = visible
         if visible:
             self.on_show()
-        else:
+        else:  # A dock is also hidden for a moment as it becomes a tab.
+            QTimer.singleShot(0, self._on_hidden)
+
+    def _on_hidden(self) -> None:
+        if not self._in_view and isalive(self.native):
             self.on_hide()
 
     def ask_to_open(self, title: str, kinds: str) -> Path | None:
