@@ -22,7 +22,7 @@ def test_a_taught_dictionary_finds_the_dim_sheet_in_another_stack(woven, taught)
 
 def test_the_lesson_can_be_turned_round_and_brightness_does_not_matter(woven, crops):
     mesh, granules = crops
-    other = ff.train_dictionary([c / 1000 + 7 for c in granules], ignore=[c * 50.0 for c in mesh])
+    other = ff.train_dictionary([c / 1e12 for c in granules], ignore=[c * 1e20 + 1e25 for c in mesh])
     assert on_sheet(woven, woven.other, other) > 0.95
 
 
@@ -42,6 +42,8 @@ def test_kept_files_of_format_2_still_find_their_sheet(woven):
 def test_bad_counter_examples_are_refused(crops, taught):
     with pytest.raises(ff.FusionError, match="counter-examples are flat"):
         ff.train_dictionary(crops[0], ignore=[np.ones((40, 40))])
+    with pytest.raises(ff.FusionError, match="at least 16 × 16"):
+        ff.train_dictionary(crops[0], ignore=crops[1][0][:8])
     with pytest.raises(ff.FusionError, match="no counter-examples"):
         ff.train_dictionary(crops[0], ignore=[])
     with pytest.raises(ff.FusionError, match="paper's rules"):

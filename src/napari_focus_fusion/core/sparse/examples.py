@@ -12,6 +12,7 @@ from ..base.run import Run
 from .recognition import texture
 from .sampling import checked_images, choose_tiles, read_grey
 
+_SHORTEST_SIDE = 16
 _LONGEST_SIDE = 128
 _MOST_EXAMPLES = 24
 
@@ -39,8 +40,13 @@ def examples_of(
         best: list[tuple[float, Example]] = []
         for key in choose_tiles(image, rng):
             run.check()
-            for piece in _pieces(read_grey(image, key), _unmasked(image, key)):
-                best.append((float(texture(piece.grey, 1)[piece.marked].std()), piece))
+            grey = read_grey(image, key)
+            if min(grey.shape) < _SHORTEST_SIDE:
+                raise FusionError(
+                    f"One of the {name} has {grey.shape[0]} × {grey.shape[1]} pixels. Each needs "
+                    f"at least {_SHORTEST_SIDE} × {_SHORTEST_SIDE}, and 40 × 40 are better."
+                )
+            best += _pieces(grey, _unmasked(image, key))
             best = sorted(best, key=lambda pair: -pair[0])[:each]
         examples += [piece for detail, piece in best if detail > 0]
     if not examples:
@@ -54,16 +60,20 @@ def _unmasked(image: ArrayLike, key: tuple[Any, ...]) -> Array | bool:
     return ~np.atleast_3d(np.ma.getmaskarray(image)[key]).any(axis=2)
 
 
-def _pieces(grey: Array, marked: Array | bool) -> Iterator[Example]:
+def _pieces(grey: Array, marked: Array | bool) -> Iterator[tuple[float, Example]]:
+    """Each piece on a scale of about 1, after how much detail it had."""
     known = np.isfinite(grey)
     marked = known & marked
     if not marked.any():
         return
     # Float32 would lose faint detail on a high pedestal.
-    grey = np.where(known, grey - np.median(grey[known]), 0).astype(np.float32)
+    grey = np.where(known, grey - np.median(grey[known]), 0)
+    unit = float(abs(grey).max()) or 1.0
+    grey = (grey / unit).astype(np.float32)
     for part in product(*map(_even_parts, grey.shape)):
         if marked[part].any():
-            yield Example(grey[part].copy(), marked[part].copy())
+            detail = unit * float(texture(grey[part], 1)[marked[part]].std())
+            yield detail, Example(grey[part].copy(), marked[part].copy())
 
 
 def _even_parts(length: int) -> list[slice]:
