@@ -10,22 +10,22 @@ import napari_focus_fusion as ff
 pytestmark = pytest.mark.filterwarnings("ignore::napari_focus_fusion.FusionWarning")
 Y, X = np.indices((160, 200))
 HEIGHT = 6 + X / 40 + 2 * np.sin(Y / 40)
-SPECK, GAP = np.s_[30:54, 30:54], np.s_[70:150, 95:175]
+CLUMP, GAP = np.s_[20:90, 10:80], np.s_[70:150, 95:175]
 
 
 @pytest.fixture(scope="module")
 def stack():
-    """A curved sheet with a gap in it, and a far brighter speck in the first plane."""
+    """A curved sheet with a gap in it, and a clump of far brighter debris in the first plane."""
     rng = np.random.default_rng(0)
     texture = ndimage.gaussian_filter(rng.normal(0, 60, HEIGHT.shape), 0.8)
     texture[GAP] = 0
     planes = np.stack([texture * np.exp(-((z - HEIGHT) ** 2) / 3) for z in range(18)])
-    planes[0][SPECK] += rng.normal(0, 200, (24, 24))
+    planes[0][CLUMP] += rng.normal(0, 200, (70, 70))
     return (1000 + planes + rng.normal(0, 2, planes.shape)).astype(np.uint16)
 
 
 def test_a_sheet_ignores_debris_and_bridges_gaps(stack):
-    assert np.median(ff.fuse(stack).height[SPECK]) < 1
+    assert np.median(ff.fuse(stack).height[CLUMP]) < 1
     result = ff.fuse(stack, sheet=32)
     assert abs(result.height - HEIGHT).max() < 1
     assert result.confidence[110, 135] < 0.2 < 0.6 < np.median(result.confidence)

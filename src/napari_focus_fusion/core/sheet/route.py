@@ -13,6 +13,10 @@ _MOST_CELLS = 512
 # What a step of one level between cells costs, and each level more, where a clear cell gains 1.
 _SLOPE_COST = 0.1
 _JUMP_COST = 0.4
+# Neighbouring candidates of this weight, and no more levels apart than this, are one piece.
+_CLEAR = 0.15
+_JOINED = 1.25
+_SMALLEST_PIECE = 0.2
 
 
 def level_spacing(depth: int) -> float:
@@ -29,13 +33,36 @@ def rough_route(candidates: Candidates, depth: int, side: int) -> Array:
     """
     shape = candidates.heights.shape[1:]
     side = max(side, -(-max(shape) // _MOST_CELLS))
-    cost = -_gains(candidates, depth, side)
+    cost = -_gains(_by_piece(candidates, depth), depth, side)
     total = -3 * cost  # Each of the four paths counts the cell itself.
     for axes in ((0, 1, 2), (1, 0, 2)):
         for step in (1, -1):
             _add_paths(cost.transpose(axes)[::step], total.transpose(axes)[::step])
     levels = total.argmin(axis=2).astype(np.float32)
     return repeat_blocks(levels * level_spacing(depth), Window.whole(shape), side)
+
+
+def _by_piece(candidates: Candidates, depth: int) -> Candidates:
+    """Weigh each candidate by the size of the piece of surface that it belongs to.
+
+    A clump of debris may be bright and wide, but it ends where the sheet goes on.
+    """
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    heights, weights = candidates
+    clear = np.where(weights > _CLEAR, heights / level_spacing(depth), np.nan)
+    numbers, links = np.arange(heights.size).reshape(heights.shape), []
+    for here, there in ((np.s_[:, 1:], np.s_[:, :-1]), (np.s_[..., 1:], np.s_[..., :-1])):
+        for levels, own in zip(clear[here], numbers[here], strict=True):
+            other, *place = np.nonzero(abs(clear[there] - levels) < _JOINED)
+            links.append([own[*place], numbers[there][other, *place]])
+    ends = np.hstack(links)
+    graph = coo_array((np.ones(ends.shape[1], bool), tuple(ends)), (heights.size,) * 2)
+    pieces = connected_components(graph, directed=False)[1].reshape(heights.shape)
+    sizes = np.bincount(pieces.ravel(), weights.ravel())
+    shares = np.maximum(sizes / (sizes.max() or 1), _SMALLEST_PIECE).astype(np.float32)
+    return Candidates(heights, weights * shares[pieces])
 
 
 def _gains(candidates: Candidates, depth: int, side: int) -> Array:
