@@ -8,15 +8,22 @@ import time
 from pathlib import Path
 
 import napari
+import numpy as np
 from napari.settings import get_settings
 from PIL import Image
 from qtpy.QtWidgets import QApplication, QScrollArea
 
 from napari_focus_fusion.widgets.demo import PLUGIN
+from napari_focus_fusion.widgets.kit.grid import side_by_side
 from napari_focus_fusion.widgets.kit.tasks import Task
 
 IMAGES = Path(__file__).with_name("images")
 WINDOW = (1280, 760)
+SHAPES = {
+    "line": [(165, 15), (185, 305)],
+    "base": [(205, 215), (235, 255)],
+    "region": [(105, 90), (140, 120)],
+}
 # The plane, row and first column of each.
 STROKES = {
     "this": [(10, 100, 110), (10, 135, 120), (12, 200, 110)],
@@ -56,49 +63,56 @@ def shoot(viewer, name):
 
 
 def fuse_and_inspect(viewer):
-    """The first screen: one plane beside the result. Then Inspect and Retouch."""
+    """The first screen: one plane beside the result. Then Inspect, Measure and Retouch."""
     viewer.open_sample(PLUGIN, "brightfield")
     viewer.layers.remove("simulated brightfield truth")
     source = viewer.layers[0]
     source.name = "simulated"
     fuse = dock(viewer, "Fuse")
+    fuse.settings.blend.value = "smooth"
+    press(fuse.fuse_button)  # The first run loads the code, and its time would mislead.
+    del viewer.layers[1:]
     fuse.extras["height"].value = True
     press(fuse.fuse_button)
-    press(fuse.fuse_button)  # The first run loads the code, and its time would mislead.
-    del viewer.layers[1:4]
-    for layer in viewer.layers:
-        layer.name = layer.name.removesuffix(" [1]")
-        layer.name_overlay.visible = layer.visible = True
-    index_map = viewer.layers["simulated index map"]
-    index_map.opacity = 1
+    viewer.layers["simulated index map"].opacity = 1
     viewer.dims.set_current_step(0, 3)
-    viewer.canvas.grid.enabled = True
+    side_by_side(viewer, [[layer] for layer in viewer.layers], fit=True)
+    fuse.say(fuse.status.value.partition(" napari")[0])
     shoot(viewer, "screenshot")
 
-    viewer.canvas.grid.enabled = False
-    for number, layer in enumerate(viewer.layers):
-        layer.name_overlay.visible, layer.visible = False, number < 2
     dock(viewer, "Inspect").inspect(source.data_to_world((0, 120, 130)))
     shoot(viewer, "inspect")
+    viewer.layers.remove("inspected pixel")
+
+    measure = dock(viewer, "Measure")
+    for tool, corners in SHAPES.items():
+        press(measure.tools[tool])
+        shapes = viewer.layers.selection.active
+        (shapes.add_lines if tool == "line" else shapes.add_rectangles)(np.array(corners))
+        settle()
+    shapes.selected_data = set()
+    shoot(viewer, "measure")
+    viewer.layers.remove(shapes)
 
     retouch = dock(viewer, "Retouch")
-    retouch.show_map.value = True
+    retouch.looking_at.value = "both"
+    retouch.plane.value, retouch.brush.value, retouch.softness.value = 0, 60, 50
     press(retouch.tools["paint"])
-    retouch.plane.value = 0
-    for column in range(60, 200, 5):
-        index_map.paint((140 - column // 3, column), 0)
+    soft = retouch.fusion.retouch.brush(0, feather=15)
+    for column in range(150, 280, 5):
+        viewer.layers["simulated index map"].paint((150 - column // 4, column), soft)
     shoot(viewer, "retouch")
+    viewer.canvas.grid.enabled = False
 
 
 def compare(viewer):
-    """The three methods on the colour pair, scored against its truth."""
+    """The methods on the brightfield sample, scored against its truth."""
     viewer.layers.clear()
-    truth, pair = viewer.open_sample(PLUGIN, "colour_pair")
-    truth.name, pair.name = "truth", "pair"
+    truth, stack = viewer.open_sample(PLUGIN, "brightfield")
+    truth.name, stack.name = "truth", "stack"
     evaluate = dock(viewer, "Evaluate")
     evaluate.native.setMinimumWidth(410)
     evaluate.reference.value = truth
-    evaluate.metrics.value = ["q_mi", "q_g", "q_y", "q_cb", "mse", "reference_psnr"]
     press(evaluate.compare_button)
     shoot(viewer, "evaluate")
 

@@ -12,6 +12,8 @@ from napari_focus_fusion.core.engine.retouch import Retouch
 from napari_focus_fusion.core.prepare.alignment import estimate
 from napari_focus_fusion.io.resuming import SavedResult, WrongSource, map_paths, strokes_beside
 
+KEPT = Path(__file__).with_name("files") / "retouched-v1"
+
 equal = np.testing.assert_array_equal
 
 
@@ -126,3 +128,13 @@ def test_a_cropped_result_comes_back_in_its_place():
     equal(again.result.image, first.result.image)
     with pytest.raises(WrongSource, match="another size"):
         SavedResult.find(Path("a.ome.tif")).restore(ff.read_stack("a.ome.tif"))
+
+
+def test_the_kept_retouched_result_opens_with_its_strokes(tmp_path):
+    again = reopen(shutil.copytree(KEPT, tmp_path / "kept") / "a.tif")
+    stack, strokes = np.asarray(again.job.stack), again.strokes()
+    assert (np.sign(strokes[[2, 12, 20], 5]).tolist(), again.planes[2, 5]) == ([1, -1, 0], 2)
+    equal(again.result.image[12, :10], stack[1, 12, :10])
+    again.index_map[...] = len(stack)
+    again.update()
+    equal(again.result.image, ff.compose(stack, again.result.index_map))

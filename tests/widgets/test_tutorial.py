@@ -17,7 +17,10 @@ def test_the_tutorial_runs_and_its_pictures_exist(user, viewer, tmp_path, monkey
     reopened, fused = viewer.layers[-1], viewer.layers["simulated brightfield fused"]
     np.testing.assert_array_equal(reopened.data, fused.data)
     assert tuple(reopened.scale) == tuple(fused.scale)
-    pictures = re.findall(r"\]\((images/.*?)\)", text)
+    pages = (
+        page.read_text(encoding="utf-8") for page in [*DOCS.glob("*.md"), DOCS.parent / "README.md"]
+    )
+    pictures = re.findall(r"\]\((?:docs/)?(images/.*?)\)", "".join(pages))
     assert {DOCS / name for name in pictures} == set((DOCS / "images").iterdir())
 
 

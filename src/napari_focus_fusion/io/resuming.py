@@ -135,7 +135,7 @@ class SavedResult:
         places = [
             [folder.joinpath(*parts[-kept:]) for parts in names]
             for folder in self.path.absolute().parents[:2]
-            for kept in (0, 1, 2)  # With 0, a relative path is kept whole.
+            for kept in (1, 2)
         ]
         return next((p for p in [recorded, *places] if p and all(map(Path.exists, p))), None)
 
