@@ -11,6 +11,8 @@ import napari
 import numpy as np
 from napari.settings import get_settings
 from PIL import Image
+from qtpy.QtCore import QPoint
+from qtpy.QtGui import QCursor
 from qtpy.QtWidgets import QApplication, QScrollArea
 
 from napari_focus_fusion.widgets.demo import PLUGIN
@@ -101,6 +103,7 @@ def fuse_and_inspect(viewer):
     soft = retouch.fusion.retouch.brush(0, feather=15)
     for column in range(150, 280, 5):
         viewer.layers["simulated index map"].paint((150 - column // 4, column), soft)
+    QCursor.setPos(retouch.native.window().mapToGlobal(QPoint(565, 320)))  # Shows the brush.
     shoot(viewer, "retouch")
     viewer.canvas.grid.enabled = False
 

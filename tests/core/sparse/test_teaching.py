@@ -22,7 +22,9 @@ def test_a_taught_dictionary_finds_the_dim_sheet_in_another_stack(woven, taught)
 
 def test_the_lesson_can_be_turned_round_and_brightness_does_not_matter(woven, crops):
     mesh, granules = crops
-    other = ff.train_dictionary([c / 1e12 for c in granules], ignore=[c * 1e20 + 1e25 for c in mesh])
+    other = ff.train_dictionary(
+        [c / 1e12 for c in granules], ignore=[c * 1e20 + 1e25 for c in mesh]
+    )
     assert on_sheet(woven, woven.other, other) > 0.95
 
 

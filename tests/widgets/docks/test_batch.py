@@ -73,3 +73,15 @@ def test_a_warning_below_the_fold_is_scrolled_into_view(user, stack, tmp_path):
     assert "overview.tif" in widget.warnings.value
     label = widget.warnings.native
     user.wait(lambda: label.visibleRegion().boundingRect().height() == label.height())
+
+
+def test_a_typed_calibration_reaches_the_results(user, stack, tmp_path):
+    (tmp_path / "in").mkdir()
+    tifffile.imwrite(tmp_path / "in/s.tif", stack, photometric="minisblack")
+    widget = user.open("Batch")
+    widget.folder.value, widget.output.value = tmp_path / "in", tmp_path / "out"
+    user.type(widget.opening.controls["pixel_size"], "0.5")
+    user.type(widget.opening.controls["z_step"], "3")
+    user.press(widget.run_button)
+    known = ff.read_stack(tmp_path / "out/s.ome.tif").calibration
+    assert known.steps() == {"pixel_size": 0.5, "z_step": 3}

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from scipy.ndimage import gaussian_filter
 
 import napari_focus_fusion as ff
 from napari_focus_fusion.core.engine import whole
@@ -106,3 +107,29 @@ def test_fuse_and_batch_give_their_maps_the_same_names(user, batch_result, tmp_p
     user.press(widget.save_button)
     ours, theirs = ({p.name for p in (tmp_path / name).glob("s*.tif")} for name in ("again", "out"))
     assert (len(ours), ours) == (4, theirs)
+
+
+def test_one_cropped_time_point_in_layers_comes_back_in_its_place(user, viewer, tmp_path):
+    texture = gaussian_filter(np.random.default_rng(0).random((2, 110, 130)), (0, 1.5, 1.5))
+    planes = [texture[:, 10 - 3 * z :, 2 * z :][:, :96, :120] * (1 + z / 9) for z in range(3)]
+    ff.write_image(np.stack(planes, 1).astype(np.float32), tmp_path / "s.tif", axes="TZYX")
+    widget = user.open("Fuse")
+    user.drop(widget, tmp_path / "s.tif")
+    settings = {"blend": "layers", "align": "translation", "crop": True, "match_exposure": True}
+    automatic = ff.fuse_layer(viewer.layers[0], region={"T": range(1, 2)}, **settings).image.copy()
+    widget.calibration.show({"pixel_size": 2})
+    viewer.dims.set_current_step(0, 1)
+    _, fused, index = viewer.layers
+    index.paint((0, 0, 40, 40), 2 - index.data[0, 0, 40, 40] // 2 * 2)
+    user.will_choose(tmp_path / "a.ome.zarr")
+    user.press(widget.save_button)
+    viewer.layers.clear()
+
+    user.press(widget.open_buttons[1])
+    _, again, index = viewer.layers
+    equal(again.data, fused.data)
+    equal([again.scale, again.translate], [fused.scale, fused.translate])
+    assert (again.data[:, 0] != automatic).any()
+    index.data = np.full_like(index.data, 3)  # What Restore paints.
+    user.wait()
+    equal(again.data[:, 0], automatic)

@@ -86,8 +86,8 @@ class InspectWidget(ResultPanel):
                 self.share_plot,
                 form(row(self.exclude, self.again_button, label="Leave out"), label_width=6),
                 row(self.doubtful, self.threshold),
-                row(*self.add_buttons.values()),
             ],
+            [row(*self.add_buttons.values())],
             starters=[self.again_button, self.doubtful, *self.add_buttons.values()],
         )
 

@@ -96,6 +96,10 @@ def label_shapes(layer: Any) -> None:
     if order := list(np.argsort([*lines, *base, *regions])):
         layer.text.string = {"array": [names[n] for n in order], "default": ""}
         layer.edge_color = [colours[n] for n in order]
+        layer.text.color = {
+            "array": layer.edge_color,
+            "default": "white",
+        }  # Legible in brightfield.
 
 
 def _sorted(layer: Any) -> tuple[list[int], list[int], list[int]]:

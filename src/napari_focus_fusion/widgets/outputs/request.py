@@ -118,7 +118,7 @@ def add_layers(
 def _create(spec: LayerSpec, fusion: FinishedFusion | None) -> Any:
     layer = Layer.create(spec.data, spec.keywords, spec.layer_type)
     if spec.kind in ("height", "confidence"):
-        layer.colorbar.visible = True
+        layer.colorbar.size, layer.colorbar.font_size, layer.colorbar.visible = (12, 100), 8, True
     if fusion is not None:
         ROLES[layer] = Role(fusion, spec.kind, spec.channel)
     return layer
