@@ -74,6 +74,6 @@ def ownership(height: Array, energy: Array, rivalry: Array) -> Array:
     That is so if it has a rival peak, or far less detail (`energy`) than the pixels around, from
     which it then has borrowed its height.
     """
-    alone = _falling(_spread(height, 7.0), 0.5)
+    alone = _falling(np.square(_spread(height, 7.0)), 0.22)
     borrowed = _falling(gaussian(energy, 1.3) / (gaussian(energy, 7.0) + np.float32(1e-20)), 0.8)
     return alone + (1 - alone) * (1 - borrowed) * _falling(rivalry, 0.15)
