@@ -1,14 +1,20 @@
+from itertools import pairwise
+
 import numpy as np
 import pytest
 from scipy import ndimage
 
 from napari_focus_fusion.core.compose.pyramid import (
     WHITE_NOISE,
+    add_doubled,
     from_bands,
     halved,
     smoothed,
-    to_bands,
 )
+
+
+def to_bands(pyramid):
+    return [*(add_doubled(*pair, -1) for pair in pairwise(pyramid)), pyramid[-1]]
 
 
 def noise(*shape):

@@ -16,6 +16,8 @@ CHUNK = 1024
 """The side of the chunks in which large planes are offered to dask, and written to Zarr."""
 WRITTEN_TILE = 4096
 """The side of the squares in which an array in memory goes to a file."""
+BLOCK_PIXELS = _MIB
+"""A blend that works band by band cuts its window into blocks of at most about this many."""
 
 PIXELS_IN_HAND = 64 * _MIB
 """The planes that threads work on at once have about this many pixels together."""

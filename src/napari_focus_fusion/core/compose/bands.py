@@ -11,14 +11,16 @@ A blend decides the rest: how much a plane counts beside the chosen one (w), and
 true band it is thought to show (h). The noise that is left is then known, and is turned down.
 """
 
+import math
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
-from itertools import pairwise
+from itertools import pairwise, zip_longest
 from typing import ClassVar
 
 import numpy as np
 
+from ..base import budgets
 from ..base.arrays import Array
 from ..base.run import Run
 from ..base.window import Window
@@ -32,6 +34,7 @@ from .signals import Signal, channel_signals
 from .sums import LEVELS, BandSums, Comparison
 
 _FEATHER_SIGMA = 0.7
+_Plane = tuple[Array, Array | None]
 
 
 class BandBlend(Blend):
@@ -43,8 +46,6 @@ class BandBlend(Blend):
     """The width of the local means in each band that is weighed, finest first."""
     nearness: ClassVar[tuple[float, ...]]
     """A factor on w for the planes 0, 1, … from the chosen one. The last holds from there on."""
-    block_side: ClassVar[int]
-    """Small blocks stay in the cache and pass over more planes; large ones have less margin."""
 
     @abstractmethod
     def weigh(self, band: Comparison) -> tuple[Array, Array]:
@@ -64,22 +65,48 @@ class BandBlend(Blend):
         focus = stack.stored.layout.focus_channel
         leader = focus if isinstance(focus, int) and not self.follows_map else None
         start = partial(_Block, self, image, index, signals, leader, choice.planes)
-        blocks = list(starting.map(start, _even_parts(index.shape, self.block_side, self.grid)))
-        order = [z for z in range(stack.depth) if any(block.needs(z) for block in blocks)]
-        planes = merging.limited(1).map(partial(stack.read, window=choice.window), order)
-        for z, plane, part in zip(order, planes, merging.split(*[1] * len(order)), strict=True):
-            needing = [block for block in blocks if block.needs(z)]
-            list(part.map(partial(_Block.add, z=z, plane=plane), needing))
+        parts = _even_parts(index.shape, self.reach, self.grid, run.workers)
+        blocks = list(starting.map(start, parts))
+        _stream(partial(stack.read, window=choice.window), stack.depth, blocks, merging)
         blended = np.empty_like(image)
         for block, pixels in zip(blocks, ending.map(_Block.picture, blocks), strict=True):
             blended[block.part.slices] = pixels
         return blended, index
 
 
-def _even_parts(shape: tuple[int, ...], side: int, grid: int) -> list[Window]:
-    """Cut an array into equal parts of about this side, which start on the grid."""
+def _stream(
+    read: Callable[[int], _Plane], depth: int, blocks: Sequence["_Block"], run: Run
+) -> None:
+    """Add each plane to the blocks that need it, and read the next meanwhile.
+
+    No more tasks are in hand than there are blocks, so each block gets its planes in order.
+    """
+    order = [z for z in range(depth) if any(block.needs(z) for block in blocks)]
+    planes = {order[0]: run.call(partial(read, order[0]))}
+
+    def load(z: int) -> None:
+        planes[z] = read(z)
+
+    def add(block: _Block, z: int) -> None:
+        if block.needs(z):
+            block.add(z, planes[z])
+
+    tasks: list[tuple[Callable[[], None], int]] = []
+    for z, following in zip_longest(order, order[1:]):
+        tasks += [] if following is None else [(partial(load, following), z)]
+        tasks += [(partial(add, block, z), z) for block in blocks]
+    before = {z: earlier for earlier, z in pairwise(order)}
+    done = run.limited(len(blocks)).map(lambda task: task[0](), tasks)
+    for (_, z), _ in zip(tasks, done, strict=True):
+        planes.pop(before.get(z, -1), None)
+
+
+def _even_parts(shape: tuple[int, ...], reach: int, grid: int, workers: int) -> list[Window]:
+    """Cut an array into equal parts that start on the grid: one for each worker, if that pays."""
+    area = min(shape[0] * shape[1] / workers, budgets.BLOCK_PIXELS)
+    side = max(math.sqrt(area), 4 * reach)
     rows, columns = (
-        [min(size * n // count // grid * grid, size) for n in range(count)] + [size]
+        [size * n // count // grid * grid for n in range(count)] + [size]
         for size in shape
         for count in [max(round(size / side), 1)]
     )
@@ -123,7 +150,7 @@ class _Block:
     def needs(self, z: int) -> bool:
         return z in self._chosen or bool(self._nearness(z)[self._chosen].any())
 
-    def add(self, z: int, plane: tuple[Array, Array | None]) -> None:
+    def add(self, z: int, plane: _Plane) -> None:
         pixels, inside = (each if each is None else each[self._padded.slices] for each in plane)
         nearness, shares = self._nearness(z), None
         room = [nearness.take(index) for index in self._coarse_indexes]
@@ -132,12 +159,10 @@ class _Block:
             shares = [gaussian(own, _FEATHER_SIGMA), *smoothed(own, LEVELS)[1:]]
             room = [near * (1 - share) for near, share in zip(room, shares[1:], strict=False)]
         for c in sorted(range(len(self._sums)), key=lambda c: c != self._leader):
-            bands, whole = self._sums[c].difference(colour_samples(pixels[:, :, c]), inside)
+            difference = self._sums[c].difference(colour_samples(pixels[:, :, c]), inside)
             if self._leader in (None, c):
-                compared = self._sums[c].compare(bands)
-                weights = [self._blend.weigh(band) for band in compared]
-            free = room if whole is None else list(map(np.multiply, room, whole))
-            self._sums[c].add(bands, shares, compared, weights, free)
+                weights = [self._blend.weigh(band) for band in difference.compared]
+            self._sums[c].add(difference, shares, weights, room)
 
     def picture(self) -> Array:
         inner = self.part.within(self._padded)

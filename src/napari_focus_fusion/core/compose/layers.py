@@ -14,9 +14,10 @@ import numpy as np
 
 from ..base.arrays import Array
 from ..base.jit import kernel
+from .band_kernels import NOISE_FLOOR
 from .bands import BandBlend
 from .smooth import BLEND as SMOOTH
-from .sums import NOISE_FLOOR, Comparison
+from .sums import Comparison
 
 _LEAD_OF_THE_CHOSEN = 0.3
 _GLARE = 0.1
@@ -28,7 +29,7 @@ class Layers(BandBlend):
     """Each scale is decided on its own."""
 
     pools, nearness = (0.5, 0.75, 0.75), (1, 0.8, 0.45, 0.25, 0.15)
-    reach, block_side, cost, follows_map = 96, 800, 24, False
+    reach, cost, follows_map = 96, 24, False
 
     def weigh(self, band: Comparison) -> tuple[Array, Array]:
         """The weights w h and w h² of one band of a plane."""

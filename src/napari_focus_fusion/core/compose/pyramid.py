@@ -4,8 +4,6 @@ A coarser level has a sample at every even row and column. In windows that start
 the coarsest level, a sample has the same bits wherever the window lies.
 """
 
-from itertools import pairwise
-
 import numpy as np
 
 from ..base.arrays import Array
@@ -37,13 +35,6 @@ def smoothed(image: Array, levels: int) -> list[Array]:
     return pyramid
 
 
-def to_bands(pyramid: list[Array]) -> list[Array]:
-    """Take from each `smoothed` level what the next one holds, in place. The last stays."""
-    for fine, coarse in pairwise(pyramid):
-        add_doubled(fine, coarse, -1)
-    return pyramid
-
-
 def from_bands(bands: list[Array]) -> Array:
     """The image that has these bands. They are overwritten."""
     image = bands[-1]
@@ -58,44 +49,61 @@ def _as_stack(image: Array) -> Array:
 
 @kernel
 def _halve(fine: Array, coarse: Array) -> None:
-    four, six, scale = np.float32(4), np.float32(6), np.float32(1 / 256)
-    rows, columns = fine.shape[1:]
-    line = np.empty(columns + 5, np.float32)
-    inner = line[2:]
+    line = np.empty(fine.shape[2] + 5, np.float32)
     for n in range(len(fine)):
         for y in range(coarse.shape[1]):
-            a, b, c = fine[n, max(2 * y - 2, 0)], fine[n, max(2 * y - 1, 0)], fine[n, 2 * y]
-            d, e = fine[n, min(2 * y + 1, rows - 1)], fine[n, min(2 * y + 2, rows - 1)]
-            for x in range(columns):
-                inner[x] = a[x] + e[x] + four * (b[x] + d[x]) + six * c[x]
-            line[0] = line[1] = inner[0]
-            inner[columns] = inner[columns + 1] = inner[columns - 1]
-            out = coarse[n, y]
-            for x in range(out.size):
-                ends, sides = line[2 * x] + line[2 * x + 4], line[2 * x + 1] + line[2 * x + 3]
-                out[x] = scale * (ends + four * sides + six * line[2 * x + 2])
+            halve_row(fine[n], y, fine.shape[1], line, coarse[n, y])
 
 
 @kernel
 def _add_doubled(fine: Array, coarse: Array, factor: np.float32) -> None:
-    four, six, scale = np.float32(4), np.float32(6), factor / np.float32(64)
-    rows, columns = coarse.shape[1:]
-    line, wide = np.empty(columns + 2, np.float32), np.empty(2 * columns, np.float32)
-    inner = line[1:]
+    scratch = np.empty((2, 2 * coarse.shape[2] + 2), np.float32)
     for n in range(len(fine)):
         for y in range(fine.shape[1]):
-            above, here = coarse[n, max(y // 2 - 1, 0)], coarse[n, y // 2]
-            below = coarse[n, min(y // 2 + 1, rows - 1)]
-            if y % 2:
-                for x in range(columns):
-                    inner[x] = four * (here[x] + below[x])
-            else:
-                for x in range(columns):
-                    inner[x] = above[x] + below[x] + six * here[x]
-            line[0], inner[columns] = inner[0], inner[columns - 1]
-            for x in range(columns):
-                wide[2 * x] = line[x] + line[x + 2] + six * line[x + 1]
-                wide[2 * x + 1] = four * (line[x + 1] + line[x + 2])
-            out = fine[n, y]
+            double_row(coarse[n], y, scratch[0], scratch[1])
+            wide, out = scratch[1], fine[n, y]
             for x in range(out.size):
-                out[x] += scale * wide[x]
+                out[x] += factor * wide[x]
+
+
+@kernel
+def halve_row(ring: Array, y: int, rows: int, line: Array, out: Array) -> None:
+    """Write row `y` of the coarser level of an image with that many `rows`.
+
+    The image's row r is ``ring[r % len(ring)]``. `line` is scratch, 5 longer than that.
+    """
+    four, six, scale = np.float32(4), np.float32(6), np.float32(1 / 256)
+    size, columns = ring.shape
+    a, b, c = ring[max(2 * y - 2, 0) % size], ring[max(2 * y - 1, 0) % size], ring[2 * y % size]
+    d, e = ring[min(2 * y + 1, rows - 1) % size], ring[min(2 * y + 2, rows - 1) % size]
+    inner = line[2:]
+    for x in range(columns):
+        inner[x] = a[x] + e[x] + four * (b[x] + d[x]) + six * c[x]
+    line[0] = line[1] = inner[0]
+    inner[columns] = inner[columns + 1] = inner[columns - 1]
+    for x in range(out.size):
+        ends, sides = line[2 * x] + line[2 * x + 4], line[2 * x + 1] + line[2 * x + 3]
+        out[x] = scale * (ends + four * sides + six * line[2 * x + 2])
+
+
+@kernel
+def double_row(coarse: Array, y: int, line: Array, out: Array) -> None:
+    """Write row `y` of the finer level. `out` and the scratch `line` are twice as long, plus 2."""
+    four, six, scale = np.float32(4), np.float32(6), np.float32(1 / 64)
+    rows, columns = coarse.shape
+    above, here, below = (
+        coarse[max(y // 2 - 1, 0)],
+        coarse[y // 2],
+        coarse[min(y // 2 + 1, rows - 1)],
+    )
+    inner = line[1:]
+    if y % 2:
+        for x in range(columns):
+            inner[x] = scale * four * (here[x] + below[x])
+    else:
+        for x in range(columns):
+            inner[x] = scale * (above[x] + below[x] + six * here[x])
+    line[0], inner[columns] = inner[0], inner[columns - 1]
+    for x in range(columns):
+        out[2 * x] = line[x] + line[x + 2] + six * line[x + 1]
+        out[2 * x + 1] = four * (line[x + 1] + line[x + 2])

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..base.arrays import Array
+from ..base.jit import kernel
 from ..base.run import Run
 from ..prepare.noise import NoiseModel, noise_samples, with_neighbours
 from ..stack.planes import sample_crops, sample_planes
@@ -35,20 +36,45 @@ class Signal:
         """The variance of a pixel's noise, at each scaled brightness."""
         return np.maximum(self.noise.variance(level), np.float32(_LEAST_VARIANCE))
 
-    def scaled(self, pixels: Array, origin: Any) -> tuple[Array, Array | None]:
+    def scaled(self, pixels: Array, origin: Array) -> tuple[Array, Array | None]:
         """(Y, X, S) pixels less `origin`, over the scale, as (S, Y, X) float32; and the holes.
 
         A hole is a pixel that is not finite, or absurdly large. It becomes 0.
         """
+        if pixels.dtype in (np.uint8, np.uint16) and pixels.dtype == origin.dtype:
+            return _scaled_integers(pixels, origin, self.scale), None
         with np.errstate(invalid="ignore", over="ignore"):
             difference = np.subtract(pixels, origin, dtype=self.scale.dtype)
             difference /= self.scale
             values = difference.transpose(2, 0, 1).astype(np.float32, order="C")
-        if pixels.dtype.kind != "f" and pixels.dtype.itemsize <= 2:
-            return values, None
         holes = ~(np.abs(values) < _LARGEST_VALUE).all(axis=0)
         values[:, holes] = 0
         return values, holes if holes.any() else None
+
+
+def _scaled_integers(pixels: Array, origin: Array, scale: np.floating[Any]) -> Array:
+    """The usual case of `Signal.scaled`, several times faster."""
+    rows, columns, count = pixels.shape
+    values = np.empty((count, rows, columns), np.float32)
+    wide = np.int16 if pixels.dtype == np.uint8 else np.int32
+    difference = np.subtract(pixels, origin, dtype=wide, order="C").reshape(rows, -1)
+    _separate(difference, np.float32(1 / scale), values)
+    return values
+
+
+@kernel
+def _separate(rows: Array, factor: np.float32, values: Array) -> None:
+    for y in range(len(rows)):
+        row, first, last = rows[y], values[0, y], values[-1, y]
+        if len(values) == 1:
+            for x in range(first.size):
+                first[x] = factor * np.float32(row[x])
+        else:
+            middle = values[1, y]
+            for x in range(first.size):
+                first[x] = factor * np.float32(row[3 * x])
+                middle[x] = factor * np.float32(row[3 * x + 1])
+                last[x] = factor * np.float32(row[3 * x + 2])
 
 
 def channel_signals(stored: StoredStack, planes: Sequence[int], run: Run) -> list[Signal]:
