@@ -87,7 +87,7 @@ def block_means(image: Array, side: int = PATCH) -> Array:
 @kernel
 def _block_means(image: Array, side: int, means: Array) -> None:
     rows, columns = image.shape
-    line = np.empty(columns, np.float32)
+    line = np.empty(means.shape[1] * side, np.float32)
     for row in range(means.shape[0]):
         top, bottom = row * side, min(row * side + side, rows)
         line[:] = 0
@@ -95,12 +95,25 @@ def _block_means(image: Array, side: int, means: Array) -> None:
             source = image[y]
             for x in range(columns):
                 line[x] += source[x]
-        for column in range(means.shape[1]):
-            part = line[column * side : column * side + side]
-            total = np.float32(0)
-            for x in range(part.size):
-                total += part[x]
-            means[row, column] = total / np.float32(part.size * (bottom - top))
+        out = means[row]
+        # Constant steps let the usual sides be vectorised.
+        if side == 2:
+            _add_runs(line, 2, out)
+        elif side == PATCH:
+            _add_runs(line, PATCH, out)
+        else:
+            _add_runs(line, side, out)
+        for column in range(out.size):
+            out[column] /= np.float32(min(side, columns - column * side) * (bottom - top))
+
+
+@kernel
+def _add_runs(line: Array, side: int, out: Array) -> None:
+    for column in range(out.size):
+        total = np.float32(0)
+        for x in range(side):
+            total += line[column * side + x]
+        out[column] = total
 
 
 def interpolate_blocks(grid: Array, window: Window, side: int = PATCH) -> Array:
@@ -108,11 +121,17 @@ def interpolate_blocks(grid: Array, window: Window, side: int = PATCH) -> Array:
     cells = window.binned(side).grown(1, grid.shape)
     wide = widened(grid[cells.top : cells.bottom], window, side)
     above, below, share = neighbour_cells(window.top, window.bottom, side, grid.shape[0])
-    out = wide[below - cells.top]
-    out -= (upper := wide[above - cells.top])
-    out *= share[:, None]
-    out += upper
+    out = np.empty(window.shape, np.float32)
+    _between_rows(wide, above - cells.top, below - cells.top, share, out)
     return out
+
+
+@kernel
+def _between_rows(rows: Array, above: Array, below: Array, share: Array, out: Array) -> None:
+    for y in range(len(out)):
+        upper, lower, target, down = rows[above[y]], rows[below[y]], out[y], share[y]
+        for x in range(target.size):
+            target[x] = (lower[x] - upper[x]) * down + upper[x]
 
 
 def widened(grids: Array, window: Window, side: int = PATCH) -> Array:

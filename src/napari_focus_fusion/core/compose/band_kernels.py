@@ -9,6 +9,7 @@ from .pyramid import double_row, halve_row
 NOISE_FLOOR = 3.0
 """Energies are compared after adding this many variances, so that noise alone picks no winner."""
 _RING = 8
+_FEATHER = 0.23
 
 
 @kernel
@@ -45,6 +46,30 @@ def from_differences(squares: Array, products: Array, units: Array, selected: Ar
         across = products[i] * units[i]
         products[i] = selected[i] + across
         squares[i] = squares[i] * units[i] + across + products[i]
+
+
+@kernel
+def find_shares(index: Array, z: int, share: Array, half: Array) -> None:
+    """Where an index map names plane `z`: feathered by a pixel, and at half the size."""
+    rows, columns = index.shape
+    side, middle = np.float32(_FEATHER), np.float32(1 - 2 * _FEATHER)
+    ring, line = np.empty((_RING, columns), np.float32), np.empty(columns + 5, np.float32)
+    inner, filled = line[1:], 0
+    for y in range(rows):
+        while filled < min(y + 3, rows):
+            planes, own = index[filled], ring[filled % _RING]
+            for x in range(columns):
+                own[x] = np.float32(planes[x] == np.uint16(z))
+            filled += 1
+        above, below = ring[max(y - 1, 0) % _RING], ring[min(y + 1, rows - 1) % _RING]
+        here, out = ring[y % _RING], share[y]
+        for x in range(columns):
+            inner[x] = side * (above[x] + below[x]) + middle * here[x]
+        line[0], inner[columns] = inner[0], inner[columns - 1]
+        for x in range(columns):
+            out[x] = side * (line[x] + line[x + 2]) + middle * line[x + 1]
+        if y % 2 == 0:
+            halve_row(ring, y // 2, rows, line, half[y // 2])
 
 
 @kernel

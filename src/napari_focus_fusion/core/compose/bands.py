@@ -24,16 +24,15 @@ from ..base import budgets
 from ..base.arrays import Array
 from ..base.run import Run
 from ..base.window import Window
-from ..filters import gaussian
 from ..stack.planes import planes_in
 from ..stack.reading import CorrectedStack, cast_like, colour_samples
+from .band_kernels import find_shares
 from .base import Blend, Choice
 from .pyramid import smoothed
 from .select import select
 from .signals import Signal, channel_signals
 from .sums import LEVELS, BandSums, Comparison
 
-_FEATHER_SIGMA = 0.7
 _Plane = tuple[Array, Array | None]
 
 
@@ -136,7 +135,7 @@ class _Block:
         self.part, self._padded = part, part.grown(blend.reach, index.shape)
         self._blend, self._leader, self._planes = blend, leader, planes
         self._selected = selected[self._padded.slices]
-        self._index = np.ascontiguousarray(index[self._padded.slices])
+        self._index = index[self._padded.slices].astype(np.uint16, order="C")
         self._chosen = np.array(planes_in(self._index))
         self._coarse_indexes = [
             self._index[:: 2**level, :: 2**level].astype(np.intp)
@@ -155,8 +154,9 @@ class _Block:
         nearness, shares = self._nearness(z), None
         room = [nearness.take(index) for index in self._coarse_indexes]
         if z in self._chosen:
-            own = (self._index == z).astype(np.float32)
-            shares = [gaussian(own, _FEATHER_SIGMA), *smoothed(own, LEVELS)[1:]]
+            share, half = np.empty(self._index.shape, np.float32), np.empty_like(room[0])
+            find_shares(self._index, z, share, half)
+            shares = [share, *smoothed(half, LEVELS - 1)]
             room = [near * (1 - share) for near, share in zip(room, shares[1:], strict=False)]
         for c in sorted(range(len(self._sums)), key=lambda c: c != self._leader):
             difference = self._sums[c].difference(colour_samples(pixels[:, :, c]), inside)

@@ -56,25 +56,28 @@ def _scaled_integers(pixels: Array, origin: Array, scale: np.floating[Any]) -> A
     """The usual case of `Signal.scaled`, several times faster."""
     rows, columns, count = pixels.shape
     values = np.empty((count, rows, columns), np.float32)
-    wide = np.int16 if pixels.dtype == np.uint8 else np.int32
-    difference = np.subtract(pixels, origin, dtype=wide, order="C").reshape(rows, -1)
-    _separate(difference, np.float32(1 / scale), values)
+    both = (np.require(each, requirements="CW").ravel() for each in (pixels, origin))
+    _subtract(*both, np.float32(1 / scale), values.reshape(count, -1))
     return values
 
 
 @kernel
-def _separate(rows: Array, factor: np.float32, values: Array) -> None:
-    for y in range(len(rows)):
-        row, first, last = rows[y], values[0, y], values[-1, y]
-        if len(values) == 1:
-            for x in range(first.size):
-                first[x] = factor * np.float32(row[x])
-        else:
-            middle = values[1, y]
-            for x in range(first.size):
-                first[x] = factor * np.float32(row[3 * x])
-                middle[x] = factor * np.float32(row[3 * x + 1])
-                last[x] = factor * np.float32(row[3 * x + 2])
+def _subtract(pixels: Array, origin: Array, factor: np.float32, values: Array) -> None:
+    if len(values) == 1:
+        grey = values[0]
+        for i in range(grey.size):
+            grey[i] = factor * (np.float32(pixels[i]) - np.float32(origin[i]))
+        return
+    red, green, blue = values[0], values[1], values[2]
+    line = np.empty(3 * 512, np.float32)
+    for start in range(0, red.size, 512):
+        piece = slice(start, start + 512)
+        ours, theirs = pixels[3 * start : 3 * piece.stop], origin[3 * start : 3 * piece.stop]
+        for i in range(ours.size):
+            line[i] = factor * (np.float32(ours[i]) - np.float32(theirs[i]))
+        r, g, b = red[piece], green[piece], blue[piece]
+        for i in range(r.size):
+            r[i], g[i], b[i] = line[3 * i], line[3 * i + 1], line[3 * i + 2]
 
 
 def channel_signals(stored: StoredStack, planes: Sequence[int], run: Run) -> list[Signal]:
@@ -87,7 +90,9 @@ def channel_signals(stored: StoredStack, planes: Sequence[int], run: Run) -> lis
         )
         # As (C, crop and colour, Y, X).
         pixels = colour_samples(np.stack(parts)).transpose(3, 0, 4, 1, 2)
-        return pixels.reshape(len(pixels), -1, *pixels.shape[3:])
+        pixels = pixels.reshape(len(pixels), -1, *pixels.shape[3:])
+        # Of many crops in colour, a few will do. A step of 4 takes the colours in turn.
+        return pixels[:, :: 4 if pixels.shape[1] > 16 else 1]
 
     sampled = list(run.map(crops, sample_planes(len(planes))))
 

@@ -60,7 +60,7 @@ class BandSums:
     """
 
     def __init__(self, selected: Array, signal: Signal, pools: Sequence[float]) -> None:
-        self._selected, self._signal, self._pools = selected, signal, pools
+        self._selected, self._signal, self._pools = selected.copy(), signal, pools
         values, self._holes = signal.scaled(selected, np.asarray(signal.zero))
         self._bands, count = smoothed(values, LEVELS), len(values)
         self._units = [
