@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from copy import copy
 from itertools import accumulate, islice, pairwise
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 from .errors import FusionError, check_number
 
@@ -125,6 +125,10 @@ class Run:
             pending.extend(islice(futures, 1))
             yield pending.popleft().result()
             self.report(count / len(items))
+
+    def together(self, *steps: Callable[[], Any]) -> list[Any]:
+        """Take independent steps side by side."""
+        return list(self.map(lambda step: step(), steps))
 
     def call(self, function: Callable[[], Outcome]) -> Outcome:
         """Do one long step on the pool, so that the run can be cancelled meanwhile."""

@@ -67,10 +67,9 @@ class BandBlend(Blend):
         parts = _even_parts(index.shape, self.reach, self.grid, run.workers)
         blocks = list(starting.map(start, parts))
         _stream(partial(stack.read, window=choice.window), stack.depth, blocks, merging)
-        blended = np.empty_like(image)
         for block, pixels in zip(blocks, ending.map(_Block.picture, blocks), strict=True):
-            blended[block.part.slices] = pixels
-        return blended, index
+            image[block.part.slices] = pixels
+        return image, index
 
 
 def _stream(

@@ -51,16 +51,20 @@ class RivalPeaks:
 
 def _falling(value: Array, half: float) -> Array:
     """1 for a value of 0, and one half for a value of `half`."""
-    return 1 / (1 + np.square(value / np.float32(half)))
+    falling = np.square(value)
+    falling += np.float32(half**2)
+    return np.divide(np.float32(half**2), falling, out=falling)
 
 
-def _spread(height: Array, sigma: float) -> Array:
-    return np.sqrt(np.maximum(gaussian(height * height, sigma) - gaussian(height, sigma) ** 2, 0))
+def _variance(height: Array, sigma: float) -> Array:
+    variance = gaussian(np.square(height), sigma)
+    variance -= np.square(gaussian(height, sigma))
+    return np.maximum(variance, 0, out=variance)
 
 
 def steadiness(height: Array) -> Array:
     """Low within a few pixels of a jump, whose exact place is never known."""
-    return _falling(_spread(height, 1.5), 1.0)
+    return 1 / (1 + _variance(height, 1.5))
 
 
 def agreement(height: Array, votes: Array) -> Array:
@@ -68,12 +72,12 @@ def agreement(height: Array, votes: Array) -> Array:
     return gaussian(_falling(np.square(votes - height), _TOLERANCE), 3.0)
 
 
-def ownership(height: Array, energy: Array, rivalry: Array) -> Array:
-    """Low where another surface is near, and the pixel may well belong to that one.
+def borrowing(energy: Array) -> Array:
+    """Near 1 for a pixel with far less detail than those around, whose height it then takes."""
+    return _falling(gaussian(energy, 1.3) / (gaussian(energy, 7.0) + np.float32(1e-20)), 0.8)
 
-    That is so if it has a rival peak, or far less detail (`energy`) than the pixels around, from
-    which it then has borrowed its height.
-    """
-    alone = _falling(np.square(_spread(height, 7.0)), 0.22)
-    borrowed = _falling(gaussian(energy, 1.3) / (gaussian(energy, 7.0) + np.float32(1e-20)), 0.8)
+
+def ownership(height: Array, borrowed: Array, rivalry: Array) -> Array:
+    """Low where another surface is near, and a pixel has a rival peak or a `borrowed` height."""
+    alone = _falling(_variance(height, 7.0), 0.22)
     return alone + (1 - alone) * (1 - borrowed) * _falling(rivalry, 0.15)

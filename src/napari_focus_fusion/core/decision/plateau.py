@@ -15,7 +15,7 @@ from ..filters import gaussian, interpolate_blocks
 _SIGMA = 2.0
 # As parts of the highest peak, the rule fades in between these.
 _LOWEST_FOCUS = (0.12, 0.22)
-_SECOND_PEAK = (0.1, 0.25)
+_SECOND_PEAK = (0.08, 0.16)
 
 
 class Plateau:
@@ -36,7 +36,9 @@ class Plateau:
         """The `height` of each pixel, or the centre. `peaks` are each patch's two highest."""
         highest = gaussian(peaks[0], _SIGMA) + np.float32(1e-30)
         share = np.interp(gaussian(self._lowest, _SIGMA) / highest, _LOWEST_FOCUS, (0, 1))
-        share *= np.interp(gaussian(peaks[1], _SIGMA) / highest, _SECOND_PEAK, (0, 1))
+        # Dust on the sensor lifts the floor too, but makes no peak above it.
+        second = gaussian(np.maximum(peaks[1] - self._lowest, 0), _SIGMA)
+        share *= np.interp(second / highest, _SECOND_PEAK, (0, 1))
         if not share.any():
             return height
         whole, centre = Window.whole(height.shape), self._moment / (self._mass + 1e-300)

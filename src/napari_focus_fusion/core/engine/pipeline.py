@@ -145,9 +145,22 @@ class Pipeline:
         run: Run,
     ) -> dict[str, Array]:
         """Settle and compose a tile. Returns its image and its maps by name."""
+        settling, composing = run.split(1, 3)
+        choice, maps = self._settle(survey, decision, relief, tile, settling)
+        maps["image"], maps["index_map"] = self._compose(choice, composing)
+        return {name: values[tile.within(choice.window)] for name, values in maps.items()}
+
+    def _settle(
+        self,
+        survey: Survey,
+        decision: Decision | Spilled | None,
+        relief: Relief,
+        tile: Window,
+        run: Run,
+    ) -> tuple[Choice, dict[str, Array]]:
+        """What the blend needs of a tile and its margin, and the other maps by name."""
         decision = decision.load() if isinstance(decision, Spilled) else decision
         planes, window = self._with_margin(survey, tile)
-        settling, composing = run.split(1, 3)
         if relief.sheet is not None:
             decision = on_sheet(relief.sheet, window)
             best = relief.usable_planes[decision.index]
@@ -155,7 +168,7 @@ class Pipeline:
             decision = decision or self.scan(survey, tile, run)
             height = filled_height(decision, interpolate_blocks(relief.heights, window))
             best, decision = decision.index, replace(decision, height=height)
-            decision = self._method.settle(planes, survey.findings, decision, window, settling)
+            decision = self._method.settle(planes, survey.findings, decision, window, run)
 
         around = tile.grown(self._blend.reach, self._grey.shape)
 
@@ -170,9 +183,7 @@ class Pipeline:
         maps = {"height": unbinned(height), "confidence": unbinned(decision.confidence)}
         index, best = unbinned(numbers[index]), unbinned(numbers[best])
         choice = Choice(around, self._prepared.planes, index, **maps, fallback=best)
-        maps["image"], maps["index_map"] = self._compose(choice, composing)
-        maps |= {name: unbinned(numbers[stage]) for name, stage in decision.stages.items()}
-        return {name: values[tile.within(around)] for name, values in maps.items()}
+        return choice, maps | {name: unbinned(numbers[at]) for name, at in decision.stages.items()}
 
     def warnings(self, relief: Relief, run: Run) -> tuple[FusionWarning, ...]:
         """What was doubtful about this position."""

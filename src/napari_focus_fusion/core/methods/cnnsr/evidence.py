@@ -38,7 +38,6 @@ _PIXEL_SIGMA = 1.3
 _LEAST_COVER = 0.01
 _CONTEXT_FLOOR = 0.08
 _CONTEXT_TRACE = 0.002
-_POOL_TRACE = 0.01
 _POOL_REACH = PATCH * (gaussian_reach(POOLS[-1][0]) + 1)
 
 
@@ -54,7 +53,8 @@ class Measurement(NamedTuple):
     excess
         The energy of each patch's code beyond that of noise.
     pooled
-        The same around each patch, for each of the `POOLS`.
+        The energy of the codes around each patch, for each of the `POOLS`, as if the noise were
+        the same at every brightness.
     extremes
         The brightness of the darkest and of the brightest patch in and around the window.
     """
@@ -86,11 +86,11 @@ def measure_focus(
 
     pooled = _pooled(energy, None if valid is None else block_means(valid[coded.within(read)]))
     context = _CONTEXT_FLOOR * profile.typical + _CONTEXT_TRACE * pooled[-1]
-    beyond_noise = []
-    for (_, margin, weight), around, noise in zip(POOLS, pooled, _pooled(variance), strict=True):
-        beyond_noise.append(np.maximum(around - noise, 0) + _POOL_TRACE * around)
-        context += weight * np.maximum(around - (1 + margin) * noise, 0)
     # The more planes there are, the higher noise reaches in one of them.
+    chance, levelled = max(math.log(planes.depth) / 2.3, 1), []
+    for (_, margin, weight), around, noise in zip(POOLS, pooled, _pooled(variance), strict=True):
+        levelled.append(np.maximum(around - noise + profile.typical, 0) * (around > 0))
+        context += weight * np.maximum(around - (1 + margin * chance) * noise, 0)
     threshold = (2 + 0.9 * math.log(planes.depth)) * variance
     support = pooled[0] / (pooled[0] + variance)
 
@@ -114,7 +114,7 @@ def measure_focus(
         plain_floats(band[inner.slices]),
         activity[patches],
         np.maximum(energy - np.float32(1.5) * variance, 0)[patches],
-        [around[patches] for around in beyond_noise],
+        [around[patches] for around in levelled],
         (float(brightness.min()), float(brightness.max())),
     )
 

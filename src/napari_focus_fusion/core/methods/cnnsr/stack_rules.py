@@ -11,7 +11,7 @@ from ...base.run import Run
 from ...base.window import PATCH, Window
 from ...decision.base import Decision
 from ...decision.coherence import COHERENCE_REACH, PatchSurface, Proposal, worth, worthiest
-from ...decision.confidence import RivalPeaks, agreement, ownership, steadiness
+from ...decision.confidence import RivalPeaks, agreement, borrowing, ownership, steadiness
 from ...decision.fill import trust
 from ...decision.peaks import PeakTracker, plane_order
 from ...decision.plateau import Plateau
@@ -99,27 +99,29 @@ def settle(
     guide, rivalry = decision.guide, decision.rivalry
     assert guide is not None
     assert rivalry is not None
-    contrast = np.hypot(_EDGE_CONTRAST, 3 * np.sqrt(profile.typical))
-    # Blurred a little, or a stray pixel would be an edge that protects itself.
-    edges = gaussian(guide, 1.0)
-    weight = trust(decision.confidence) + np.float32(0.05)
-    refining, quieting = run.split(1, 2)
-    energy = np.square(detail(guide))
-    height, present = refining.map(
-        lambda step: step(),
-        [
-            lambda: guided_median(decision.height, weight, edges, contrast),
-            # The context lends a height to bare ground, but nothing is sharp there.
-            lambda: presence(guide, energy, profile),
-        ],
+    refining, judging = run.split(1, 2)
+
+    def refined() -> Array:
+        contrast = np.hypot(_EDGE_CONTRAST, 3 * np.sqrt(profile.typical))
+        weight = trust(decision.confidence) + np.float32(0.05)
+        # Blurred a little, or a stray pixel would be an edge that protects itself.
+        return guided_median(decision.height, weight, gaussian(guide, 1.0), contrast)
+
+    def sharpness() -> tuple[Array, Array]:
+        energy = np.square(detail(guide))
+        # The context lends a height to bare ground, but nothing is sharp there.
+        return presence(guide, energy, profile), borrowing(energy)
+
+    height, (present, borrowed) = refining.together(refined, sharpness)
+    agreed, owned = judging.together(
+        lambda: steadiness(height) * agreement(height, decision.index),
+        lambda: ownership(height, borrowed, rivalry) * np.minimum(4 * decision.confidence, 1),
     )
-    confidence = present * np.minimum(4 * decision.confidence, 1) * steadiness(height)
-    confidence *= agreement(height, decision.index) * ownership(height, energy, rivalry)
     index = np.clip(np.rint(height), 0, planes.depth - 1).astype(np.uint16)
     if quiet:
         specimen = present * decision.confidence > 0.02
-        index = quietest_planes(planes, index, guide, specimen, profile.pixel, window, quieting)
-    return replace(decision, index=index, height=height, confidence=confidence)
+        index = quietest_planes(planes, index, guide, specimen, profile.pixel, window, judging)
+    return replace(decision, index=index, height=height, confidence=present * agreed * owned)
 
 
 def _at_pixels(patches: Array, window: Window) -> Array:
