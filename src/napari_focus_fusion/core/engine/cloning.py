@@ -109,7 +109,8 @@ def _blurred(mask: Array, reach: int) -> Array:
     """A tent filter. Its sums are whole numbers, so no pixel depends on the window."""
     import cv2
 
-    side, sums = reach // 2 * 2 + 1, mask.astype(np.float64)
+    side = reach // 2 * 2 + 1
+    sums: Array = mask.astype(np.float64)
     for _ in range(2):
         sums = cv2.boxFilter(sums, -1, (side, side), normalize=False, borderType=cv2.BORDER_REFLECT)
     return sums / side**4

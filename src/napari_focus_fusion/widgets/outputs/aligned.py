@@ -27,7 +27,7 @@ def aligned_specs(fusion: FinishedFusion, progress: Progress) -> list[LayerSpec]
         pixels = stack.data
     else:
         pixels, before = np.empty(stack.shape, stack.dtype), stack.axes.index("Z")
-        keys = [(*[slice(None)] * before, z) for z in range(stack.shape[before])]
+        keys: list[Any] = [(*[slice(None)] * before, z) for z in range(stack.shape[before])]
         with Run(progress=progress) as run:
             for key, plane in zip(keys, run.map(stack.__getitem__, keys), strict=True):
                 pixels[key] = plane

@@ -14,7 +14,7 @@ from ...core.heights import height_unit
 from ...core.stack.calibration import Calibration
 from ..inputs.file_metadata import PLANE_STEP, RECORDED
 from ..inputs.geometry import Geometry, unit_of
-from ..inputs.layer_input import LayerInput
+from ..inputs.layer_input import InputLayer, LayerInput
 from ..kit.canvas import keeping_view
 from ..opening.file_layers import DERIVED
 from .finished import ROLES, FinishedFusion, fusions_in, relatives
@@ -31,7 +31,8 @@ def recalibrate(viewer: Any, source: LayerInput, calibration: Calibration) -> No
     shift = [axis.translate for axis in new.axes] - stretch * [a.translate for a in old.axes]
     fusions = relatives(viewer, source)
     sources = [source, *(fusion.source for fusion in fusions)]
-    own = [layer for each in [*sources, *fusions] for layer in each.layers_in(viewer)]
+    own = [layer for each in sources for layer in each.layers_in(viewer)]
+    own += [layer for fusion in fusions for layer in fusion.layers_in(viewer)]
     with keeping_view(viewer, stretch, shift):
         for layer in _companions(viewer, own, old):
             count = min(layer.ndim, len(stretch))
@@ -74,7 +75,7 @@ def settle_calibration(viewer: Any) -> None:
     """Take over any scale or units that were given to a source layer or to a fused one."""
     for fusion in fusions_in(viewer):
         source, calibration = fusion.source, fusion.source.calibration
-        layers = [(member.layer(), member) for member in source.members]
+        layers: list[tuple[Any, InputLayer]] = [(each.layer(), each) for each in source.members]
         layers += [(f, source.members[ROLES[f].channel]) for f in fusion.layers("fused")]
         for layer, member in layers:
             if layer not in viewer.layers or layer.ndim > len(member.geometry.axes):

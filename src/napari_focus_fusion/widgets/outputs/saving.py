@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -48,7 +47,9 @@ def save_fusion(
     for target in (path, *maps.values(), *[strokes_path(path)] * bool(maps)):
         check_not_source(target, source)
 
-    write = partial(write_result, path=path, overwrite=True, progress=progress, **maps)
+    def write(result: FusionResult) -> None:
+        write_result(result, path, overwrite=True, progress=progress, **maps)
+
     if fusion.series is not None:
         write(_with_origin(fuse(source.stack.data, **fusion.settings.keywords()), source))
         return
