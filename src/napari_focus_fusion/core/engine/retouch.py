@@ -183,13 +183,15 @@ class Retouch:
     def _collect(self, position: Position, brushes: int) -> bool:
         """Take over a position's edits, and say whether any of them was erased."""
         layout, erased = self.job.layout, False
-        maps = (self.index_map, self._applied, self._beneath.planes, self.result.index_map)
+        maps = [
+            upright(self.job, each, position)
+            for each in (self.index_map, self._applied, self._beneath.planes, self.result.index_map)
+        ]
         for tile in Window.whole(layout.plane_shape).tiles(budgets.EDIT_TILE):
-            edited, applied, planes, automatic = (
-                upright(self.job, each, position)[tile.slices] for each in maps
-            )
-            if np.array_equal(edited, applied):
+            if not (differs := maps[0][tile.slices] != maps[1][tile.slices]).any():
                 continue
+            part = bounding_box(differs).shifted(tile.top, tile.left)
+            edited, applied, planes, automatic = (each[part.slices] for each in maps)
             wanted = edited.copy()
             last = layout.depth + len(self._brushes)
             if (blank := (wanted == layout.depth) | (wanted > last)).any():
@@ -202,7 +204,7 @@ class Retouch:
                 stale = (beneath != planes) | (changed & (applied == self._saved_label))
                 applied[...], planes[...] = wanted, beneath
                 box = bounding_box(changed)
-                window = box.shifted(tile.top, tile.left)
+                window = box.shifted(part.top, part.left)
                 self._pending.append(_Edit(position, window, stale[box.slices]))
         return erased
 
