@@ -18,6 +18,8 @@ WRITTEN_TILE = 4096
 """The side of the squares in which an array in memory goes to a file."""
 BLOCK_PIXELS = _MIB
 """A blend that works band by band cuts its window into blocks of at most about this many."""
+LEAST_BLOCK = 400
+"""The side below which such a block would be mostly margin."""
 
 PIXELS_IN_HAND = 64 * _MIB
 """The planes that threads work on at once have about this many pixels together."""

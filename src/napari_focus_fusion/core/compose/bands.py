@@ -64,7 +64,7 @@ class BandBlend(Blend):
         focus = stack.stored.layout.focus_channel
         leader = focus if isinstance(focus, int) and not self.follows_map else None
         start = partial(_Block, self, image, index, signals, leader, choice.planes)
-        parts = _even_parts(index.shape, self.reach, self.grid, run.workers)
+        parts = _even_parts(index.shape, self.grid, run.workers)
         blocks = list(starting.map(start, parts))
         _stream(partial(stack.read, window=choice.window), stack.depth, blocks, merging)
         for block, pixels in zip(blocks, ending.map(_Block.picture, blocks), strict=True):
@@ -99,10 +99,10 @@ def _stream(
         planes.pop(before.get(z, -1), None)
 
 
-def _even_parts(shape: tuple[int, ...], reach: int, grid: int, workers: int) -> list[Window]:
+def _even_parts(shape: tuple[int, ...], grid: int, workers: int) -> list[Window]:
     """Cut an array into equal parts that start on the grid: one for each worker, if that pays."""
     area = min(shape[0] * shape[1] / workers, budgets.BLOCK_PIXELS)
-    side = max(math.sqrt(area), 4 * reach)
+    side = max(math.sqrt(area), budgets.LEAST_BLOCK)
     rows, columns = (
         [size * n // count // grid * grid for n in range(count)] + [size]
         for size in shape
@@ -149,7 +149,8 @@ class _Block:
         return z in self._chosen or bool(self._nearness(z)[self._chosen].any())
 
     def add(self, z: int, plane: _Plane) -> None:
-        pixels, inside = (each if each is None else each[self._padded.slices] for each in plane)
+        pixels = plane[0][self._padded.slices]
+        inside = None if plane[1] is None else plane[1][self._padded.slices]
         nearness, shares = self._nearness(z), None
         room = [nearness.take(index) for index in self._coarse_indexes]
         if z in self._chosen:
@@ -176,5 +177,5 @@ class _Block:
 
     def _nearness(self, z: int) -> Array:
         """The factor on a plane's weight, for each plane that may be the chosen one."""
-        factors = np.float32(self._blend.nearness) * (z in self._planes)
+        factors = np.array(self._blend.nearness, np.float32) * (z in self._planes)
         return factors.take(np.abs(np.arange(self._chosen[-1] + 1) - z), mode="clip")

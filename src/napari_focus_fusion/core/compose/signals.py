@@ -47,7 +47,7 @@ class Signal:
             difference = np.subtract(pixels, origin, dtype=self.scale.dtype)
             difference /= self.scale
             values = difference.transpose(2, 0, 1).astype(np.float32, order="C")
-        holes = ~(np.abs(values) < _LARGEST_VALUE).all(axis=0)
+        holes: Array = ~np.all(np.abs(values) < _LARGEST_VALUE, axis=0)
         values[:, holes] = 0
         return values, holes if holes.any() else None
 
@@ -56,8 +56,8 @@ def _scaled_integers(pixels: Array, origin: Array, scale: np.floating[Any]) -> A
     """The usual case of `Signal.scaled`, several times faster."""
     rows, columns, count = pixels.shape
     values = np.empty((count, rows, columns), np.float32)
-    both = (np.require(each, requirements="CW").ravel() for each in (pixels, origin))
-    _subtract(*both, np.float32(1 / scale), values.reshape(count, -1))
+    pixels, origin = (np.require(each, None, ("C", "W")).ravel() for each in (pixels, origin))
+    _subtract(pixels, origin, np.float32(1 / scale), values.reshape(count, -1))
     return values
 
 
@@ -99,7 +99,7 @@ def channel_signals(stored: StoredStack, planes: Sequence[int], run: Run) -> lis
     def signal(channel: int) -> Signal:
         some = np.stack([plane[channel, :, ::3, ::3] for plane in sampled]).astype(work)
         some = some[np.isfinite(some)]
-        low, high = np.percentile(some, (0.1, 99.9)).astype(work) if some.size else work([0, 1])
+        low, high = np.percentile(some if some.size else [0], (0.1, 99.9)).astype(work)
         zero, scale = low, work(high - low or abs(high) or 1)
         with np.errstate(over="ignore"):
             scaled = [((plane[channel] - zero) / scale).astype(np.float32) for plane in sampled]

@@ -64,7 +64,7 @@ class BandSums:
         values, self._holes = signal.scaled(selected, np.asarray(signal.zero))
         self._bands, count = smoothed(values, LEVELS), len(values)
         self._units = [
-            1 / (count * WHITE_NOISE[n] * signal.variance(sum(self._bands[n + 1]) / count))
+            1 / (count * WHITE_NOISE[n] * signal.variance(self._bands[n + 1].mean(axis=0)))
             for n in range(len(pools))
         ]
         pairs = zip(self._split(self._bands), self._units, strict=True)
@@ -81,9 +81,11 @@ class BandSums:
             values *= inside
             holes = ~inside if holes is None else holes | ~inside
         bands, compared = smoothed(values, LEVELS), []
-        for n, means in enumerate(self._split(bands)):
-            from_differences(*(a.ravel() for a in (*means, self._units[n], self._energies[n])))
-            compared.append(Comparison(*means, self._energies[n], self._around[n]))
+        for n, (plane, shared) in enumerate(self._split(bands)):
+            from_differences(
+                *(a.ravel() for a in (plane, shared, self._units[n], self._energies[n]))
+            )
+            compared.append(Comparison(plane, shared, self._energies[n], self._around[n]))
         if holes is None:
             return Difference(bands, compared, None)
         spread = smoothed(holes.astype(np.float32), len(self._pools))[1:]
@@ -105,7 +107,8 @@ class BandSums:
             free = room[n] if difference.whole is None else room[n] * difference.whole[n]
             gain, claim = np.empty((2, *free.shape), np.float32)
             sums = self._weights[n].reshape(3, -1)
-            count_weights(*(each.ravel() for each in (*weights[n], free, gain)), sums)
+            offered, divisor = weights[n]
+            count_weights(offered.ravel(), divisor.ravel(), free.ravel(), gain.ravel(), sums)
             if shares is not None:
                 find_claims(*(each.ravel() for each in (*difference.compared[n][:3], claim)))
             share = _NO_SHARE if shares is None else shares[n]
