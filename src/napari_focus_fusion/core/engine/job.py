@@ -259,6 +259,8 @@ class FusionJob:
         """Room for 16 planes, unless not even the five that are read most often would fit."""
         plane = math.prod(self.layout.shape_of("YXCS")) * self.stack.dtype.itemsize
         usual, most = self.stack.cache_bytes, budgets.LARGE_CACHE_BYTES
+        if usual and self.blend.reach:
+            usual -= budgets.BLENDING_BYTES
         return max(usual, min(16 * plane, most)) if usual and 5 * plane <= most else usual
 
     def _check_exclusions(self) -> None:
