@@ -1,7 +1,7 @@
 """What teaching and `sheet` gain, and what they cost, as Markdown tables.
 
-    python benchmarks/teaching.py            # every table
-    python benchmarks/teaching.py pairs      # or some of: pairs, plain, real, cost
+    python benchmarks/teaching.py         # every table
+    python benchmarks/teaching.py pairs   # or some of: pairs, limits, plain, sheets, real, cost
 
 Each dictionary is taught on four crops of 40 × 40 pixels of each texture, from one stack, and
 applied to another. `real` needs FOCUS_FUSION_DATA; `--pictures FOLDER` keeps its pictures.
@@ -21,7 +21,7 @@ from scipy import ndimage
 import napari_focus_fusion as ff
 from napari_focus_fusion.core.base.run import Run
 from napari_focus_fusion.core.simulation import simulate
-from napari_focus_fusion.core.simulation.sheets import two_sheets
+from napari_focus_fusion.core.simulation.sheets import littered, two_sheets
 from napari_focus_fusion.core.sparse.examples import examples_of
 from napari_focus_fusion.core.sparse.learning import random_atoms
 from napari_focus_fusion.core.sparse.teaching import Recipe, teach
@@ -34,6 +34,7 @@ PAIRS = [
     ("puncta", "granules"),
     ("mesh", "fibres"),
 ]
+COLUMNS = ["Untaught", "Better `prefer`", "Random atoms", "Taught", "Taught, `sheet`"]
 APART = 4
 SHEET = 32
 # The plane, top and left of crops of real/epithelium. They are model-labelled.
@@ -60,11 +61,11 @@ def on_the_sheet(scene, **options):
     return near[abs(scene.wanted - scene.other) >= APART].mean()
 
 
-def pair_rows(confocal):
-    for number, pair in enumerate(PAIRS):
+def pair_shares(chosen=PAIRS, **optics):
+    for number, pair in enumerate(chosen):
         for wanted, other in (pair, pair[::-1]):
             lesson, scene = (
-                two_sheets(wanted, other, seed=2 * number + n, confocal=confocal) for n in (0, 1)
+                two_sheets(wanted, other, seed=2 * number + n, **optics) for n in (0, 1)
             )
             crops = lesson.crops(lesson.wanted), lesson.crops(lesson.other)
             method = taught(*crops)
@@ -75,13 +76,43 @@ def pair_rows(confocal):
                 on_the_sheet(scene, method=method),
                 on_the_sheet(scene, method=method, sheet=SHEET),
             ]
-            yield f"{wanted}, not {other}", *(f"{share:.0%}" for share in shares)
+            yield f"{wanted}, not {other}", shares
 
 
 def pairs(_):
-    columns = ["Untaught", "Better `prefer`", "Random atoms", "Taught", "Taught, `sheet`"]
-    print_table(["Widefield", *columns], pair_rows(confocal=False))
-    print_table(["Confocal", *columns], pair_rows(confocal=True))
+    rows = dict(pair_shares())
+    confocal = np.array([shares for _, shares in pair_shares(confocal=True)])
+    rows |= {"Mean": np.mean([*rows.values()], axis=0), "Mean, confocal": confocal.mean(axis=0)}
+    rows["Lowest, confocal"] = confocal.min(axis=0)
+    print_table(["Widefield", *COLUMNS], map(percentages, rows.items()))
+
+
+def percentages(row):
+    return row[0], *(f"{share:.0%}" for share in row[1])
+
+
+def limits(_):
+    """The mean of the first four pairs, in harder conditions."""
+    hard = {"8 times as bright": {"contrast": 8}, "60 photons": {"photons": 60}}
+    means = (
+        (name, np.mean([shares for _, shares in pair_shares(PAIRS[:4], **optics)], axis=0))
+        for name, optics in hard.items()
+    )
+    print_table(["Widefield", *COLUMNS], map(percentages, means))
+
+
+def sheets(_):
+    """Untaught: the share of pixels within 1.5 planes of one sheet."""
+    cases = {
+        "300 bright specks": {"specks": 300},
+        "A gap of 110 px, and 150 specks": {"gap": 0.43, "specks": 150},
+        "Clumps of debris over 30% of it": {"cover": 0.3},
+        "Over 50% of it": {"cover": 0.5},
+        "2 photons on a junction": {"photons": 12},
+    }
+    scenes = ((name, littered(**options)) for name, options in cases.items())
+    rows = ((name, [on_the_sheet(s), on_the_sheet(s, sheet=SHEET)]) for name, s in scenes)
+    print_table(["A mesh with", "Default", f"`sheet={SHEET}`"], map(percentages, rows))
 
 
 def plain(_):
@@ -148,7 +179,7 @@ def cost(_):
 
 
 if __name__ == "__main__":
-    tables = {table.__name__: table for table in (pairs, plain, real, cost)}
+    tables = {table.__name__: table for table in (pairs, limits, plain, sheets, real, cost)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("tables", nargs="*", default=list(tables), metavar="|".join(tables))
     parser.add_argument("--pictures", type=Path, metavar="FOLDER")

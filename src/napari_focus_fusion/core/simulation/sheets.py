@@ -60,6 +60,27 @@ def two_sheets(
     return Sheets(_counted(light, photons, rng), height, weaving)
 
 
+def littered(
+    *, cover: float = 0, specks: int = 0, gap: float = 0, photons: float = 300, size: int = 256
+) -> Sheets:
+    """A confocal stack of a domed mesh, and what may pull a surface off it.
+
+    Clumps of granules, five times as bright, `cover` that share of it. Brighter `specks` float
+    anywhere, and a round `gap` is that share of the picture wide.
+    """
+    rng = np.random.default_rng(11)
+    y, x = np.indices((size, size)) / size - 0.5
+    height = 9 + 20 * (y**2 + x**2)
+    light = _record(0.2 * _mesh(rng, size) * (np.hypot(y, x + 0.1) >= gap / 2), height, 24, True)
+    clumps = _noise(rng, size, 12)
+    clumps = _granules(rng, size) * (clumps > np.quantile(clumps, 1 - cover))
+    light += _record(clumps, height - 6, 24, True)
+    points = np.zeros(light.shape)
+    points[*rng.integers(0, light.shape, (specks, 3)).T] = 50
+    light += ndimage.gaussian_filter(points, (0.8, 2, 2))
+    return Sheets(_counted(light, photons, rng), height, height - 6)
+
+
 def epithelium(*, seed: int = 0, size: int = 256) -> Scene:
     """A confocal ZCYX stack of a domed epithelium behind brighter debris.
 
