@@ -143,7 +143,8 @@ def teach(viewer):
     fuse.settings.options.show({"sheet": 32, "thickness": 3, "offset": (0, 3)})
     fuse.slab.side_view.value = True
     press(fuse.fuse_button)
-    fuse.native.findChild(QScrollArea).ensureWidgetVisible(fuse.slab.view.plot)
+    bar = fuse.native.findChild(QScrollArea).verticalScrollBar()
+    bar.setValue(bar.maximum())
     shoot(viewer, "slab")
 
 

@@ -10,13 +10,21 @@ def test_the_tutorial_runs_and_its_pictures_exist(user, viewer, tmp_path, monkey
     monkeypatch.chdir(tmp_path)
     text = (DOCS / "tutorial.md").read_text(encoding="utf-8")
     console = {"viewer": viewer}
-    for example in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
+    *examples, teaching = re.findall(r"```python\n(.*?)```", text, re.DOTALL)
+    for example in examples:
         exec(example, console)
         user.wait()
         assert viewer.layers.extent.units is not None  # Or napari warns that they are mixed.
     reopened, fused = viewer.layers[-1], viewer.layers["simulated brightfield fused"]
     np.testing.assert_array_equal(reopened.data, fused.data)
     assert tuple(reopened.scale) == tuple(fused.scale)
+    exec(teaching, console)
+    for channel in (0, 1):
+        slab, truth = (
+            viewer.layers[f"simulated epithelium channel {channel} {kind}"].data.ravel()
+            for kind in ("slab", "truth")
+        )
+        assert np.corrcoef(slab, truth)[0, 1] > 0.85
     pages = (
         page.read_text(encoding="utf-8") for page in [*DOCS.glob("*.md"), DOCS.parent / "README.md"]
     )

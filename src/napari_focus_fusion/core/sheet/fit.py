@@ -57,8 +57,9 @@ def _smooth(heights: Array, weights: Array, sigma: float) -> Array:
     # The last scale comes twice, which gives back most of what it flattened of domes and folds.
     for width in (*(sigma * 2**n for n in range(doublings, -1, -1)), sigma):
         side = max(int(width / 1.5), 1)
-        pooled = (block_means(values, side) for values in (weights, weights * (heights - surface)))
-        correction = np.pad(_local_planes(*pooled, width / side), 1, "reflect", reflect_type="odd")
+        errors = block_means(weights * (heights - surface), side)
+        correction = _local_planes(block_means(weights, side), errors, width / side)
+        correction = np.pad(correction, 1, "reflect", reflect_type="odd")
         surface += interpolate_blocks(
             correction, Window.whole(surface.shape).shifted(side, side), side
         )

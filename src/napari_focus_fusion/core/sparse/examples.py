@@ -57,7 +57,7 @@ def examples_of(
 def _unmasked(image: ArrayLike, key: tuple[Any, ...]) -> Array | bool:
     if not isinstance(image, np.ma.MaskedArray):
         return True
-    return ~np.atleast_3d(np.ma.getmaskarray(image)[key]).any(axis=2)
+    return np.asarray(~np.atleast_3d(np.ma.getmaskarray(image)[key]).any(axis=2))
 
 
 def _pieces(grey: Array, marked: Array | bool) -> Iterator[tuple[float, Example]]:
@@ -86,7 +86,7 @@ def halves(examples: Sequence[Example]) -> tuple[list[Example], list[Example]]:
     if len(examples) > 1:
         return list(examples[::2]), list(examples[1::2])
     ((grey, marked),) = examples
-    places = max(np.indices(grey.shape), key=lambda axis: np.ptp(axis[marked]))
+    places = np.indices(grey.shape)[np.ptp(np.argwhere(marked), axis=0).argmax()]
     middle = np.median(places[marked])
     first, second = marked & (places <= middle), marked & (places >= middle)
     return [Example(grey, first)], [Example(grey, second)]

@@ -10,7 +10,7 @@ At each of the lesson's scales:
 4. The weights of the two sets give its vote. Votes are averaged over neighbouring patches, each
    counting by its length before step 2.
 
-The logistic function of the scales' summed votes is the share of a patch's detail that counts.
+The scales' votes add up to the log-odds that a place shows the wanted texture.
 """
 
 from collections.abc import Iterable

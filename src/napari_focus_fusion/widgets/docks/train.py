@@ -71,7 +71,7 @@ class TrainWidget(Panel):
         self.train_button = button("Train", self._train, main=True)
         self.save_button = button("Save…", self._save)
         self.load_button = button("Load…", self._open)
-        self._plain: Any = collapsed(
+        self._plain = collapsed(
             "Without strokes",
             note(_PLAIN_ADVICE),
             form(self.layers, row(self.files, self.files_button, label="Files"), label_width=17),

@@ -62,7 +62,8 @@ class TeachingForm:
             return None
         if (layer := strokes_layer(self._viewer, self.source())) is None:
             raise FusionError(
-                "The strokes lie on another stack or time point. Go back to it, or paint here."
+                "The strokes lie on another stack or time point. Go back to it, paint here, or "
+                "delete their layer."
             )
         return layer
 

@@ -21,7 +21,6 @@ from qtpy.QtWidgets import (
     QSizePolicy,
     QStyledItemDelegate,
     QTableWidgetItem,
-    QWidget,
 )
 from superqt import QCollapsible
 
@@ -123,7 +122,7 @@ def form(*widgets: Widget, label_width: int = 12) -> Container[Widget]:
     return made
 
 
-def collapsed(title: str, *widgets: Widget) -> QWidget:
+def collapsed(title: str, *widgets: Widget) -> QCollapsible:
     """A section that opens on a click."""
     section = QCollapsible(title, expandedIcon="▾", collapsedIcon="▸")
     section.setDuration(0)

@@ -35,7 +35,7 @@ class PatchTable(QTableWidget):
         self.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOn)
         self.setVerticalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         self.setIconSize(QSize(8 * _ZOOM, 8 * _ZOOM))
-        self._headers: tuple[Any, Any] = self.horizontalHeader(), self.verticalHeader()
+        self._headers: list[Any] = [self.horizontalHeader(), self.verticalHeader()]
         for header, side in zip(self._headers, (8 * _ZOOM + 10, 8 * _ZOOM + 3), strict=True):
             header.setMinimumSectionSize(side)
             header.setDefaultSectionSize(side)

@@ -13,8 +13,11 @@ from .evidence import Measurement
 
 # In units of the noise. Where no plane has more wanted focus than this, none stands out.
 _FLOOR = 1e-3
+# The share is 1 above these log-odds and a half at 0, and falls like a Gaussian of this width.
+# A logistic function falls so soon that it pushes the peak of focus away from the other layer.
+_SURE, _KNEE = 4, 5
 # Shares below e⁻⁴⁰ would make later products subnormal, and slow.
-_SUREST = 40
+_MOST_DOUBT = 40
 
 
 def wanted_share(planes: Planes, z: int, window: Window, dictionary: Dictionary) -> Array:
@@ -23,7 +26,8 @@ def wanted_share(planes: Planes, z: int, window: Window, dictionary: Dictionary)
     source, side = (planes.source, planes.side) if isinstance(planes, BinnedPlanes) else (planes, 1)
     pixels = Window(*(PATCH * side * edge for edge in window.patches)).grown(0, source.shape)
     odds = block_means(log_odds(source, z, pixels, dictionary.scales()), side)
-    return (1 / (1 + np.exp(-odds.clip(-_SUREST, _SUREST), dtype=np.float64))).astype(np.float32)
+    doubt = np.square(np.maximum(_SURE - odds, 0) / _KNEE)
+    return np.exp(-np.minimum(doubt, _MOST_DOUBT), dtype=np.float64).astype(np.float32)
 
 
 def taught(
