@@ -3,6 +3,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from scipy import ndimage
 
 import napari_focus_fusion as ff
 
@@ -66,3 +67,12 @@ def test_a_changed_lesson_is_noticed(taught):
     record["lesson"]["scales"][0]["bias"] += 1
     with pytest.raises(ff.FusionError, match="damaged"):
         ff.Dictionary.from_dict(record)
+
+
+def test_a_channel_is_not_inverted_to_match_a_clearer_one(woven, taught):
+    negative = 4200 - ndimage.gaussian_filter(woven.stack, (0, 0.6, 0.6))
+    method = ff.CNNSR(dictionary=taught)
+    both = ff.fuse(
+        np.stack([negative, woven.stack], 1), axes="ZCYX", method=method, focus_channel=1
+    )
+    np.testing.assert_array_equal(both.height, ff.fuse(woven.stack, method=method).height)

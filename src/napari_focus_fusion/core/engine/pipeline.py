@@ -62,7 +62,7 @@ class Pipeline:
     def __init__(
         self, stored: StoredStack, channels: range, prepared: Preparation, settings: FusionSettings
     ) -> None:
-        self._grey = prepared.focus_planes(stored, channels)
+        self._grey = prepared.focus_planes(stored, channels, upright=settings.method.is_taught)
         self._pixels = CorrectedStack(stored, prepared.corrections, channels)
         self._prepared = prepared
         self._settings = settings

@@ -43,6 +43,11 @@ class Method(ABC):
         """Whether one decision is made among all planes, which `prefer` needs."""
         return True
 
+    @property
+    def is_taught(self) -> bool:
+        """Whether it looks for one texture, and so must see bright things as bright."""
+        return False
+
     def bin_side(self, planes: Planes, run: Run) -> int:
         """1, 2 or 4: every later step gets planes whose pixels are binned by this much."""
         return 1

@@ -39,11 +39,19 @@ class Preparation:
     blend_constants: Any = None
     warnings: tuple[FusionWarning, ...] = ()
 
-    def focus_planes(self, stored: StoredStack, channels: range) -> FocusPlanes:
-        """The grey planes on which focus is measured for these channels."""
+    def focus_planes(
+        self, stored: StoredStack, channels: range, *, upright: bool = False
+    ) -> FocusPlanes:
+        """The grey planes on which focus is measured for these channels.
+
+        If `upright`, a channel that decides alone is not inverted to match the others.
+        """
         focus = stored.layout.focus_channel
         chosen = [channels[focus]] if isinstance(focus, int) else channels
-        return FocusPlanes(stored, self.ranges, chosen, self.planes, self.corrections)
+        ranges = self.ranges
+        if upright and len(chosen) == 1:
+            ranges = tuple(replace(limits, inverted=False) for limits in ranges)
+        return FocusPlanes(stored, ranges, chosen, self.planes, self.corrections)
 
 
 def prepare(

@@ -110,7 +110,7 @@ class CNNSR(CodingSettings, Method):
                 "Open a file with Dictionary.load(path)."
             )
         super().__post_init__()
-        if self.rules == "paper" and self.dictionary and self.dictionary.lesson:
+        if self.rules == "paper" and self.is_taught:
             raise FusionError(
                 "The paper's rules cannot follow a taught dictionary. Use ",
                 Setting("method", "cnnsr"),
@@ -131,6 +131,11 @@ class CNNSR(CodingSettings, Method):
     def compares_all_planes(self) -> bool:
         """False for the paper's rules, which go pair by pair."""
         return self.rules == "stack"
+
+    @property
+    def is_taught(self) -> bool:
+        """Whether the dictionary was trained with counter-examples."""
+        return self.dictionary is not None and self.dictionary.lesson is not None
 
     @property
     def measuring_atoms(self) -> Dictionary:
