@@ -33,6 +33,7 @@ PAIRS = [
     ("mesh", "nuclei"),
     ("puncta", "granules"),
     ("mesh", "fibres"),
+    ("rings", "granules"),
 ]
 COLUMNS = ["Untaught", "Better `prefer`", "Random atoms", "Taught", "Taught, `sheet`"]
 APART = 4
@@ -80,11 +81,10 @@ def pair_shares(chosen=PAIRS, **optics):
 
 
 def pairs(_):
-    rows = dict(pair_shares())
-    confocal = np.array([shares for _, shares in pair_shares(confocal=True)])
-    rows |= {"Mean": np.mean([*rows.values()], axis=0), "Mean, confocal": confocal.mean(axis=0)}
-    rows["Lowest, confocal"] = confocal.min(axis=0)
-    print_table(["Widefield", *COLUMNS], map(percentages, rows.items()))
+    for title in ("Widefield", "Confocal"):
+        rows = dict(pair_shares(confocal=title == "Confocal"))
+        rows["Mean"] = np.mean([*rows.values()], axis=0)
+        print_table([title, *COLUMNS], map(percentages, rows.items()))
 
 
 def percentages(row):

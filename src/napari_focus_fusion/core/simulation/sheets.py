@@ -171,6 +171,10 @@ def _nuclei(rng: Generator, size: int) -> Array:
     return np.clip(6.5 - _cells(rng, size, 18)[0], 0, 1) * (0.8 + 0.1 * _noise(rng, size, 1.0))
 
 
+def _rings(rng: Generator, size: int) -> Array:
+    return _glow(_cells(rng, size, 15)[0] - 4, 0.8)
+
+
 def _fibres(rng: Generator, size: int) -> Array:
     y, x = np.indices((size, size), np.float32) - size / 2
     light = np.zeros((size, size))
@@ -191,6 +195,7 @@ TEXTURES: Mapping[str, Callable[[Generator, int], Array]] = {
     "granules": _granules,
     "puncta": _puncta,
     "nuclei": _nuclei,
+    "rings": _rings,
     "fibres": _fibres,
     "ridges": _ridges,
 }
