@@ -36,7 +36,7 @@ class CandidateTracker:
         """Take the next plane's focus, which is 0 where it has no data."""
         before, last = self._before, self._last
         at = np.nonzero((last > before) & (last >= focus) & (last > self._peaks.min(axis=0)))
-        lowest = self._peaks[:, *at].argmin(axis=0)
+        lowest = self._peaks[:, at[0], at[1]].argmin(axis=0)
         self._peaks[lowest, *at] = last[at]
         self._heights[lowest, *at] = self._count - 1 + _summit(before[at], last[at], focus[at])
         self._seen += focus > 0

@@ -14,7 +14,7 @@ def pixmap(values: Array, zoom: int, frame: str = "") -> QPixmap:
     grey = np.rint(255 * values.clip(0, 1)).astype(np.uint8).repeat(zoom, 0).repeat(zoom, 1)
     height, width = grey.shape
     image = QImage(grey.tobytes(), width, height, width, QImage.Format.Format_Grayscale8)
-    made = QPixmap.fromImage(image.convertToFormat(QImage.Format.Format_RGB32))
+    made: QPixmap = QPixmap.fromImage(image.convertToFormat(QImage.Format.Format_RGB32))
     if frame:
         painter = QPainter(made)
         painter.setPen(QPen(QColor(frame), 2))
