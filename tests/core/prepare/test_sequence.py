@@ -79,3 +79,12 @@ def test_a_picture_that_alternates_with_its_negative_is_no_flicker():
     stack = sweep() + 1
     stack[1::2] = 2 - stack[1::2]
     assert find_flicker(glances(stack)) == 0
+
+
+@pytest.mark.parametrize(("scale", "offset"), [(1, 1e9), (1e200, 0), (1e-200, 0)])
+def test_planes_out_of_sequence_are_found_at_any_scale_and_offset(scale, offset):
+    stack = sweep()
+    stack[[9, 21]] = stack[[21, 9]]
+    with pytest.warns(ff.FusionWarning, match="Out of sequence"):
+        result = ff.fuse(stack * scale + offset)
+    assert result.provenance["input"]["out_of_sequence"] == [9, 21]

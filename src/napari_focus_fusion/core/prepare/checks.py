@@ -3,13 +3,16 @@
 import math
 from collections.abc import Mapping, Sequence
 
+import numpy as np
+
 from ..base.errors import FusionWarning, Setting
 from ..base.run import Run
 from ..base.window import Window
 from ..filters import block_means
 from ..stack.planes import sample_planes
-from ..stack.reading import StoredStack
+from ..stack.reading import StoredStack, working_dtype
 from .alignment.drift import detect_drift
+from .ranges import ChannelRange
 from .sequence import FEWEST_PLANES, Glance, find_flicker
 
 _GLANCED_SIDE = 1024
@@ -18,9 +21,12 @@ _BIN, _MOST_SAMPLES = 4, 192
 _MOST_NAMED = 12
 _FEW = 20
 _UNRELATED = 1.2
+_FAR = 1e30
 
 
-def glance_at(stored: StoredStack, planes: Sequence[int], channel: int, run: Run) -> list[Glance]:
+def glance_at(
+    stored: StoredStack, planes: Sequence[int], channel: int, limits: ChannelRange, run: Run
+) -> list[Glance]:
     """A glance at the middle of each plane, or none if they can show no order.
 
     That is so if they are too few, or if noise makes even neighbours look unrelated.
@@ -33,7 +39,13 @@ def glance_at(stored: StoredStack, planes: Sequence[int], channel: int, run: Run
 
     def glance(z: int) -> Glance:
         samples = stored.read(z, middle)[::step, ::step, channel, _green(stored)]
-        return Glance.at(block_means(samples, _BIN if max(samples.shape) > 128 else _BIN // 2))
+        side = _BIN if max(samples.shape) > 128 else _BIN // 2
+        if working_dtype(samples.dtype) is np.float32:
+            return Glance.at(block_means(samples, side))
+        # The means are float32, in which a large offset would swallow the picture.
+        span = limits.span or 1.0
+        seen = Glance.at(block_means(((samples - limits.low) / span).clip(-_FAR, _FAR), side))
+        return seen._replace(mean=seen.mean + limits.low / span)
 
     if len(planes) > _FEW:
         pairs = [planes[n : n + 2] for n in sample_planes(len(planes) - 1)]

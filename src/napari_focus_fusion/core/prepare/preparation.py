@@ -100,7 +100,7 @@ def _checked(
     """Leave out planes that are out of sequence, and warn of them, of drift and of flicker."""
     focus = stored.layout.focus_channel
     channel = focus if isinstance(focus, int) else clearest(found.ranges)
-    glances = glance_at(stored, found.planes, channel, run)
+    glances = glance_at(stored, found.planes, channel, found.ranges[channel], run)
     strays = {found.planes[n]: found.planes[like] for n, like in find_strays(glances).items()}
     planes = tuple(z for z in found.planes if z not in strays)
     warnings = found.warnings + stray_warnings(strays)
