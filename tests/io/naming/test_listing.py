@@ -197,3 +197,23 @@ def test_the_wells_of_a_plate_are_never_taken_for_channels_or_time(numbered, for
     stack = read_stack(folder, pattern=error.value.settings["pattern"])
     assert stack.axes == ("PZCYX" if channels > 1 else "PZYX")
     assert (stack.shape[:2], order(stack)) == ((2 * sites, 3), list(range(6 * sites * channels)))
+
+
+def test_channels_that_may_be_wells_bring_a_pattern_for_each_reading(numbered):
+    folder = numbered([f"plate_C0{w}_z{z}.png" for w in (1, 2) for z in range(3)])
+    with pytest.warns(FusionWarning, match=r"C01 to C02.*wells.*plate_C\{stack\}_z\{z\}") as caught:
+        assert read_stack(folder).axes == "ZCYX"
+    assert read_stack(folder, pattern=caught[0].message.settings["pattern"]).axes == "ZCYX"
+
+
+@pytest.mark.parametrize("form", ["z{z}_C0{c}.png", "C{c}-cell_z{z}.png", "a_c0{c}_z{z}.png"])
+def test_channels_that_are_not_written_like_wells_bring_no_warning(numbered, form):
+    stack = read_stack(numbered([form.format(z=z, c=c) for z in range(3) for c in (1, 2)]))
+    assert (stack.axes, stack.warnings) == ("ZCYX", ())
+
+
+def test_a_suggested_pattern_keeps_the_dash_between_two_numbers(numbered):
+    folder = numbered([f"s{s}-{z}.png" for s in (1, 2) for z in range(8, 12)])
+    with pytest.raises(FusionError) as error:
+        read_stack(folder)
+    assert error.value.settings["pattern"] == "s{p}-{z}.png"

@@ -35,14 +35,18 @@ class Column(NamedTuple):
         return len(set(self.values))
 
     @property
+    def like_wells(self) -> bool:
+        """Whether the numbers could be those of a plate's row C, as in C03."""
+        in_row = re.search(r"(^|[\W_])C$", self.before)
+        return bool(in_row and re.fullmatch(r"0[1-9]|[12]\d", min(self.values)))
+
+    @property
     def field(self) -> str | None:
         """The field of a pattern that its label or its values stand for, if any."""
         if not self.numeric:
             return "c" if all(map(_CHANNEL.fullmatch, self.values)) else None
-        if re.search(r"(^|[\W_])C$", self.before) and re.fullmatch(
-            "0[2-9]|[12].", min(self.values)
-        ):
-            return None  # wells such as C03
+        if self.like_wells and min(self.values) > "01":  # channels would start at the first
+            return None
         for last_word in ("[A-Za-z]+", "[A-Z][a-z]+", "(?<=[a-z])[A-Z]"):  # zstep, myPlane, imgZ
             word = re.search(f"({last_word})[-_ =]?$", self.before)
             if word and word[1].lower() in _FIELD_OF:
@@ -79,7 +83,8 @@ def columns_of(stems: Sequence[str]) -> tuple[list[Column], str]:
         if len({value.casefold() for value in values}) == 1:
             shared += values[0]
         else:
-            if numeric and shared[-1:].isalnum() and all(v.startswith("-") for v in values):
+            joined = shared[-1].isalnum() if shared else bool(columns and columns[-1].numeric)
+            if numeric and joined and all(v.startswith("-") for v in values):
                 shared, values = shared + "-", tuple(value[1:] for value in values)
             columns.append(Column(shared, values, numeric))
             shared = ""

@@ -6,7 +6,8 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import PurePosixPath
 
-from ...core.base.errors import FusionError, Setting
+from ...core.base.errors import FusionError, FusionWarning, Setting
+from ...core.base.warning import warn
 from .columns import Column, columns_of, spell
 from .order import TIMESTAMP, split_numbers
 from .pattern import GUID, HIDDEN, arrange, match_names
@@ -40,6 +41,7 @@ def infer_pattern(names: Sequence[str]) -> str | None:
     if "z" not in fields and "c" in fields and len(free) == 1 and free[0].numeric:
         fields["z"] = free.pop()
     if not free and ([*fields] == ["c"] or ("z" in fields and len(fields) > 1 and _grouped(stems))):
+        _doubt_wells(names, columns, fields, shared + ending)
         return spell(columns, fields, shared + ending)
     if _grouped(stems):
         raise _refusal(names, _guesses(columns, fields, free, shared + ending))
@@ -59,6 +61,26 @@ def are_parts_of_one_stack(folders: Sequence[str]) -> bool:
     (column,) = columns
     could_be_wells = column.numeric and "ch" not in column.before.lower()
     return column.field == "z" or (column.field == "c" and not could_be_wells)
+
+
+def _doubt_wells(
+    names: Sequence[str], columns: list[Column], fields: dict[str, Column], ending: str
+) -> None:
+    """Warn of channels such as C01 and C02, where they stand as wells do: before the plane."""
+    channel, plane = fields.get("c"), fields.get("z")
+    if channel and plane and channel.like_wells and columns.index(channel) < columns.index(plane):
+        others = {field: column for field, column in fields.items() if field != "c"}
+        as_wells = spell(columns, others | {"stack": channel}, ending)
+        warn(
+            FusionWarning(
+                f"C{min(channel.values)} to C{max(channel.values)}, in names such as {names[0]}, "
+                "are read as channels. If they are wells, fuse the folder as a batch with ",
+                Setting("pattern", as_wells),
+                ". If they are channels, ",
+                Setting("pattern", spell(columns, fields, ending)),
+                " says so.",
+            )
+        )
 
 
 def _stems(names: Sequence[str]) -> tuple[list[str], str]:
