@@ -138,3 +138,24 @@ def test_a_stage_that_stood_still_leaves_the_step(tmp_path, sharp_in_fourth):
     source = write_series(tmp_path / "in.ome.tif", {"a": (sharp_in_fourth, at([7.0] * 5))})
     known = ff.read_stack(source).calibration
     assert (known.scale["Z"], known.z_positions) == (2, ())
+
+
+def test_a_result_as_a_template_keeps_its_series_for_its_own_file_alone(slide, focal_stack):
+    other = write_series(slide.with_name("b.ome.tif"), {n: (focal_stack, sized(2)) for n in "abcd"})
+    first = slide.parent.parent / "first.tif"
+    assert main(["fuse", str(slide), "--series", "3", "-o", str(first)]) == 0
+    for n, (inputs, axes, pixel) in enumerate(
+        [([], "YX", 0.1), ([slide], "YX", 0.1), ([other], "PYX", 2)]
+    ):
+        output = first.with_name(f"{n}.tif")
+        assert main(["fuse", *map(str, inputs), "--settings", str(first), "-o", str(output)]) == 0
+        result = ff.read_stack(output)
+        assert (result.axes, result.calibration.scale["X"]) == (axes, pixel)
+
+
+def test_a_series_named_like_the_number_of_another_brings_a_warning(tmp_path, focal_stack):
+    path = write_series(tmp_path / "a.ome.tif", {str(n): (focal_stack, sized(n)) for n in (1, 2)})
+    with pytest.warns(ff.FusionWarning, match="name of number 0; number 1 is named '2'"):
+        assert ff.read_stack(path, series="1").calibration.scale["X"] == 1
+    for second in (1, "2"):
+        assert ff.read_stack(path, series=second).calibration.scale["X"] == 2

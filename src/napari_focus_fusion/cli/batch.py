@@ -63,7 +63,7 @@ def batch(
     from ..io.batch.running import run_batch
     from ..io.batch.summary import SUMMARY
 
-    settings, (_, opening) = options.gather_settings(typed)
+    settings, (_, opening) = options.gather_settings(typed, [folder])
     maps: dict[str, Any] = {key: bool(typed[key]) for key in MAPS}
     with connected(scheduler), working("Fusing") as progress:
         items = run_batch(

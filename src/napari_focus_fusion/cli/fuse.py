@@ -53,7 +53,7 @@ def fuse(
     """
     from ..io.stack_to_files import fuse_to_files
 
-    settings, (paths, opening) = options.gather_settings(typed)
+    settings, (paths, opening) = options.gather_settings(typed, inputs)
     if not (inputs or paths):
         raise click.BadParameter("Name a stack file, a folder or the planes.", param_hint="INPUT")
     stack = read_stack(list(inputs) or paths, **opening.keywords())

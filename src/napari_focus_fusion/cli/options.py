@@ -1,6 +1,6 @@
 """Flags from declared options, and the settings that they add up to."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ from ..core.maps import MAPS
 from ..core.settings import METHODS, FusionSettings
 from ..core.sparse.dictionary import Dictionary
 from ..io.command_line import flag_of
-from ..io.naming.listing import as_path
+from ..io.naming.listing import PathLike, as_path
 from ..io.opening import Opening
 from ..io.settings import RecordedInput, load_input, load_settings
 
@@ -112,11 +112,13 @@ SCHEDULER = flag(
 )
 
 
-def gather_settings(typed: Mapping[str, Any]) -> tuple[FusionSettings, RecordedInput]:
+def gather_settings(
+    typed: Mapping[str, Any], inputs: Sequence[PathLike]
+) -> tuple[FusionSettings, RecordedInput]:
     """The defaults, changed by the settings file and then by each flag that was typed."""
     file, dictionary = typed["settings_file"], typed["dictionary"]
     base = FusionSettings() if file is None else load_settings(file)
-    paths, opening = RecordedInput() if file is None else load_input(file)
+    recorded = RecordedInput() if file is None else load_input(file)
     options = given(FusionSettings, typed)
     method = options.pop("method", base.method)
     if method.name == base.method.name:
@@ -127,7 +129,8 @@ def gather_settings(typed: Mapping[str, Any]) -> tuple[FusionSettings, RecordedI
             raise FusionError(f"{method.name} uses no dictionary. Leave out --dictionary.")
         changes["dictionary"] = Dictionary.load(as_path(dictionary))
     settings = replace(base, method=replace(method, **changes), **options)
-    return settings, RecordedInput(paths, replace(opening, **given(Opening, typed)))
+    opening = replace(recorded.opening_for(inputs), **given(Opening, typed))
+    return settings, recorded._replace(opening=opening)
 
 
 def _parameter(text: str, method: Any) -> tuple[str, Any]:

@@ -97,6 +97,14 @@ def numbers_of(wanted: SeriesChoice, names: Sequence[str], subject: str) -> list
     if isinstance(wanted, str):
         text, folded = wanted.strip().casefold(), [name.casefold() for name in names]
         numbers = [number for number, name in enumerate(folded) if name == text]
+        if numbers and text in map(str, range(len(names))) and numbers != [int(text)]:
+            warn(
+                FusionWarning(
+                    Setting("series", wanted),
+                    f" is both a name and a number in {subject}. It is taken as the name of "
+                    f"number {numbers[0]}; number {text} is named {names[int(text)]!r}.",
+                )
+            )
         if not numbers and re.fullmatch(r"[0-9]{1,9}( *, *[0-9]{1,9})*", text):
             numbers = [int(part) for part in text.split(",")]
         elif not numbers:

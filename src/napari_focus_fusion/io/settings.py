@@ -1,7 +1,9 @@
 """Settings files: the same JSON as a result's provenance, so that either repeats a run."""
 
 import json
+from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -24,6 +26,12 @@ class RecordedInput(NamedTuple):
 
     paths: tuple[str, ...] = ()
     opening: Opening = Opening()
+
+    def opening_for(self, paths: Sequence[PathLike]) -> Opening:
+        """How to open other `paths`. A result's series is a part of its own files alone."""
+        named, recorded = ({as_path(p).resolve() for p in each} for each in (paths, self.paths))
+        is_template = named and recorded and named != recorded
+        return replace(self.opening, series=None) if is_template else self.opening
 
 
 def save_settings(
