@@ -159,3 +159,18 @@ def test_a_series_named_like_the_number_of_another_brings_a_warning(tmp_path, fo
         assert ff.read_stack(path, series="1").calibration.scale["X"] == 1
     for second in (1, "2"):
         assert ff.read_stack(path, series=second).calibration.scale["X"] == 2
+
+
+def test_a_flattened_stack_does_not_claim_the_positions_of_the_stage(tmp_path, focal_stack):
+    planes = {"PositionZ": [30, 28, 20], "PositionZUnit": ["µm"] * 3}
+    path = write_series(tmp_path / "a.ome.tif", {"a": (focal_stack, {"Plane": planes})})
+    stack = ff.read_stack(path)
+    result = ff.fuse(stack, thickness=3, reduce="none")
+    ff.write_result(result, tmp_path / "fused.ome.tif")
+    flat = ff.project(stack, result.height, thickness=3, reduce="none")
+    ff.write_image(flat, tmp_path / "flat.ome.tif", axes=flat.axes, calibration=flat.calibration)
+    assert stack.calibration.z_positions == result.calibration.z_positions == (30, 28, 20)
+    for name in ("fused", "flat"):
+        with tifffile.TiffFile(tmp_path / f"{name}.ome.tif") as tiff:
+            assert "PhysicalSizeZ" in tiff.ome_metadata
+            assert "PositionZ" not in tiff.ome_metadata

@@ -89,4 +89,7 @@ def project(
     job, image = compose_by(height, images, axes, settings, transforms, workers, progress)
     image = image if is_dask(image) else image.view(Projection)
     image.axes, image.calibration = job.layout.image_axes.upper(), job.calibration
+    if job.layout.flattened:  # Z now counts from the surface, not along the stage.
+        known = job.calibration
+        image.calibration = known.with_axis("Z", known.scale.get("Z", 1), known.units.get("Z"), 0)
     return image

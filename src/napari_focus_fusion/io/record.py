@@ -72,6 +72,11 @@ class Record:
         return names, colors if usable and len(colors) == count else ()
 
     @property
+    def is_flattened(self) -> bool:
+        """Whether Z counts from the specimen's surface, and so has no positions of the stage."""
+        return self.provenance is not None and self.provenance.get("reduce") == "none"
+
+    @property
     def icc_profile(self) -> bytes:
         """The colour profile, if this is an image of the kind that it describes."""
         profile = self.calibration.icc_profile if self.content == "image" else b""

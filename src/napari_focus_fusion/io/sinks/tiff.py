@@ -112,6 +112,7 @@ def _ome(record: Record) -> dict[str, Any]:
     found = record.calibration
     entries: dict[str, Any] = {"Description": record.to_json()}
     planes: dict[str, Any] = {}
+    is_recorded = record.size("Z") > 1 and not record.is_flattened
     for axis in "ZYXT":
         unit = unit_symbol(found.units.get(axis))
         if unit not in (TIMES if axis == "T" else LENGTHS):
@@ -121,7 +122,7 @@ def _ome(record: Record) -> dict[str, Any]:
         entries |= {key: abs(float(found.scale.get(axis, 1.0))), f"{key}Unit": unit}
         if axis in "YX" and found.translate.get(axis):
             positions = np.full(record.size("TZC"), float(found.translate[axis]))
-        elif axis == "Z" and record.size("Z") > 1 and (found.z_positions or "Z" in found.translate):
+        elif axis == "Z" and is_recorded and (found.z_positions or "Z" in found.translate):
             depths = physical_height(np.arange(record.size("Z"), dtype=float), found)
             positions = np.tile(depths.repeat(record.size("C")), record.size("T"))
         else:
