@@ -59,3 +59,16 @@ def test_a_result_can_be_corrected_afterwards(sharp):
     ff.write_result(ff.fuse(stack).calibrated(z_step=3), "a.tif", height_map="h.tif", source=stack)
     np.testing.assert_allclose(ff.read_stack("h.tif"), 6, atol=0.01)
     assert (scale_of("a.tif"), load_input("a.tif").opening.z_step) == (TYPED, 3)
+
+
+def test_a_batch_with_another_calibration_says_that_this_is_what_differs(sharp, command):
+    assert command("batch", "planes", "-o", "out", "--z-step", 2).status == 0
+    outcome = command("batch", "planes", "-o", "out", "--z-step", 3)
+    assert outcome.status == 1
+    assert "another pixel size or Z step" in outcome.err
+
+
+def test_a_flag_can_turn_off_a_number_of_a_settings_file(sharp, command):
+    ff.save_settings(ff.FusionSettings(sheet=8), "s.json")
+    command("fuse", "stack.tif", "-o", "a.tif", "--settings", "s.json", "--sheet", "off")
+    assert ff.read_provenance("a.tif")["sheet"] is None

@@ -113,7 +113,7 @@ class Number(Option):
         return int(value) if self.whole else float(value)
 
     def parse(self, text: str) -> float | None:
-        value: Any = None if text.strip().lower() in ("", "none") else text
+        value: Any = None if text.strip().lower() in ("", "none", "off") else text
         for number in (float, int):
             with suppress(ValueError):
                 value = number(text)

@@ -10,6 +10,7 @@ from typing import Any
 
 from ...core.base.errors import FusionError
 from ...core.settings import FusionSettings
+from ...core.stack.calibration import STEP_AXES
 from ..reading import read_provenance
 from ..record import Record
 from ..sources.base import reading
@@ -37,6 +38,10 @@ class Fingerprint:
         facts = [stack.axes, stack.shape, places, stack.request.get("series"), known, sorted(files)]
         return f"2-{_hashed(facts)}"
 
+    def has_steps_of(self, recorded: dict[str, Any]) -> bool:
+        """Whether the same calibration was typed for a result's input as for this one."""
+        return all(recorded.get(name) == self._stack.request.get(name) for name in STEP_AXES)
+
     def matches(self, recorded: dict[str, Any]) -> bool:
         """Whether a result's record of its input describes this one."""
         if str(recorded["fingerprint"]).startswith("2-"):
@@ -60,7 +65,11 @@ def difference(path: Path, settings: FusionSettings, fingerprint: Fingerprint) -
         return "is not a whole result of a batch"
     if used != settings or made.get("dictionary_hash") != settings.to_dict().get("dictionary_hash"):
         return "was made with other settings"
-    return None if same_input else "its input has changed since"
+    if same_input:
+        return None
+    if not fingerprint.has_steps_of(made["input"]):
+        return "was made with another pixel size or Z step"
+    return "its input has changed since"
 
 
 def earlier_warnings(path: Path) -> list[str]:
