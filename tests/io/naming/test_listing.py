@@ -3,6 +3,7 @@ import pytest
 import tifffile
 
 from napari_focus_fusion import FusionError, FusionWarning, read_stack
+from napari_focus_fusion.io.batch.discovery import find_stacks
 from napari_focus_fusion.io.writing import write_image
 
 GUIDS = [f"{n * 0x9E3779B1 % 2**32:08X}-BD0D-4D94-A6AD-3FF28BB1B1{n:02X}" for n in range(1, 25)]
@@ -201,9 +202,12 @@ def test_the_wells_of_a_plate_are_never_taken_for_channels_or_time(numbered, for
 
 def test_channels_that_may_be_wells_bring_a_pattern_for_each_reading(numbered):
     folder = numbered([f"plate_C0{w}_z{z}.png" for w in (1, 2) for z in range(3)])
-    with pytest.warns(FusionWarning, match=r"C01 to C02.*wells.*plate_C\{stack\}_z\{z\}") as caught:
+    with pytest.warns(FusionWarning, match="C01 to C02.*wells") as caught:
         assert read_stack(folder).axes == "ZCYX"
-    assert read_stack(folder, pattern=caught[0].message.settings["pattern"]).axes == "ZCYX"
+    wells, channels = (part.value for part in caught[0].message.parts[1::2])
+    assert [found.open().axes for found in find_stacks(folder, pattern=wells)] == ["ZYX"] * 2
+    stack = read_stack(folder, pattern=channels)
+    assert (stack.axes, stack.warnings) == ("ZCYX", ())
 
 
 @pytest.mark.parametrize("form", ["z{z}_C0{c}.png", "C{c}-cell_z{z}.png", "a_c0{c}_z{z}.png"])
