@@ -56,7 +56,8 @@ def _falling(value: Array, half: float) -> Array:
     return np.divide(np.float32(half**2), falling, out=falling)
 
 
-def _variance(height: Array, sigma: float) -> Array:
+def local_variance(height: Array, sigma: float) -> Array:
+    """The variance of the heights under a Gaussian."""
     variance = gaussian(np.square(height), sigma)
     variance -= np.square(gaussian(height, sigma))
     return np.maximum(variance, 0, out=variance)
@@ -64,7 +65,7 @@ def _variance(height: Array, sigma: float) -> Array:
 
 def steadiness(height: Array) -> Array:
     """Low within a few pixels of a jump, whose exact place is never known."""
-    return 1 / (1 + _variance(height, 1.5))
+    return 1 / (1 + local_variance(height, 1.5))
 
 
 def agreement(height: Array, votes: Array) -> Array:
@@ -79,5 +80,5 @@ def borrowing(energy: Array) -> Array:
 
 def ownership(height: Array, borrowed: Array, rivalry: Array) -> Array:
     """Low where another surface is near, and a pixel has a rival peak or a `borrowed` height."""
-    alone = _falling(_variance(height, 7.0), 0.22)
+    alone = _falling(local_variance(height, 7.0), 0.22)
     return alone + (1 - alone) * (1 - borrowed) * _falling(rivalry, 0.15)

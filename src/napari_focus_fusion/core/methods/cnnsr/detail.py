@@ -10,6 +10,7 @@ from ...base.arrays import Array, plain_floats
 from ...base.jit import kernel
 from ...base.run import Run
 from ...base.window import BLOCK
+from ...decision.sections import is_sectioned
 from ...filters import block_means, blur_row, gaussian, gaussian_reach, gaussian_taps
 from ...prepare.noise import NoiseModel, noise_samples, patch_samples, with_neighbours
 from ...stack.planes import Planes, grey_crops, sample_planes
@@ -40,12 +41,15 @@ class NoiseProfile:
         The middle variance of `band`.
     code_gain
         The squared length of a code, per unit of variance.
+    sectioned
+        Whether the planes are optical sections, which the same sample shows.
     """
 
     pixel: NoiseModel
     band: NoiseModel
     typical: float
     code_gain: float
+    sectioned: bool
 
 
 def detail(grey: Array) -> Array:
@@ -90,7 +94,7 @@ def find_noise_profile(planes: Planes, code: Coder, run: Run) -> NoiseProfile:
     typical = float(np.median(band.variances))
     noise = np.random.default_rng(0).standard_normal((BLOCK, 2 * BLOCK), np.float32)
     gain = np.mean(code(detail(noise * np.float32(0.02))) ** 2, dtype=np.float64) / 0.02**2
-    return NoiseProfile(pixel, band, typical, float(gain) or 1.0)
+    return NoiseProfile(pixel, band, typical, float(gain) or 1.0, is_sectioned(crops))
 
 
 def _band_noise(samples: list[Array], pixel: NoiseModel) -> NoiseModel:

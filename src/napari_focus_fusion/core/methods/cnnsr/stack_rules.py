@@ -16,6 +16,7 @@ from ...decision.fill import trust
 from ...decision.peaks import PeakTracker, plane_order
 from ...decision.plateau import Plateau
 from ...decision.refinement import guided_median
+from ...decision.sections import without_ramps
 from ...filters import block_means, gaussian, repeat_blocks
 from ...sparse.dictionary import Dictionary
 from ...stack.planes import Planes
@@ -104,8 +105,11 @@ def settle(
     def refined() -> Array:
         contrast = np.hypot(_EDGE_CONTRAST, 3 * np.sqrt(profile.typical))
         weight = trust(decision.confidence) + np.float32(0.05)
+        height = decision.height
+        if profile.sectioned:
+            height = without_ramps(height, decision.index)
         # Blurred a little, or a stray pixel would be an edge that protects itself.
-        return guided_median(decision.height, weight, gaussian(guide, 1.0), contrast)
+        return guided_median(height, weight, gaussian(guide, 1.0), contrast)
 
     def sharpness() -> tuple[Array, Array]:
         energy = np.square(detail(guide))
