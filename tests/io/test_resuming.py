@@ -130,6 +130,20 @@ def test_a_cropped_result_comes_back_in_its_place():
         SavedResult.find(Path("a.ome.tif")).restore(ff.read_stack("a.ome.tif"))
 
 
+def test_a_cropped_result_that_was_streamed_is_aligned_again_into_its_place():
+    scene = np.pad(banded(), ((0, 0), (8, 8), (8, 8)), "reflect")
+    drifting = [plane[2 * z : 2 * z + 64, 3 * z : 3 * z + 96] for z, plane in enumerate(scene)]
+    ff.write_image(np.array(drifting), "drifting.tif", axes="ZYX")
+    stack, settings = ff.read_stack("drifting.tif"), {"align": "translation", "crop": True}
+    lazy = ff.fuse(stack.data, **settings)
+    ff.write_result(lazy, "a.tif", source=stack, **map_paths(Path("a.tif")))
+    assert lazy.image.shape[1] < 96
+    again = reopen("a.tif")
+    again.index_map[...] = 1
+    again.update()
+    equal(again.result.image, ff.compose(stack, np.ones(lazy.image.shape, int), **settings))
+
+
 def test_the_kept_retouched_result_opens_with_its_strokes(tmp_path):
     again = reopen(shutil.copytree(KEPT, tmp_path / "kept") / "a.tif")
     stack, strokes = np.asarray(again.job.stack), again.strokes()

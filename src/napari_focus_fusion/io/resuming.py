@@ -161,19 +161,13 @@ class SavedResult:
         index = _record(self.maps["index_map"])
         transforms = index and index.provenance and index.provenance.get("transforms")
         job = FusionJob(source, None, settings, transforms=transforms)
-        if self.crop:
-            job.narrow(self.crop)
-        layout = job.layout
-        arrays = {"image": _read(self.path, *job.outputs["image"])}
-        for key, each in MAPS.items():
-            arrays[each.attribute] = _read(self.maps[key], *job.outputs[each.attribute])
-        heights = physical_height(
-            np.arange(layout.depth, dtype=np.float32), self.record.calibration
-        )
-        order = np.argsort(heights)
-        arrays["height"] = np.interp(arrays["height"], heights[order], order).astype(np.float32)
         stacks = list(np.ndindex(job.transforms_shape[:-3]))
-        with Run(progress=progress) as run:
+        with Run(progress=progress) as whole_run:
+            if self.crop and transforms:
+                job.narrow(self.crop)
+            # A result that was streamed has no transforms, so its planes are aligned again.
+            run = job.crop(whole_run, self.crop) if self.crop else whole_run
+            arrays = self._arrays(job)
             parts = zip(stacks, run.split(*[1] * len(stacks)), strict=True)
             found = [job.prepare(stack, part).corrections.transforms for stack, part in parts]
             result = assembled(job, arrays, np.reshape(found, job.transforms_shape), ())
@@ -182,6 +176,17 @@ class SavedResult:
         if self.provenance.get("retouched") and not strokes.any():
             result.provenance["retouched"] = True
         return Retouch.resumed(job, result, strokes)
+
+    def _arrays(self, job: FusionJob) -> dict[str, Array]:
+        """The image and the maps, with heights in planes again."""
+        arrays = {"image": _read(self.path, *job.outputs["image"])}
+        for key, each in MAPS.items():
+            arrays[each.attribute] = _read(self.maps[key], *job.outputs[each.attribute])
+        planes = np.arange(job.layout.depth, dtype=np.float32)
+        heights = physical_height(planes, self.record.calibration)
+        order = np.argsort(heights)
+        arrays["height"] = np.interp(arrays["height"], heights[order], order).astype(np.float32)
+        return arrays
 
     def _strokes(self, result: FusionResult) -> Array:
         if self.provenance.get("retouched"):

@@ -109,10 +109,11 @@ class FusionJob:
         """The tiles of a plane."""
         return tuple(Window.whole(self.layout.plane_shape).tiles(self.tile_side))
 
-    def crop(self, run: Run) -> Run:
+    def crop(self, run: Run, known: Window | None = None) -> Run:
         """Narrow the job to what all planes cover, if the settings say so and it is not yet done.
 
-        That takes the alignment of every stack. Returns the rest of the run.
+        That takes the alignment of every stack. An earlier result's window may be `known`.
+        Returns the rest of the run.
         """
         settings, transforms = self.settings, self._transforms
         if not self._crop_pending or (transforms is None and settings.align == "none"):
@@ -127,7 +128,7 @@ class FusionJob:
                 transforms[stack] = found.corrections.transforms
                 self._alignment_warnings[stack] = found.warnings
         used = np.delete(transforms, settings.exclude, axis=-3)
-        self.narrow(common_window(used, self.layout.plane_shape))
+        self.narrow(known or common_window(used, self.layout.plane_shape))
         self._transforms = into_window(transforms, self.window)
         return run
 

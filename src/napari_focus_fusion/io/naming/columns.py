@@ -78,7 +78,8 @@ def columns_of(stems: Sequence[str]) -> tuple[list[Column], str]:
     parts = [(values, place % 2 == 1) for place, values in enumerate(left)]
     parts += [((start,), False), (inner, False), ((end,), False)]
     parts += [(values, place % 2 == 0) for place, values in enumerate(right)]
-    columns, shared = [], ""
+    columns: list[Column] = []
+    shared = ""
     for values, numeric in parts:
         if len({value.casefold() for value in values}) == 1:
             shared += values[0]
