@@ -221,3 +221,24 @@ def test_a_suggested_pattern_keeps_the_dash_between_two_numbers(numbered):
     with pytest.raises(FusionError) as error:
         read_stack(folder)
     assert error.value.settings["pattern"] == "s{p}-{z}.png"
+
+
+@pytest.mark.parametrize(
+    ("form", "flat"),
+    [
+        ("a_z{}_GFP.png", "a_trans.png"),
+        ("a_GFP_z{}.png", "a_trans.png"),
+        ("a-Z{}-ch1.png", "a-ch2.png"),
+        ("z{}_c1.png", "c2.png"),
+    ],
+)
+def test_a_channel_named_without_a_plane_is_carried_along(numbered, form, flat):
+    stack = read_stack(numbered([*map(form.format, (8, 9, 10)), flat]))
+    assert (stack.axes, order(stack), stack.warnings) == ("ZCYX", [0, 3, 1, 3, 2, 3], ())
+
+
+@pytest.mark.parametrize("other", ["a_GFP.png", "a_max.png", "b_BF.png", "overview.png"])
+def test_a_projection_or_another_specimen_is_not_taken_for_such_a_channel(numbered, other):
+    names = [f"a_z{z}_{dye}.png" for z in range(3) for dye in ("DAPI", "GFP")]
+    with pytest.warns(FusionWarning, match="left out"):
+        assert order(read_stack(numbered([*names, other]))) == list(range(6))

@@ -4,6 +4,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import PurePosixPath
 
 from ...core.base.errors import FusionError, FusionWarning, Setting
@@ -13,6 +14,7 @@ from .order import TIMESTAMP, split_numbers
 from .pattern import GUID, HIDDEN, arrange, match_names
 
 _SPELT_CHANNEL = r"(?<![a-z])ch(?:an|annel)?[-_ =]?"
+_PLANE_MARK = re.compile(r"[-_ ]z\d+|^z\d+[-_ ]", re.IGNORECASE)
 _CLOCK = re.compile(r"(?<!\d)([01]\d|2[0-3])([-_.:])[0-5]\d\2[0-5]\d(?!\d)")
 
 
@@ -45,6 +47,28 @@ def infer_pattern(names: Sequence[str]) -> str | None:
         return spell(columns, fields, shared + ending)
     if _grouped(stems):
         raise _refusal(names, _guesses(columns, fields, free, shared + ending))
+    return None
+
+
+def with_flat_channels(
+    series: Sequence[str], others: Sequence[str]
+) -> tuple[str, dict[str, dict[str, str]]] | None:
+    """The pattern and each name's fields, if the `others` are further channels of a `series`.
+
+    Such a name lacks only the plane's number, as ``a_BF.tif`` does beside ``a_z01_GFP.tif``.
+    """
+    if not others or not (mark := _PLANE_MARK.search(series[0])):
+        return None
+    before, after = series[0][: mark.start()], series[0][mark.end() :]
+    real = {name: name for name in series}
+    for name in others:
+        place = len(name) - len(after) if name.endswith(after) else len(before)
+        real[name[:place] + mark[0] + name[place:]] = name
+    with suppress(FusionError):
+        pattern = infer_pattern([*real]) or ""
+        fields = match_names(pattern, [*real]) if "{c}" in pattern else {}
+        if len(fields) == len(series) + len(others) and _placed(pattern, [*real]):
+            return pattern, {real[name]: found for name, found in fields.items()}
     return None
 
 

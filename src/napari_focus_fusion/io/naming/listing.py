@@ -24,7 +24,7 @@ from .folders import (
     plate_in,
     stem_of,
 )
-from .inference import are_numbered_as_planes, infer_pattern
+from .inference import are_numbered_as_planes, infer_pattern, with_flat_channels
 from .instruments import Scheme
 from .order import first_shot, is_text_order, natural_order, split_numbers
 from .pattern import Grid, arrange, is_pattern, match_names
@@ -173,8 +173,11 @@ def _lay_out(folder: Path, names: list[str], pattern: str | None, *, infer: bool
         if plate := _of_plate(folder, recognise({name: stem_of(name) for name in planes}), planes):
             return plate
         planes = _without_results(folder, one_kind(planes))
-        pattern, planes = _inferred(folder, planes)
-        fields = match_names(pattern, planes) if pattern else {}
+        if flat := with_flat_channels(*_split_series(planes)):
+            pattern, fields = flat
+        else:
+            pattern, planes = _inferred(folder, planes)
+            fields = match_names(pattern, planes) if pattern else {}
     if any(fields.values()):
         listings = _by_position(folder, arrange(fields, f"the pattern {pattern!r}"))
     else:
