@@ -13,7 +13,7 @@ from hypothesis.extra.numpy import basic_indices
 from PIL import Image, ImageOps
 
 from napari_focus_fusion import FusionError, FusionWarning, fuse, read_stack
-from napari_focus_fusion.io.batch.discovery import find_stacks
+from napari_focus_fusion.io.batch.discovery import survey
 from napari_focus_fusion.io.reading import read_images, read_metadata
 
 LAYOUTS = {
@@ -162,7 +162,7 @@ def test_an_ome_tiff_spread_over_files_is_one_stack(tmp_path, noise):
     for path in (tmp_path, tmp_path / "z1.ome.tif"):
         np.testing.assert_array_equal(read_stack(path), pixels)
         assert len(read_stack(path).files) == 3
-    assert [found.name for found in find_stacks(tmp_path)] == ["z0"]
+    assert [found.name for found in survey(tmp_path).stacks] == ["z0"]
     (tmp_path / "z2.ome.tif").unlink()
     with pytest.warns(FusionWarning, match="1 of the 3 planes"):
         np.testing.assert_array_equal(read_stack(tmp_path / "z0.ome.tif")[:2], pixels[:2])

@@ -9,7 +9,7 @@ from napari_focus_fusion import FusionError, FusionWarning, read_stack
 from napari_focus_fusion.core.base import budgets
 from napari_focus_fusion.core.settings import FusionSettings
 from napari_focus_fusion.io import stack_to_files
-from napari_focus_fusion.io.batch.discovery import find_stacks
+from napari_focus_fusion.io.batch.discovery import survey
 from napari_focus_fusion.io.batch.running import run_batch
 from napari_focus_fusion.io.writing import write_image
 
@@ -118,7 +118,7 @@ def test_every_kind_of_stack_is_found_under_its_own_name(tmp_path, numbered, foc
         group.create_array(well, data=focal_stack)
     (tmp_path / "a" / "loop").symlink_to(tmp_path)
     with pytest.warns(FusionWarning, match="map.png is a single picture"):
-        found = find_stacks(tmp_path)
+        found = survey(tmp_path).stacks
     assert {stack.name: read_stack(stack.paths).axes for stack in found} == {
         **dict.fromkeys(["A", "a_2", "b", "day 1_C01", "day 1_C02"], "ZYX"),
         **{"plate_B_1_0": "ZYX", "plate_B_2_0": "ZYX", "steps": "ZCYX"},
@@ -127,7 +127,7 @@ def test_every_kind_of_stack_is_found_under_its_own_name(tmp_path, numbered, foc
 
 def test_the_stack_field_divides_a_folder(numbered):
     names = [f"Z{z}/x_{w}_s1_w{c}.png" for w in ("E07", "E08") for z in (1, 2) for c in (1, 2)]
-    found = find_stacks(numbered(names), pattern="Z{z}/x_{stack}_w{c}.png")
+    found = survey(numbered(names), pattern="Z{z}/x_{stack}_w{c}.png").stacks
     assert [stack.name for stack in found] == ["E07_s1", "E08_s1"]
     second = read_stack(found[1].paths, pattern=found[1].pattern)
     assert second[..., 0, 0].tolist() == [[4, 5], [6, 7]]
@@ -137,5 +137,5 @@ def test_planes_saved_as_channels_are_left_out_with_advice_that_works(tmp_path, 
     tifffile.imwrite(tmp_path / "a.tif", noise(5, 8, 8), imagej=True, metadata={"axes": "ZYX"})
     tifffile.imwrite(tmp_path / "b.tif", noise(5, 8, 8), imagej=True)
     with pytest.warns(FusionWarning, match="b.tif .* give the axes, such as axes='ZYX'"):
-        find_stacks(tmp_path)
-    assert [stack.name for stack in find_stacks(tmp_path, axes="ZYX")] == ["a", "b"]
+        survey(tmp_path)
+    assert [stack.name for stack in survey(tmp_path, axes="ZYX").stacks] == ["a", "b"]

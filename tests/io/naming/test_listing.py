@@ -3,7 +3,7 @@ import pytest
 import tifffile
 
 from napari_focus_fusion import FusionError, FusionWarning, read_stack
-from napari_focus_fusion.io.batch.discovery import find_stacks
+from napari_focus_fusion.io.batch.discovery import survey
 from napari_focus_fusion.io.writing import write_image
 
 GUIDS = [f"{n * 0x9E3779B1 % 2**32:08X}-BD0D-4D94-A6AD-3FF28BB1B1{n:02X}" for n in range(1, 25)]
@@ -205,7 +205,7 @@ def test_channels_that_may_be_wells_bring_a_pattern_for_each_reading(numbered):
     with pytest.warns(FusionWarning, match="C01 to C02.*wells") as caught:
         assert read_stack(folder).axes == "ZCYX"
     wells, channels = (part.value for part in caught[0].message.parts[1::2])
-    assert [found.open().axes for found in find_stacks(folder, pattern=wells)] == ["ZYX"] * 2
+    assert [found.open().axes for found in survey(folder, pattern=wells).stacks] == ["ZYX"] * 2
     stack = read_stack(folder, pattern=channels)
     assert (stack.axes, stack.warnings) == ("ZCYX", ())
 

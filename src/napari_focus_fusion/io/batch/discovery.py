@@ -67,11 +67,6 @@ class Survey(NamedTuple):
         return f"{found}; {counted(self.passed_over)}"
 
 
-def find_stacks(folder: PathLike, **options: Any) -> list[FoundStack]:
-    """The stacks that `survey` finds."""
-    return survey(folder, **options).stacks
-
-
 def survey(
     folder: PathLike,
     *,
