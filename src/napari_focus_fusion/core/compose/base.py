@@ -37,6 +37,8 @@ class Choice:
         As in a result. They are None if only an index map was given, as to `compose`.
     fallback
         The plane to try where the chosen one has no data, or None if `index` must stand.
+    blank
+        Planes that show nothing, and fill an aligned rim only as a last resort.
     """
 
     window: Window
@@ -45,6 +47,7 @@ class Choice:
     height: Array | None = None
     confidence: Array | None = None
     fallback: Array | None = None
+    blank: Sequence[int] = ()
 
 
 class Blend(ABC):

@@ -182,7 +182,8 @@ class Pipeline:
             height = np.interp(height, np.arange(planes.depth), numbers).astype(np.float32)
         maps = {"height": unbinned(height), "confidence": unbinned(decision.confidence)}
         index, best = unbinned(numbers[index]), unbinned(numbers[best])
-        choice = Choice(around, self._prepared.planes, index, **maps, fallback=best)
+        blank = np.delete(numbers, relief.usable_planes).tolist()
+        choice = Choice(around, self._prepared.planes, index, **maps, fallback=best, blank=blank)
         return choice, maps | {name: unbinned(numbers[at]) for name, at in decision.stages.items()}
 
     def warnings(self, relief: Relief, run: Run) -> tuple[FusionWarning, ...]:
