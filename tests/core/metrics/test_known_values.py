@@ -9,6 +9,7 @@ from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 from napari_focus_fusion.core.metrics import METRICS, evaluate, wavelet
 
 AGAINST_SOURCES = [name for name, metric in METRICS.items() if not metric.needs_reference]
+OUR_OWN = {"false_edges", "detail_kept", "strong_detail"}  # No toolbox has these.
 
 
 @pytest.mark.parametrize("number", range(16))
@@ -22,9 +23,9 @@ def test_scores_agree_with_the_published_toolboxes(data_dir, number):
     )
     scores = evaluate([a, b], fused)
     assert list(scores) == AGAINST_SOURCES
-    for name, score in scores.items():
+    for name in scores.keys() - OUR_OWN:
         tolerance = float(row["q_y_tolerance"]) if name == "q_y" else 1e-4
-        assert score == pytest.approx(float(row[name]), abs=tolerance), name
+        assert scores[name] == pytest.approx(float(row[name]), abs=tolerance), name
 
 
 def test_identical_images_get_each_metric_s_ceiling(pair):
