@@ -76,6 +76,7 @@ def fuse(
             outputs,
             overwrite=overwrite,
             lazy=scheduler is not None,
+            judged=bool(views),
             workers=workers,
             progress=progress,
         )

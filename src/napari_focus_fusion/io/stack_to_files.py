@@ -32,6 +32,7 @@ def fuse_to_files(
     *,
     overwrite: bool = False,
     lazy: bool = False,
+    judged: bool = False,
     notes: Mapping[str, Any] | None = None,
     workers: int | None = None,
     progress: Progress | None = None,
@@ -44,6 +45,8 @@ def fuse_to_files(
         Paths by ``"image"`` and the keys of `MAPS`.
     lazy
         Go through dask whatever the size, as a cluster needs.
+    judged
+        Give the result its confidence even if that is not among the outputs.
     notes
         More to record about the input in the provenance. The warnings join it.
     """
@@ -55,7 +58,8 @@ def fuse_to_files(
             Setting("axes", "ZYX"),
             ".",
         )
-    job = FusionJob(stack, settings=settings)
+    judged = judged or "confidence_map" in outputs
+    job = FusionJob(stack, settings=settings, judged=judged)
     check_outputs(job, outputs, overwrite=overwrite)
     before = stack.stamps()
 
@@ -65,7 +69,7 @@ def fuse_to_files(
             raise changed(min(differing)[0])
 
     if lazy or _is_large(job):
-        job = FusionJob(stack.data, stack.axes, settings)
+        job = FusionJob(stack.data, stack.axes, settings, judged=judged)
     fused = 0.0 if job.lazy else 1 - _SHARE_OF_WRITING
     result = fuse_whole(job, workers, part_of(progress, 0, fused))
     if notes and not job.lazy and result.warnings:

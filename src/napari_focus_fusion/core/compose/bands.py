@@ -64,10 +64,12 @@ class BandBlend(Blend):
         focus = stack.stored.layout.focus_channel
         leader = focus if isinstance(focus, int) and not self.follows_map else None
         start = partial(_Block, self, image, index, signals, leader, choice.planes)
-        parts = _even_parts(index.shape, self.grid, run.workers)
-        blocks = list(starting.map(start, parts))
+        wanted = (choice.wanted or choice.window).shifted(-choice.window.top, -choice.window.left)
+        parts = _even_parts(wanted.grown(0, index.shape, snap=self.grid), self.grid, run.workers)
+        blocks = list(starting.limited(len(parts)).map(start, parts))
         _stream(partial(stack.read, window=choice.window), stack.depth, blocks, merging)
-        for block, pixels in zip(blocks, ending.map(_Block.picture, blocks), strict=True):
+        pictures = ending.limited(len(parts)).map(_Block.picture, blocks)
+        for block, pixels in zip(blocks, pictures, strict=True):
             image[block.part.slices] = pixels
         return image, index
 
@@ -99,13 +101,15 @@ def _stream(
         planes.pop(before.get(z, -1), None)
 
 
-def _even_parts(shape: tuple[int, ...], grid: int, workers: int) -> list[Window]:
-    """Cut an array into equal parts that start on the grid: one for each worker, if that pays."""
-    area = min(shape[0] * shape[1] / workers, budgets.BLOCK_PIXELS)
+def _even_parts(window: Window, grid: int, workers: int) -> list[Window]:
+    """Cut a window into equal parts that start on the grid: one for each worker, if that pays."""
+    if (pixels := math.prod(window.shape)) <= budgets.LEAST_BLOCK**2:
+        return [window]
+    area = min(pixels / workers, budgets.BLOCK_PIXELS)
     side = max(math.sqrt(area), budgets.LEAST_BLOCK)
     rows, columns = (
-        [size * n // count // grid * grid for n in range(count)] + [size]
-        for size in shape
+        [start + size * n // count // grid * grid for n in range(count)] + [start + size]
+        for start, size in zip(window[:2], window.shape, strict=True)
         for count in [max(round(size / side), 1)]
     )
     return [

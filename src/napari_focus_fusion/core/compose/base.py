@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from importlib import import_module
 from typing import Any, ClassVar
 
@@ -39,6 +39,8 @@ class Choice:
         The plane to try where the chosen one has no data, or None if `index` must stand.
     blank
         Planes that show nothing, and fill an aligned rim only as a last resort.
+    wanted
+        The part of the window that will be kept, if not all. The rest may be left unfinished.
     """
 
     window: Window
@@ -47,7 +49,9 @@ class Choice:
     height: Array | None = None
     confidence: Array | None = None
     fallback: Array | None = None
+    _: KW_ONLY
     blank: Sequence[int] = ()
+    wanted: Window | None = None
 
 
 class Blend(ABC):

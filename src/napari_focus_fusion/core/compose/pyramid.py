@@ -4,10 +4,13 @@ A coarser level has a sample at every even row and column. In windows that start
 the coarsest level, a sample has the same bits wherever the window lies.
 """
 
+from typing import Any
+
 import numpy as np
 
 from ..base.arrays import Array
 from ..base.jit import kernel
+from ..base.lanes import LANES, evens, first_pairs, last_pairs, load, odds, splat, store
 
 WHITE_NOISE = (0.891, 0.0531, 0.0101)
 """The variance of each band, for pixels that are white noise of variance 1."""
@@ -81,9 +84,23 @@ def halve_row(ring: Array, y: int, rows: int, line: Array, out: Array) -> None:
         inner[x] = a[x] + e[x] + four * (b[x] + d[x]) + six * c[x]
     line[0] = line[1] = inner[0]
     inner[columns] = inner[columns + 1] = inner[columns - 1]
-    for x in range(out.size):
-        ends, sides = line[2 * x] + line[2 * x + 4], line[2 * x + 1] + line[2 * x + 3]
-        out[x] = scale * (ends + four * sides + six * line[2 * x + 2])
+    # Left to itself, the compiler would gather every other value one by one.
+    whole = out.size - out.size % LANES
+    for x in range(0, whole, LANES):
+        first, second = _parted(line, 2 * x)
+        third, fourth = _parted(line, 2 * x + 2)
+        ends, sides = first + _parted(line, 2 * x + 4)[0], second + fourth
+        store(out, (x,), splat(scale) * (ends + splat(four) * sides + splat(six) * third))
+    for x in range(whole, out.size):
+        end, side = line[2 * x] + line[2 * x + 4], line[2 * x + 1] + line[2 * x + 3]
+        out[x] = scale * (end + four * side + six * line[2 * x + 2])
+
+
+@kernel
+def _parted(line: Array, start: int) -> tuple[Any, Any]:
+    """The even and the odd ones of 32 values."""
+    a, b = load(line, (start,)), load(line, (start + LANES,))
+    return evens(a, b), odds(a, b)
 
 
 @kernel
@@ -104,6 +121,12 @@ def double_row(coarse: Array, y: int, line: Array, out: Array) -> None:
         for x in range(columns):
             inner[x] = scale * (above[x] + below[x] + six * here[x])
     line[0], inner[columns] = inner[0], inner[columns - 1]
-    for x in range(columns):
+    whole = columns - columns % LANES
+    for x in range(0, whole, LANES):
+        middle, right = load(line, (x + 1,)), load(line, (x + 2,))
+        even, odd = load(line, (x,)) + right + splat(six) * middle, splat(four) * (middle + right)
+        store(out, (2 * x,), first_pairs(even, odd))
+        store(out, (2 * x + LANES,), last_pairs(even, odd))
+    for x in range(whole, columns):
         out[2 * x] = line[x] + line[x + 2] + six * line[x + 1]
         out[2 * x + 1] = four * (line[x + 1] + line[x + 2])

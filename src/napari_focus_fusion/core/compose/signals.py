@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from ..base.arrays import Array
 from ..base.jit import kernel
@@ -56,28 +57,37 @@ def _scaled_integers(pixels: Array, origin: Array, scale: np.floating[Any]) -> A
     """The usual case of `Signal.scaled`, several times faster."""
     rows, columns, count = pixels.shape
     values = np.empty((count, rows, columns), np.float32)
-    pixels, origin = (np.require(each, None, ("C", "W")).ravel() for each in (pixels, origin))
-    _subtract(pixels, origin, np.float32(1 / scale), values.reshape(count, -1))
+    _subtract(*_in_rows(pixels), *_in_rows(origin), np.float32(1 / scale), values)
     return values
 
 
+def _in_rows(pixels: Array) -> tuple[Array, int]:
+    """The memory that (Y, X, S) pixels span, flat, and the step from row to row.
+
+    A block is part of a wider plane, and copying it would take half as long as its use.
+    """
+    step, remainder = divmod(pixels.strides[0], pixels.itemsize)
+    if remainder or step < pixels[0].size or not pixels[0].flags.c_contiguous:
+        pixels, step = pixels.copy(), pixels[0].size
+    span = step * (len(pixels) - 1) + pixels[0].size
+    return as_strided(pixels, (span,), (pixels.itemsize,), writeable=False), step
+
+
 @kernel
-def _subtract(pixels: Array, origin: Array, factor: np.float32, values: Array) -> None:
-    if len(values) == 1:
-        grey = values[0]
-        for i in range(grey.size):
-            grey[i] = factor * (np.float32(pixels[i]) - np.float32(origin[i]))
-        return
-    red, green, blue = values[0], values[1], values[2]
-    line = np.empty(3 * 512, np.float32)
-    for start in range(0, red.size, 512):
-        piece = slice(start, start + 512)
-        ours, theirs = pixels[3 * start : 3 * piece.stop], origin[3 * start : 3 * piece.stop]
-        for i in range(ours.size):
+def _subtract(
+    pixels: Array, step: int, origin: Array, origin_step: int, factor: np.float32, values: Array
+) -> None:
+    count, rows, columns = values.shape
+    mixed = np.empty(count * columns, np.float32)
+    for y in range(rows):
+        ours, theirs = pixels[y * step :], origin[y * origin_step :]
+        line = values[0, y] if count == 1 else mixed
+        for i in range(line.size):
             line[i] = factor * (np.float32(ours[i]) - np.float32(theirs[i]))
-        r, g, b = red[piece], green[piece], blue[piece]
-        for i in range(r.size):
-            r[i], g[i], b[i] = line[3 * i], line[3 * i + 1], line[3 * i + 2]
+        if count == 3:
+            red, green, blue = values[0, y], values[1, y], values[2, y]
+            for x in range(columns):
+                red[x], green[x], blue[x] = line[3 * x], line[3 * x + 1], line[3 * x + 2]
 
 
 def channel_signals(stored: StoredStack, planes: Sequence[int], run: Run) -> list[Signal]:

@@ -1,9 +1,10 @@
 """What is decided about the pixels of a window."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from ..base.arrays import Array
+from ..base.run import Run
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,8 @@ class Decision:
         (Z, 2), the lowest and highest brightness of each plane around here. A method that
         settles on planes which it did not measure as best gives them, so that blank planes
         can be passed over.
+    judge
+        Makes the final confidence of a settled decision, if that is work which may be spared.
     """
 
     index: Array
@@ -37,3 +40,4 @@ class Decision:
     guide: Array | None = None
     extremes: Array | None = None
     rivalry: Array | None = None
+    judge: Callable[[Run], Array] | None = None

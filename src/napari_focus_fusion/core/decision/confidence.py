@@ -5,9 +5,10 @@ Confidence is a product of factors from 0 to 1, one for each way in which a heig
 
 import numpy as np
 
-from ..base.arrays import Array
-from ..base.window import Window
-from ..filters import gaussian, repeat_blocks
+from ..base.arrays import Array, plain_floats
+from ..base.jit import kernel
+from ..base.window import PATCH
+from ..filters import gaussian
 
 _TOLERANCE = 1.5
 """Heights that differ by more planes than this belong to different surfaces."""
@@ -41,12 +42,20 @@ class RivalPeaks:
 
     def rivalry(self, height: Array, noise: Array | float) -> Array:
         """At each pixel, the strongest peak of its patch off `height`, as a part of the highest."""
-        whole, strongest = Window.whole(height.shape), np.zeros_like(height)
-        peaks = self.highest()
-        for peak, z in zip(peaks / (peaks[0] + noise), self._planes, strict=True):
-            elsewhere = np.abs(repeat_blocks(z, whole) - height) > _TOLERANCE
-            np.maximum(strongest, repeat_blocks(peak, whole) * elsewhere, out=strongest)
+        peaks, strongest = self.highest(), np.empty(height.shape, np.float32)
+        _strongest_rival(plain_floats(peaks / (peaks[0] + noise)), self._planes, height, strongest)
         return gaussian(strongest, 2.5)
+
+
+@kernel
+def _strongest_rival(peaks: Array, planes: Array, height: Array, strongest: Array) -> None:
+    for y in range(len(height)):
+        for x in range(height.shape[1]):
+            most = np.float32(0)
+            for n in range(2):
+                at = n, y // PATCH, x // PATCH
+                most = max(most, peaks[at] * (abs(planes[at] - height[y, x]) > _TOLERANCE))
+            strongest[y, x] = most
 
 
 def _falling(value: Array, half: float) -> Array:

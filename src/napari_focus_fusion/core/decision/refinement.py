@@ -4,14 +4,16 @@ import numpy as np
 
 from ..base.arrays import Array
 from ..base.jit import kernel
+from ..base.run import Run
 
 _SIDE = 5
 _FALLOFF = 0.8
 _HALVINGS = 7
 _PIECE = 256
+_ROWS_AT_ONCE = 128
 
 
-def guided_median(height: Array, weight: Array, guide: Array, contrast: float) -> Array:
+def guided_median(height: Array, weight: Array, guide: Array, contrast: float, run: Run) -> Array:
     """Replace each height by the weighted median of the 5 × 5 around it.
 
     A neighbour counts by its `weight`, less the further away it is, and less the more its
@@ -19,8 +21,16 @@ def guided_median(height: Array, weight: Array, guide: Array, contrast: float) -
     median are then averaged, which takes noise out of slopes but leaves steps.
     """
     out = np.empty(height.shape, np.float32)
-    height, weight, guide = (np.pad(a, _SIDE // 2, "edge") for a in (height, weight, guide))
-    _guided_median(height, weight, guide, np.float32(1 / contrast), out)
+    reach, last = _SIDE // 2, len(height) - 1
+
+    def refine(top: int) -> None:
+        target = out[top : top + _ROWS_AT_ONCE]
+        rows = np.arange(top - reach, top + len(target) + reach).clip(0, last)
+        sides = ((0, 0), (reach, reach))
+        heights, weights, greys = (np.pad(a[rows], sides, "edge") for a in (height, weight, guide))
+        _guided_median(heights, weights, greys, np.float32(1 / contrast), target)
+
+    list(run.map(refine, range(0, len(out), _ROWS_AT_ONCE)))
     return out
 
 

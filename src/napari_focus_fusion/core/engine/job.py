@@ -40,6 +40,8 @@ class FusionJob:
         As for `fuse`.
     transforms
         The alignment, if it is known from an earlier result.
+    judged
+        False spares the work of the confidence map, which is then NaN.
 
     Attributes
     ----------
@@ -54,7 +56,9 @@ class FusionJob:
         settings: FusionSettings | None = None,
         *,
         transforms: Any = None,
+        judged: bool = True,
     ) -> None:
+        self._judged = judged
         self.settings = settings or FusionSettings()
         self.blend = self.settings.composer
         self.stack, axes, self.lazy = as_stack(images, axes)
@@ -230,7 +234,8 @@ class FusionJob:
         stack = self.layout.stack_of(position)
         stored = StoredStack(self.stack, self._stored_layout, stack, self._cache)
         prepared = prepared or self.prepare(stack, run, stored)
-        return Pipeline(stored, self.layout.channels_of(position), prepared, self.settings)
+        channels = self.layout.channels_of(position)
+        return Pipeline(stored, channels, prepared, self.settings, self._judged)
 
     def all_warnings(self, found: Sequence[Sequence[FusionWarning]]) -> tuple[FusionWarning, ...]:
         """The stack's own warnings, and those `found` at each position with where they apply."""

@@ -57,11 +57,20 @@ class Relief:
 
 
 class Pipeline:
-    """The steps for the `channels` of one stack that share a decision."""
+    """The steps for the `channels` of one stack that share a decision.
+
+    Unless the result is to be `judged`, its confidence is not made, and is NaN.
+    """
 
     def __init__(
-        self, stored: StoredStack, channels: range, prepared: Preparation, settings: FusionSettings
+        self,
+        stored: StoredStack,
+        channels: range,
+        prepared: Preparation,
+        settings: FusionSettings,
+        judged: bool,
     ) -> None:
+        self._judged = judged
         self._grey = prepared.focus_planes(stored, channels, upright=settings.method.is_taught)
         self._pixels = CorrectedStack(stored, prepared.corrections, channels)
         self._prepared = prepared
@@ -147,7 +156,7 @@ class Pipeline:
         """Settle and compose a tile. Returns its image and its maps by name."""
         settling, composing = run.split(1, 3)
         choice, maps = self._settle(survey, decision, relief, tile, settling)
-        maps["image"], maps["index_map"] = self._compose(choice, composing)
+        maps["image"], maps["index_map"] = self._compose(choice, tile, composing)
         return {name: values[tile.within(choice.window)] for name, values in maps.items()}
 
     def _settle(
@@ -180,11 +189,16 @@ class Pipeline:
         height = np.clip(decision.height, 0, planes.depth - 1)
         if planes.depth < self._pixels.depth:
             height = np.interp(height, np.arange(planes.depth), numbers).astype(np.float32)
-        maps = {"height": unbinned(height), "confidence": unbinned(decision.confidence)}
+        if self._judged:
+            confidence = decision.judge(run) if decision.judge else decision.confidence
+        else:
+            confidence = np.broadcast_to(np.float32("nan"), height.shape)
+        height, confidence = unbinned(height), unbinned(confidence)
         index, best = unbinned(numbers[index]), unbinned(numbers[best])
         blank = np.delete(numbers, relief.usable_planes).tolist()
-        choice = Choice(around, self._prepared.planes, index, **maps, fallback=best, blank=blank)
-        return choice, maps | {name: unbinned(numbers[at]) for name, at in decision.stages.items()}
+        choice = Choice(around, self._prepared.planes, index, height, confidence, best, blank=blank)
+        stages = {name: unbinned(numbers[at]) for name, at in decision.stages.items()}
+        return choice, {"height": height, "confidence": confidence, **stages}
 
     def warnings(self, relief: Relief, run: Run) -> tuple[FusionWarning, ...]:
         """What was doubtful about this position."""
@@ -203,9 +217,10 @@ class Pipeline:
         if self._settings.slab:
             index, maps = np.zeros_like(index), [_checked_height(index, layout.depth)]
         choice = Choice(around, self._prepared.planes, _checked_index(index, layout.depth), *maps)
-        return self._compose(choice, run)[0][window.within(around)]
+        return self._compose(choice, window, run)[0][window.within(around)]
 
-    def _compose(self, choice: Choice, run: Run) -> tuple[Array, Array]:
+    def _compose(self, choice: Choice, wanted: Window, run: Run) -> tuple[Array, Array]:
+        choice = replace(choice, wanted=wanted)
         constants = self._prepared.blend_constants
         dtype = self._blend.dtype(self._pixels.stored.image_dtype)
         run = _bounded(run, choice.window)

@@ -24,6 +24,7 @@ from .job import FusionJob
 
 MAX_BRUSHES = 1500
 MAX_FEATHER = 200
+_SEARCHED_ROWS = 256
 
 
 class Update(NamedTuple):
@@ -39,6 +40,21 @@ class _Edit(NamedTuple):
     position: Position
     window: Window
     changed: Array
+
+
+def _tiles_around_edits(edited: Array, applied: Array, run: Run) -> list[Window]:
+    """Tiles that cover all differences. They start at the first, so that a stroke is one edit."""
+
+    def search(top: int) -> Window | None:
+        # Whole rows are compared twice as fast as squares.
+        differs = edited[top : top + _SEARCHED_ROWS] != applied[top : top + _SEARCHED_ROWS]
+        return bounding_box(differs).shifted(top, 0) if differs.any() else None
+
+    boxes = [box for box in run.map(search, range(0, len(edited), _SEARCHED_ROWS)) if box]
+    if not boxes:
+        return []
+    tops, lefts, bottoms, rights = zip(*boxes, strict=True)
+    return list(Window(min(tops), min(lefts), max(bottoms), max(rights)).tiles(budgets.EDIT_TILE))
 
 
 class Retouch:
@@ -139,8 +155,9 @@ class Retouch:
             brushes, erased = dict(self._brushes), False
             if brushes and self._beneath.planes is self.planes:
                 self._beneath = Picture(self.result.image.copy(), self.planes.copy())
+            searching, run = run.split(0, 1)
             for position in self.job.layout.positions if positions is None else positions:
-                erased |= self._collect(position, len(brushes))
+                erased |= self._collect(position, len(brushes), searching)
             count = len(self._pending)
             for part in run.split(*[1] * count):
                 composing, cloning = part.split(1, 1)
@@ -180,14 +197,14 @@ class Retouch:
         self._brushes[label := self.job.layout.depth + 1 + len(self._brushes)] = brush
         return label
 
-    def _collect(self, position: Position, brushes: int) -> bool:
+    def _collect(self, position: Position, brushes: int, run: Run) -> bool:
         """Take over a position's edits, and say whether any of them was erased."""
         layout, erased = self.job.layout, False
         maps = [
             upright(self.job, each, position)
             for each in (self.index_map, self._applied, self._beneath.planes, self.result.index_map)
         ]
-        for tile in Window.whole(layout.plane_shape).tiles(budgets.EDIT_TILE):
+        for tile in _tiles_around_edits(maps[0], maps[1], run):
             if not (differs := maps[0][tile.slices] != maps[1][tile.slices]).any():
                 continue
             part = bounding_box(differs).shifted(tile.top, tile.left)

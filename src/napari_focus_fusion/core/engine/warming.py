@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from ..base.run import Progress
+from ..base.run import Progress, Run
 from ..base.warning import gathered_warnings
 from ..compose.base import BLENDS
 from ..decision.coherence import PatchSurface
+from ..decision.confidence import RivalPeaks
 from ..decision.peaks import PeakTracker
 from ..decision.refinement import guided_median
 from ..settings import FusionSettings
@@ -30,4 +31,6 @@ def warm_last_steps() -> None:
     tracker = PeakTracker(plane.shape, carried=1)
     tracker.add(0, plane, plane)
     PatchSurface(plane.shape, "none").add(0, plane[:2, :2], plane, plane)
-    guided_median(tracker.decision().height, plane, plane, 1.0)
+    with Run(1) as run:
+        guided_median(tracker.decision().height, plane, plane, 1.0, run)
+    RivalPeaks((2, 2)).rivalry(plane, 1.0)

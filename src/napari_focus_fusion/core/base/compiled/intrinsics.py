@@ -15,6 +15,7 @@ from .native import LANES
 intrinsic: Callable[[Any], Any] = extending.intrinsic
 
 _VECTOR = ir.VectorType(ir.FloatType(), LANES)
+_PAIRS = [place // 2 + place % 2 * LANES for place in range(2 * LANES)]
 
 
 class _LanesType(types.Type):
@@ -120,5 +121,7 @@ maximum = _binary(lambda builder, a, b: builder.select(builder.fcmp_ordered(">",
 # Each of these picks 16 of the 32 values of a followed by b.
 evens = _binary(lambda builder, a, b: _shuffle(builder, a, b, range(0, 2 * LANES, 2)))
 odds = _binary(lambda builder, a, b: _shuffle(builder, a, b, range(1, 2 * LANES, 2)))
+first_pairs = _binary(lambda builder, a, b: _shuffle(builder, a, b, _PAIRS[:LANES]))
+last_pairs = _binary(lambda builder, a, b: _shuffle(builder, a, b, _PAIRS[LANES:]))
 from_second = _binary(lambda builder, a, b: _shuffle(builder, a, b, range(1, LANES + 1)))
 from_last = _binary(lambda builder, a, b: _shuffle(builder, a, b, range(LANES - 1, 2 * LANES - 1)))

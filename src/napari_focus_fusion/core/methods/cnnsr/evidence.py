@@ -34,6 +34,7 @@ from .detail import BAND_REACH, Coder, NoiseProfile, detail
 POOLS = ((1.0, 0.3, 0.16), (2.5, 0.12, 0.07))
 """For each pool: its width in patches, its threshold in units of v, its weight in the context."""
 _PIXEL_SIGMA = 1.3
+_STRIP = 32
 # The context of a plane in which nothing stands out, so that it still beats a blank plane.
 _LEAST_COVER = 0.01
 _CONTEXT_FLOOR = 0.08
@@ -97,7 +98,7 @@ def measure_focus(
     inner = window.shifted(-coded.top, -coded.left)
     focus = np.empty(window.shape, np.float32)
     _combine(
-        np.square(band),
+        band,
         gaussian_taps(_PIXEL_SIGMA),
         inner.top,
         inner.left,
@@ -134,7 +135,7 @@ def _pooled(energy: Array, covered: Array | None = None) -> list[Array]:
 
 @kernel
 def _combine(
-    energy: Array,
+    band: Array,
     taps: Array,
     top: int,
     left: int,
@@ -145,10 +146,18 @@ def _combine(
     focus: Array,
 ) -> None:
     """Step 3, a row at a time. `terms` are tv, a / (a + v) and c, already `widened`."""
-    line = np.empty(energy.shape[1] + taps.size, np.float32)
-    blurred = np.empty(energy.shape[1], np.float32)
+    reach, columns = taps.size // 2, band.shape[1]
+    line, blurred = np.empty(columns + taps.size, np.float32), np.empty(columns, np.float32)
+    squares = np.empty((_STRIP + 2 * reach, columns), np.float32)
+    first = stop = 0
     for y in range(focus.shape[0]):
-        blur_row(energy, top + y, taps, line, blurred)
+        if y % _STRIP == 0:  # A strip of d² stays in the cache, which a whole plane does not.
+            first, stop = max(top + y - reach, 0), min(top + y + _STRIP + reach, len(band))
+            for n in range(stop - first):
+                source, target = band[first + n], squares[n]
+                for x in range(columns):
+                    target[x] = source[x] * source[x]
+        blur_row(squares[: stop - first], top + y - first, taps, line, blurred)
         local, upper, lower, row = blurred[left:], terms[above[y]], terms[below[y]], focus[y]
         down = share[y]
         for x in range(row.size):

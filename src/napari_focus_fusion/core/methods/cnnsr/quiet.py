@@ -15,6 +15,11 @@ _COMPARE_SIGMA = 3.0
 _MOST_DIFFERENCE = 1.5
 
 
+def is_heavy(noise: NoiseModel) -> bool:
+    """Whether `quietest_planes` can change anything."""
+    return bool(noise.variances.max() >= _HEAVY_NOISE**2)
+
+
 def quietest_planes(
     planes: Planes,
     index: Array,
@@ -30,7 +35,7 @@ def quietest_planes(
     no more than noise, so they are as sharp as it is. The median of three has less than half
     their variance, and is still a recorded value.
     """
-    if planes.depth < 3 or noise.variances.max() < _HEAVY_NOISE**2:
+    if planes.depth < 3:
         return index
     variance = noise.variance(gaussian(guide, _COMPARE_SIGMA))
     eligible = specimen & (variance >= _HEAVY_NOISE**2) & (index > 0) & (index < planes.depth - 1)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
@@ -22,7 +22,7 @@ from ...sparse.dictionary import Dictionary
 from ...stack.planes import Planes
 from .detail import Coder, NoiseProfile, detail, presence
 from .evidence import POOLS, Measurement, measure_focus
-from .quiet import quietest_planes
+from .quiet import is_heavy, quietest_planes
 
 # Grey values that differ by less than this, or than three times the noise, are one surface.
 _EDGE_CONTRAST = 0.08
@@ -72,11 +72,11 @@ def scan(
         for surface, pooled in zip(surfaces, plane.pooled, strict=True):
             surface.add(z, pooled, plane.grey, plane.detail)
         extremes[z] = plane.extremes
-    peaks = pixels.decision()
+    peaks, *pooled_surfaces = run.together(pixels.decision, *(each.proposal for each in surfaces))
     finest = Proposal(
         peaks.height, pixels.carried[0], pixels.carried[1], block_means(pixels.preferred)
     )
-    proposals = [finest, *(surface.proposal() for surface in surfaces)]
+    proposals = [finest, *pooled_surfaces]
     height, guide = worthiest(proposals, list(run.map(partial(worth, detail=detail), proposals)))
     if prefer == "none":
         height = plateau.steadied(height, rivals.highest())
@@ -100,32 +100,34 @@ def settle(
     guide, rivalry = decision.guide, decision.rivalry
     assert guide is not None
     assert rivalry is not None
-    refining, judging = run.split(1, 2)
-
-    def refined() -> Array:
-        contrast = np.hypot(_EDGE_CONTRAST, 3 * np.sqrt(profile.typical))
-        weight = trust(decision.confidence) + np.float32(0.05)
-        height = decision.height
-        if profile.sectioned:
-            height = without_ramps(height, decision.index)
+    refining, quieting = run.split(1, 1)
+    contrast = np.hypot(_EDGE_CONTRAST, 3 * np.sqrt(profile.typical))
+    weight, blurred = refining.together(
+        lambda: trust(decision.confidence) + np.float32(0.05),
         # Blurred a little, or a stray pixel would be an edge that protects itself.
-        return guided_median(height, weight, gaussian(guide, 1.0), contrast)
+        lambda: gaussian(guide, 1.0),
+    )
+    rough = without_ramps(decision.height, decision.index) if profile.sectioned else decision.height
+    height = guided_median(rough, weight, blurred, contrast, refining)
 
+    @cache
     def sharpness() -> tuple[Array, Array]:
         energy = np.square(detail(guide))
         # The context lends a height to bare ground, but nothing is sharp there.
         return presence(guide, energy, profile), borrowing(energy)
 
-    height, (present, borrowed) = refining.together(refined, sharpness)
-    agreed, owned = judging.together(
-        lambda: steadiness(height) * agreement(height, decision.index),
-        lambda: ownership(height, borrowed, rivalry) * np.minimum(4 * decision.confidence, 1),
-    )
+    def judge(run: Run) -> Array:
+        (present, borrowed), agreed = run.together(
+            sharpness, lambda: steadiness(height) * agreement(height, decision.index)
+        )
+        owned = ownership(height, borrowed, rivalry) * np.minimum(4 * decision.confidence, 1)
+        return present * agreed * owned
+
     index = np.clip(np.rint(height), 0, planes.depth - 1).astype(np.uint16)
-    if quiet:
-        specimen = present * decision.confidence > 0.02
-        index = quietest_planes(planes, index, guide, specimen, profile.pixel, window, judging)
-    return replace(decision, index=index, height=height, confidence=present * agreed * owned)
+    if quiet and is_heavy(profile.pixel):
+        specimen = sharpness()[0] * decision.confidence > 0.02
+        index = quietest_planes(planes, index, guide, specimen, profile.pixel, window, quieting)
+    return replace(decision, index=index, height=height, judge=judge)
 
 
 def _at_pixels(patches: Array, window: Window) -> Array:
