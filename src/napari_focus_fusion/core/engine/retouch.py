@@ -256,10 +256,12 @@ class Retouch:
             upright(job, each, position)[around.slices]
             for each in (self._beneath.planes, self.result.index_map)
         )
-        share = painted_share(edited, automatic, "YX")[window.within(around)]
         picture = unpainted[key := layout.image_key(position, window)]
-        if share.any():
-            paint = job.for_strokes().compose_window(position, index, window, run)
+        if (edited != automatic).any():
+            share, paint = run.together(
+                lambda: painted_share(edited, automatic, "YX")[window.within(around)],
+                lambda: job.for_strokes().compose_window(position, index, window, run),
+            )
             picture = overpainted(picture, paint, layout.arranged(share, layout.image_axes))
         self._beneath.image[key] = picture
 
