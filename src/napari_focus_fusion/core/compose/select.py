@@ -79,6 +79,8 @@ def _within_planes(stack: CorrectedStack, choice: Choice) -> Array:
     left there would be a matter of chance, and leave a ragged band.
     """
     index, window = choice.index, choice.window
+    if not any(map(stack.corrections.moves, range(stack.depth))):
+        return index
     outside = np.zeros(window.shape, bool)
     for z in filter(stack.corrections.moves, planes_in(index)):
         if (inside := stack.covers(z, window)) is not None:

@@ -103,6 +103,14 @@ def worthiest(proposals: Sequence[Proposal], worths: Sequence[Array]) -> tuple[A
         share = interpolate_blocks(
             gaussian(best == number, _FADE_SIGMA), Window.whole(height.shape)
         )
-        height += share * (proposal.height - first.height)
-        grey += share * (proposal.grey - first.grey)
+        _fade_in(height, share, proposal.height, first.height)
+        _fade_in(grey, share, proposal.grey, first.grey)
     return height, grey
+
+
+@kernel
+def _fade_in(target: Array, share: Array, new: Array, old: Array) -> None:
+    for y in range(len(target)):
+        row, part, to, start = target[y], share[y], new[y], old[y]
+        for x in range(row.size):
+            row[x] += part[x] * (to[x] - start[x])

@@ -16,6 +16,7 @@ from .base import Decision
 _VALLEY = 0.6
 # ...and then yields only to one that is this many times higher.
 _OVERWHELMING = 400.0
+_ROWS_AT_ONCE = 256
 
 
 class PeakTracker:
@@ -67,7 +68,7 @@ class PeakTracker:
         self._previous = focus
         self._count += 1
 
-    def decision(self) -> Decision:
+    def decision(self, run: Run | None = None) -> Decision:
         """The best plane, the top of a Gaussian through it and its neighbours, and its lead.
 
         Confidence is one minus the ratio of the other planes' mean focus to the best.
@@ -86,7 +87,11 @@ class PeakTracker:
             height,
             confidence,
         )
-        _describe(*(values.ravel() for values in maps))
+
+        def describe(top: int) -> None:
+            _describe(*(values[top : top + _ROWS_AT_ONCE].ravel() for values in maps))
+
+        list((map if run is None else run.map)(describe, range(0, len(height), _ROWS_AT_ONCE)))
         # A surface that was kept may be far fainter than the one behind it, yet is no noise.
         np.maximum(confidence, np.float32(0.5), out=confidence, where=self._bar > self.best)
         return Decision(self.index, height, confidence)
@@ -197,4 +202,4 @@ def strongest_planes(
     tracker = PeakTracker(window.shape, prefer)
     for z, maps in zip(order, measured, strict=True):
         tracker.add(z, maps["focus"])
-    return tracker.decision()
+    return tracker.decision(run)

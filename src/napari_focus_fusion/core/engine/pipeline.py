@@ -185,19 +185,25 @@ class Pipeline:
             return repeat_blocks(values, around.in_bins(window, survey.side), survey.side)
 
         numbers = np.array(self._prepared.planes, np.uint16)
-        index = np.where(decision.index == best, best, relief.usable_planes[decision.index])
+        left_out = planes.depth < self._pixels.depth
+
+        def numbered(index: Array) -> Array:
+            return unbinned(numbers.take(index) if left_out else index.astype(np.uint16))
+
+        index, blank = decision.index, np.delete(numbers, relief.usable_planes).tolist()
+        if blank:
+            index = np.where(index == best, best, relief.usable_planes[index])
         height = np.clip(decision.height, 0, planes.depth - 1)
-        if planes.depth < self._pixels.depth:
+        if left_out:
             height = np.interp(height, np.arange(planes.depth), numbers).astype(np.float32)
         if self._judged:
             confidence = decision.judge(run) if decision.judge else decision.confidence
         else:
             confidence = np.broadcast_to(np.float32("nan"), height.shape)
         height, confidence = unbinned(height), unbinned(confidence)
-        index, best = unbinned(numbers[index]), unbinned(numbers[best])
-        blank = np.delete(numbers, relief.usable_planes).tolist()
+        index, best = numbered(index), numbered(best)
         choice = Choice(around, self._prepared.planes, index, height, confidence, best, blank=blank)
-        stages = {name: unbinned(numbers[at]) for name, at in decision.stages.items()}
+        stages = {name: numbered(at) for name, at in decision.stages.items()}
         return choice, {"height": height, "confidence": confidence, **stages}
 
     def warnings(self, relief: Relief, run: Run) -> tuple[FusionWarning, ...]:

@@ -95,9 +95,12 @@ def _fuse_position(
     for tile, outcome in take_steps(job, do):
         if tile is None:
             break
-        for name, (axes, _) in job.outputs.items():
-            key = job.layout.key(axes, position, tile)
-            arrays[name][key] = job.layout.arranged(outcome.pop(name), axes)
+        for name, (axes, dtype) in job.outputs.items():
+            values, whole = job.layout.arranged(outcome.pop(name), axes), arrays[name]
+            if values.size == whole.size:  # The only tile of the only position needs no copy.
+                arrays[name] = np.require(values.reshape(whole.shape), dtype, ("C", "W"))
+            else:
+                whole[job.layout.key(axes, position, tile)] = values
     return outcome
 
 

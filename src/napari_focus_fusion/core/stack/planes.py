@@ -96,6 +96,7 @@ def grey_crops(planes: Planes, z: int) -> list[Array]:
 
 def planes_in(index: Array) -> list[int]:
     """The planes that an index map uses."""
-    used = np.zeros(int(index.max()) + 1, bool)
-    used[index] = True
+    flat, used = index.ravel(), np.zeros(int(index.max()) + 1, bool)
+    # Most pixels repeat their neighbour, and comparing is much faster than looking up.
+    used[flat[0]] = used[flat.take(np.flatnonzero(flat[1:] != flat[:-1]) + 1)] = True
     return [int(z) for z in np.flatnonzero(used)]

@@ -72,11 +72,11 @@ def scan(
         for surface, pooled in zip(surfaces, plane.pooled, strict=True):
             surface.add(z, pooled, plane.grey, plane.detail)
         extremes[z] = plane.extremes
-    peaks, *pooled_surfaces = run.together(pixels.decision, *(each.proposal for each in surfaces))
+    peaks = pixels.decision(run)
     finest = Proposal(
         peaks.height, pixels.carried[0], pixels.carried[1], block_means(pixels.preferred)
     )
-    proposals = [finest, *pooled_surfaces]
+    proposals = [finest, *run.map(PatchSurface.proposal, surfaces)]
     height, guide = worthiest(proposals, list(run.map(partial(worth, detail=detail), proposals)))
     if prefer == "none":
         height = plateau.steadied(height, rivals.highest())
