@@ -85,9 +85,9 @@ def test_a_stroke_reads_only_its_own_pixels_of_the_painted_plane():
 
 
 def test_a_stroke_across_tiles_leaves_no_seam():
-    stack = banded(shape=(40, 1100))
+    stack = banded(shape=(300, 1100))
     retouch, result = retouchable(stack, blend="smooth")
-    retouch.index_map[10:20, 1000:1050] = 0
+    retouch.index_map[250:262, 20:1080] = 1
     retouch.update()
     np.testing.assert_array_equal(
         result.image, ff.compose(stack, retouch.index_map, blend="smooth")
