@@ -81,3 +81,10 @@ def test_a_cluster_gives_the_same_though_a_worker_is_killed(scene, tmp_path):
     np.testing.assert_array_equal(image, expected.image)
     np.testing.assert_array_equal(height, expected.height)
     np.testing.assert_array_equal(from_cluster_memory, expected.image)
+
+
+def test_building_the_graph_does_not_spell_out_the_tasks_of_the_input():
+    pytest.importorskip("distributed")  # Only then is the input searched for a cluster's data.
+    source = da.zeros((3, 4, 64, 64), dtype="u2", chunks=(1, 1, 32, 32))
+    ff.fuse(source, axes="TZYX")
+    assert not any(layer.is_materialized() for layer in source.dask.layers.values())

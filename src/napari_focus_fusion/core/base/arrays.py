@@ -1,7 +1,7 @@
 """The array types that the core speaks of."""
 
 import sys
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -59,4 +59,6 @@ def is_on_cluster(array: object) -> bool:
     # Another thread may be half-way through this import. The statement waits for it.
     from distributed import futures_of
 
-    return bool(futures_of(array))
+    # Walking the whole graph would spell out every task of its abstract layers, which hold no data.
+    layers = cast(Any, array).dask.layers.values()
+    return any(futures_of(list(layer.values())) for layer in layers if layer.is_materialized())

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import product
 from numbers import Integral
 from string import ascii_uppercase
@@ -172,12 +173,12 @@ class Layout:
         """The axes of the index, height and confidence maps."""
         return _without(self.axes, "ZS" if self.focus_channel == "each" else "ZSC")
 
-    @property
+    @cached_property
     def position_axes(self) -> str:
         """The axes that a position indexes."""
         return _without(self.map_axes, "YX")
 
-    @property
+    @cached_property
     def stack_axes(self) -> str:
         """The axes that are fused independently."""
         return _without(self.axes, "ZYXSC")
