@@ -79,6 +79,17 @@ def test_compare_methods_shows_each_result_side_by_side_with_its_time(user, view
         np.testing.assert_array_equal(layer.data, image)
 
 
+def test_a_brush_leaves_the_grid_of_a_comparison(user, viewer, stack):
+    viewer.add_image(stack, name="s")
+    widget = user.open("Evaluate")
+    widget.metrics.value = ["q_mi"]
+    user.press(widget.compare_button)
+    assert viewer.canvas.grid.enabled
+    train = user.open("Train dictionary")
+    user.press(train.teaching.tools["this"])
+    assert not viewer.canvas.grid.enabled
+
+
 def test_names_and_headers_say_in_which_settings_results_differ(user, viewer, stack):
     layer = viewer.add_image(stack, name="s")
     for settings in ({}, {"blend": "smooth"}, {"exclude": [0]}):

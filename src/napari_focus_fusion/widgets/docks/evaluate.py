@@ -4,7 +4,6 @@ import time
 from collections.abc import Callable, Iterator
 from itertools import chain
 from typing import Any
-from weakref import WeakSet
 
 import numpy as np
 
@@ -19,6 +18,7 @@ from ..forms.dictionaries import SHELF
 from ..forms.stack_picker import StackPicker, image_layers
 from ..inputs.layer_input import LayerInput
 from ..kit.controls import button, choice, collapsed, form, layer_list, note, offer, row, table
+from ..kit.grid import side_by_side
 from ..kit.panel import Panel
 from ..kit.score_table import SECONDS, Scored, export_scores, legend, show_scores
 from ..outputs.browsing import Frame
@@ -36,7 +36,6 @@ class EvaluateWidget(Panel):
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__(napari_viewer)
         self.scores: list[Scored] = []
-        self._compared: WeakSet[Any] = WeakSet()
         self.picker = StackPicker(self.viewer)
         self.picker.layers.label = "Sources"
         self.fused = layer_list("Fused", "The results to score.")
@@ -178,22 +177,11 @@ class EvaluateWidget(Panel):
 
     def _side_by_side(self, shown: list[Any], count: int) -> None:
         """Show only these layers of `count` images, each in a cell of napari's grid."""
-        self._compared.update(shown)
-        for layer in self.viewer.layers:
-            if layer.visible != (layer in shown):  # napari redraws for each assignment.
-                layer.visible = layer in shown
-        grid = self.viewer.canvas.grid
-        grid.events.enabled.connect(self._name_cells)
-        grid.shape = (-1, 2 * len(shown) // count) if len(shown) > count else (-1, -1)
-        grid.stride, grid.enabled = 1, True
-        self._name_cells()
-        self.viewer.reset_view()
+        side_by_side(self.viewer, [[layer] for layer in shown], fit=True)
+        if len(shown) > count:
+            self.viewer.canvas.grid.shape = (-1, 2 * len(shown) // count)
+            self.viewer.fit_to_view()
         self.say("napari's grid button goes back to one view.")
-
-    def _name_cells(self, *_: Any) -> None:
-        for layer in self._compared:
-            layer.name_overlay.font_size = 9
-            layer.name_overlay.visible = self.viewer.canvas.grid.enabled
 
     def _map(self) -> None:
         source, metric = self.picker.source(), self.map_metric.value
