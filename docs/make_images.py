@@ -105,12 +105,11 @@ def fuse_and_inspect(viewer):
         viewer.layers["simulated index map"].paint((150 - column // 4, column), soft)
     QCursor.setPos(retouch.native.window().mapToGlobal(QPoint(565, 320)))  # Shows the brush.
     shoot(viewer, "retouch")
-    viewer.canvas.grid.enabled = False
+    QCursor.setPos(0, 0)
 
 
 def compare(viewer):
     """The methods on the brightfield sample, scored against its truth."""
-    viewer.layers.clear()
     truth, stack = viewer.open_sample(PLUGIN, "brightfield")
     truth.name, stack.name = "truth", "stack"
     evaluate = dock(viewer, "Evaluate")
@@ -122,7 +121,6 @@ def compare(viewer):
 
 def teach(viewer):
     """Strokes on the epithelium and on its debris, and then a slab along it."""
-    viewer.layers.clear()
     viewer.open_sample(PLUGIN, "epithelium")
     train = dock(viewer, "Train dictionary")
     train.teaching.name.value = "junctions"
@@ -151,9 +149,8 @@ def teach(viewer):
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         get_settings(Path(folder) / "settings.yaml")
-        window = napari.Viewer()
-        window.window.resize(*WINDOW)
-        fuse_and_inspect(window)
-        compare(window)
-        teach(window)
-        window.close()
+        for scene in (fuse_and_inspect, compare, teach):
+            window = napari.Viewer()  # A new one, because a brush leaves a dot on napari's canvas.
+            window.window.resize(*WINDOW)
+            scene(window)
+            window.close()
