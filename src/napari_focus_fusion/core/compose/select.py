@@ -50,9 +50,9 @@ def select(stack: CorrectedStack, choice: Choice, run: Run) -> tuple[Array, Arra
             box = bounding_box(wanted)
             wanted, target = wanted[box.slices], image[box.slices]
             pixels, inside = stack.read(z, box.shifted(window.top, window.left), wanted)
-            for channel, sample in np.ndindex(stack.sample_shape):
-                np.copyto(target[..., channel, sample], pixels[..., channel, sample], where=wanted)
-            np.copyto(defects[box.slices], _flaws(pixels, inside, want_finite), where=wanted)
+            _copy_pixels(target, pixels, wanted)
+            if (flaws := _flaws(pixels, inside, want_finite)).any() or among is not None:
+                np.copyto(defects[box.slices], flaws, where=wanted)
 
         for _ in run.map(copy_from, planes_in(index if among is None else index[among])):
             pass
@@ -70,6 +70,16 @@ def select(stack: CorrectedStack, choice: Choice, run: Run) -> tuple[Array, Arra
         index = index.copy()
         _mend(stack, image, index, defects, window, choice.planes, mending, want_finite)
     return image, index
+
+
+def _copy_pixels(target: Array, pixels: Array, wanted: Array) -> None:
+    """Copy the `wanted` ones of (Y, X, C, S) pixels."""
+    if pixels.dtype == target.dtype and pixels.strides[-1] == pixels.itemsize:
+        # As one item, a pixel's colours are copied three times as fast.
+        colours = np.dtype((np.void, pixels.shape[-1] * pixels.itemsize))
+        target, pixels = target.view(colours), pixels.view(colours)
+    for channel, sample in np.ndindex(pixels.shape[2:]):
+        np.copyto(target[..., channel, sample], pixels[..., channel, sample], where=wanted)
 
 
 def _within_planes(stack: CorrectedStack, choice: Choice) -> Array:
