@@ -256,14 +256,16 @@ class Retouch:
             upright(job, each, position)[around.slices]
             for each in (self._beneath.planes, self.result.index_map)
         )
-        picture = unpainted[key := layout.image_key(position, window)]
-        if (edited != automatic).any():
-            share, paint = run.together(
-                lambda: painted_share(edited, automatic, "YX")[window.within(around)],
-                lambda: job.for_strokes().compose_window(position, index, window, run),
-            )
-            picture = overpainted(picture, paint, layout.arranged(share, layout.image_axes))
-        self._beneath.image[key] = picture
+        share = painted_share(edited, automatic, "YX")[window.within(around)]
+        pieces = [(key := layout.image_key(position, window), unpainted[key])]
+        if share.any():
+            box = bounding_box(share > 0)
+            key = layout.image_key(position, painted := box.shifted(window.top, window.left))
+            paint = job.for_strokes().compose_window(position, index, painted, run)
+            share = layout.arranged(share[box.slices], layout.image_axes)
+            pieces.append((key, overpainted(unpainted[key], paint, share)))
+        for key, pixels in pieces:
+            self._beneath.image[key] = pixels
 
     def _uncover(self, image: Array, painted: Array) -> None:
         """Make the automatic picture again, where strokes have hidden it."""
