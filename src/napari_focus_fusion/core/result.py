@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
+from .drawing import Drawing
 from .stack.calibration import Calibration
 
 
@@ -67,6 +68,8 @@ class FusionResult:
     warnings
         Every `FusionWarning` about the source and the fusion, as a tuple. In a lazy result it
         is a delayed tuple, to be computed together with the arrays.
+    drawing
+        The lines, regions and choices for measuring that were saved with it, if any.
     """
 
     image: Any
@@ -81,6 +84,7 @@ class FusionResult:
     calibration: Calibration = field(default_factory=Calibration)
     source_paths: tuple[Path, ...] = ()
     warnings: Any = ()
+    drawing: Drawing = field(default_factory=Drawing)
 
     def calibrated(self, pixel_size: float | None = None, z_step: float | None = None) -> Self:
         """The same result with a corrected pixel size or Z step, in micrometres."""
