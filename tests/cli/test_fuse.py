@@ -11,10 +11,9 @@ from scipy.ndimage import gaussian_filter
 import napari_focus_fusion as ff
 from napari_focus_fusion.core.settings import FusionSettings
 from napari_focus_fusion.core.stack.calibration import Calibration
-from napari_focus_fusion.io import stack_to_files
-from napari_focus_fusion.io.command_line import command_line
+from napari_focus_fusion.io import writing
 from napari_focus_fusion.io.opening import Opening
-from napari_focus_fusion.io.settings import load_input, load_settings
+from napari_focus_fusion.io.settings import command_line, load_input, load_settings
 from napari_focus_fusion.io.writing import write_image
 
 OWN = ff.Dictionary(np.random.default_rng(0).random((64, 12)))
@@ -99,7 +98,7 @@ def test_options_override_saved_settings(command, sharp):
     ],
 )
 def test_bad_input_is_explained_before_any_work(command, sharp, monkeypatch, words, message):
-    monkeypatch.setattr(stack_to_files, "fuse_whole", lambda *_: pytest.fail("the work began"))
+    monkeypatch.setattr(writing, "fuse_whole", lambda *_: pytest.fail("the work began"))
     before = sorted(Path().rglob("*"))
     outcome = command("fuse", *words.split())
     assert outcome.status in (1, 2)

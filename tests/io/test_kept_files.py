@@ -12,8 +12,8 @@ import napari_focus_fusion as ff
 from napari_focus_fusion.core.settings import FusionSettings
 from napari_focus_fusion.core.stack.calibration import Calibration
 from napari_focus_fusion.io.opening import Opening
+from napari_focus_fusion.io.reading import read_provenance
 from napari_focus_fusion.io.settings import load_input, load_settings
-from napari_focus_fusion.io.writing import read_provenance
 
 FILES = Path(__file__).parent / "files"
 CALIBRATION = Calibration(

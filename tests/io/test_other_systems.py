@@ -9,7 +9,7 @@ import pytest
 
 from napari_focus_fusion import FusionError, read_stack, write_image
 from napari_focus_fusion.core.base.atomic import whole_file
-from napari_focus_fusion.io.command_line import quoted
+from napari_focus_fusion.io.settings import quoted
 
 
 def test_a_file_is_made_in_a_folder_with_ordinary_permissions(tmp_path):

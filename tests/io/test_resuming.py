@@ -10,7 +10,7 @@ from napari_focus_fusion.core.engine import whole
 from napari_focus_fusion.core.engine.job import FusionJob
 from napari_focus_fusion.core.engine.retouch import Retouch
 from napari_focus_fusion.core.prepare.alignment import estimate
-from napari_focus_fusion.io.resuming import SavedResult, WrongSource, map_paths, strokes_beside
+from napari_focus_fusion.io.saved import SavedResult, WrongSource, map_paths, strokes_beside
 
 KEPT = Path(__file__).with_name("files") / "retouched-v1"
 

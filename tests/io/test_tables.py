@@ -2,7 +2,7 @@ import csv
 
 import numpy as np
 
-from napari_focus_fusion.io.tables import write_csv
+from napari_focus_fusion.io.writing import write_csv
 
 
 def test_text_stays_text_and_numbers_stay_numbers(tmp_path):

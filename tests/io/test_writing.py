@@ -17,11 +17,11 @@ from napari_focus_fusion import FusionError, FusionResult, fuse, read_stack, wri
 from napari_focus_fusion.core.engine.job import FusionJob
 from napari_focus_fusion.core.stack.axes import rearranged
 from napari_focus_fusion.core.stack.calibration import Calibration
+from napari_focus_fusion.io.reading import read_provenance
 from napari_focus_fusion.io.sinks import tiff as tiff_sink
-from napari_focus_fusion.io.stack_to_files import check_outputs
 from napari_focus_fusion.io.writing import (
+    check_outputs,
     read_index_map,
-    read_provenance,
     write_image,
     write_index_map,
 )

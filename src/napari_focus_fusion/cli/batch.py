@@ -60,8 +60,7 @@ def batch(
 
     FOLDER holds stack files, or folders of planes. Run it again to do only what is missing.
     """
-    from ..io.batch.running import run_batch
-    from ..io.batch.summary import SUMMARY
+    from ..io.batch.running import SUMMARY, run_batch
 
     settings, (_, opening) = options.gather_settings(typed, [folder])
     maps: dict[str, Any] = {key: bool(typed[key]) for key in MAPS}

@@ -51,7 +51,7 @@ def fuse(
 
     INPUT is a stack file, a folder of planes, or the planes.
     """
-    from ..io.stack_to_files import fuse_to_files
+    from ..io.writing import fuse_to_files
 
     settings, (paths, opening) = options.gather_settings(typed, inputs)
     if not (inputs or paths):

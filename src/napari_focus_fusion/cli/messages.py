@@ -15,7 +15,7 @@ from .first_run import help_with_compiling
 def as_flag(setting: Setting) -> str:
     """A setting as it is typed on the command line."""
     from ..core.settings import METHODS
-    from ..io.command_line import flag_of, quoted
+    from ..io.settings import flag_of, quoted
 
     name, value = setting
     if any(name in declared(type(method)) for method in METHODS.values()):

@@ -12,10 +12,9 @@ from ..core.base.options import Choice, Flag, Number, Option, PlaneNumbers, decl
 from ..core.maps import MAPS
 from ..core.settings import METHODS, FusionSettings
 from ..core.sparse.dictionary import Dictionary
-from ..io.command_line import flag_of
 from ..io.naming.listing import PathLike, as_path
 from ..io.opening import Opening
-from ..io.settings import RecordedInput, load_input, load_settings
+from ..io.settings import RecordedInput, flag_of, load_input, load_settings
 
 PATH = click.Path(path_type=Path)
 

@@ -8,7 +8,7 @@ import zarr
 from napari_focus_fusion import FusionError, FusionWarning, read_stack
 from napari_focus_fusion.core.base import budgets
 from napari_focus_fusion.core.settings import FusionSettings
-from napari_focus_fusion.io import stack_to_files
+from napari_focus_fusion.io import writing
 from napari_focus_fusion.io.batch.discovery import survey
 from napari_focus_fusion.io.batch.running import run_batch
 from napari_focus_fusion.io.writing import write_image
@@ -100,9 +100,7 @@ def test_a_large_result_is_streamed_and_equal(tmp_path, focal_stack, monkeypatch
     monkeypatch.setattr(budgets, "RESULT_BYTES", 1000)
     write_image(np.stack([focal_stack, ~focal_stack]), tmp_path / "in.tif", axes="TZYX")
     outputs = {"image": tmp_path / "a.tif"}
-    result = stack_to_files.fuse_to_files(
-        read_stack(tmp_path / "in.tif"), FusionSettings(), outputs
-    )
+    result = writing.fuse_to_files(read_stack(tmp_path / "in.tif"), FusionSettings(), outputs)
     assert hasattr(result.image, "dask")
     np.testing.assert_array_equal(read_stack(outputs["image"]), [focal_stack[1], ~focal_stack[1]])
 

@@ -16,7 +16,7 @@ from napari_focus_fusion.core.base import budgets
 from napari_focus_fusion.core.settings import FusionSettings
 from napari_focus_fusion.io.batch.running import run_batch
 from napari_focus_fusion.io.sinks.ome_zarr import ZarrSink
-from napari_focus_fusion.io.stack_to_files import fuse_to_files
+from napari_focus_fusion.io.writing import fuse_to_files
 
 
 @pytest.fixture

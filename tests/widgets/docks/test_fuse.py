@@ -13,8 +13,9 @@ from scipy import ndimage
 import napari_focus_fusion as ff
 from napari_focus_fusion.core.compose.base import BLENDS
 from napari_focus_fusion.core.settings import FusionSettings
+from napari_focus_fusion.io.reading import read_provenance
 from napari_focus_fusion.io.settings import load_settings, save_settings
-from napari_focus_fusion.io.writing import read_index_map, read_provenance
+from napari_focus_fusion.io.writing import read_index_map
 from napari_focus_fusion.widgets.docks.fuse import BROWSE, IN_VIEW, RECTANGLE, FuseWidget
 
 equal = np.testing.assert_array_equal

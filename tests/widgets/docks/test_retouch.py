@@ -5,7 +5,8 @@ import pytest
 from scipy.ndimage import gaussian_filter
 
 import napari_focus_fusion as ff
-from napari_focus_fusion.io.writing import read_provenance, write_index_map
+from napari_focus_fusion.io.reading import read_provenance
+from napari_focus_fusion.io.writing import write_index_map
 from napari_focus_fusion.widgets.docks.retouch import PLANE, PLANES
 
 equal = np.testing.assert_array_equal

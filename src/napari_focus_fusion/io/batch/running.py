@@ -1,10 +1,14 @@
-"""Fuse every stack in a folder with one set of settings, and carry on where a run stopped."""
+"""Fuse every stack in a folder with one set of settings, and resume where a run stopped."""
 
+import csv
+import hashlib
+import json
 import os
 import time
-from collections.abc import Callable
+import zlib
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -21,13 +25,20 @@ from ...core.base.run import TOTAL, Progress
 from ...core.base.warning import gathered_warnings, warn
 from ...core.maps import MAPS
 from ...core.settings import FusionSettings
+from ...core.stack.calibration import STEP_AXES
 from ..naming.listing import PathLike, as_path
 from ..opening import Opening, SeriesChoice
-from ..sinks.targets import SUFFIXES
-from ..stack_to_files import fuse_to_files
+from ..reading import read_provenance
+from ..record import Record
+from ..sinks.targets import SUFFIXES, check_paths
+from ..sources.base import reading
+from ..stack import FileStack
+from ..writing import ENCODING, fuse_to_files, write_csv
 from .discovery import FoundStack, Survey, survey
-from .resuming import Fingerprint, difference, earlier_warnings
-from .summary import Summary
+
+SUMMARY = "summary.csv"
+_COLUMNS = ("name", "source", "output", "status", "seconds", "message")
+_SAMPLES, _SAMPLE_BYTES = 4, 4096
 
 
 class BatchItem(NamedTuple):
@@ -208,3 +219,109 @@ class _Task:
             progress=report,
         )
         return "done"
+
+
+class Fingerprint:
+    """What a stack was made of. Moving the batch's folder, `root`, does not change it."""
+
+    def __init__(self, stack: FileStack, root: Path) -> None:
+        self._stack, self._root = stack, root
+        self._stamps = stack.stamps()
+
+    @cached_property
+    def digest(self) -> str:
+        """Of the planes' places and calibration, and of each file's size, time and some bytes."""
+        stack = self._stack
+        places = [os.path.relpath(path, self._root).replace(os.sep, "/") for path in stack.paths]
+        described = json.loads(Record(stack.axes, stack.shape, stack.calibration).to_json())
+        known = {name: value for name, value in described["calibration"].items() if value}
+        # A set, since a file behind a link is listed under both of its paths.
+        files = {(*stamp[:2], _sampled(file, stamp[0])) for file, stamp in self._stamps.items()}
+        facts = [stack.axes, stack.shape, places, stack.request.get("series"), known, sorted(files)]
+        return f"2-{_hashed(facts)}"
+
+    def has_steps_of(self, recorded: dict[str, Any]) -> bool:
+        """Whether the same calibration was typed for a result's input as for this one."""
+        return all(recorded.get(name) == self._stack.request.get(name) for name in STEP_AXES)
+
+    def matches(self, recorded: dict[str, Any]) -> bool:
+        """Whether a result's record of its input describes this one."""
+        if str(recorded["fingerprint"]).startswith("2-"):
+            return bool(recorded["fingerprint"] == self.digest)
+        # The first version knew the files only by their last names, and had no further options.
+        stack = self._stack
+        facts: list[Any] = [stack.axes, stack.shape, [path.name for path in stack.paths]]
+        facts += [(file.name, *stamp[:2]) for file, stamp in self._stamps.items()]
+        options = stack.request.keys() - {"paths", "axes", "series"}
+        same_options = all(recorded.get(name) == stack.request[name] for name in options)
+        return same_options and recorded["fingerprint"] == _hashed(facts)
+
+
+def difference(path: Path, settings: FusionSettings, fingerprint: Fingerprint) -> str | None:
+    """How a file differs from the result of these settings and this input, if it does."""
+    try:
+        made = read_provenance(path)
+        same_input = fingerprint.matches(made["input"])
+        used = FusionSettings.from_dict(made)  # Earlier releases had fewer options.
+    except (FusionError, KeyError, TypeError):
+        return "is not a whole result of a batch"
+    if used != settings or made.get("dictionary_hash") != settings.to_dict().get("dictionary_hash"):
+        return "was made with other settings"
+    if same_input:
+        return None
+    if not fingerprint.has_steps_of(made["input"]):
+        return "was made with another pixel size or Z step"
+    return "its input has changed since"
+
+
+def earlier_warnings(path: Path) -> list[str]:
+    """The warnings that a batch's result was written with."""
+    return list(read_provenance(path)["input"].get("warnings", ()))
+
+
+def _hashed(facts: list[Any]) -> str:
+    return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def _sampled(path: Path, size: int) -> int:
+    """A checksum of a few stretches, which tells apart files that were given one size and time."""
+    checksum = 0
+    with reading(path), path.open("rb", buffering=0) as file:
+        for number in range(_SAMPLES):
+            file.seek(max(size - _SAMPLE_BYTES, 0) * number // (_SAMPLES - 1))
+            checksum = zlib.crc32(file.read(_SAMPLE_BYTES), checksum)
+    return checksum
+
+
+class Summary:
+    """The rows of the stacks with these `names`. One that is still to come keeps its old row."""
+
+    def __init__(self, folder: Path, names: Sequence[str], *, overwrite: bool) -> None:
+        self._path, self._names = folder / SUMMARY, names
+        lines = [""]
+        try:
+            if self._path.is_file():
+                lines = self._path.read_text(ENCODING, "replace").splitlines(keepends=True) or lines
+        except OSError as error:
+            raise FusionError(f"Cannot use {self._path}: {error.strerror}.") from error
+        # A spreadsheet may have saved our table again, with other quotes and separators.
+        is_ours = "".join(filter(str.isalpha, lines[0])) == "".join(_COLUMNS)
+        check_paths([self._path], overwrite=overwrite or is_ours, inputs=())
+        rows = [
+            row for row in csv.reader(lines[1:] if is_ours else []) if len(row) == len(_COLUMNS)
+        ]
+        # Names that look like formulas were given an apostrophe.
+        self._rows: dict[object, Sequence[object]] = {
+            name: row for row in rows for name in (row[0].removeprefix("'"), row[0])
+        }
+
+    def warning_of(self, name: str) -> str:
+        """What an earlier run warned of, if it has fused this stack."""
+        row = dict(zip(_COLUMNS, self._rows.get(name, ()), strict=False))
+        return str(row["message"]) if row.get("status") in ("done", "skipped") else ""
+
+    def add(self, item: Sequence[object]) -> None:
+        """Write the table anew, with a `BatchItem`."""
+        self._rows[item[0]] = item[: len(_COLUMNS)]
+        rows = [self._rows[name] for name in self._names if name in self._rows]
+        write_csv(self._path, _COLUMNS, rows, overwrite=True)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ...core.topography.measuring import Measurement, Profile, Region
 from ...core.topography.surface import Topography
-from ..tables import write_csv
+from ..writing import write_csv
 
 
 def named_regions(found: Measurement) -> list[tuple[str, Region]]:

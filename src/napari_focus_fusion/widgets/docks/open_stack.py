@@ -14,7 +14,7 @@ from ...core.base.errors import FusionError
 from ...core.base.run import Progress
 from ...io.opening import Opening
 from ...io.reading import SeriesInfo, list_series, read_stack
-from ...io.resuming import SavedResult
+from ...io.saved import SavedResult
 from ...io.stack import FileStack
 from ..forms.arrival import add_stack
 from ..forms.lookup import Lookup

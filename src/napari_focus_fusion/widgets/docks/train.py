@@ -15,7 +15,7 @@ from ...core.settings import FusionSettings
 from ...core.sparse.dictionary import Dictionary, Round
 from ...core.sparse.training import train_dictionary
 from ...io.reading import read_stack
-from ...io.stack_to_files import part_of
+from ...io.writing import part_of
 from ..forms.dictionaries import DICTIONARY_FILES, SHELF
 from ..forms.option_form import OptionForm
 from ..forms.stack_picker import image_layers

@@ -14,7 +14,7 @@ from qtpy.QtCore import QTimer
 from ...core.base.errors import FusionError
 from ...core.base.run import Progress
 from ...io.reading import read_stack
-from ...io.resuming import SavedResult, WrongSource
+from ...io.saved import SavedResult, WrongSource
 from ..inputs.file_metadata import file_of
 from ..inputs.guessing import guess_stack
 from ..inputs.layer_input import LayerInput

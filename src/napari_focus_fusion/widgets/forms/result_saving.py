@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from ...io.resuming import SavedResult, map_paths, strokes_path
+from ...io.saved import SavedResult, map_paths, strokes_path
 from ..kit.panel import Panel
 from ..outputs.calibrating import settle_calibration
 from ..outputs.finished import FinishedFusion

@@ -9,7 +9,7 @@ from qtpy.QtGui import QFont
 
 from ...core.metrics import METRICS
 from ...core.metrics.verdicts import MEANINGS, compared_with, verdict, winners
-from ...io.tables import write_csv
+from ...io.writing import write_csv
 from .controls import fill_table
 
 SECONDS = "seconds"

@@ -10,7 +10,7 @@ from ...core.api import fuse
 from ...core.base.errors import FusionError
 from ...core.base.run import Progress
 from ...core.result import FusionResult
-from ...io.resuming import strokes_beside, strokes_path
+from ...io.saved import strokes_beside, strokes_path
 from ...io.writing import write_result
 from ..inputs.layer_input import LayerInput
 from .finished import FinishedFusion

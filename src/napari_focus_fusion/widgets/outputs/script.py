@@ -7,7 +7,7 @@ from typing import Any
 
 from ...core.base.options import values_of
 from ...core.settings import METHODS, FusionSettings
-from ...io.command_line import command_line, quoted
+from ...io.settings import command_line, quoted
 from ..inputs.layer_input import LayerInput
 from .origin import source_files
 from .request import FuseRequest
