@@ -7,9 +7,8 @@ from scipy import ndimage
 import napari_focus_fusion as ff
 from napari_focus_fusion.core.simulation import Surface, photograph
 from napari_focus_fusion.core.stack.calibration import Calibration
-from napari_focus_fusion.core.topography.measuring import measure, profile
-from napari_focus_fusion.core.topography.outlines import cover, ellipse_outline
-from napari_focus_fusion.core.topography.surface import Topography
+from napari_focus_fusion.core.topography.measuring import cover, ellipse_outline, measure, profile
+from napari_focus_fusion.core.topography.surface import Topography, surface_mesh
 
 KNOWN = Calibration({"Z": 3.0, "Y": 2.0, "X": 2.0}, dict.fromkeys("ZYX", "µm"))
 Y, X = np.indices((120, 160)).astype(float)
@@ -169,3 +168,14 @@ def test_a_large_concave_outline_is_sampled_without_bias():
     inside = cover(outline, (10_000, 10_000))
     assert inside.mask.size < 2_100_000
     assert inside.mask.sum() * inside.stride**2 == pytest.approx(9000 * 6000, rel=0.002)
+
+
+def test_a_mesh_loses_doubtful_spikes_and_keeps_walls_and_trusted_peaks():
+    truth = 3.0 + 20 * (np.indices((60, 80))[1] >= 40)
+    truth[50, 10] = 9
+    planes, confidence = truth.copy(), np.ones_like(truth)
+    planes[20:24, 15:19], confidence[20:24, 15:19] = 60, 0
+    confidence[:, 34:46] = 0
+    mesh = surface_mesh(Topography(planes, confidence, (0, 99)), np.zeros((60, 80, 3), np.uint8))
+    np.testing.assert_array_equal(mesh.vertices[:, 2], truth.ravel())
+    assert planes.max() == 60

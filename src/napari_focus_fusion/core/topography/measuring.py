@@ -1,4 +1,9 @@
-"""Profiles, step heights, areas and volumes."""
+"""Profiles, step heights, areas and volumes.
+
+The true area is the area times the mean of √(1 + |∇h|²). Noise in the heights only ever adds to
+it, so slopes are first averaged over a Gaussian. Noise of deviation s, of which patches of area A
+are independent, then still adds the share s²A / 8πσ⁴. σ is chosen to make that share small.
+"""
 
 import math
 from collections.abc import Sequence
@@ -9,14 +14,90 @@ from scipy import ndimage
 
 from ..base.arrays import Array
 from ..base.errors import FusionError
-from .levelling import Plane, Sample, common_slope, prevailing_plane, seems_parallel
-from .outlines import Cover, along, cover
-from .slopes import slope_scale, stretch
+from .levelling import (
+    Plane,
+    Sample,
+    common_slope,
+    prevailing_plane,
+    seems_parallel,
+    step_uncertainty,
+)
 from .surface import Topography
-from .uncertainty import step_uncertainty
+
+_MOST_SAMPLES = 2_000_000
+_ELLIPSE_CORNERS = 256
 
 _FEWEST_HEIGHTS = 16
 _RIM_SAMPLES = 3
+
+_NOISE_SHARE = 0.005
+_PATCH_PIXELS = 256  # A, as found on the flat faces of a real stack
+_LEAST_PIXELS = 2
+_LAG_PIXELS = 4
+# A fourth difference, which slopes and curves hardly change.
+_DIFFERENCE = (1, -4, 6, -4, 1)
+_DEVIATION_PER_MEDIAN = 1.4826
+
+
+class Cover(NamedTuple):
+    """The pixels inside an outline: a `mask` over the part of the map at `key`.
+
+    A large outline covers only every `stride`-th row and column.
+    """
+
+    key: tuple[slice, slice]
+    mask: Array
+    stride: int
+
+    @property
+    def points(self) -> Array:
+        """The (N, 2) rows and columns of the pixels."""
+        return np.argwhere(self.mask) * self.stride + [part.start for part in self.key]
+
+
+def cover(outline: Array, shape: tuple[int, ...]) -> Cover:
+    """The pixels of a map whose centres lie inside a polygon of (N, 2) rows and columns.
+
+    Centres on its upper and left edges are inside and the others are not, so that the count
+    of pixels is not biased.
+    """
+    low, high = (
+        np.ceil(end).clip(0, shape).astype(int) for end in (outline.min(0), outline.max(0))
+    )
+    stride = max(math.ceil(math.sqrt(np.prod(high - low) / _MOST_SAMPLES)), 1)
+    rows, columns = (np.arange(*ends, stride) for ends in zip(low, high, strict=True))
+    # Along a row, each edge that is crossed leads in or out.
+    crossings = np.zeros((len(rows), len(columns) + 1), bool)
+    for (y0, x0), (y1, x1) in zip(outline, np.roll(outline, -1, axis=0), strict=True):
+        met = np.flatnonzero((y0 <= rows) != (y1 <= rows))
+        x = x0 + (rows[met] - y0) * (x1 - x0) / (y1 - y0)
+        crossings[met, np.searchsorted(columns, x)] ^= True
+    mask = np.logical_xor.accumulate(crossings, axis=1)[:, :-1]
+    return Cover((slice(low[0], high[0], stride), slice(low[1], high[1], stride)), mask, stride)
+
+
+def ellipse_outline(box: Array) -> Array:
+    """The ellipse that touches the sides of a parallelogram, from its four corners in order."""
+    angles = np.linspace(0, 2 * np.pi, _ELLIPSE_CORNERS, endpoint=False)[:, None]
+    return (
+        box.mean(0) + (np.cos(angles) * (box[1] - box[0]) + np.sin(angles) * (box[3] - box[0])) / 2
+    )
+
+
+def along(path: Array, pixel: Array, shape: tuple[int, ...]) -> tuple[Array, Array]:
+    """Steps of at most a pixel along a path: their distances from its start, and their pixels.
+
+    Steps beyond the map are left out.
+    """
+    legs = np.diff(path, axis=0)
+    in_pixels, in_units = (
+        np.concatenate([[0], np.hypot(*(legs * size).T).cumsum()]) for size in (1, pixel)
+    )
+    steps = np.linspace(0, in_pixels[-1], min(math.ceil(in_pixels[-1]) + 1, _MOST_SAMPLES))
+    points = np.column_stack([np.interp(steps, in_pixels, side) for side in path.T])
+    points = np.floor(points + 0.5).astype(np.intp)
+    on_map = ((points >= 0) & (points < shape)).all(axis=1)
+    return np.interp(steps, in_pixels, in_units)[on_map], points[on_map]
 
 
 class Profile(NamedTuple):
@@ -209,3 +290,35 @@ def _filled(surface: Topography, inside: Cover) -> Array:
         ~(trusted & inside.mask), return_distances=False, return_indices=True
     )
     return heights[tuple(nearest)]
+
+
+def slope_scale(heights: Array, inside: Cover, pixel: Array, z_step: float) -> float:
+    """The Gaussian's σ as a length: at least two pixels and half a Z step, and more in noise."""
+    lag, samples = -(-_LAG_PIXELS // inside.stride), np.where(inside.mask, heights, np.nan)
+    differences = np.concatenate([_differences(lines, lag) for lines in (samples, samples.T)])
+    noise = _DEVIATION_PER_MEDIAN * np.median(np.abs(differences)) if differences.size else 0
+    patch = max(_PATCH_PIXELS, inside.stride**2) * pixel.prod()
+    against_noise = (min(noise, z_step) ** 2 * patch / (8 * math.pi * _NOISE_SHARE)) ** 0.25
+    return float(max(against_noise, z_step / 2, _LEAST_PIXELS * pixel.min()))
+
+
+def stretch(heights: Array, mask: Array, cell: Array, scale: float) -> float:
+    """The ratio of true area to area under a mask, for samples that are `cell` apart."""
+    sigmas = np.minimum(scale / cell, heights.shape)
+    squares = np.ones(int(mask.sum()))
+    for axis, side in enumerate(cell):
+        known = mask & (np.diff(mask, axis=axis, append=False) == 0)
+        slopes = np.diff(heights, axis=axis, append=0) / side
+        total, weight = (
+            ndimage.gaussian_filter(values, sigmas, mode="constant", truncate=3)[mask]
+            for values in (np.where(known, slopes, 0), known.astype(float))
+        )
+        squares += (total / np.maximum(weight, 1e-12)) ** 2
+    return float(np.sqrt(squares).mean())
+
+
+def _differences(lines: Array, lag: int) -> Array:
+    """The finite fourth differences down the columns, scaled so that white noise keeps its size."""
+    count = max(len(lines) - lag * (len(_DIFFERENCE) - 1), 0)
+    found = np.sum([tap * lines[n * lag :][:count] for n, tap in enumerate(_DIFFERENCE)], axis=0)
+    return found[np.isfinite(found)] / np.linalg.norm(_DIFFERENCE)

@@ -8,7 +8,7 @@ import numpy as np
 from ...core.base.arrays import Array
 from ...core.base.atomic import whole_file
 from ...core.base.errors import FusionError
-from ...core.topography.mesh import Mesh
+from ...core.topography.surface import Mesh
 
 _ENDINGS = (".ply", ".stl", ".glb")
 _METRES_PER_MICROMETRE = 1e-6

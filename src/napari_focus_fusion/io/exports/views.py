@@ -12,8 +12,7 @@ from ...core.result import FusionResult
 from ...core.settings import FusionSettings
 from ...core.stack.stack import Stack
 from ...core.topography.colours import displayed, usual_looks
-from ...core.topography.mesh import surface_mesh
-from ...core.topography.surface import Topography, part_of
+from ...core.topography.surface import Topography, part_of, surface_mesh
 from .figure import check_figure, write_figure
 from .mesh import check_mesh_name, write_mesh
 

@@ -7,7 +7,7 @@ import numpy as np
 from napari.layers import Shapes
 
 from ...core.base.arrays import Array
-from ...core.topography.outlines import ellipse_outline
+from ...core.topography.measuring import ellipse_outline
 from ...io.exports.measurements import region_names
 
 MARK = "focus_fusion_drawing"

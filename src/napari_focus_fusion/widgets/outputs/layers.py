@@ -14,8 +14,7 @@ from ...core.base.run import Progress, Run
 from ...core.decision.inspection import DOUBTFUL
 from ...core.heights import height_unit, physical_height
 from ...core.topography.colours import Look, displayed
-from ...core.topography.mesh import triangulate, without_spikes
-from ...core.topography.surface import Topography, part_of
+from ...core.topography.surface import Topography, part_of, triangulate, without_spikes
 from ..inputs.layer_input import LayerInput
 from ..opening.file_layers import DERIVED, PLANE_COLOURS
 from .finished import FinishedFusion

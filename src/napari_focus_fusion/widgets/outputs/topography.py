@@ -9,8 +9,7 @@ import numpy as np
 from ...core.base.arrays import Array
 from ...core.base.errors import FusionError
 from ...core.topography.colours import Look, displayed
-from ...core.topography.mesh import Mesh
-from ...core.topography.surface import Topography, in_micrometres, part_of
+from ...core.topography.surface import Mesh, Topography, in_micrometres, part_of
 from ...io.exports.mesh import write_mesh
 from ...io.exports.views import write_view
 from .finished import ROLES, FinishedFusion
