@@ -13,12 +13,12 @@ from pathlib import Path
 import numpy as np
 from measuring import print_table, timed
 from scipy import ndimage
+from simulation import simulate
 
 import napari_focus_fusion as ff
 from napari_focus_fusion.core.base.run import Run
 from napari_focus_fusion.core.prepare.alignment.estimate import estimate_transforms
 from napari_focus_fusion.core.prepare.alignment.motion import Motion
-from napari_focus_fusion.core.simulation import simulate
 from napari_focus_fusion.core.stack.planes import GreyStack
 
 SCENES = ("tissue", "steps", "smooth", "cells", "fibres", "noisy")

@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 import tifffile
 from peers import run_peer
+from simulation import simulate
 
 import napari_focus_fusion as ff
 from napari_focus_fusion.core.base.window import Window
-from napari_focus_fusion.core.simulation import simulate
 from napari_focus_fusion.core.stack.warp import warp_window
 
 # The strengths of the denoiser that are tried, as parts of the picture's RMS error.

@@ -18,7 +18,7 @@ from scipy import ndimage
 from skimage import data
 
 import napari_focus_fusion as ff
-from napari_focus_fusion.core.base.lanes import LANES
+from napari_focus_fusion.core.base.simd import LANES
 from napari_focus_fusion.core.base.window import Window
 from napari_focus_fusion.core.filters import gaussian_taps
 from napari_focus_fusion.core.sparse.kernels import _multiply

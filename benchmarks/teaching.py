@@ -17,11 +17,11 @@ import numpy as np
 from measuring import medians, print_table, timed
 from PIL import Image
 from scipy import ndimage
+from simulation import simulate
+from simulation.sheets import littered, two_sheets
 
 import napari_focus_fusion as ff
 from napari_focus_fusion.core.base.run import Run
-from napari_focus_fusion.core.simulation import simulate
-from napari_focus_fusion.core.simulation.sheets import littered, two_sheets
 from napari_focus_fusion.core.sparse.examples import examples_of
 from napari_focus_fusion.core.sparse.learning import random_atoms
 from napari_focus_fusion.core.sparse.teaching import Recipe, teach

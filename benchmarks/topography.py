@@ -10,9 +10,9 @@ from contextlib import suppress
 import numpy as np
 from measuring import print_table
 from scipy import ndimage
+from simulation import Objective, Surface, photograph
 
 import napari_focus_fusion as ff
-from napari_focus_fusion.core.simulation import Objective, Surface, photograph
 from napari_focus_fusion.core.stack.calibration import Calibration
 from napari_focus_fusion.core.topography.measuring import measure
 from napari_focus_fusion.core.topography.surface import Topography

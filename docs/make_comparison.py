@@ -1,15 +1,15 @@
 """Remake the README's before and after, from simulated stacks.
 
-python docs/make_comparison.py
+PYTHONPATH=benchmarks python docs/make_comparison.py
 """
 
 from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
+from simulation import simulate
 
 import napari_focus_fusion as ff
-from napari_focus_fusion.core.simulation import simulate
 
 # The title and the blend of each scene.
 SCENES = {

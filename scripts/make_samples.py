@@ -1,13 +1,12 @@
-"""Make the sample stacks again: ``python scripts/make_samples.py``."""
+"""Make the sample stacks again: ``PYTHONPATH=benchmarks python scripts/make_samples.py``."""
 
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import tifffile
-
-from napari_focus_fusion.core.simulation import Scene, Surface, photograph, simulate
-from napari_focus_fusion.core.simulation.sheets import epithelium
+from simulation import Scene, Surface, photograph, simulate
+from simulation.sheets import epithelium
 
 FOLDER = Path(__file__).parents[1] / "sample_data"
 

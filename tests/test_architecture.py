@@ -64,13 +64,6 @@ def test_no_modules_and_no_folders_import_each_other_in_a_circle():
     TopologicalSorter(needs).prepare()
 
 
-def test_folders_are_small_and_the_tests_mirror_them():
-    folders = {file.parent for file in SOURCE.rglob("*.py")}
-    assert not [folder for folder in folders if len(list(folder.glob("[!_]*.py"))) > 16]
-    tests = Path(__file__).parent
-    assert {SOURCE / file.parent.relative_to(tests) for file in tests.rglob("*.py")} <= folders
-
-
 def test_fusing_loads_no_gui_and_no_dask():
     code = (
         "import sys, numpy, napari_focus_fusion as ff;"

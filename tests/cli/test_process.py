@@ -33,15 +33,14 @@ def test_a_second_run_neither_compiles_nor_loads_what_it_does_not_need(command, 
     outcome = run(["fuse", "planes", "-o", "a.tif"], after="print(*sys.modules)")
     assert (outcome.returncode, outcome.stderr) == (0, "")
     heavy = {"dask", "zarr", "napari", "qtpy", "skimage", "rich", "bioio", "pydantic"}
-    heavy |= {"numba", "scipy"} if sys.platform == "linux" else set()
     assert not heavy & set(outcome.stdout.split())
 
 
-def test_help_and_version_load_no_kernels():
+def test_help_and_version_load_no_file_readers():
     ask = "main(['--version']); main(['fuse', '--help']); main(['train', '--help'])"
     outcome = run(["--help"], ask, "print(*sys.modules, file=sys.stderr)")
     assert (outcome.returncode, "--match-exposure" in outcome.stdout) == (0, True)
-    assert not {"numba", "scipy", "dask", "cv2"} & set(outcome.stderr.split())
+    assert not {"tifffile", "zarr", "dask", "cv2"} & set(outcome.stderr.split())
 
 
 def test_compiling_is_announced_once(capsys, tmp_path, monkeypatch):

@@ -2,9 +2,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from simulation.sheets import two_sheets
 
 import napari_focus_fusion as ff
-from napari_focus_fusion.core.simulation.sheets import two_sheets
 
 
 def test_a_dictionary_is_taught_and_projects_a_batch(command, tmp_path, monkeypatch):

@@ -3,10 +3,10 @@ from functools import cache
 import numpy as np
 import pytest
 from scipy import ndimage
+from simulation import simulate
+from simulation.sheets import two_sheets
 
 import napari_focus_fusion as ff
-from napari_focus_fusion.core.simulation import simulate
-from napari_focus_fusion.core.simulation.sheets import two_sheets
 
 
 @pytest.fixture(scope="session")

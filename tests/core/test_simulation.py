@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
-
-from napari_focus_fusion.core.simulation import Surface, photograph
+from simulation import Surface, photograph
 
 CLEAN = {"photons": 1e12, "read_noise": 0, "white": 60_000}
 

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 from scipy import ndimage
+from simulation import Surface, photograph
 
 import napari_focus_fusion as ff
-from napari_focus_fusion.core.simulation import Surface, photograph
 
 METHODS = ["cnnsr", "cnnsr-paper", "ndcnp"]
 BLENDS = ["select", "smooth", "layers"]

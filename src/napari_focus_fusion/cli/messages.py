@@ -4,12 +4,12 @@ import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 from ..core.base.errors import FusionWarning, Problem, Setting
 from ..core.base.options import declared
 from ..core.base.run import Progress
-from .first_run import help_with_compiling
 
 
 def as_flag(setting: Setting) -> str:
@@ -47,9 +47,24 @@ def plain_warnings() -> Iterator[None]:
 
 
 @contextmanager
+def _compiling_announced() -> Iterator[None]:
+    from ..core.base.jit import LISTENERS
+
+    @cache
+    def announce() -> None:
+        say("Compiling for this computer. This happens once; later runs start faster.")
+
+    LISTENERS.append(announce)
+    try:
+        yield
+    finally:
+        LISTENERS.remove(announce)
+
+
+@contextmanager
 def working(label: str) -> Iterator[Progress | None]:
     """Long work: a progress bar if there is a terminal, and a note if kernels must compile."""
-    with help_with_compiling():
+    with _compiling_announced():
         if not sys.stderr.isatty():
             yield None
             return

@@ -1,12 +1,8 @@
 """One run of the command, from start-up to its exit status."""
 
-import atexit
-import ctypes
-import gc
 import io
 import logging
 import os
-import platform
 import signal
 import sys
 from collections.abc import Sequence
@@ -20,21 +16,11 @@ from .messages import plain_warnings, say
 
 FAILED = 1
 INTERRUPTED = 130
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 
 
 def program() -> NoReturn:
-    """Be the `focus-fusion` command. Unless it fails, leave without taking every module apart."""
-    status = FAILED
-
-    @atexit.register  # What is registered first runs last.
-    def leave() -> None:
-        if status == 0:
-            sys.stdout.flush()
-            os._exit(status)
-
-    status = main()
-    raise SystemExit(status)
+    """Be the `focus-fusion` command."""
+    raise SystemExit(main())
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -46,9 +32,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return _run(arguments)
     # Work is shared out by our own threads. BLAS would only start idle ones beside them.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    # Importing makes many objects and no garbage, and collecting over them is slow.
-    gc.set_threshold(200_000, 5, 5)
-    _reuse_memory()
     for name in ("tifffile", "imagecodecs"):  # We report the oddities of files in our own words.
         logging.getLogger(name).addHandler(logging.NullHandler())
     # Being killed, or losing the terminal, cleans up as Ctrl-C does. nohup ignores the latter.
@@ -62,15 +45,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if status == INTERRUPTED:
         os._exit(status)  # partial files are gone, and Python would wait for busy threads
     return status
-
-
-def _reuse_memory() -> None:
-    """Have glibc keep freed arrays for the next ones, of any thread. Fresh pages are slow."""
-    if sys.platform == "linux" and platform.libc_ver()[0] == "glibc":
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(_M_ARENA_MAX, 1)
-        mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
-        mallopt(_M_TRIM_THRESHOLD, 256 * 2**20)
 
 
 def _stop(number: int, _frame: object) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 
 from .base.arrays import Array, plain_floats
 from .base.jit import kernel
-from .base.lanes import LANES, load, splat, store
+from .base.simd import LANES, load, splat, store
 from .base.window import PATCH, Window
 
 

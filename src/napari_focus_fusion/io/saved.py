@@ -11,10 +11,9 @@ from typing import Any, Self
 import numpy as np
 
 from ..core.base.arrays import Array
-from ..core.base.errors import FusionError, FusionWarning
+from ..core.base.errors import FusionError, FusionWarning, gathered_warnings, warn
 from ..core.base.options import values_of
 from ..core.base.run import Progress, Run
-from ..core.base.warning import gathered_warnings, warn
 from ..core.base.window import Window
 from ..core.engine.cloning import upright
 from ..core.engine.job import FusionJob

@@ -1,94 +1,74 @@
-"""Kernels that are stored and called as plain machine code."""
+"""Kernels, and their cache on disk."""
 
 import runpy
 import sys
 
-import numpy as np
 import pytest
 
-from napari_focus_fusion.core.base import compiling
-from napari_focus_fusion.core.base.compiled import compiler, native
-
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux calls code directly")
+from napari_focus_fusion.core.base import jit
 
 HELPER = """
 from napari_focus_fusion.core.base.jit import kernel
 
 @kernel
-def plus(a, b):
-    return a + b
+def factor():
+    return 2
 """
 SOURCE = """
-import numpy as np
-from helper import kernel, plus
+from helper import factor, kernel
 
 @kernel
-def mix(pair, count, turned, gain, shift, out) -> None:
-    first, second = pair
-    scratch = np.empty(count, np.float32)
-    scratch[0] = -gain if turned else gain
-    for y in range(out.shape[0]):
-        for x in range(out.shape[1]):
-            out[y, x] = plus(scratch[0] * first[y, x], second[x]) + shift
+def scale(x):
+    return factor() * x
 """
-FIRST, SECOND = np.arange(24.0).reshape(4, 6)[::-2, ::2], np.array([5, 7, 9], np.uint8)
 
 
 @pytest.fixture
 def start(tmp_path, monkeypatch):
     """Run a kernel as a new process would. Say what it gave, and whether it was compiled."""
     (tmp_path / "helper.py").write_text(HELPER)
-    (tmp_path / "mixing.py").write_text(SOURCE)
+    (tmp_path / "scaling.py").write_text(SOURCE)
     monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.delenv("NUMBA_CACHE_DIR", raising=False)
+    monkeypatch.setattr("numba.config.CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
 
-    def run(count=1):
-        heard, out = [], np.empty((2, 3), order="F")
-        monkeypatch.setattr(compiling, "LISTENERS", [lambda: heard.append(True)])
+    def run(value=21):
+        heard = []
+        monkeypatch.setattr(jit, "LISTENERS", [lambda: heard.append(True)])
         sys.modules.pop("helper", None)
-        mix = runpy.run_module("mixing", run_name=__name__)["mix"]
-        mix((FIRST, SECOND), count, True, np.float32(2), 0.5, out)
-        return out.tolist(), any(heard)
+        return runpy.run_module("scaling", run_name=__name__)["scale"](value), any(heard)
 
     return run
 
 
-EXPECTED = (SECOND - 2 * FIRST + 0.5).tolist()
-
-
-def test_code_is_compiled_once_and_then_runs_without_numba(start, monkeypatch):
-    monkeypatch.delattr(compiler, "callable_from_python")
-    assert start() == (EXPECTED, True)
-    monkeypatch.delattr(compiler, "machine_code")
-    assert start() == (EXPECTED, False)
-    with pytest.raises(MemoryError):
-        start(count=2**60)
-    with pytest.raises(ValueError, match="negative dimensions"):
-        start(count=-1)
-
-
-def test_a_damaged_file_or_an_edit_of_a_called_kernel_is_compiled_again(start, tmp_path):
+@pytest.mark.parametrize("ending", ["nbi", "nbc"])
+@pytest.mark.parametrize("damage", ["emptied", "zeroed block"])
+def test_a_damaged_cache_file_is_compiled_again(ending, damage, start, tmp_path):
     start()
-    (file,) = tmp_path.rglob("*.kernel")
-    file.write_bytes(file.read_bytes()[:-1] + b"?")
-    assert (start(), start()) == ((EXPECTED, True), (EXPECTED, False))
-    (tmp_path / "helper.py").write_text(HELPER.replace("a + b", "a - b"))
-    assert start() == ((0.5 - SECOND - 2 * FIRST).tolist(), True)
+    (file,) = tmp_path.rglob(f"scaling.*.{ending}")
+    data = bytearray(file.read_bytes())
+    data[100:600] = bytes(500)  # In a .nbc file this is machine code, and it still unpickles.
+    file.write_bytes(b"" if damage == "emptied" else data)
+    assert (start(), start()) == ((42, True), (42, False))
 
 
-@pytest.mark.parametrize(
-    ("name", "changed"),
-    [("_INTEGER", ("i32", None)), ("_allocator", dict)],
-    ids=["other parameters", "missing functions"],
-)
-def test_numba_runs_the_kernel_if_its_code_cannot_be_called(name, changed, start, monkeypatch):
-    monkeypatch.setattr(native, name, changed)
-    assert (start(), start()) == ((EXPECTED, True), (EXPECTED, False))
+def test_an_edit_of_a_called_kernel_in_another_module_takes_effect(start, tmp_path):
+    start()
+    (tmp_path / "helper.py").write_text(HELPER.replace("2", "10"))
+    assert (start(), start()) == ((210, True), (210, False))
 
 
-def test_numba_runs_the_kernel_if_there_is_no_folder_for_its_code(start, tmp_path, monkeypatch):
-    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path / "mixing.py" / "cache"))
-    monkeypatch.setattr("numba.config.reload_config", lambda: None)
-    assert start() == (EXPECTED, True)
-    assert not list(tmp_path.rglob("*.kernel"))
+def test_code_that_was_filed_under_another_signature_is_not_run(start, tmp_path):
+    start(21), start(0.25)
+    whole, fractional = sorted(tmp_path.rglob("scaling.*.nbc"))
+    fractional.write_bytes(whole.read_bytes())
+    assert start(0.25) == (0.5, True)
+
+
+@pytest.mark.parametrize("failing", ["tempfile.TemporaryFile", "os.replace"])
+def test_a_kernel_runs_though_the_disk_is_read_only_or_full(failing, start, monkeypatch):
+    def refuse(*_, **__):
+        raise OSError("no permission, or no room")
+
+    monkeypatch.setattr(failing, refuse)
+    assert (start(), start()) == ((42, True), (42, True))

@@ -6,7 +6,7 @@ import pytest
 from scipy import ndimage
 
 import napari_focus_fusion as ff
-from napari_focus_fusion.core.base.warning import gathered_warnings, warn
+from napari_focus_fusion.core.base.errors import gathered_warnings, warn
 
 
 @pytest.fixture

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 import tifffile
 from scipy import ndimage
+from simulation import Surface, photograph
 
 import napari_focus_fusion as ff
-from napari_focus_fusion.core.simulation import Surface, photograph
 
 pytestmark = pytest.mark.filterwarnings("ignore::napari_focus_fusion.FusionWarning")
 

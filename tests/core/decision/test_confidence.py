@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
+from simulation import simulate
 
 import napari_focus_fusion as ff
 from napari_focus_fusion.core.decision.confidence import RivalPeaks
-from napari_focus_fusion.core.simulation import simulate
 
 
 @pytest.mark.parametrize("name", ["steps", "cells", "fibres", "noisy"])

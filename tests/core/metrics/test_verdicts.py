@@ -10,7 +10,7 @@ import napari_focus_fusion as ff
 from napari_focus_fusion.core.metrics import METRICS
 from napari_focus_fusion.core.metrics.baselines import BASELINES
 from napari_focus_fusion.core.metrics.verdicts import LEADING, verdict, winners
-from napari_focus_fusion.core.stack.inputs import ArrayStack
+from napari_focus_fusion.core.stack.stack import ArrayStack
 
 
 def test_erased_beads_win_nothing_though_they_resemble_the_planes():

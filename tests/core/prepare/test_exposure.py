@@ -2,12 +2,12 @@ from functools import cache
 
 import numpy as np
 import pytest
+from simulation import simulate
 
 import napari_focus_fusion as ff
+from napari_focus_fusion.core.base.errors import gathered_warnings
 from napari_focus_fusion.core.base.run import Run
-from napari_focus_fusion.core.base.warning import gathered_warnings
 from napari_focus_fusion.core.prepare.exposure import estimate_exposure
-from napari_focus_fusion.core.simulation import simulate
 
 
 @cache

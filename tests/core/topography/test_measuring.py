@@ -3,9 +3,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from scipy import ndimage
+from simulation import Surface, photograph
 
 import napari_focus_fusion as ff
-from napari_focus_fusion.core.simulation import Surface, photograph
 from napari_focus_fusion.core.stack.calibration import Calibration
 from napari_focus_fusion.core.topography.measuring import cover, ellipse_outline, measure, profile
 from napari_focus_fusion.core.topography.surface import Topography, surface_mesh

@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal as equal
+from simulation.sheets import two_sheets
 
 import napari_focus_fusion as ff
 from napari_focus_fusion.core.engine.pipeline import Pipeline
-from napari_focus_fusion.core.simulation.sheets import two_sheets
 from napari_focus_fusion.widgets.outputs import scoring
 
 

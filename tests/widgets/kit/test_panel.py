@@ -2,7 +2,7 @@ import threading
 
 from qtpy.QtWidgets import QTabBar
 
-from napari_focus_fusion.core.base import compiling
+from napari_focus_fusion.core.base import jit
 
 
 def test_an_error_can_be_read_whole_in_its_widget_until_the_next_action(user, viewer, stack):
@@ -19,18 +19,16 @@ def test_an_error_can_be_read_whole_in_its_widget_until_the_next_action(user, vi
 
 
 def test_a_wait_for_the_compiler_is_explained(user, monkeypatch):
-    from napari_focus_fusion.core.base.jit import kernel
-
     widget, names = user.open("Fuse"), {}
     exec("def never_cached(x): return x + 1", names)
     seen = threading.Event()
-    monkeypatch.setattr(compiling, "LISTENERS", [lambda: seen.wait(60)])  # It takes that long.
-    widget.start("Fusing", lambda _: kernel(names["never_cached"])(1), lambda _: None)
+    monkeypatch.setattr(jit, "LISTENERS", [lambda: seen.wait(60)])  # It takes that long.
+    widget.start("Fusing", lambda _: jit.kernel(names["never_cached"])(1), lambda _: None)
     user.wait(lambda: widget.status.value != "Fusing…")
     seen.set()
-    assert widget.status.value == f"Fusing… {compiling.NOTICE}"
+    assert widget.status.value == f"Fusing… {jit.NOTICE}"
     user.wait()
-    assert compiling.UNDER_WAY == []
+    assert jit.UNDER_WAY == []
 
 
 def test_the_tabs_of_six_widgets_can_be_read(user):

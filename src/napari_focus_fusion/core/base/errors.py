@@ -1,7 +1,11 @@
-"""The error and the warning that users see, and checks that raise the error."""
+"""The error and the warning that users see, checks that raise one, and ways to issue the other."""
 
+import inspect
 import math
-from collections.abc import Callable, Collection
+import warnings
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from numbers import Integral, Real
 from typing import Any, NamedTuple
 
@@ -21,10 +25,10 @@ class Problem(Exception):
 
     Examples
     --------
-    >>> doubt = FusionWarning("The planes drift. Use ", Setting("align", "affine"), ".")
-    >>> str(doubt), doubt.settings
+    >>> drift = FusionWarning("The planes drift. Use ", Setting("align", "affine"), ".")
+    >>> str(drift), drift.settings
     ("The planes drift. Use align='affine'.", {'align': 'affine'})
-    >>> doubt.worded(lambda setting: f"--{setting.option} {setting.value}")
+    >>> drift.worded(lambda setting: f"--{setting.option} {setting.value}")
     'The planes drift. Use --align affine.'
     """
 
@@ -64,3 +68,40 @@ def check_number(
     if not (is_number and low <= value <= high and abs(value) != math.inf):
         span = f"of at least {low:g}" if high == math.inf else f"from {low:g} to {high:g}"
         raise FusionError(name, f" must be a {'whole ' * whole}number {span}; got {value!r}.")
+
+
+_PACKAGE = __name__.partition(".")[0]
+_gathered: ContextVar[list[FusionWarning] | None] = ContextVar("gathered", default=None)
+
+
+def distinct(found: Iterable[FusionWarning]) -> tuple[FusionWarning, ...]:
+    """Each message once, in order."""
+    return tuple({str(warning): warning for warning in found}.values())
+
+
+def warn(*found: FusionWarning) -> None:
+    """Issue each distinct warning, unless this thread is gathering them."""
+    if (gathered := _gathered.get()) is not None:
+        gathered[:] = distinct([*gathered, *found])
+        return
+    level, frame = 1, inspect.currentframe()
+    while frame and frame.f_globals.get("__name__", "").startswith(_PACKAGE):
+        level, frame = level + 1, frame.f_back  # Up to the user's own line.
+    for warning in distinct(found):
+        warnings.warn(warning, stacklevel=level)
+
+
+@contextmanager
+def gathered_warnings() -> Iterator[list[FusionWarning]]:
+    """Hold back what `warn` is given in this block. Other threads are not affected."""
+    gathered: list[FusionWarning] = []
+    token = _gathered.set(gathered)
+    try:
+        yield gathered
+    finally:
+        _gathered.reset(token)
+
+
+def mute_thread() -> None:
+    """Issue no warning from this worker, whose caller gets them as data."""
+    _gathered.set([])

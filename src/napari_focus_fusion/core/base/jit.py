@@ -1,112 +1,108 @@
-"""The one way in which hot loops are compiled.
+"""The one way in which hot loops are compiled: numba, without the GIL, cached on disk.
 
-Importing numba and loading from its cache take longer than fusing a small stack. So on Linux, a
-kernel that takes arrays and numbers and returns None is stored and called as plain machine code,
-and numba is imported only to compile it. Every other kernel takes numba's usual way, and so does
-any for which this one fails.
+There is no ``parallel=True``: under numba's fallback threading layer it aborts the process when
+napari runs a kernel of its own. There is no ``fastmath`` either, because it lets a pixel's
+rounding depend on its place in a tile.
 """
 
-import sys
-import threading
-from collections.abc import Callable, Hashable, Iterator
+import inspect
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import cached_property, update_wrapper
+from hashlib import sha256
 from pathlib import Path
-from types import CodeType, FunctionType
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, TypeVar
 
-from .compiled import native
-from .compiled.store import StoredCode
+import numba
+from numba.core import caching, event, runtime
+from numba.extending import is_jitted
+
+from ..version import __version__
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_choosing = threading.RLock()
+LISTENERS: list[Callable[[], None]] = []
+"""Called, on any thread, whenever a kernel begins to compile."""
+UNDER_WAY: list[object] = []
+"""The kernels that are being compiled now, on any thread."""
+NOTICE = "The first run after installing also compiles its code, which takes some seconds."
+
+_CHECKSUM_BYTES = 32
 
 
 def kernel(function: Function) -> Function:
-    """Compile on first use, keep the machine code on disk if possible, and run without the GIL.
+    """Compile on first use. A kernel may call other kernels and the functions of `simd.py`."""
+    dispatcher: Any = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)(function)
+    with suppress(RuntimeError):  # There is no folder to write to.
+        dispatcher._cache = _CheckedCache(function)
+    return dispatcher
 
-    It may call other kernels and the functions of `lanes.py`, by their plain names.
+
+class _CheckedCache(caching.FunctionCache):
+    """numba's cache, made harmless when it is damaged, stale or on a full disk.
+
+    numba runs whatever a file of machine code holds, and notices edits only in the kernel's own
+    module. So each file ends in a checksum of its code and of all that was compiled into it.
     """
-    return cast(Function, Kernel(function))
-
-
-class Intrinsic(NamedTuple):
-    """Stands for a function of `compiled/intrinsics.py`, until a kernel that uses it compiles."""
-
-    name: str
-
-
-class Kernel:
-    """A function that runs as machine code. It takes no keywords."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        update_wrapper(self, function)
-        self._function = function
-        self._ways: dict[Hashable, Callable[..., Any]] = {}
+        super().__init__(function)
+        self.function = function
 
-    def __call__(self, *arguments: Any) -> Any:
-        """Run the code for arguments of this form."""
-        if (form := native.form_of(arguments)) not in self._ways:
-            with _choosing:
-                if form not in self._ways:
-                    self._ways[form] = self._direct(form, arguments) or self._usual
-        return self._ways[form](*arguments)
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        try:
+            for file in self._unchecked_files():
+                file.unlink()
+            loaded = self._load(signature, context)
+        except Exception:  # Unpickling a damaged index can raise anything.
+            with suppress(OSError):
+                self.flush()
+            return None
+        # Two processes that compile at once can file one signature's code under another.
+        return loaded if loaded and loaded.signature.args == signature else None
 
-    def _direct(self, form: Hashable, arguments: tuple[Any, ...]) -> Callable[..., None] | None:
-        if sys.platform == "linux" and self._function.__annotations__.get("return", ...) is None:
-            with suppress(Exception):  # If the fault is the kernel's, the usual way reports it.
-                parameters = native.parameters_for(arguments)
-                stored = StoredCode(self._function, form, self._sources())
-                if (compiled := stored.read()) is None:
-                    stored.reserve()
-                    from .compiled import compiler
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        with suppress(Exception):
+            super().save_overload(signature, compiled)
+            for file in self._unchecked_files():
+                with file.open("r+b") as stream:
+                    stream.write(self._checksum(stream.read()))  # pickle ignores what follows it
 
-                    stored.write(compiled := compiler.machine_code(self._bare, arguments))
-                return native.link(compiled, parameters)
-        return None
+    def _load(self, signature: Any, context: Any) -> Any:
+        # The usual way first sets up the whole compiler, which few kernels need in order to run.
+        with suppress(Exception):
+            runtime.rtsys.initialize(context)
+            return self._load_overload(signature, context)
+        return super().load_overload(signature, context)
 
-    @cached_property
-    def _usual(self) -> Any:
-        from .compiled import compiler
+    def _unchecked_files(self) -> Iterator[Path]:
+        module = Path(inspect.getfile(self.function)).stem
+        for file in Path(self.cache_path).glob(f"{module}.{self.function.__qualname__}-*.nbc"):
+            data = file.read_bytes()
+            if data[-_CHECKSUM_BYTES:] != self._checksum(data[:-_CHECKSUM_BYTES]):
+                yield file
 
-        return compiler.callable_from_python(self._for_numba())
-
-    @cached_property
-    def _bare(self) -> Any:
-        from .compiled import compiler
-
-        return compiler.bare(self._for_numba())
-
-    def _for_numba(self) -> Callable[..., Any]:
-        """The function, with the kernels and intrinsics that it names as numba's own objects."""
-        from .compiled import compiler
-
-        names = self._named()
-        for name, value in names.items():
-            if isinstance(value, Kernel):
-                names[name] = value._bare
-            elif isinstance(value, Intrinsic):
-                names[name] = getattr(compiler.intrinsics, value.name)
-        return FunctionType(self._function.__code__, self._function.__globals__ | names)
-
-    def _sources(self) -> bytes:
-        """All that goes into the machine code: the file, and what the function names in others."""
-        parts = [Path(self._function.__code__.co_filename).read_bytes()]
-        named = self._named().values()
-        parts += [each._sources() for each in named if isinstance(each, Kernel)]
-        parts += [repr(each).encode() for each in named if isinstance(each, int | float | tuple)]
-        if any(isinstance(each, Intrinsic) for each in named):
-            parts.append(Path(native.__file__).with_name("intrinsics.py").read_bytes())
-        return b"".join(parts)
-
-    def _named(self) -> dict[str, Any]:
-        known = self._function.__globals__
-        return {name: known[name] for name in _names(self._function.__code__) if name in known}
+    def _checksum(self, code: bytes) -> bytes:
+        return sha256(b"".join([code, __version__.encode(), *_sources(self.function)])).digest()
 
 
-def _names(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for inner in code.co_consts:
-        if isinstance(inner, CodeType):
-            yield from _names(inner)
+def _sources(function: Callable[..., Any]) -> Iterator[bytes]:
+    """The module of a kernel, the constants that it names, and the same of those that it calls."""
+    yield Path(inspect.getfile(function)).read_bytes()
+    for named in map(function.__globals__.get, function.__code__.co_names):
+        if isinstance(named, int | float | tuple):
+            yield repr(named).encode()
+        elif named is not None and is_jitted(named):
+            yield from _sources(named.py_func)
+
+
+class _CompilerWatch(event.Listener):
+    def on_start(self, started: Any) -> None:
+        UNDER_WAY.append(started)
+        for listener in LISTENERS:
+            listener()
+
+    def on_end(self, _: Any) -> None:
+        UNDER_WAY.pop()
+
+
+event.register("numba:compile", _CompilerWatch())

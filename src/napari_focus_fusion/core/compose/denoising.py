@@ -13,7 +13,7 @@ import numpy as np
 
 from ..base.arrays import Array
 from ..base.jit import kernel
-from ..base.lanes import LANES, load, maximum, minimum, multiply_add, splat, store
+from ..base.simd import LANES, load, maximum, minimum, multiply_add, splat, store
 
 SIDE = 8
 """The side of a block. Windows must start at its multiples."""

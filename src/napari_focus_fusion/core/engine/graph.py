@@ -17,8 +17,8 @@ from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import DataNode, List, Task, TaskRef
 
 from ..base.arrays import Array
+from ..base.errors import warn
 from ..base.run import Run
-from ..base.warning import warn
 from ..base.window import Window
 from ..prepare.preparation import Preparation
 from ..stack.axes import Position, rearranged

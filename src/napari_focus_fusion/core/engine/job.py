@@ -11,9 +11,8 @@ import numpy as np
 
 from ..base import budgets
 from ..base.arrays import Array
-from ..base.errors import FusionError, FusionWarning, Setting
+from ..base.errors import FusionError, FusionWarning, Setting, distinct
 from ..base.run import Progress, Run
-from ..base.warning import distinct
 from ..base.window import BLOCK, Window
 from ..compose.base import STROKE_BLEND
 from ..compose.slab import Slab
@@ -26,8 +25,8 @@ from ..stack.axes import Layout, Position
 from ..stack.blocks import DaskBlocks
 from ..stack.cache import PieceCache
 from ..stack.calibration import Calibration
-from ..stack.inputs import as_stack
 from ..stack.reading import CorrectedStack, StoredStack, cast_like
+from ..stack.stack import as_stack
 from .pipeline import Pipeline, Survey
 
 

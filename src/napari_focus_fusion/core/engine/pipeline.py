@@ -23,12 +23,11 @@ from ..decision.fill import (
 )
 from ..filters import interpolate_blocks, repeat_blocks
 from ..methods.base import SETTLE_REACH
-from ..methods.cnnsr.binning import binned
 from ..prepare.preparation import Preparation
 from ..settings import FusionSettings
 from ..sheet.fit import Sheet
 from ..sheet.steps import blank_or_not, join_tiles, on_sheet, sheet_ends, sound_tile
-from ..stack.planes import Planes
+from ..stack.planes import Planes, binned
 from ..stack.reading import CorrectedStack, StoredStack, cast_like
 from .spill import Spilled
 

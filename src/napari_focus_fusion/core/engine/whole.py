@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 
 from ..base.arrays import Array
-from ..base.errors import FusionWarning
+from ..base.errors import FusionWarning, warn
 from ..base.run import Progress, Run
-from ..base.warning import warn
 from ..base.window import Window
 from ..compose.overpainting import overpainted, painted_share
 from ..maps import MAPS

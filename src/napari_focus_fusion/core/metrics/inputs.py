@@ -10,7 +10,7 @@ from ..base.arrays import Array, ArrayLike, to_numpy
 from ..base.errors import FusionError
 from ..base.run import Run
 from ..stack.axes import Layout, Position, rearranged, resolve_axes
-from ..stack.inputs import PlaneList, as_array
+from ..stack.stack import PlaneList, as_array
 from .tiling import silent
 
 # Images of different types whose brightness differs this much are on different scales.

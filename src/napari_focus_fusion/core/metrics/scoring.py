@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 
 from ..base.arrays import Array
-from ..base.errors import FusionError, FusionWarning, check_choice
+from ..base.errors import FusionError, FusionWarning, check_choice, warn
 from ..base.run import Progress, Run
-from ..base.warning import warn
 from .catalogue import METRICS
 from .inputs import Inputs
 from .levels import Levels

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ..base.arrays import Array
-from ..base.lanes import LANES
 from ..base.run import Run
+from ..base.simd import LANES
 from ..base.window import BLOCK, PATCH
 from .dictionary import Dictionary
 from .kernels import TILE, code_blocks

@@ -16,7 +16,7 @@ import numpy as np
 
 from ..base.arrays import Array
 from ..base.jit import kernel
-from ..base.lanes import (
+from ..base.simd import (
     LANES,
     evens,
     from_last,

@@ -19,7 +19,7 @@ import numpy as np
 
 from ..base.arrays import Array, plain_floats
 from ..base.jit import kernel
-from ..base.lanes import LANES, load, multiply_add, splat, store
+from ..base.simd import LANES, load, multiply_add, splat, store
 from ..base.window import PATCH, Window
 from ..filters import block_means, gaussian, gaussian_reach, interpolate_blocks
 from ..stack.planes import Planes

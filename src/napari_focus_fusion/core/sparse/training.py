@@ -6,10 +6,9 @@ from typing import Annotated, Any
 import numpy as np
 
 from ..base.arrays import ArrayLike
-from ..base.errors import FusionWarning
+from ..base.errors import FusionWarning, warn
 from ..base.options import Number, checked
 from ..base.run import Progress, Run
-from ..base.warning import warn
 from .blas import single_threaded_blas
 from .dictionary import MAX_ATOMS, Dictionary, Round
 from .learning import learn_atoms, random_atoms

@@ -8,6 +8,7 @@ import numpy as np
 from ..base.arrays import Array
 from ..base.budgets import LARGEST_TILE
 from ..base.window import PATCH, Window
+from ..filters import block_means
 
 
 class GreyPlane(NamedTuple):
@@ -58,6 +59,29 @@ class GreyStack:
     def read(self, z: int, window: Window) -> GreyPlane:
         """Read part of plane `z`."""
         return GreyPlane(np.ascontiguousarray(self._planes[z][window.slices], np.float32))
+
+
+class BinnedPlanes:
+    """`Planes` with each square of pixels replaced by its mean."""
+
+    def __init__(self, planes: Planes, side: int) -> None:
+        self.depth = planes.depth
+        self.shape = Window.whole(planes.shape).binned(side).shape
+        self.piece_side = planes.piece_side // side
+        self.source = planes
+        self.side = side
+
+    def read(self, z: int, window: Window) -> GreyPlane:
+        """Read a window of bins."""
+        pixels = Window(*(self.side * edge for edge in window)).grown(0, self.source.shape)
+        values, valid = self.source.read(z, pixels)
+        whole = None if valid is None else block_means(valid, self.side) == 1
+        return GreyPlane(block_means(values, self.side), whole)
+
+
+def binned(planes: Planes, side: int) -> Planes:
+    """The planes binned by `side`, or themselves for 1."""
+    return planes if side == 1 else BinnedPlanes(planes, side)
 
 
 def sample_planes(depth: int) -> list[int]:

@@ -8,8 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ...core.base.errors import FusionError, FusionWarning, Setting
-from ...core.base.warning import gathered_warnings, warn
+from ...core.base.errors import FusionError, FusionWarning, Setting, gathered_warnings, warn
 from ..assembly import Assembler, bursts_of, series_of
 from ..naming.folders import (
     image_names,

@@ -20,9 +20,10 @@ from ...core.base.errors import (
     Setting,
     check_choice,
     check_number,
+    gathered_warnings,
+    warn,
 )
 from ...core.base.run import TOTAL, Progress
-from ...core.base.warning import gathered_warnings, warn
 from ...core.maps import MAPS
 from ...core.settings import FusionSettings
 from ...core.stack.calibration import STEP_AXES

@@ -7,8 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import PurePosixPath
 
-from ...core.base.errors import FusionError, FusionWarning, Setting
-from ...core.base.warning import warn
+from ...core.base.errors import FusionError, FusionWarning, Setting, warn
 from .columns import Column, columns_of, spell
 from .order import TIMESTAMP, split_numbers
 from .pattern import GUID, HIDDEN, arrange, match_names

@@ -7,8 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from ...core.base.errors import FusionError, FusionWarning
-from ...core.base.warning import warn
+from ...core.base.errors import FusionError, FusionWarning, warn
 from ..sources.base import UNNAMED, reading
 from ..sources.detect import (
     is_zarr,

@@ -10,9 +10,8 @@ from magicgui.widgets import CheckBox, FileEdit
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QAbstractItemView, QHeaderView, QTableWidgetItem
 
-from ...core.base.errors import FusionError
+from ...core.base.errors import FusionError, gathered_warnings
 from ...core.base.run import Progress
-from ...core.base.warning import gathered_warnings
 from ...core.maps import MAPS
 from ...io.batch.discovery import Survey, survey
 from ...io.batch.running import BatchItem, run_batch

@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 
 from ...core.api import fuse
-from ...core.base.errors import FusionError, FusionWarning
+from ...core.base.errors import FusionError, FusionWarning, gathered_warnings, warn
 from ...core.base.run import TOTAL, Progress
-from ...core.base.warning import gathered_warnings, warn
 from ...core.metrics import METRICS, evaluate, quality_map
 from ...core.metrics.baselines import BASELINES
 from ...core.metrics.verdicts import in_reading_order, safe_metrics

@@ -6,9 +6,8 @@ from typing import Any
 
 from magicgui.widgets import LineEdit
 
-from ...core.base.errors import FusionError
+from ...core.base.errors import FusionError, gathered_warnings
 from ...core.base.run import Progress
-from ...core.base.warning import gathered_warnings
 from ..kit.panel import Panel
 from ..kit.tasks import Task, Work
 

@@ -9,8 +9,7 @@ from ...core.base.arrays import Array, is_dask, to_numpy
 from ...core.base.budgets import LAYER_BYTES
 from ...core.stack.blocks import DaskBlocks
 from ...core.stack.calibration import Calibration
-from ...core.stack.inputs import as_array, chunk_shape, is_masked
-from ...core.stack.stack import Stack
+from ...core.stack.stack import Stack, as_array, chunk_shape, is_masked
 
 
 def full_resolution(layer: Any) -> Any:

@@ -18,7 +18,7 @@ from qtpy.QtWidgets import (
     QScrollArea,
 )
 
-from ...core.base import compiling
+from ...core.base import jit
 from ...core.base.errors import FusionError
 from .canvas import guard_removals
 from .controls import button, column, note, row
@@ -141,8 +141,8 @@ class Panel(Container[Widget]):
     def watch(self, task: Task) -> None:
         """Show how far a task has come."""
         self.bar.value = int(task.fraction * _BAR_STEPS)
-        if compiling.UNDER_WAY and not self.status.value.endswith(compiling.NOTICE):
-            self.status.value += f" {compiling.NOTICE}"
+        if jit.UNDER_WAY and not self.status.value.endswith(jit.NOTICE):
+            self.status.value += f" {jit.NOTICE}"
         if not task.active:
             self._show_busy(False)
             self.status.value = ""

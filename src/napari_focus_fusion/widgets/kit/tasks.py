@@ -10,9 +10,8 @@ from napari.utils.notifications import notification_manager, show_error, show_wa
 from qtpy.compat import isalive
 from qtpy.QtCore import QObject, QTimer
 
-from ...core.base.errors import FusionError, FusionWarning
+from ...core.base.errors import FusionError, FusionWarning, gathered_warnings
 from ...core.base.run import Progress
-from ...core.base.warning import gathered_warnings
 from .wording import worded
 
 Work = Callable[[Progress], Any]

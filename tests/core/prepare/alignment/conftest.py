@@ -3,8 +3,7 @@ from functools import cache
 import numpy as np
 import pytest
 from scipy import ndimage
-
-from napari_focus_fusion.core.simulation import simulate
+from simulation import simulate
 
 
 @pytest.fixture(scope="session")

@@ -11,8 +11,8 @@ from napari_focus_fusion.core.compose.select import select
 from napari_focus_fusion.core.prepare.alignment.frame import common_window, into_window
 from napari_focus_fusion.core.stack.axes import Layout
 from napari_focus_fusion.core.stack.cache import PieceCache
-from napari_focus_fusion.core.stack.inputs import ArrayStack
 from napari_focus_fusion.core.stack.reading import CorrectedStack, Corrections, StoredStack
+from napari_focus_fusion.core.stack.stack import ArrayStack
 from napari_focus_fusion.core.stack.warp import coverage
 
 pytestmark = pytest.mark.filterwarnings("ignore:Much of the specimen")

@@ -1,4 +1,4 @@
-"""Measuring focus on binned pixels, for images whose finest detail is several pixels wide."""
+"""The binning at which to measure focus, in images whose finest detail is several pixels wide."""
 
 from collections.abc import Sequence
 from functools import reduce
@@ -7,9 +7,8 @@ import numpy as np
 
 from ...base.arrays import Array
 from ...base.run import Run
-from ...base.window import Window
 from ...filters import block_means
-from ...stack.planes import GreyPlane, Planes, grey_crops, sample_planes
+from ...stack.planes import Planes, grey_crops, sample_planes
 from .detail import detail
 
 # Smaller planes are left alone: they rarely are oversampled, and have no pixels to spare.
@@ -17,29 +16,6 @@ _FEWEST_PIXELS = 2**20
 # A sharp edge has about half the energy in a band that it has in the next coarser one.
 _OVERSAMPLED_RATIO = 0.25
 _SIDES = (1, 2, 4)
-
-
-class BinnedPlanes:
-    """`Planes` with each square of pixels replaced by its mean."""
-
-    def __init__(self, planes: Planes, side: int) -> None:
-        self.depth = planes.depth
-        self.shape = Window.whole(planes.shape).binned(side).shape
-        self.piece_side = planes.piece_side // side
-        self.source = planes
-        self.side = side
-
-    def read(self, z: int, window: Window) -> GreyPlane:
-        """Read a window of bins."""
-        pixels = Window(*(self.side * edge for edge in window)).grown(0, self.source.shape)
-        values, valid = self.source.read(z, pixels)
-        whole = None if valid is None else block_means(valid, self.side) == 1
-        return GreyPlane(block_means(values, self.side), whole)
-
-
-def binned(planes: Planes, side: int) -> Planes:
-    """The planes binned by `side`, or themselves for 1."""
-    return planes if side == 1 else BinnedPlanes(planes, side)
 
 
 def fitting_bin_side(planes: Planes, run: Run) -> int:

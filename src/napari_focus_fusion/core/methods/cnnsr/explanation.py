@@ -10,8 +10,7 @@ from ...sparse.dictionary import Dictionary
 from ...sparse.patches import grid_shape, patch_matrix
 from ...sparse.recognition import code_patches, corners, texture_of_bins
 from ...sparse.solver import patch_laplacian, solve
-from ...stack.planes import Planes
-from .binning import binned
+from ...stack.planes import Planes, binned
 from .detail import BAND_REACH, detail
 from .method import CNNSR
 from .taught import wanted_share

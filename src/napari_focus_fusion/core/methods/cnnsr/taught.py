@@ -7,8 +7,7 @@ from ...base.window import PATCH, Window
 from ...filters import block_means, interpolate_blocks
 from ...sparse.dictionary import Dictionary
 from ...sparse.recognition import log_odds
-from ...stack.planes import Planes
-from .binning import BinnedPlanes
+from ...stack.planes import BinnedPlanes, Planes
 from .evidence import Measurement
 
 # In units of the noise. Where no plane has more wanted focus than this, none stands out.

@@ -8,8 +8,9 @@ from numpy.random import Generator
 from scipy import ndimage
 from scipy.spatial import KDTree
 
-from ..base.arrays import Array
-from ..base.errors import check_choice
+from napari_focus_fusion.core.base.arrays import Array
+from napari_focus_fusion.core.base.errors import check_choice
+
 from .optics import Scene
 
 _WHITE = 4095

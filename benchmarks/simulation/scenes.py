@@ -7,8 +7,9 @@ import numpy as np
 from numpy.random import Generator
 from scipy import ndimage
 
-from ..base.arrays import Array
-from ..base.errors import check_choice
+from napari_focus_fusion.core.base.arrays import Array
+from napari_focus_fusion.core.base.errors import check_choice
+
 from .lens import Objective
 from .optics import Scene, Surface, photograph
 

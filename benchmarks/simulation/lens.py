@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import fft
 
-from ..base.arrays import Array
+from napari_focus_fusion.core.base.arrays import Array
 
 Grid = tuple[int, int]
 

@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..base.arrays import Array
-from ..stack.reading import cast_like
+from napari_focus_fusion.core.base.arrays import Array
+from napari_focus_fusion.core.stack.reading import cast_like
+
 from .defocus import shine_through, spread
 from .lens import Disc, Objective
 

@@ -1,4 +1,10 @@
-"""The instructions that the names of `lanes.py` stand for."""
+"""Sixteen float32 values that numba kernels treat as one number.
+
+numba vectorises simple loops, but cannot keep a tile of sums in registers, which a fast matrix
+product needs. This type is LLVM's ``<16 x float>``: one AVX-512 register, two of AVX2 or four
+of NEON. It has ``+``, ``-`` and ``*`` and the functions below, inside kernels only. Every lane
+is rounded alike, so a value does not depend on its place.
+"""
 
 import operator
 from collections.abc import Callable, Iterable
@@ -9,7 +15,7 @@ from numba import extending, types
 from numba.core import cgutils
 from numba.extending import models, overload, register_model
 
-from .native import LANES
+LANES = 16
 
 # Its type hints keep the first parameter, which is numba's own and which callers do not pass.
 intrinsic: Callable[[Any], Any] = extending.intrinsic

@@ -6,7 +6,8 @@ from functools import cache
 import numpy as np
 from scipy import fft
 
-from ..base.arrays import Array
+from napari_focus_fusion.core.base.arrays import Array
+
 from .lens import Disc, Objective
 
 _SLAB = 0.5

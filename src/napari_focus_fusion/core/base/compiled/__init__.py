@@ -1,1 +1,0 @@
-"""Behind `jit.py` and `lanes.py`: compiling with numba, and running the result without it."""
