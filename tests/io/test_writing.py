@@ -202,7 +202,6 @@ def test_lazy_arrays_are_computed_once_in_bounded_memory(tmp_path):
         ("ZCYX", (2, 5, 8, 8), "u1", {"image": "a.png"}),
         ("ZYXS", (2, 8, 8, 4), "u1", {"image": "a.jpg"}),
         ("ZYX", (2, 8, 70_000), "u1", {"image": "a.jpg"}),
-        ("PZYX", (2, 2, 8, 8), "u1", {"image": "a.zarr"}),
         ("ZYX", (2, 8, 8), "u1", {"image": "a.tif", "index_map": "i.jpg"}),
         ("ZYX", (2, 8, 8), "u1", {"image": "a.tif", "height_map": "h.png"}),
         ("ZYX", (2, 8, 8), "u1", {"image": "a.docx"}),

@@ -9,10 +9,11 @@ from .base.arrays import is_dask
 from .stack.calibration import Calibration
 
 
-def physical_height(planes: Any, calibration: Calibration) -> Any:
+def physical_height(planes: Any, calibration: Calibration, axes: str = "") -> Any:
     """The Z positions of heights that are counted in planes, in `height_unit`.
 
-    Without a Z step they stay in planes. A dask array stays lazy.
+    Without a Z step they stay in planes. A dask array stays lazy. If P is among the `axes`
+    of `planes`, each position's heights follow its own planes.
 
     Examples
     --------
@@ -22,6 +23,9 @@ def physical_height(planes: Any, calibration: Calibration) -> Any:
     """
     if "Z" not in calibration.scale:
         return planes
+    if "P" in axes and len(calibration.z_by_position) == planes.shape[place := axes.index("P")]:
+        parts = enumerate(np.moveaxis(planes, place, 0))
+        return np.stack([physical_height(part, calibration.at(n)) for n, part in parts], place)
     if positions := calibration.z_positions:
         between = partial(_between, positions)
         return planes.map_blocks(between, dtype=np.float32) if is_dask(planes) else between(planes)

@@ -40,7 +40,9 @@ class OutputMap(NamedTuple):
     def values(self, result: FusionResult) -> Any:
         """The map as users get it, in its `unit`."""
         values = getattr(result, self.attribute)
-        return physical_height(values, result.calibration) if self.kind == "height" else values
+        if self.kind != "height":
+            return values
+        return physical_height(values, result.calibration, result.map_axes)
 
     def unit(self, calibration: Calibration) -> str | None:
         """The unit of `values`, if they have one."""

@@ -4,13 +4,13 @@ import json
 import math
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from ..core.base.errors import FusionError, FusionWarning
 from ..core.base.warning import warn
-from ..core.stack.calibration import Calibration
+from ..core.stack.calibration import LENGTHS, Calibration
 
 KEY = "napari-focus-fusion"
 VERSION = 1
@@ -61,6 +61,23 @@ class Record:
     def positions(self) -> int:
         """The number of steps on the axes that few formats know, such as P."""
         return math.prod(self.shape) // self.size("TZCYXS")
+
+    def calibration_at(self, position: int) -> Calibration:
+        """One position's calibration as other programs want it, with the stage as its origin."""
+        own = self.calibration
+        lists = (own.stage_positions, own.z_by_position, own.position_names)
+        if max(map(len, lists)) == self.positions:
+            own = own.at(position)
+        if len(own.stage_positions) != 1:
+            return own
+        origin = {
+            axis: place * (1e-6 / LENGTHS[own.units[axis]][1])
+            for axis, place in zip("YX", own.stage_positions[0], strict=True)
+            if own.units.get(axis) in LENGTHS
+        }
+        # An origin of the image's own is a crop's corner, or a place that the user gave it.
+        whole = self.positions > 1 or not origin.keys() & own.translate.keys()
+        return replace(own, translate={**own.translate, **origin}) if whole else own
 
     @property
     def channels(self) -> tuple[tuple[str, ...], tuple[str, ...]]:
@@ -120,6 +137,9 @@ def parse_record(entries: Any, path: Path) -> Record | None:
             stored = entries["calibration"]
             kinds = {name: type(empty) for name, empty in vars(Calibration()).items()}
             calibration = Calibration(**{k: kinds[k](stored[k]) for k in kinds if k in stored})
+            for name in ("stage_positions", "z_by_position"):  # JSON has lists for their rows
+                rows: Any = tuple(tuple(map(float, row)) for row in stored.get(name, ()))
+                calibration = replace(calibration, **{name: rows})
             sizes = dict(zip(entries["axes"], map(int, entries["shape"]), strict=True))
             described = (entries["provenance"], entries["content"], entries["value_unit"])
             return Record("".join(sizes), tuple(sizes.values()), calibration, *described)

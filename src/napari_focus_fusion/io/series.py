@@ -135,14 +135,20 @@ def join(found: Sequence[Series]) -> Series:
         )
     names = tuple(series.name for series in found)
     calibration = replace(first.calibration, position_names=names if all(names) else ())
+    stage = tuple(place for series in found for place in series.calibration.stage_positions)
+    calibration = replace(calibration, stage_positions=stage if len(stage) == len(found) else ())
     starts = [series.calibration.translate.get("Z", 0.0) for series in found]
     if np.ptp(starts) > _Z_TOLERANCE * calibration.scale.get("Z", 0.0):
-        # No one origin is true of all, so each position's heights count from its first plane.
+        # No one origin is true of all.
         calibration = replace(
             calibration,
             translate={a: start for a, start in calibration.translate.items() if a != "Z"},
             z_positions=tuple(z - starts[0] for z in calibration.z_positions),
         )
+    rows = [start + _z_offsets(series) for start, series in zip(starts, found, strict=True)]
+    if "Z" in calibration.scale and np.ptp(rows, axis=0).any():
+        own = tuple(tuple(row.round(9).tolist()) for row in rows)
+        calibration = replace(calibration, z_by_position=own)
     sources = [source for series in found for source in series.sources]
     return Series("", sources, [("P", len(found)), *first.lead], calibration)
 

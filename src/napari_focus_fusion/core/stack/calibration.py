@@ -1,6 +1,6 @@
 """What the pixels of a stack mean in the world."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self, TypeVar
 
@@ -50,6 +50,12 @@ class Calibration:
         `scale` then holds the size of a usual step, and `translate` the first position.
     position_names
         The wells, fields or series along P, or the name of the only one.
+    stage_positions
+        The stage's (Y, X) at each position, in micrometres, or none. They are as the instrument
+        recorded them, so their axes may be mirrored or swapped against the camera's.
+    z_by_position
+        The Z of every plane at each position, where the positions differ in that; otherwise
+        none. `at` puts them to use. If the starts differ, `translate` then has no Z.
     icc_profile, exif
         What a camera said about its colours and about itself, for the result's file.
     """
@@ -62,8 +68,33 @@ class Calibration:
     channel_colors: tuple[str, ...] = ()
     z_positions: tuple[float, ...] = ()
     position_names: tuple[str, ...] = ()
+    stage_positions: tuple[tuple[float, float], ...] = ()
+    z_by_position: tuple[tuple[float, ...], ...] = ()
     icc_profile: bytes = field(default=b"", repr=False)
     exif: bytes = field(default=b"", repr=False)
+
+    def at(self, position: int) -> Self:
+        """The calibration of one position along P, with its own name, stage position and Z.
+
+        Examples
+        --------
+        >>> tiles = Calibration({"Z": 2.0}, z_by_position=((0, 2, 4), (30, 32, 34)))
+        >>> tiles.at(1).translate
+        {'Z': 30.0}
+        """
+        own = replace(
+            self,
+            position_names=self.position_names[position : position + 1],
+            stage_positions=self.stage_positions[position : position + 1],
+            z_by_position=(),
+        )
+        return own.with_z_positions(self.z_by_position[position]) if self.z_by_position else own
+
+    def with_z_positions(self, positions: Sequence[float]) -> Self:
+        """The same with its planes at these positions, in the unit of its Z step."""
+        z, step = tuple(float(f"{position:.12g}") for position in positions), self.scale["Z"]
+        even = all(abs(z[n] - z[0] - n * step) <= step / 1000 for n in range(len(z)))
+        return replace(self, translate={**self.translate, "Z": z[0]}, z_positions=() if even else z)
 
     def with_steps(self, pixel_size: float | None = None, z_step: float | None = None) -> Self:
         """The same, but for a pixel size or a Z step that is given, in micrometres."""
@@ -75,10 +106,19 @@ class Calibration:
                     # A stage position stands, unless it is in another unit.
                     start = found.translate.get(letter, 0) * (found.units.get(letter) == MICROMETRE)
                     found = found.with_axis(letter, float(step), MICROMETRE, start)
-        if z_step is not None and (z := self.z_positions) and z[-1] < z[0]:  # it still descends
-            start = found.translate.get("Z", 0.0)
-            found = replace(found, z_positions=tuple(start - z_step * n for n in range(len(z))))
-        return found
+        if z_step is None:
+            return found
+
+        def respaced(z: tuple[float, ...]) -> tuple[float, ...]:
+            """The direction stands, and so does a gap of whole steps."""
+            counts = [(position - z[0]) / abs(self.scale.get("Z", 1.0)) for position in z]
+            if any(abs(count - round(count)) > 0.01 for count in counts):
+                counts = [n if z[-1] >= z[0] else -n for n in range(len(z))]
+            start = z[0] * (self.units.get("Z") == MICROMETRE)
+            return tuple(float(start + z_step * round(count)) for count in counts)
+
+        found = found.with_z_positions(respaced(self.z_positions)) if self.z_positions else found
+        return replace(found, z_by_position=tuple(map(respaced, self.z_by_position)))
 
     def steps(self, unlike: "Calibration | None" = None) -> dict[str, float]:
         """What `with_steps` would take to get these steps: all, or those `unlike` another's.
@@ -109,6 +149,7 @@ class Calibration:
             units=changed(self.units, unit),
             translate=changed(self.translate, start),
             z_positions=() if letter == "Z" else self.z_positions,
+            z_by_position=() if letter == "Z" else self.z_by_position,
         )
 
     def shifted(self, starts: Mapping[str, int]) -> Self:

@@ -4,6 +4,7 @@ import json
 import math
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -84,7 +85,7 @@ class ZarrSink(Sink):
                     _store(smaller, (*place, *tile.slices), larger[(*place, *source)])
 
     def _describe(self, levels: int) -> Any:
-        found = self.record.calibration
+        found = self.record.calibration_at(0)
         axes: list[dict[str, str]] = []
         for axis in self._axes:
             kind, units = ("time", TIMES) if axis == "T" else ("space", LENGTHS)
@@ -126,6 +127,37 @@ class ZarrSink(Sink):
             }
             channels.append(channel | {"label": names[number]} if names else channel)
         return channels
+
+
+class ZarrPositionsSink(Sink):
+    """A group with an image for each position, as bioformats2raw lays out a file's series."""
+
+    def __init__(self, path: Path, record: Record, dtype: np.dtype[Any]) -> None:
+        super().__init__(path, record, dtype)
+        names = [str(position) for position in range(record.positions)]
+        layout = {"version": "0.5", "bioformats2raw.layout": 3}
+        attributes = {"ome": layout, KEY: json.loads(record.to_json())}
+        group = zarr.create_group(path, attributes=attributes)
+        group.create_group("OME", attributes={"ome": {"version": "0.5", "series": names}})
+        sizes = {axis: size for axis, size in record.sizes.items() if axis in "TZCYXS"}
+        one = replace(record, axes="".join(sizes), shape=tuple(sizes.values()))
+        self._images = [
+            ZarrSink(path / name, replace(one, calibration=record.calibration_at(n)), dtype)
+            for n, name in enumerate(names)
+        ]
+
+    def write(self, region: tuple[slice, ...], block: Array) -> None:
+        """Hand each position's part of a block to its image."""
+        count = len(self.shape) - len(self._images[0].shape)
+        for place in np.ndindex(block.shape[:count]):
+            index = [span.start + n for span, n in zip(region, place, strict=False)]
+            position = np.ravel_multi_index(index, self.shape[:count])
+            self._images[position].write(region[count:], block[place])
+
+    def finish(self) -> None:
+        """Complete each image."""
+        for image in self._images:
+            image.finish()
 
 
 def _chunks_in(window: Window) -> Iterator[Window]:

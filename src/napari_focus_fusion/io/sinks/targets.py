@@ -109,9 +109,9 @@ def open_sink(path: Path, record: Record, dtype: np.dtype[Any]) -> Sink:
 
         return TiffSink(path, record, dtype)
     if format_of(path) == "OME-Zarr":
-        from .ome_zarr import ZarrSink
+        from .ome_zarr import ZarrPositionsSink, ZarrSink
 
-        return ZarrSink(path, record, dtype)
+        return (ZarrPositionsSink if record.positions > 1 else ZarrSink)(path, record, dtype)
     from .picture import PictureSink
 
     return PictureSink(path, record, dtype)
@@ -122,8 +122,6 @@ def _obstacle(kind: str, record: Record, dtype: np.dtype[Any]) -> str | None:
     if kind == "TIFF":
         return None
     if kind == "OME-Zarr":
-        if record.positions > 1:
-            return "an OME-Zarr image has no axis for positions"
         return "OME-Zarr has no channels in colour" if min(map(record.size, "CS")) > 1 else None
     if kind == "JPEG" and record.content != "image":
         return f"JPEG would change the numbers of the {record.content}"

@@ -33,14 +33,17 @@ class TiffSink(Sink):
         ) in {("uint8", 3), ("uint8", 1), ("uint16", 1), ("float32", 1)}
         ome = not imagej and dtype.name in OME_DTYPES
         shape = tuple(map(record.size, axes))
-        options = _imagej(record) if imagej else _ome(record) if ome else {"metadata": {}}
-        options["metadata"]["axes"] = axes
-        if not (imagej or ome):
-            options["metadata"]["record"] = record.to_json()
         names = record.calibration.position_names
         self._offsets: list[int] = []
         with tifffile.TiffWriter(path, bigtiff=big, imagej=imagej, ome=ome) as tiff:
             for position in range(record.positions):
+                if ome:
+                    options = _ome(record, position)
+                else:
+                    options = _imagej(record) if imagej else {"metadata": {}}
+                options["metadata"]["axes"] = axes
+                if not (imagej or position):
+                    options["metadata"]["Description" if ome else "record"] = record.to_json()
                 if ome and len(names) == record.positions:
                     options["metadata"]["Name"] = storable(names[position])
                 place = tiff.write(
@@ -108,9 +111,9 @@ def _imagej(record: Record) -> dict[str, Any]:
     return {"metadata": entries, "resolution": (1 / steps["X"], 1 / steps["Y"]) if fits else None}
 
 
-def _ome(record: Record) -> dict[str, Any]:
-    found = record.calibration
-    entries: dict[str, Any] = {"Description": record.to_json()}
+def _ome(record: Record, position: int) -> dict[str, Any]:
+    found = record.calibration_at(position)
+    entries: dict[str, Any] = {}
     planes: dict[str, Any] = {}
     is_recorded = record.size("Z") > 1 and not record.is_flattened
     for axis in "ZYXT":
@@ -120,7 +123,7 @@ def _ome(record: Record) -> dict[str, Any]:
         key = "TimeIncrement" if axis == "T" else f"PhysicalSize{axis}"
         unit = "in" if unit == "inch" else unit
         entries |= {key: abs(float(found.scale.get(axis, 1.0))), f"{key}Unit": unit}
-        if axis in "YX" and found.translate.get(axis):
+        if axis in "YX" and axis in found.translate:
             positions = np.full(record.size("TZC"), float(found.translate[axis]))
         elif axis == "Z" and is_recorded and (found.z_positions or "Z" in found.translate):
             depths = physical_height(np.arange(record.size("Z"), dtype=float), found)

@@ -2,32 +2,62 @@
 
 import math
 import re
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import zarr
 
+from ...core.base.arrays import Array
 from ...core.base.errors import FusionError
+from ...core.base.window import Window
 from ...core.stack.calibration import Calibration
 from ..record import KEY, parse_record, still_describes
 from ..units import calibrate
 from .base import UNNAMED, Source
-from .chunked import wrap_array
+from .chunked import ChunkedSource, wrap_array
 from .limits import check_piece, check_size
 
 _LETTER_OF_TYPE = {"time": "T", "channel": "C"}
+
+
+@dataclass(kw_only=True, eq=False)
+class _Positions(Source):
+    """A result of ours that has an image for each position."""
+
+    images: list[ChunkedSource]
+
+    def _read(self, plane: int, window: Window) -> Array:
+        position, plane = divmod(plane, math.prod(self.lead_shape[1:]))
+        return self.images[position].read(plane, window)
 
 
 def open_zarr(path: Path) -> list[Source]:
     """Read the metadata of a Zarr image, or of each image in a plate or other group."""
     if len(images := images_inside(path) or [path]) == 1:
         return [_open_image(images[0])]
-    return [replace(_open_image(i), name=i.relative_to(path).as_posix()) for i in images]
+    sources = [replace(_open_image(i), name=i.relative_to(path).as_posix()) for i in images]
+    record = parse_record(zarr.open(path.absolute(), mode="r").attrs.get(KEY), path)
+    if not record or math.prod(record.shape) != sum(s.array.size for s in sources):
+        return [*sources]
+    first = sources[0]
+    return [
+        _Positions(
+            path=path,
+            lead_axes="P" + first.lead_axes,
+            lead_shape=(len(sources), *first.lead_shape),
+            plane_shape=first.plane_shape,
+            dtype=first.dtype,
+            piece=first.piece,
+            calibration=record.calibration,
+            record=record,
+            images=sources,
+        )
+    ]
 
 
-def _open_image(path: Path) -> Source:
+def _open_image(path: Path) -> ChunkedSource:
     node: Any = zarr.open(path.absolute(), mode="r")
     if isinstance(node, zarr.Array):
         array, axes, calibration = node, _plain_axes(node), Calibration()
