@@ -6,46 +6,46 @@ contributions:
   commands:
     - id: napari-focus-fusion.fuse
       title: Fuse a focal stack
-      python_name: napari_focus_fusion.widgets.docks.fuse:FuseWidget
+      python_name: napari_focus_fusion.widgets.fuse.widget:FuseWidget
     - id: napari-focus-fusion.inspect
       title: Inspect a fusion
-      python_name: napari_focus_fusion.widgets.docks.inspect:InspectWidget
+      python_name: napari_focus_fusion.widgets.inspect:InspectWidget
     - id: napari-focus-fusion.retouch
       title: Retouch a fusion
-      python_name: napari_focus_fusion.widgets.docks.retouch:RetouchWidget
+      python_name: napari_focus_fusion.widgets.retouch:RetouchWidget
     - id: napari-focus-fusion.measure
       title: Measure heights, and export figures and meshes
-      python_name: napari_focus_fusion.widgets.docks.measure:MeasureWidget
+      python_name: napari_focus_fusion.widgets.measure.widget:MeasureWidget
     - id: napari-focus-fusion.write_surface
       title: Save a surface as a mesh
-      python_name: napari_focus_fusion.widgets.outputs.topography:write_surface_layer
+      python_name: napari_focus_fusion.widgets.measure.export:write_surface_layer
     - id: napari-focus-fusion.evaluate
       title: Evaluate a fusion
-      python_name: napari_focus_fusion.widgets.docks.evaluate:EvaluateWidget
+      python_name: napari_focus_fusion.widgets.evaluate:EvaluateWidget
     - id: napari-focus-fusion.train
       title: Train a fusion dictionary
-      python_name: napari_focus_fusion.widgets.docks.train:TrainWidget
+      python_name: napari_focus_fusion.widgets.train:TrainWidget
     - id: napari-focus-fusion.batch
       title: Fuse a folder of stacks
-      python_name: napari_focus_fusion.widgets.docks.batch:BatchWidget
+      python_name: napari_focus_fusion.widgets.batch:BatchWidget
     - id: napari-focus-fusion.open_stack
       title: Open a stack with its calibration
-      python_name: napari_focus_fusion.widgets.docks.open_stack:OpenStackWidget
+      python_name: napari_focus_fusion.widgets.open_stack:OpenStackWidget
     - id: napari-focus-fusion.read
       title: Read an OME-TIFF or a folder with its calibration
-      python_name: napari_focus_fusion.widgets.opening.file_layers:get_reader
+      python_name: napari_focus_fusion.widgets.specimen.reader:get_reader
     - id: napari-focus-fusion.colour_pair
       title: Colour pair (simulated)
-      python_name: napari_focus_fusion.widgets.opening.samples:colour_pair
+      python_name: napari_focus_fusion.widgets.specimen.reader:colour_pair
     - id: napari-focus-fusion.brightfield
       title: Brightfield stack (simulated)
-      python_name: napari_focus_fusion.widgets.opening.samples:brightfield
+      python_name: napari_focus_fusion.widgets.specimen.reader:brightfield
     - id: napari-focus-fusion.fluorescence
       title: Two-channel fluorescence stack (simulated)
-      python_name: napari_focus_fusion.widgets.opening.samples:fluorescence
+      python_name: napari_focus_fusion.widgets.specimen.reader:fluorescence
     - id: napari-focus-fusion.epithelium
       title: Epithelium behind debris (simulated)
-      python_name: napari_focus_fusion.widgets.opening.samples:epithelium
+      python_name: napari_focus_fusion.widgets.specimen.reader:epithelium
 
   widgets:
     - command: napari-focus-fusion.fuse

@@ -65,7 +65,7 @@ def in_viewer(viewer, open_layer):
     """From the brush to the repainted canvas, and the longest that the window was held."""
     from qtpy.QtWidgets import QApplication
 
-    from napari_focus_fusion.widgets.kit.tasks import Task
+    from napari_focus_fusion.widgets.tasks import Task
 
     viewer.layers.clear()
     ff.fuse_layer(open_layer(), viewer=viewer, axes="ZYXS")

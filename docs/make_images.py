@@ -16,8 +16,8 @@ from qtpy.QtGui import QCursor
 from qtpy.QtWidgets import QApplication, QScrollArea
 
 from napari_focus_fusion.widgets.demo import PLUGIN
-from napari_focus_fusion.widgets.kit.grid import side_by_side
-from napari_focus_fusion.widgets.kit.tasks import Task
+from napari_focus_fusion.widgets.specimen.canvas import side_by_side
+from napari_focus_fusion.widgets.tasks import Task
 
 IMAGES = Path(__file__).with_name("images")
 WINDOW = (1280, 760)

@@ -42,7 +42,7 @@ class User:
     def wait(self, until=None):
         from qtpy.QtWidgets import QApplication
 
-        from napari_focus_fusion.widgets.kit.tasks import Task
+        from napari_focus_fusion.widgets.tasks import Task
 
         deadline = time.monotonic() + PATIENCE_SECONDS
         while not (until() if until else not Task.running):
@@ -163,10 +163,10 @@ def user(window, monkeypatch, qtbot):
     from napari.utils.notifications import notification_manager
     from qtpy.QtCore import QCoreApplication, QEvent
 
-    from napari_focus_fusion.widgets.forms.dictionaries import SHELF
+    from napari_focus_fusion.widgets.common.forms import SHELF
 
     person = User(window, monkeypatch)
-    monkeypatch.setattr("napari_focus_fusion.widgets.docks.fuse._get_ready", lambda _: None)
+    monkeypatch.setattr("napari_focus_fusion.widgets.fuse.widget._get_ready", lambda _: None)
     monkeypatch.setattr(notification_manager, "dispatch", person.notifications.append)
     yield person
     gc.freeze()

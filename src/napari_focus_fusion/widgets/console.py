@@ -9,12 +9,11 @@ from ..core.base.errors import FusionError
 from ..core.base.run import Progress
 from ..core.result import FusionResult
 from ..core.settings import FusionSettings
-from .inputs.file_metadata import adopt_file_calibration
-from .inputs.layer_input import LayerInput
-from .kit.canvas import guard_removals
-from .kit.panel import unwrapped
-from .outputs.request import FuseRequest
-from .outputs.view import present_extras
+from .common.panel import unwrapped
+from .specimen.canvas import guard_removals
+from .specimen.recognition import adopt_file_calibration
+from .specimen.session import FuseRequest, present_extras
+from .specimen.specimen import LayerInput
 
 
 def fuse_layer(

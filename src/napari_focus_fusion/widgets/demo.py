@@ -5,7 +5,7 @@ from typing import Any
 import napari
 from qtpy.QtWidgets import QApplication
 
-from .kit.docking import PLUGIN, open_widget
+from .common.panel import PLUGIN, open_widget
 
 
 def open_demo(viewer: Any) -> Any:

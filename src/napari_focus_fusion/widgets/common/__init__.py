@@ -1,0 +1,1 @@
+"""Panels, controls and forms that several widgets share."""

@@ -1,0 +1,394 @@
+"""The controls of settings, which derive from their declared options."""
+
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from itertools import chain, count
+from pathlib import Path
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from magicgui.widgets import CheckBox, LineEdit, Slider, Widget
+from psygnal import Signal
+from qtpy.compat import isalive
+from qtpy.QtCore import QTimer
+
+from ...core.base.errors import FusionError
+from ...core.base.options import Channel, Choice, Flag, Number, Option, declared, values_of
+from ...core.methods.cnnsr.method import CNNSR
+from ...core.settings import METHODS, FusionSettings
+from ...core.sparse.dictionary import Dictionary
+from ...core.stack.calibration import STEP_AXES, Calibration
+from ...io.opening import Opening
+from ...io.settings import load_input, load_settings, save_settings
+from ..specimen.session import recalibrate, settle_calibration
+from ..specimen.specimen import LayerInput
+from ..tasks import notifying
+from .controls import NumberBox, button, choice, collapsed, form, offer, radio_list, row
+from .panel import Panel
+
+_LONGEST_SLIDER = 500
+
+DICTIONARY_FILES = "Dictionary (*.npz)"
+
+_BEFORE_TYPING: "WeakKeyDictionary[Any, Calibration]" = WeakKeyDictionary()
+
+_SETTINGS_FILES = "Fusion settings (*.json)"
+_EVERYDAY = ("focus_channel", "align", "blend")
+_SHEET = ("sheet", "thickness", "offset", "reduce")
+
+
+class OptionForm:
+    """A control for each option of a dataclass or function. One that has no effect is hidden.
+
+    Parameters
+    ----------
+    only
+        The names of the options to offer, in order; by default all.
+    fixed
+        The values of options that get no control, but on which others depend.
+    spelt_out
+        The choices to list in full, as radio buttons.
+    """
+
+    def __init__(
+        self,
+        owner: Any,
+        only: Iterable[str] = (),
+        fixed: Mapping[str, Any] | None = None,
+        spelt_out: Collection[str] = (),
+    ) -> None:
+        known = declared(owner)
+        self._fixed = fixed or {}
+        self._hidden: set[str] = set()
+        self.options = {name: known[name] for name in only or known if name not in self._fixed}
+        self.controls = {
+            name: control_for(option, spelt_out=name in spelt_out)
+            for name, option in self.options.items()
+        }
+        self.reset()
+        for control in self.controls.values():
+            control.changed.connect(self.hide_idle)
+
+    @cached_property
+    def widget(self) -> Widget:
+        """All controls above each other, for a caller that does not lay them out itself."""
+        made = form(*self.controls.values(), label_width=17)
+        self.hide_idle()
+        return made
+
+    def values(self) -> dict[str, Any]:
+        """What the controls hold, checked. A hidden one counts as its default."""
+        return {
+            name: option.default if name in self._hidden else self._value(name)
+            for name, option in self.options.items()
+        }
+
+    def show(self, values: Mapping[str, Any]) -> None:
+        """Put those of these values in the controls that have one."""
+        for name in filter(values.__contains__, self.options):
+            control, value = self.controls[name], values[name]
+            if isinstance(control, LineEdit) or name == "method":
+                value = self.options[name].format(value)
+            elif isinstance(self.options[name], Channel) and value not in control.choices:
+                control.set_choice(f"channel {value}", value)
+                control.show()
+            control.value = value
+
+    def reset(self) -> None:
+        """Show the defaults."""
+        self.show({name: option.default for name, option in self.options.items()})
+
+    def hide_idle(self, *_: Any) -> None:
+        """Show just the controls that have an effect. Text fields cannot decide that."""
+        typed = [name for name, control in self.controls.items() if isinstance(control, LineEdit)]
+        values = {n: self._value(n) for n in self.options if n not in typed} | dict(self._fixed)
+        idle = {name for name, option in self.options.items() if not option.applies(values)}
+        for name in idle ^ self._hidden:
+            self.controls[name].visible = name not in idle
+        self._hidden = idle
+
+    def _value(self, name: str) -> Any:
+        option, control = self.options[name], self.controls[name]
+        return (option.parse if isinstance(control, LineEdit) else option.check)(control.value)
+
+
+def control_for(option: Option, *, spelt_out: bool = False) -> Any:
+    """The control that suits an option. Any kind that is not known here is typed as text."""
+    label, tooltip = option.label, option.help
+    if isinstance(option, Flag):
+        return CheckBox(text=label, tooltip=tooltip)
+    if isinstance(option, Channel):
+        return choice(label, "The channels on which focus is judged.", [("all channels", None)])
+    if isinstance(option, Choice):
+        titles = [(f"{v}: {use}" if use else str(v), v) for v, use in option.choices.items()]
+        return (radio_list if spelt_out else choice)(label, tooltip, titles)
+    if not isinstance(option, Number):
+        field = LineEdit(label=label, tooltip=tooltip)
+        field.native.setPlaceholderText(option.hint)
+        return field
+    if option.default is None:
+        return NumberBox(option, label=label, tooltip=tooltip)
+    tooltip += f" The default is {option.default:g}."
+    if option.whole and option.high - option.low <= _LONGEST_SLIDER:
+        return Slider(min=int(option.low), max=int(option.high), label=label, tooltip=tooltip)
+    return NumberBox(option, label=label, tooltip=tooltip)
+
+
+class Shelf:
+    """Dictionaries by name, and the file of each that has one.
+
+    `chosen` is the last that was trained or loaded, with the channel that it was taught on.
+    """
+
+    changed = Signal()
+    choice_made = Signal()
+
+    def __init__(self) -> None:
+        self.names: dict[Dictionary, str] = {}
+        self.paths: dict[Dictionary, Path] = {}
+        self.chosen: tuple[Dictionary, int | None] | None = None
+
+    def add(self, dictionary: Dictionary, path: Path | None = None) -> None:
+        """Offer a dictionary in every widget, or note where it has been saved."""
+        if path is not None:
+            self.paths[dictionary] = path.absolute()
+        elif dictionary in self.names:
+            return
+        title = str(path.name if path else dictionary.parameters.get("name", dictionary.hash[:6]))
+        taken = {name for other, name in self.names.items() if other != dictionary}
+        numbered = (f"{title} {number}" for number in count(2))
+        self.names[dictionary] = next(n for n in chain([title], numbered) if n not in taken)
+        self.changed.emit()
+
+    def choose(self, dictionary: Dictionary, channel: int | None = None) -> None:
+        """Have Fuse select one of the dictionaries, now or when it opens."""
+        self.chosen = dictionary, channel
+        self.choice_made.emit()
+
+    def chosen_settings(self, channels: int) -> dict[str, FusionSettings]:
+        """The default method with the `chosen` dictionary, by name; or nothing."""
+        if self.chosen is None:
+            return {}
+        dictionary, channel = self.chosen
+        channel = channel if channel in range(channels) else None
+        return {
+            f"cnnsr, {self.names[dictionary]}": FusionSettings(
+                CNNSR(dictionary=dictionary), channel
+            )
+        }
+
+    def save(self, dictionary: Dictionary, path: Path) -> None:
+        """Write a dictionary to a file that the user has agreed to."""
+        dictionary.save(path, overwrite=True)
+        self.add(dictionary, path)
+
+
+SHELF = Shelf()
+
+
+class CalibrationForm:
+    """Shows what the layers have. What is typed goes to the layers and their results at once."""
+
+    def __init__(self, panel: Panel, source: Callable[[], LayerInput]) -> None:
+        self._viewer, self._source = panel.viewer, source
+        self._waiting: dict[str, float] = {}
+        self.controls = {name: control_for(declared(Opening)[name]) for name in STEP_AXES}
+        for name, control in self.controls.items():
+            control.tooltip += " It can be corrected after fusing. Empty it to take that back."
+            control.changed.connect(lambda step, name=name: self._on_typed(name, step))
+        self._timer = QTimer(panel.native)
+        self._timer.setSingleShot(True)
+        self._timer.timeout.connect(self.refresh)
+
+    def on_layer_event(self, event: Any) -> None:
+        """Follow a scale or units that are given to the layers."""
+        if event.type in ("scale", "units"):
+            self._timer.start(0)
+
+    def commit(self) -> None:
+        """Take over a number that is still being typed, and any that the layers were given."""
+        for control in self.controls.values():
+            control.get_value()
+        settle_calibration(self._viewer)
+
+    def refresh(self) -> None:
+        """Show the chosen stack's steps."""
+        source = self._chosen()
+        if source is not None and self._waiting:
+            self.show(self._waiting)
+            return
+        known = source.calibration if source else Calibration().with_steps(**self._waiting)
+        for name, control in self.controls.items():
+            step = known.steps().get(name)
+            with control.changed.blocked():
+                control.box.setSpecialValueText(_in_words(known, STEP_AXES[name]))
+                control.value = step and float(f"{step:.6g}")
+
+    def values(self) -> dict[str, Any]:
+        """What was typed, for a settings file. What the files say is not imposed on others."""
+        if (source := self._chosen()) is None:
+            return dict(self._waiting)
+        known = source.calibration
+        return known.steps(unlike=_BEFORE_TYPING.get(source.members[0].layer(), known))
+
+    def show(self, values: Mapping[str, Any]) -> None:
+        """Type these steps. With no stack, they wait for the next."""
+        self._waiting = {name: values[name] for name in STEP_AXES if values.get(name)}
+        if self._waiting and (source := self._chosen()) is not None:
+            steps, self._waiting = self._waiting, {}
+            _BEFORE_TYPING.setdefault(source.members[0].layer(), source.calibration)
+            recalibrate(self._viewer, source, source.calibration.with_steps(**steps))
+        self.refresh()
+
+    def _on_typed(self, name: str, step: float | None) -> None:
+        with notifying(self._timer):
+            source = self._chosen()
+            if step is None and source is not None:
+                known = source.calibration
+                before = _BEFORE_TYPING.get(source.members[0].layer(), known)
+                recalibrate(self._viewer, source, _taken_back(known, before, STEP_AXES[name]))
+            self.show(self._waiting | {name: step})
+
+    def _chosen(self) -> LayerInput | None:
+        try:
+            return self._source()
+        except FusionError:  # Pressing Fuse will say what is wrong.
+            return None
+
+
+def _taken_back(known: Calibration, before: Calibration, letters: str) -> Calibration:
+    for a in letters:
+        known = known.with_axis(
+            a, before.scale.get(a, 1.0), before.units.get(a), before.translate.get(a, 0.0)
+        )
+    return replace(known, z_positions=before.z_positions) if "Z" in letters else known
+
+
+def _in_words(known: Calibration, letters: str) -> str:
+    """What to show where there is no one length."""
+    steps = [
+        f"{known.scale[a]:.4g} {known.units.get(a, '(no unit)')}"
+        for a in letters
+        if a in known.scale
+    ]
+    return " × ".join(dict.fromkeys(steps)) or "unknown"
+
+
+class SettingsForm:
+    """The everyday options in `main`, and the rest in the collapsed `sections`.
+
+    Each option's control is an attribute, such as ``form.blend``. `opening` holds a panel's
+    options of `read_stack`, which settings files also record. `spelt_out` is as for `OptionForm`.
+    """
+
+    shown = Signal()
+
+    def __init__(
+        self,
+        panel: Panel,
+        opening: OptionForm | CalibrationForm | None = None,
+        spelt_out: Collection[str] = (),
+    ) -> None:
+        self._panel, self._opening = panel, opening
+        self.options = OptionForm(FusionSettings, spelt_out=spelt_out)
+        self.dictionary = choice("Dictionary", "Train or load others in Train dictionary.")
+        self.parameters = {
+            name: OptionForm(type(method), fixed={"rules": getattr(method, "rules", None)})
+            for name, method in METHODS.items()
+        }
+        self.load_button = button("Load…", self._load, "Read settings from a file.")
+        self.save_button = button("Save…", self._save, "Write these settings to a file.")
+        self.reset_button = button("Defaults", lambda: self.show(FusionSettings()))
+        rare = dict(self.options.controls)
+        self.main = [rare.pop(name) for name in _EVERYDAY]
+        self.main.insert(1, self.dictionary)
+        files = row(self.load_button, self.save_button, self.reset_button, label="Settings")
+        self.sheet_section = collapsed("Sheet and slab", form(*map(rare.pop, _SHEET)))
+        self.sections = (
+            self.sheet_section,
+            collapsed("More options", form(*rare.values(), files)),
+            collapsed(
+                "Paper parameters",
+                *(parameters.widget for parameters in self.parameters.values()),
+            ),
+        )
+        self._channels: Sequence[str] | None = None
+        self.method.changed.connect(self._on_method)
+        SHELF.changed.connect(self._list_dictionaries)
+        self._list_dictionaries()
+        self.list_channels(())
+        self._on_method()
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return vars(self)["options"].controls[name]
+        except KeyError:
+            raise AttributeError(name) from None
+
+    def value(self) -> FusionSettings:
+        """What the controls say."""
+        values = self.options.values()
+        changes = self.parameters[self.method.value].values()
+        if hasattr(values["method"], "dictionary"):
+            changes["dictionary"] = self.dictionary.value
+        return FusionSettings(**values | {"method": replace(values["method"], **changes)})
+
+    def show(self, settings: FusionSettings) -> None:
+        """Put these settings in the controls."""
+        self.options.show(settings.keywords())
+        self.parameters[settings.method.name].show(values_of(settings.method))
+        if (dictionary := getattr(settings.method, "dictionary", None)) is not None:
+            SHELF.add(dictionary)
+        self.dictionary.value = dictionary
+        self.shown.emit()
+
+    def follow_training(self) -> None:
+        """Select the dictionary that was last trained or loaded, and each later one."""
+        SHELF.choice_made.connect(self._on_choice)
+        self._on_choice()
+
+    def _on_choice(self) -> None:
+        if SHELF.chosen is None or not isalive(self.dictionary.native):
+            return
+        self.dictionary.value, channel = SHELF.chosen
+        if self.dictionary.value.lesson or not hasattr(METHODS[self.method.value], "dictionary"):
+            self.method.value = "cnnsr"
+        if channel is not None and channel in self.focus_channel.choices:
+            self.focus_channel.value = channel
+
+    def list_channels(self, names: Sequence[str]) -> None:
+        """Offer these channels. With fewer than two there is nothing to choose."""
+        if names == self._channels:
+            return
+        self._channels = names
+        single = [(f"{name} [{number}]", number) for number, name in enumerate(names)]
+        several = [("each channel for itself", "each"), *single] if len(names) > 1 else []
+        offer(self.focus_channel, [("all channels", None), *several])
+        if not several or self.focus_channel.native.parent() is not None:  # Or it is a window.
+            self.focus_channel.visible = bool(several)
+
+    def _on_method(self) -> None:
+        usable = hasattr(METHODS[self.method.value], "dictionary") and bool(SHELF.names)
+        if not usable or self.dictionary.native.parent() is not None:  # Or it is a window.
+            self.dictionary.visible = usable
+        for name, parameters in self.parameters.items():
+            parameters.widget.visible = name == self.method.value
+
+    def _list_dictionaries(self) -> None:
+        if not isalive(self.dictionary.native):  # The shelf outlives a viewer.
+            return
+        own = [(name, dictionary) for dictionary, name in SHELF.names.items()]
+        offer(self.dictionary, [("bundled", None), *own])
+        self._on_method()
+
+    def _load(self) -> None:
+        if path := self._panel.ask_to_open("Load settings", f"{_SETTINGS_FILES};;Any file (*)"):
+            self.show(load_settings(path))
+            if self._opening is not None:
+                self._opening.show(values_of(load_input(path).opening))
+
+    def _save(self) -> None:
+        settings, opening = self.value(), self._opening.values() if self._opening else {}
+        if path := self._panel.ask_to_save("Save settings", "settings.json", _SETTINGS_FILES):
+            save_settings(settings, path, overwrite=True, **opening)

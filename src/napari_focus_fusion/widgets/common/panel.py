@@ -1,0 +1,367 @@
+"""What all widgets share: a tab, a scrolling body, a progress bar with Cancel, and dialogs."""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from magicgui.widgets import Container, LineEdit, ProgressBar, Widget
+from napari.utils.history import get_open_history, update_open_history
+from napari.utils.theme import get_theme
+from npe2 import PluginManager
+from qtpy.compat import isalive
+from qtpy.QtCore import QEvent, QObject, Qt, QTimer
+from qtpy.QtWidgets import (
+    QDockWidget,
+    QFileDialog,
+    QFrame,
+    QMainWindow,
+    QMessageBox,
+    QScrollArea,
+    QTabBar,
+    QWidget,
+)
+
+from ...core.base import jit
+from ...core.base.errors import FusionError, gathered_warnings
+from ...core.base.run import Progress
+from ..specimen.canvas import guard_removals
+from ..tasks import Task, Work, notifying, worded
+from .controls import button, column, note, row
+
+PLUGIN = "napari-focus-fusion"
+
+_TABBED = "focus_fusion_tab"
+
+_BAR_STEPS = 1000
+_LAYOUT_MILLISECONDS = 50
+
+
+def join_tabs(widget: QWidget) -> None:
+    """Make the widget's dock a tab beside the plugin's others.
+
+    napari would stack them, which leaves each a few rows of a laptop's screen.
+    """
+    dock = widget.parentWidget() if isalive(widget) else None
+    if not isinstance(dock, QDockWidget) or not isinstance(window := dock.parent(), QMainWindow):
+        return
+    siblings = [
+        other
+        for other in window.findChildren(QDockWidget)
+        if other.property(_TABBED)
+        and not (other.isHidden() or other.isFloating())
+        and window.dockWidgetArea(other) == window.dockWidgetArea(dock)
+    ]
+    dock.setProperty(_TABBED, True)
+    dock.setWindowTitle(dock.windowTitle().split()[0])  # The plugin's name would fill a tab.
+    if siblings:
+        window.tabifyDockWidget(siblings[-1], dock)
+        dock.show()
+        dock.raise_()
+        for tabs in window.findChildren(QTabBar, options=Qt.FindChildOption.FindDirectChildrenOnly):
+            tabs.setElideMode(Qt.TextElideMode.ElideNone)  # Too many scroll, and keep their names.
+
+
+def open_widget(viewer: Any, name: str) -> Any:
+    """Bring one of the plugin's widgets to the front, and return it."""
+    manifest, docked = PluginManager.instance().get_manifest(PLUGIN), viewer.window.dock_widgets
+    # napari's menus and its Python call name a dock differently, and each would open a second.
+    in_menu, in_python = (f"{name} ({plugin})" for plugin in (manifest.display_name, PLUGIN))
+    if (widget := docked.get(in_menu, docked.get(in_python))) is None:
+        (offered,) = (w for w in manifest.contributions.widgets or () if w.display_name == name)
+        viewer.window.add_dock_widget(widget := offered.get_callable()(viewer), name=in_menu)
+    dock = widget.native.parentWidget()
+    dock.show()
+    dock.raise_()
+    return widget
+
+
+class DropTarget(QObject):
+    """Hands the files and folders that are dropped on a widget to `receive`."""
+
+    def __init__(self, widget: Any, receive: Callable[[list[Path]], object]) -> None:
+        super().__init__(widget)
+        self._receive = receive
+        widget.setAcceptDrops(True)
+        widget.installEventFilter(self)
+
+    def eventFilter(self, _: Any, event: Any) -> bool:
+        """Take a drag of local files."""
+        if event.type() not in (QEvent.Type.DragEnter, QEvent.Type.Drop):
+            return False
+        paths = [Path(url.toLocalFile()) for url in event.mimeData().urls() if url.isLocalFile()]
+        if not paths:
+            return False
+        event.setDropAction(Qt.DropAction.CopyAction)  # After a move, the sender deletes them.
+        event.accept()
+        if event.type() == QEvent.Type.Drop:
+            with notifying(self):
+                self._receive(paths)
+        return True
+
+
+def unwrapped(item: Any) -> Any:
+    """The viewer or layer behind the proxy that napari hands to plugins, for identity tests."""
+    return getattr(item, "__wrapped__", item)
+
+
+def _remembered(name: str) -> Path | None:
+    """A dialog's answer. The next dialog for opening, on any day, starts in its folder."""
+    if name:
+        update_open_history(name)
+    return Path(name) if name else None
+
+
+class Panel(Container[Widget]):
+    """A dock widget that runs one task at a time. Subclasses override `follow_layers`."""
+
+    def __init__(self, napari_viewer: Any) -> None:
+        super().__init__(labels=False)
+        self.viewer = unwrapped(napari_viewer)
+        guard_removals(self.viewer)
+        self.status = note()
+        # napari shows one notification at a time, and only its first words.
+        self.warnings, self.error = note(), note()
+        theme = get_theme(self.viewer.theme)
+        self.warnings.native.setStyleSheet(f"color: {theme.warning.as_hex()}")
+        self.error.native.setStyleSheet(f"border: 2px solid {theme.error.as_hex()}; padding: 3px")
+        self.error.hide()
+        self.native.complain = self._complain
+        self.bar = ProgressBar(min=0, max=_BAR_STEPS)
+        self.cancel_button = button("Cancel", self.cancel)
+        self._progress = row(self.bar, self.cancel_button)
+        self._task: Task | None = None
+        self._starters: Sequence[Widget] = ()
+        self._parts: list[Any] = []
+        self._closed = self._in_view = False
+        # A closed dock sends its widget no close event, but it does let go of it.
+        self.native_parent_changed.connect(self._on_new_parent)
+
+    def lay_out(
+        self, body: Iterable[Any], footer: Iterable[Widget] = (), starters: Sequence[Widget] = ()
+    ) -> None:
+        """Put `body` in a scrolling area above `footer`. `starters` are off while a task runs."""
+        self._parts = [*body, self.warnings, self.error]
+        self._starters = starters
+        content = column()
+        for part in self._parts:
+            content.native.layout().addWidget(getattr(part, "native", part))
+        content.native.layout().addStretch()
+        content.margins = (0, 0, 4, 0)
+        self._parts.append(content)
+        self._area = area = QScrollArea()
+        selected = get_theme(self.viewer.theme).current.as_hex()
+        marked = "QListWidget::item:selected, QPushButton[tool=true]:checked"
+        area.setStyleSheet(f"{marked} {{ background: {selected} }}")
+        area.setWidgetResizable(True)
+        area.setFrameShape(QFrame.Shape.NoFrame)
+        area.setWidget(content.native)
+        area.setMinimumWidth(330)
+        self.extend([self.status, self._progress, *footer])
+        self.native.layout().insertWidget(0, area, stretch=1)
+        self.margins = (6, 4, 6, 4)
+        self._progress.hide()
+        self.follow_layers()
+
+    def reset_choices(self, *_: Any) -> None:
+        """Answer napari, which calls this whenever the layer list changes, even after closing."""
+        if self._parts and not self._closed:
+            self.follow_layers()
+
+    def follow_layers(self) -> None:
+        """Bring the choices up to date with the layer list."""
+
+    def on_show(self) -> None:
+        """Get ready, because the dock was opened or its tab was chosen."""
+
+    def on_hide(self) -> None:
+        """Tidy up, because another tab was chosen."""
+
+    def on_reopened(self, settings: Any) -> None:
+        """Take note of the settings of a saved result that this panel has opened."""
+
+    def on_close(self) -> None:
+        """Let go of the viewer, because the dock was closed."""
+
+    @property
+    def busy(self) -> bool:
+        """Whether a task is running."""
+        return self._task is not None and self._task.active
+
+    def say(self, text: str) -> None:
+        """Put a line under the controls."""
+        self.status.value = text
+
+    def start(self, title: str, work: Work, done: Callable[[Any], object]) -> None:
+        """Do ``work(progress)`` in the background in place of any running task, then `done`."""
+        self._abandon()
+        self._task = Task(work, done, self.watch, owner=self.native)
+        self.status.value = f"{title}…"
+        self.bar.value, self.warnings.value = 0, ""
+        self._complain("")
+        self._show_busy(True)
+
+    def cancel(self) -> None:
+        """Stop the running task."""
+        if self.busy:
+            self._abandon()
+            self._show_busy(False)
+            self.status.value = "Cancelled."
+
+    def watch(self, task: Task) -> None:
+        """Show how far a task has come."""
+        self.bar.value = int(task.fraction * _BAR_STEPS)
+        if jit.UNDER_WAY and not self.status.value.endswith(jit.NOTICE):
+            self.status.value += f" {jit.NOTICE}"
+        if not task.active:
+            self._show_busy(False)
+            self.status.value = ""
+            self.warnings.value = "\n".join(f"⚠ {worded(warning)}" for warning in task.warnings)
+            if task.warnings:
+                self._scroll_to(self.warnings)
+
+    def _complain(self, error: str) -> None:
+        self.error.value, self.error.visible = error, bool(error)
+        if error:
+            self._scroll_to(self.error)
+
+    def _scroll_to(self, message: Widget) -> None:
+        def scroll() -> None:
+            if isalive(self._area):
+                self._area.ensureWidgetVisible(message.native, 0, 0)
+
+        QTimer.singleShot(_LAYOUT_MILLISECONDS, scroll)  # It is not laid out yet.
+
+    def _show_busy(self, busy: bool) -> None:
+        self._progress.visible = busy
+        for starter in self._starters:
+            starter.enabled = not busy
+
+    def _abandon(self) -> None:
+        if self._task is not None:
+            self._task.cancel()
+
+    def _on_new_parent(self) -> None:
+        dock = self.native.parent()
+        self._closed = dock is None
+        if self._closed:
+            self.cancel()
+            self.on_close()
+        elif isinstance(dock, QDockWidget):
+            dock.visibilityChanged.connect(self._on_visibility)
+            QTimer.singleShot(0, partial(join_tabs, self.native))  # It is not in the window yet.
+
+    def _on_visibility(self, visible: bool) -> None:
+        self._in_view = visible
+        if visible:
+            self.on_show()
+        else:  # A dock is also hidden for a moment as it becomes a tab.
+            QTimer.singleShot(0, self._on_hidden)
+
+    def _on_hidden(self) -> None:
+        if not self._in_view and isalive(self.native):
+            self.on_hide()
+
+    def ask_to_open(self, title: str, kinds: str) -> Path | None:
+        """Ask for a file to read."""
+        name, _ = QFileDialog.getOpenFileName(self.native, title, get_open_history()[0], kinds)
+        return _remembered(name)
+
+    def ask_for_files(self, title: str) -> list[Path]:
+        """Ask for several files to read."""
+        names, _ = QFileDialog.getOpenFileNames(self.native, title, get_open_history()[0])
+        _remembered(names[0] if names else "")
+        return [Path(name) for name in names]
+
+    def ask_for_folder(self, title: str) -> Path | None:
+        """Ask for a folder to read."""
+        name = QFileDialog.getExistingDirectory(self.native, title, get_open_history()[0])
+        return _remembered(name)
+
+    def ask_which(self, title: str, text: str, answers: Sequence[str]) -> int | None:
+        """The number of the answer that the user presses, or None for Cancel."""
+        box = QMessageBox(self.native)
+        box.setWindowTitle(title)
+        box.setTextFormat(Qt.TextFormat.PlainText)
+        box.setText(text)
+        buttons = [box.addButton(answer, QMessageBox.ButtonRole.ActionRole) for answer in answers]
+        box.addButton(QMessageBox.StandardButton.Cancel)
+        box.exec()
+        return next((n for n, each in enumerate(buttons) if each is box.clickedButton()), None)
+
+    def ask_to_save(self, title: str, name: str, kinds: str) -> Path | None:
+        """Ask for a file to write. If it exists, the user has agreed to replace it."""
+        chosen, kind = QFileDialog.getSaveFileName(self.native, title, name, kinds)
+        if (path := _remembered(chosen)) is None:
+            return None
+        if not path.suffix[1:].isalpha():  # "cells_0.5um" has no ending.
+            path = path.with_name(path.name + (kind or kinds).split("*")[1].split(")")[0].strip())
+            if path.exists():  # The dialog has not asked about this name.
+                raise FusionError(f"{path} exists. Choose it by its full name to replace it.")
+        return path
+
+    def may_replace(self, paths: Iterable[Path]) -> bool:
+        """Ask before files are replaced that no dialog has asked about."""
+        if not (taken := [path.name for path in paths if path.exists()]):
+            return True
+        answer = QMessageBox.question(self.native, "Replace files", f"Replace {', '.join(taken)}?")
+        return bool(answer == QMessageBox.StandardButton.Yes)
+
+
+class Lookup:
+    """Calls `prepare` for some work, if there is any, and `show` with its outcome.
+
+    The outcome is None without work, and a `FusionError` is an outcome too: nobody has pressed a
+    button, so nothing is worth a notification. The panel's own task is left alone.
+    """
+
+    def __init__(
+        self,
+        panel: Panel,
+        fields: Iterable[Any],
+        prepare: Callable[[], Work | None],
+        show: Callable[[Any], object],
+    ) -> None:
+        self._panel, self._prepare, self._show = panel, prepare, show
+        self._fields = list(fields)
+        self._task: Task | None = None
+        self._seen = [field.value for field in self._fields]
+        for field in self._fields:
+            field.changed.connect(self._on_change)
+            if isinstance(field, LineEdit):
+                field.native.editingFinished.connect(self.refresh)
+
+    def refresh(self) -> None:
+        """Look again, unless the fields hold what they held last time."""
+        values = [field.value for field in self._fields]
+        if values == self._seen or self._panel.busy:
+            return
+        self._seen = values
+        self.cancel()
+        try:
+            work = self._prepare()
+        except FusionError as error:
+            self._show(error)
+            return
+        self._show(None)
+        if work is not None:
+            self._task = Task(partial(_quietly, work), self._show, owner=self._panel.native)
+
+    def cancel(self) -> None:
+        """Stop looking."""
+        if self._task is not None:
+            self._task.cancel()
+
+    def _on_change(self) -> None:
+        # A path that is half typed may be the root of the disk.
+        texts = [field.native for field in self._fields if isinstance(field, LineEdit)]
+        if not any(text.hasFocus() and text.isModified() for text in texts):
+            self.refresh()
+
+
+def _quietly(work: Work, progress: Progress) -> Any:
+    with gathered_warnings():
+        try:
+            return work(progress)
+        except FusionError as error:
+            return error

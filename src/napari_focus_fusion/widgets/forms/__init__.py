@@ -1,1 +1,0 @@
-"""Settings and pickers that several widgets share."""

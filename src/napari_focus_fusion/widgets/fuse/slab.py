@@ -1,0 +1,174 @@
+"""The part of the Fuse widget that projects a result anew, and shows its surface from the side."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyqtgraph
+from magicgui.widgets import CheckBox, Slider
+from qtpy.QtCore import QRectF, Qt, QTimer
+
+from ...core.base.arrays import Array
+from ...core.base.errors import FusionError
+from ...core.base.run import Progress
+from ...core.compose.slab import Slab
+from ...core.engine.questions import side_view
+from ...core.result import FusionResult
+from ...core.topography.colours import displayed
+from ...core.topography.surface import part_of
+from ..common.controls import column, row
+from ..common.forms import SettingsForm
+from ..common.panel import Panel
+from ..common.plots import MARK, small_plot
+from ..specimen.layers import channel_looks, slab_specs
+from ..specimen.session import add_layers, bring_out
+from ..specimen.specimen import ROLES, FinishedFusion, LayerInput, current_fusion, relatives
+from ..tasks import Task, worded
+
+_TYPING_MILLISECONDS = 300
+
+
+class SideView:
+    """Planes run downwards and columns across."""
+
+    def __init__(self, viewer: Any) -> None:
+        self.plot = small_plot(viewer, "x", "plane", height=170)
+        self.plot.setToolTip("Orange: the surface. Dashed: the first and last sample of each slab.")
+        self.plot.invertY()
+        self.picture = pyqtgraph.ImageItem(axisOrder="row-major")
+        self.plot.addItem(self.picture)
+        self.surface = self.plot.plot(pen={"color": MARK, "width": 2})
+        dashed = {"color": "w", "style": Qt.PenStyle.DashLine}
+        self.bounds = self.plot.plot(pen=dashed, connect="finite")
+
+    def show(self, picture: Array, heights: Array, slab: Slab | None) -> None:
+        """Draw (Z, X, 3) uint8 colours, and the (X,) heights in them."""
+        depth, width = picture.shape[:2]
+        self.picture.setImage(picture, levels=(0, 255))
+        self.picture.setRect(QRectF(-0.5, -0.5, width, depth))
+        self.plot.setRange(xRange=(-0.5, width - 0.5), yRange=(-0.5, depth - 0.5), padding=0)
+        columns, heights = np.arange(width + 1), np.append(heights, np.nan)
+        self.surface.setData(columns[:-1], heights[:-1])
+        steps = np.zeros(0)
+        if slab is not None:
+            half = (slab.thickness - 1) / 2
+            steps = np.unique(np.add.outer(slab.offset, [-half, half]))
+        self.bounds.setData(np.tile(columns, len(steps)), np.add.outer(steps, heights).ravel())
+
+
+class SlabForm:
+    """Projects the chosen stack's result whenever the slab's controls change."""
+
+    def __init__(
+        self, panel: Panel, settings: SettingsForm, source: Callable[[], LayerInput]
+    ) -> None:
+        self._panel, self._viewer = panel, panel.viewer
+        self._settings, self._source = settings, source
+        self._projecting: Task | None = None
+        self._cutting: Task | None = None
+        self._cut: Any = None
+        self.side_view = CheckBox(text="Side view", tooltip="See the surface in a cut along Z.")
+        self.row = Slider(min=0, max=1, tooltip="The row of the image along which to cut.")
+        self.view = SideView(self._viewer)
+        self._widget = column(row(self.side_view, self.row))
+        self._widget.native.layout().addWidget(self.view.plot)
+        settings.sheet_section.addWidget(self._widget.native)
+        self.timer = QTimer(panel.native)
+        self.timer.setSingleShot(True)
+        self.timer.setInterval(_TYPING_MILLISECONDS)
+        self.timer.timeout.connect(self._project)
+        for control in (settings.thickness, settings.offset, settings.reduce):
+            control.changed.connect(self._on_typing)
+        settings.shown.connect(self._on_settings)
+        self.side_view.changed.connect(self.refresh)
+        self.row.changed.connect(self.refresh)
+        self._viewer.dims.events.point.connect(self.refresh)
+        self._viewer.layers.selection.events.active.connect(self.refresh)
+        self.refresh()
+
+    def close(self) -> None:
+        """Let go of the viewer."""
+        self.timer.stop()
+        self._viewer.dims.events.point.disconnect(self.refresh)
+        self._viewer.layers.selection.events.active.disconnect(self.refresh)
+
+    def refresh(self, *_: Any) -> None:
+        """Bring the side view up to date."""
+        fusion = current_fusion(self._viewer) if self.side_view.value else None
+        self.row.visible = fusion is not None
+        self.view.plot.setVisible(fusion is not None)
+        if fusion is None:
+            self._cut = None
+            return
+        layout, position = fusion.job.layout, fusion.position(self._viewer.dims.point)
+        if self.row.max != layout.size("Y") - 1:
+            with self.row.changed.blocked():
+                self.row.max = layout.size("Y") - 1
+                self.row.value = layout.size("Y") // 2
+        line, slab = self.row.value, fusion.settings.slab
+        if (cut := (fusion, position, line, slab)) == self._cut:
+            return
+        self._cut = cut
+        at = dict(zip(layout.position_axes, position, strict=True))
+        heights = part_of(fusion.result.height, layout.map_axes, at, "YX")[line]
+        looks = channel_looks(fusion.source, layout.size("C"))
+
+        def work(progress: Progress) -> Any:
+            return displayed(side_view(fusion.job, position, line, progress), looks)
+
+        if self._cutting is not None:
+            self._cutting.cancel()
+        show = partial(self.view.show, heights=heights, slab=slab)
+        self._cutting = Task(work, show, owner=self._panel.native)
+
+    def _on_typing(self) -> None:
+        self.timer.start()
+
+    def _on_settings(self) -> None:
+        """Settings that were loaded or reset are for the next run."""
+        self.timer.stop()
+
+    def _project(self) -> None:
+        if self._projecting is not None:
+            self._projecting.cancel()
+        fusion = current_fusion(self._viewer)
+        try:
+            if fusion is None or self._panel.busy:
+                return
+            if fusion not in relatives(self._viewer, self._source()):
+                return
+            slab = self._settings.value().slab
+            fusion.job.check_offsets(slab)
+        except FusionError as error:  # It may be half typed, so there is no notification.
+            self._panel.say(worded(error))
+            return
+        if fusion.series is not None:
+            self._panel.say("Press Fuse to project the series in this way.")
+        elif slab is None:
+            self._show(fusion, None, None)
+        else:
+            self._panel.say("Projecting…")
+            work, show = partial(fusion.project, slab), partial(self._show, fusion, slab)
+            self._projecting = Task(work, show, owner=self._panel.native)
+
+    def _show(self, fusion: FinishedFusion, slab: Slab | None, made: FusionResult | None) -> None:
+        viewer = self._viewer
+        self._panel.say("")
+        if not fusion.layers_in(viewer):
+            return
+        before, old = fusion.settings.slab, fusion.layers_in(viewer, "slab")
+        fusion.settings, fusion.projection = fusion.settings.with_slab(slab), made
+        specs = slab_specs(fusion)
+        # A layer that stays keeps the contrast that the user has given it.
+        alike = before and slab and not {"sum", "none"} & {before.reduce, slab.reduce}
+        if alike and len(old) == len(specs):
+            for layer in old:
+                spec = specs[ROLES[layer].channel]
+                layer.data, layer.metadata = spec.data, spec.keywords["metadata"]
+        else:
+            for layer in old:
+                viewer.layers.remove(layer)
+            add_layers(viewer, specs, fusion)
+        bring_out(viewer, fusion, fusion.layers_in(viewer, "slab" if slab else "fused"))
+        self.refresh()

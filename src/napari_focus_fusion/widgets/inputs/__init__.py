@@ -1,1 +1,0 @@
-"""From layers to a stack."""

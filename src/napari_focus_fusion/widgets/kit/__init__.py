@@ -1,1 +1,0 @@
-"""Panels, background tasks and plots."""

@@ -1,0 +1,84 @@
+"""A fusion as the viewer shows it now: its surface, its colours, and files of them."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ...core.base.arrays import Array
+from ...core.base.errors import FusionError
+from ...core.topography.colours import Look, displayed
+from ...core.topography.surface import Mesh, Topography, in_micrometres, part_of
+from ...io.exports.mesh import write_mesh
+from ...io.exports.views import write_view
+from ..specimen.layers import channel_looks, look_of
+from ..specimen.saving import check_not_source
+from ..specimen.specimen import ROLES, FinishedFusion
+
+
+def surface_in_view(
+    fusion: FinishedFusion, point: Any, channel: int = 0, **options: Any
+) -> Topography:
+    """The surface at the viewer's sliders."""
+    at = _place(fusion, point, channel)
+    return Topography.of(fusion.result, at, z_down=fusion.z_down, **options)
+
+
+def view_writer(
+    fusion: FinishedFusion, point: Any, surface: Topography, kind: str, path: Path
+) -> Callable[..., None]:
+    """Note the layers' colours, and return the work of writing, which any thread may do."""
+    check_not_source(path, fusion.source)
+    at, looks = _place(fusion, point), _looks(fusion, point)
+
+    def write(*_: Any) -> None:
+        with fusion.retouch.settled() as result:
+            picture = displayed(part_of(result.image, result.axes, at, "YXCS"), looks)
+        write_view(kind, picture, surface, path, overwrite=True)
+
+    return write
+
+
+def write_surface_layer(path: str, data: Any, attributes: Mapping[str, Any]) -> list[str]:
+    """Save a Surface layer for napari. A result's own gives the mesh that Measure exports."""
+    from napari import current_viewer
+
+    own = [r for layer, r in ROLES.items() if r.kind == "surface" and layer.vertices is data[0]]
+    if own and (viewer := current_viewer()):
+        fusion, point = own[0].fusion, viewer.dims.point
+        view_writer(fusion, point, surface_in_view(fusion, point), "mesh", Path(path))()
+    else:
+        write_mesh(_mesh_of_layer(data[0], data[1], attributes), Path(path), overwrite=True)
+    return [path]
+
+
+def _mesh_of_layer(vertices: Array, faces: Array, attributes: Mapping[str, Any]) -> Mesh:
+    if vertices.shape[1] < 3 or np.ptp(vertices[:, :-3], axis=0).any():
+        raise FusionError(f"Layer {attributes['name']!r} is not one surface in three dimensions.")
+    factors = [in_micrometres(f"{unit:~}") for unit in attributes["units"][-3:]]
+    z, y, x = (vertices[:, -3:] * attributes["scale"][-3:] * factors).T
+    colours = attributes["vertex_colors"]
+    colours = np.full((len(x), 3), 0.8) if colours is None else np.asarray(colours)[..., :3]
+    points = np.column_stack([x, y.max() - y, z])
+    return Mesh(points, faces, np.rint(255 * colours.reshape(-1, 3)).astype(np.uint8))
+
+
+def _place(fusion: FinishedFusion, point: Any, channel: int = 0) -> dict[str, int]:
+    position = fusion.position(point, channel)
+    return dict(zip(fusion.job.layout.position_axes, position, strict=True))
+
+
+def _looks(fusion: FinishedFusion, point: Any) -> list[Look | None]:
+    """The looks of the fused layers. Hidden channels are left out, unless all are hidden."""
+    source, layers = fusion.source, fusion.layers("fused")
+    looks: list[Look | None] = [*channel_looks(source, fusion.job.layout.size("C"))]
+    shown = [layer for layer in layers if layer.visible] or layers
+    if not shown:
+        return looks
+    looks = [None] * len(looks)
+    for layer in shown:
+        # Channels that are not layers lie along a slider.
+        channel = source.geometry().nearest(point).get("C", ROLES[layer].channel)
+        looks[channel] = look_of(layer.contrast_limits, layer.colormap, layer.gamma)
+    return looks

@@ -1,1 +1,0 @@
-"""From files and samples to layers."""

@@ -1,0 +1,146 @@
+"""Files and samples as layers, with their axes, calibration and channel colours."""
+
+from collections.abc import Callable
+from functools import partial
+from importlib.resources import as_file, files
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ...core.base.arrays import to_numpy
+from ...core.base.errors import FusionError
+from ...core.base.run import Progress, Run
+from ...io.reading import read_stack
+from ...io.stack import FileStack
+from .geometry import calibrated_keywords
+from .recognition import RECORDED
+
+LayerData = tuple[Any, dict[str, Any], str]
+
+ORIGIN = "focus_fusion_origin"
+"""The metadata key under which a layer says which files and which channel it shows."""
+
+DERIVED = "focus_fusion"
+"""The metadata key that marks a layer as an outcome, which is never guessed to be a source."""
+
+PLANE_COLOURS = "turbo"
+
+LOADED_BYTES = 512 * 2**20
+_SAMPLE_SIDE = 2048
+_COLOURS = ("green", "magenta", "cyan", "yellow", "red", "blue")
+
+
+def channel_layers(stack: FileStack, name: str, data: Any = None) -> list[LayerData]:
+    """One layer for each channel of `stack`. The pixels stay lazy unless `data` holds them."""
+    data = stack.data if data is None else data
+    known = stack.calibration
+    count = stack.shape[stack.axes.index("C")] if "C" in stack.axes else 1
+    axes = stack.axes.replace("C", "")
+    order = [axes.index(letter) for letter in sorted(axes, key="ZYXS".find)]
+    shown_axes = "".join(axes[n] for n in order)
+    rgb = "S" in axes
+    content = record.content if (record := stack.sources[0].record) else "image"
+    is_map = content != "image"
+    layers = []
+    for channel in range(count):
+        pixels = data[tuple(channel if a == "C" else slice(None) for a in stack.axes)]
+        pixels = pixels.transpose(order)
+        origin = {**stack.request, "axes": stack.axes, "channel": channel}
+        origin["provenance"] = record and record.provenance
+        keywords = calibrated_keywords(shown_axes, known)
+        keywords.update(name=name, rgb=rgb, metadata={ORIGIN: origin, RECORDED: known})
+        if is_map:
+            keywords["colormap"] = "magma" if content == "confidence map" else PLANE_COLOURS
+        if pixels.dtype != np.uint8 or is_map:
+            keywords["contrast_limits"] = _contrast(pixels, shown_axes)
+        if count > 1:
+            title = known.channel_names[channel] if known.channel_names else f"channel {channel}"
+            colours = known.channel_colors or _COLOURS
+            keywords["metadata"]["channel_name"] = title
+            keywords["name"] = f"{name} {title}"
+            keywords["blending"] = "additive" if channel else "translucent_no_depth"
+            if not rgb:
+                keywords["colormap"] = colours[channel % len(colours)]
+        layers.append((pixels, keywords, "image"))
+    return layers
+
+
+def loaded(stack: FileStack, progress: Progress | None = None) -> Any:
+    """The pixels in memory if they are few, which keeps the sliders smooth; otherwise lazy."""
+    if np.prod(stack.shape, dtype=float) * stack.dtype.itemsize > LOADED_BYTES:
+        return stack.data
+    pixels = np.empty(stack.shape, stack.dtype)
+    keys = list(np.ndindex(stack.lead_shape))
+    with Run(progress=progress) as run:
+        for key, plane in zip(keys, run.map(stack.__getitem__, keys), strict=True):
+            pixels[key] = plane
+    return pixels
+
+
+def name_of(path: Path) -> str:
+    """A file's name without its ending."""
+    plain_folder = path.is_dir() and path.suffix != ".zarr"
+    return path.name if plain_folder else path.stem.removesuffix(".ome")
+
+
+def read_dropped(paths: Any) -> FileStack:
+    """Read a stack where there is no field for a pattern or axes, and say where there is one."""
+    try:
+        return read_stack(paths)
+    except FusionError as error:
+        if not error.settings.keys() & {"pattern", "axes", "common_part"}:
+            raise
+        raise FusionError(
+            *error.parts, " Use Plugins > Focus Fusion > Open stack for that."
+        ) from error
+
+
+def get_reader(path: str | list[str]) -> Callable[[Any], list[LayerData]]:
+    """The reader that napari offers for microscopes' files, folders of planes and Zarr images."""
+
+    def read(paths: str | list[str]) -> list[LayerData]:
+        stack = read_dropped(paths)
+        return channel_layers(stack, name_of(Path(stack.request["paths"][0])))
+
+    return read
+
+
+def _contrast(pixels: Any, axes: str) -> tuple[float, float]:
+    """The range of the first stack, or of its middle plane if reading costs time."""
+    key: list[int | slice] = []
+    for letter, length in zip(axes, pixels.shape, strict=True):
+        if letter in "YXS":
+            start = max((length - _SAMPLE_SIDE) // 2, 0)
+            key.append(slice(start, start + _SAMPLE_SIDE))
+        elif letter == "Z":
+            key.append(slice(None) if isinstance(pixels, np.ndarray) else length // 2)
+        else:
+            key.append(0)
+    sample = to_numpy(pixels[tuple(key)])
+    sample = sample[np.isfinite(sample)] if sample.dtype.kind == "f" else sample
+    low, high = (float(sample.min()), float(sample.max())) if sample.size else (0.0, 1.0)
+    return low, high if high > low else low + 1
+
+
+def _sample(stem: str, name: str, **looks: object) -> list[LayerData]:
+    """The stack, and hidden beneath it the true all-in-focus image, shown in the same way."""
+    planes, truths = _read(stem, name), _read(f"{stem}_truth", name)
+    for (_, source, _), (_, truth, _) in zip(planes, truths, strict=True):
+        source |= looks
+        truth |= {key: source[key] for key in ("contrast_limits", "colormap") if key in source}
+        truth |= {"name": f"{source['name']} truth", "visible": False}
+        truth["metadata"] = {DERIVED: {"truth": True}}
+    return truths + planes
+
+
+def _read(stem: str, name: str) -> list[LayerData]:
+    with as_file(files("napari_focus_fusion_data") / "sample_data" / f"{stem}.tif") as path:
+        stack = read_stack(path)
+        return channel_layers(stack, name, np.asarray(stack))
+
+
+colour_pair = partial(_sample, "colour_pair", "simulated pair")
+brightfield = partial(_sample, "brightfield", "simulated brightfield")
+fluorescence = partial(_sample, "fluorescence", "simulated fluorescence")
+epithelium = partial(_sample, "epithelium", "simulated epithelium", contrast_limits=(0, 90))

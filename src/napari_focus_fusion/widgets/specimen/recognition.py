@@ -1,0 +1,235 @@
+"""Which layers form a stack, which axis is which, and what their files say about them."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from napari.utils.notifications import show_info
+
+from ...core.base.errors import FusionError
+from ...core.heights import mean_z_step
+from ...core.stack.calibration import Calibration
+from ...io.reading import read_metadata
+from ...io.units import unit_symbol
+from .canvas import keeping_view
+from .geometry import axis_label, calibrated_keywords
+
+RECORDED = "focus_fusion_calibration"
+"""The metadata key under which a layer that we opened keeps the whole calibration of its files."""
+
+PLANE_STEP = "focus_fusion_z_step"
+"""The metadata key of a Z step and its unit that were typed for planes that are layers."""
+
+_SUFFIXES = (".tif", ".tiff")
+_FILE = "focus_fusion_file"
+
+_LETTER_OF = {
+    word: letter
+    for letter, words in {
+        "Z": "z depth focus plane planes slice slices",
+        "C": "c ch channel channels wavelength",
+        "T": "t time frame frames",
+        "P": "p position positions",
+        "Y": "y row",
+        "X": "x col column",
+    }.items()
+    for word in words.split()
+}
+_SPARE_LETTERS = "TPABDEFGHIJKLMNOQRUVW"
+_FEW_CHANNELS = 4
+
+
+class FileMetadata(NamedTuple):
+    """What a file's header says about a layer.
+
+    `split` has the length of each axis along which napari has cut the file into layers.
+    """
+
+    axes: str
+    calibration: Calibration
+    split: dict[str, int]
+
+
+def remember_file(layer: Any) -> None:
+    """Note a stack's file in its metadata, which Split Stack passes on. It drops the source."""
+    if layer.source.path and layer.ndim > 2:
+        layer.metadata[_FILE] = (layer.source.path, tuple(layer.data.shape))
+
+
+def file_of(layer: Any) -> str | None:
+    """The file or folder that napari opened for this layer, or for the one it was split from."""
+    return layer.source.path or layer.metadata.get(_FILE, [None])[0]
+
+
+def file_metadata(layer: Any) -> FileMetadata | None:
+    """The header of a layer's file, if the layer has the shape of the file or of a split part."""
+    if not (name := file_of(layer)):
+        return None
+    path, shape = Path(name), tuple(layer.data.shape)
+    whole = shape if layer.source.path else tuple(layer.metadata[_FILE][1])
+    cut = len(whole) - len(shape)  # Split Stack takes the first axis.
+    readable = path.is_dir() or (path.suffix.lower() in _SUFFIXES and path.exists())
+    if not readable or whole[cut:] != shape:
+        return None
+    found = _read_header(path, whole, path.stat().st_mtime_ns)
+    if found is None or found[0].endswith("S") != layer.rgb:
+        return None
+    axes, calibration = found
+    return FileMetadata(axes[cut:], calibration, dict(zip(axes[:cut], whole, strict=False)))
+
+
+@lru_cache(maxsize=64)
+def _read_header(
+    path: Path, shape: tuple[int, ...], _modified: int
+) -> tuple[str, Calibration] | None:
+    return read_metadata(path, shape) or read_metadata(path, shape, one_channel=True)
+
+
+def lost_metadata(layer: Any) -> FileMetadata | None:
+    """The header of a layer's file, unless the layer has units or a geometry of its own."""
+    if any(str(unit) != "pixel" for unit in layer.units) or not (found := file_metadata(layer)):
+        return None
+    recorded = calibrated_keywords(found.axes, found.calibration)
+    # Split Stack keeps these two, but not their units.
+    kept = all(np.allclose(getattr(layer, n), recorded[n]) for n in ("scale", "translate"))
+    return found if kept or (np.all(layer.scale == 1) and not np.any(layer.translate)) else None
+
+
+def with_recorded(calibration: Calibration, layer: Any, planes: int) -> Calibration:
+    """Add what a layer's files say and its geometry cannot: uneven Z, names and colour profile.
+
+    The planes' positions count only while the layer has the Z axis that they gave it.
+    """
+    header = None if RECORDED in layer.metadata else file_metadata(layer)
+    if (known := header.calibration if header else layer.metadata.get(RECORDED)) is None:
+        return calibration
+    found = replace(
+        calibration,
+        position_names=known.position_names,
+        icc_profile=known.icc_profile,
+        exif=known.exif,
+    )
+    ends = [(c.translate.get("Z", 0.0), mean_z_step(c)) for c in (found, known)]
+    same_unit = unit_symbol(found.units.get("Z")) == known.units.get("Z")
+    if len(known.z_positions) == planes and same_unit and np.allclose(ends[0], ends[1]):
+        scale = {**found.scale, "Z": known.scale["Z"]}
+        return replace(found, scale=scale, z_positions=known.z_positions)
+    return found
+
+
+def adopt_file_calibration(viewer: Any, layers: Sequence[Any]) -> None:
+    """Give bare layers their file's calibration, so that calibrated results lie on top of them.
+
+    With anything else in the viewer the layers stay as they are, because annotations drawn on
+    them would no longer fit. Heights and saved files are calibrated either way.
+    """
+    if len(viewer.layers) != len(layers) or not all(map(lost_metadata, layers)):
+        return
+    first = layers[0]
+    metadata = lost_metadata(first)
+    if metadata is None or not metadata.calibration.scale:
+        return
+    keywords = calibrated_keywords(metadata.axes, metadata.calibration)
+    if any(axis_label(first, n) for n in range(first.ndim)):
+        del keywords["axis_labels"]
+    stretch = np.divide(keywords["scale"], first.scale)
+    shift = keywords["translate"] - first.translate * stretch
+    with keeping_view(viewer, stretch, shift):
+        for layer in layers:
+            for name, value in keywords.items():
+                setattr(layer, name, value)
+    subject = f"{first.name} now has" if len(layers) == 1 else "The layers now have"
+    show_info(f"{subject} the pixel size and axis names that the file records.")
+
+
+def guess_stack(layers: Sequence[Any]) -> list[Any]:
+    """The topmost of these Image layers that is a stack, or forms one with others."""
+    # A picture of the size of a stack's planes is more likely a fusion of it, or its truth.
+    taken = {_picture_size(layer) for layer in layers if _has_planes(layer)}
+    for layer in reversed(layers):
+        if not _has_planes(layer) and _picture_size(layer) in taken:
+            continue
+        group = [other for other in layers if other is layer or _belong_together(layer, other)]
+        if len(group) > 1 or _has_planes(layer):
+            return group
+    return list(layers[-1:])
+
+
+def _picture_size(layer: Any) -> tuple[int, ...]:
+    return tuple(layer.data.shape[layer.ndim - 2 : layer.ndim])
+
+
+def _has_planes(layer: Any) -> bool:
+    return layer.ndim > 2 and max(layer.data.shape[: layer.ndim - 2]) > 1
+
+
+def _belong_together(one: Any, other: Any) -> bool:
+    if (one.data.shape, one.dtype, one.rgb) != (other.data.shape, other.dtype, other.rgb):
+        return False
+    if one.ndim == 2:
+        return True
+    # napari shows the channels of one image additively, each in a colour of its own.
+    return bool(
+        (one.source.path, one.source.sample) == (other.source.path, other.source.sample)
+        and "additive" in (one.blending, other.blending)
+        and one.colormap.name != other.colormap.name
+    )
+
+
+def known_letters(layer: Any) -> list[str]:
+    """The letter of each dimension as its label or the layer's file gives it, or ""."""
+    letters = [_LETTER_OF.get(axis_label(layer, n).lower(), "") for n in range(layer.ndim)]
+    if not any(letters) and (metadata := file_metadata(layer)):
+        return list(metadata.axes[: layer.ndim])
+    return ["" if letter in letters[:n] else letter for n, letter in enumerate(letters)]
+
+
+def guess_focus(layer: Any) -> int | None:
+    """The dimension that is most likely focus, or None if the layer is one picture."""
+    letters, shape = known_letters(layer), layer.data.shape
+    if "Z" in letters and shape[letters.index("Z")] > 1:
+        return letters.index("Z")
+    others = [n for n in range(layer.ndim - 2) if shape[n] > 1 and letters[n] not in ("Y", "X")]
+    unnamed = [n for n in others if not letters[n]]
+    candidates = unnamed or [n for n in others if letters[n] != "C"] or others
+    if len(candidates) > 1 and shape[candidates[-1]] <= _FEW_CHANNELS < shape[candidates[-2]]:
+        return candidates[-2]  # ImageJ's order: channels come between Z and Y.
+    return candidates[-1] if candidates else None
+
+
+def guess_channels(layer: Any, focus: int | None) -> int | None:
+    """The dimension that most likely holds channels, if any does."""
+    letters = known_letters(layer)
+    if "C" in letters:
+        return None if letters.index("C") == focus else letters.index("C")
+    last = layer.ndim - 3
+    follows_focus = focus is not None and focus < last and not letters[last]
+    return last if follows_focus and layer.data.shape[last] <= _FEW_CHANNELS else None
+
+
+def spell_axes(layer: Any, focus: int | None, channels: int | None) -> str:
+    """The axis letters of a layer's data, given its focus and channel dimensions."""
+    if focus is not None and focus == channels:
+        raise FusionError("The focus axis cannot also hold the channels. Change one of them.")
+    letters = ["" if letter in "ZC" else letter for letter in known_letters(layer)]
+    for dimension, letter in [(focus, "Z"), (channels, "C")]:
+        if dimension is not None:
+            letters[dimension] = letter
+    for letter in "XY":
+        free = [n for n, taken in enumerate(letters) if taken not in ("Z", "C", "Y", "X")]
+        if letter not in letters and free:
+            letters[free[-1]] = letter
+    spare = (letter for letter in _SPARE_LETTERS if letter not in letters)
+    return "".join(letter or next(spare) for letter in letters) + "S" * layer.rgb
+
+
+def guess_axes(layers: Sequence[Any]) -> str:
+    """The axis letters of each of these layers. Without a Z, the layers are the planes."""
+    focus = guess_focus(layers[0])
+    if len(layers) > 1 and focus is not None and known_letters(layers[0])[focus] in ("C", "T"):
+        focus = None
+    are_channels = len(layers) > 1 and focus is not None
+    return spell_axes(layers[0], focus, None if are_channels else guess_channels(layers[0], focus))

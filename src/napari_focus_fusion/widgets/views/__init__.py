@@ -1,1 +1,0 @@
-"""Pictures inside the widgets: atoms, coded patches and side views."""
