@@ -1,7 +1,13 @@
-# The quick part of .ci/run. Both take their rules from pyproject.toml.
+# The quick part of .ci/run. ruff takes its rules from pyproject.toml.
 repos:
   - repo: local
     hooks:
+      - id: large-files
+        name: no large files outside sample_data
+        entry: check-added-large-files --enforce-all --maxkb=1000
+        language: python
+        additional_dependencies: [pre-commit-hooks]
+        exclude: ^sample_data/
       - id: ruff-check
         name: ruff check
         entry: ruff check --fix --force-exclude

@@ -7,6 +7,14 @@ import pytest
 os.environ.setdefault("NUMBA_THREADING_LAYER", "workqueue")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Give the tests that need a window to one worker: two windows would fight over the focus."""
+    for item in items:
+        if "window" in item.fixturenames:
+            item.add_marker(pytest.mark.xdist_group("window"))
+
+
 @pytest.fixture(scope="session")
 def data_dir():
     """The folder of public image pairs and real stacks, which is not part of the project."""

@@ -24,6 +24,7 @@ jobs:
           python-version: "3.11"
           cache: pip
       - run: python -m pip install --editable ".[dev]"
+      - run: git ls-files -z ':!sample_data' | xargs -0 check-added-large-files --enforce-all --maxkb=1000
       - run: ruff check
       - run: ruff format --check
       - run: mypy
@@ -49,4 +50,4 @@ jobs:
           pyvista: false
       - run: python -m pip install --editable ".[test]"
       - run: npe2 validate --imports napari-focus-fusion
-      - run: python -m pytest
+      - run: python -m pytest -n auto
