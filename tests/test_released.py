@@ -1,4 +1,8 @@
-"""What release 0.1.0 offered keeps working. The files in `released/` are never edited."""
+"""What the manual of 0.1.0 shows keeps working.
+
+`released/` holds that manual's examples word for word, and the names, arguments and flags that it
+mentions. Nothing else is promised. The console examples run in `widgets/test_tutorial.py`.
+"""
 
 import inspect
 import json
@@ -6,11 +10,12 @@ import re
 import shlex
 import shutil
 from pathlib import Path
-from pkgutil import resolve_name
 
 import numpy as np
 import pytest
+import tifffile
 from scipy.ndimage import gaussian_filter
+from simulation.sheets import two_sheets
 
 import napari_focus_fusion as ff
 from napari_focus_fusion.cli import main
@@ -23,22 +28,14 @@ EXAMPLES = (KEPT / "examples-0.1.0.txt").read_text("utf-8")
 
 @pytest.mark.parametrize("name", SURFACE["names"])
 def test_a_released_name_keeps_its_members_and_parameters(name):
-    found, released = resolve_name(f"napari_focus_fusion{name}"), SURFACE["names"][name]
+    found, released = getattr(ff, name), SURFACE["names"][name]
     members = {*dir(found), *getattr(found, "__dataclass_fields__", ())}
     assert set(released.get("members", ())) <= members
-    if "parameters" not in released:
-        return
-    now = inspect.signature(found).parameters
-    for place, (parameter, kind, default) in enumerate(released["parameters"]):
-        assert kind != "positional" or list(now)[place] == parameter
-        assert parameter in now
-        assert default is None or repr(now[parameter].default) == default
-    known = [parameter for parameter, _, _ in released["parameters"]]
-    assert all(
-        p.default is not p.empty or p.kind == p.VAR_KEYWORD
-        for p in now.values()
-        if p.name not in known
-    )
+    positional, keywords = released.get("positional", []), released.get("keyword", [])
+    if positional or keywords:
+        signature = inspect.signature(found)
+        assert list(signature.parameters)[: len(positional)] == positional
+        signature.bind(*positional, **dict.fromkeys(keywords))
 
 
 @pytest.mark.parametrize("command", SURFACE["flags"])
@@ -66,6 +63,10 @@ def sharp(tmp_path, monkeypatch):
             Path(name.format(z=z)).parent.mkdir(parents=True, exist_ok=True)
             ff.write_image(plane, name.format(z=z), axes="YX")
     ff.write_image(np.stack([stack, stack], axis=1), "cells.ome.tif", axes="ZCYX")
+    ff.write_image(stack, "part.ome.tif", axes="ZYX")
+    with tifffile.TiffWriter("slide.ome.tif") as slide:
+        for name in ("overview", "A1"):
+            slide.write(stack, photometric="minisblack", metadata={"axes": "ZYX", "Name": name})
     return picture
 
 
@@ -73,17 +74,36 @@ def examples(language):
     return re.findall(rf"^# (\S+)\n```{language}\n(.*?)```", EXAMPLES, re.S | re.M)
 
 
+@pytest.fixture(scope="module")
+def sheets():
+    return two_sheets("mesh", "granules", seed=0, size=96)
+
+
+def runnable(example):
+    """The same lines for a TIFF file. No library writes LIF; `io/sources` tests read real ones."""
+    return example.replace("slide.lif", "slide.ome.tif")
+
+
 @pytest.mark.parametrize(("page", "code"), examples("python"), ids=lambda text: text[:16])
-def test_a_released_python_example_runs(sharp, page, code):
+def test_a_released_python_example_runs(sharp, sheets, page, code):
     names = {"ff": ff, "stack": ff.read_stack("planes")}
-    exec(code, names)
+    if page == "teaching.md":
+        names["stack"] = ff.read_stack("cells.ome.tif")
+        names["junction_crops"] = sheets.crops(sheets.wanted)
+        names["cuticle_crops"] = sheets.crops(sheets.other)
+    exec(runnable(code), names)
     if "result" in names:
         assert np.ptp(names["result"].image) > 0
 
 
-def test_the_released_commands_run(sharp):
-    lines = [line for _, code in examples("sh") for line in code.splitlines()]
-    for line in lines:
+def test_the_released_commands_run(sharp, sheets):
+    for folder, sheet in [("junctions", sheets.wanted), ("cuticle", sheets.other)]:
+        Path(folder).mkdir()
+        for number, crop in enumerate(sheets.crops(sheet)):
+            ff.write_image(crop, f"{folder}/{number}.tif", axes="YX")
+    Path("wings").mkdir()
+    shutil.copy("cells.ome.tif", "wings")
+    for line in [line for _, code in examples("sh") for line in runnable(code).splitlines()]:
         words = shlex.split(line)[1:]
         if words[0] == "train":  # The defaults take a minute.
             words += ["--atoms", "16", "--patches", "200", "--rounds", "2"]

@@ -48,4 +48,7 @@ def test_the_console_examples_of_the_first_release_run(user, viewer, tmp_path, m
     for example in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
         exec(example, console)
         user.wait()
-    np.testing.assert_array_equal(viewer.layers[-1].data, console["result"].image)
+    np.testing.assert_array_equal(
+        console["ff"].read_stack("brightfield.ome.tif"), console["result"].image
+    )
+    assert console["flattened"].shape == (9, *console["sheet"].height.shape)
