@@ -204,3 +204,30 @@ def test_strokes_on_layers_can_be_taken_back_after_resuming():
     again.index_map[...] = automatic
     again.update()
     np.testing.assert_array_equal(again.result.image, before)
+
+
+@pytest.mark.parametrize("blend", ["select", "smooth"])
+def test_strokes_are_repeated_on_a_result_of_another_blend(blend):
+    stack = banded()
+    (first, _), (second, result) = (retouchable(stack, blend=b) for b in ("smooth", blend))
+    automatic = result.image.copy()
+    first.index_map[5:25, 5:25] = 2
+    first.index_map[40:70, 2:30] = first.brush(1, feather=4)
+    assert second.adopt(first)
+    assert (second.planes[10:20, 10:20] == 2).all()
+    np.testing.assert_array_equal(result.image[50:60, 10:20], stack[1, 50:60, 10:20])
+    if blend == "select":
+        np.testing.assert_array_equal(result.image, ff.compose(stack, second.planes))
+    second.index_map[...] = len(stack)
+    second.update()
+    np.testing.assert_array_equal(result.image, automatic)
+
+
+def test_strokes_are_not_repeated_on_a_result_whose_planes_lie_elsewhere():
+    first, _ = retouchable(banded())
+    first.index_map[5:25, 5:25] = 2
+    transforms = np.tile(np.eye(3), (3, 1, 1))
+    transforms[1:, 1, 2] = 4
+    job = FusionJob(banded(), None, FusionSettings(), transforms=transforms)
+    second = Retouch(job, fuse_whole(job))
+    assert (second.adopt(first), second.edited) == (False, False)

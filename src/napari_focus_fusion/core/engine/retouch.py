@@ -25,6 +25,7 @@ from .job import FusionJob
 MAX_BRUSHES = 1500
 MAX_FEATHER = 200
 _SEARCHED_ROWS = 256
+_SAME_FRAME_PIXELS = 1
 
 
 class Update(NamedTuple):
@@ -71,12 +72,15 @@ class Retouch:
         A job and its result, in memory. The result's own index map stays the automatic one.
     planes
         The plane that each pixel of the image comes from, as of the last update.
+    revision
+        The number of updates that have changed the image.
     """
 
     def __init__(self, job: FusionJob, result: FusionResult) -> None:
         self.job, self.result = job, result
         self.index_map = result.index_map.astype(np.min_scalar_type(job.layout.depth + MAX_BRUSHES))
         self.planes = result.index_map.copy()
+        self.revision = 0
         self._applied = self.index_map.copy()
         self._brushes: dict[int, Brush] = {}
         self._saved_label: int | None = None
@@ -144,6 +148,28 @@ class Retouch:
             return "was aligned in another way"
         return None
 
+    def adopt(self, other: "Retouch", progress: Progress | None = None) -> bool:
+        """Repeat the strokes of another result of the same stack, and say whether they fit.
+
+        They do if its pixels lie where these do. A blend that copies recorded pixels takes the
+        planes of soft and copied strokes.
+        """
+        ours, theirs = self.result, other.result
+        if self.job.layout.shape != other.job.layout.shape or ours.map_axes != theirs.map_axes:
+            return False
+        height, width = self.job.layout.plane_shape
+        corners = np.array([[0, 0, height, height], [0, width, 0, width], [1, 1, 1, 1]])
+        apart = np.abs((ours.transforms - theirs.transforms) @ corners).max(axis=(-2, -1))
+        if np.median(apart) > _SAME_FRAME_PIXELS:
+            return False
+        with other.settled() as painted:
+            labels = other._applied if self.allows_soft else painted.index_map
+            np.copyto(self.index_map, labels, where=labels != theirs.index_map)
+            for label, brush in other._brushes.items() if self.allows_soft else ():
+                self.index_map[labels == label] = self._label(brush)
+        self.update(progress=progress)
+        return True
+
     def update(
         self, positions: Iterable[Position] | None = None, progress: Progress | None = None
     ) -> Update:
@@ -165,6 +191,7 @@ class Retouch:
                 if brushes:
                     self._clone(self._pending[0], brushes, cloning)
                 self._pending.popleft()
+            self.revision += count > 0
             return Update(count > 0, erased)
 
     @contextmanager
