@@ -17,7 +17,7 @@ from .naming.order import time_in_name
 from .series import Series, join, usual_group
 from .sources.base import UNNAMED, Source
 from .sources.detect import open_series
-from .sources.photo import as_one_shoot
+from .sources.photos import as_one_shoot
 from .units import with_z_positions
 
 # A pause ends a burst if it is this long, and this many times the usual one.

@@ -12,8 +12,8 @@ import pytest
 
 import napari_focus_fusion as ff
 from napari_focus_fusion.core.base.window import Window
-from napari_focus_fusion.io.sources.shared import SharedReader
-from napari_focus_fusion.io.sources.vendor import zeiss_libraries
+from napari_focus_fusion.io.sources import zeiss
+from napari_focus_fusion.io.sources.base import SharedReader
 
 
 def write_czi(path, planes):
@@ -39,13 +39,13 @@ def test_a_colour_czi_is_red_first(tmp_path, noise):
 def test_each_plane_of_a_czi_is_decoded_once(tmp_path, noise, monkeypatch):
     pixels, decoded = noise(60, 8, 12), []
     path = write_czi(tmp_path / "a.czi", {(0, z): plane for z, plane in enumerate(pixels)})
-    read = zeiss_libraries._PylibCzi.read
+    read = zeiss._PylibCzi.read
 
     def counted(file, scene, place, area):
         decoded.append(place["Z"])
         return read(file, scene, place, area)
 
-    monkeypatch.setattr(zeiss_libraries._PylibCzi, "read", counted)
+    monkeypatch.setattr(zeiss._PylibCzi, "read", counted)
     np.testing.assert_array_equal(ff.read_stack(path).data.compute(), pixels)
     assert sorted(decoded) == list(range(60))
 
@@ -117,7 +117,7 @@ def test_the_images_of_a_lif_have_their_own_sizes_and_colours(tmp_path, noise):
 
 def test_a_colour_nd2_is_red_first(tmp_path):
     """Nothing free writes ND2, so this stands in for a file whose frame is blue, green, red."""
-    from napari_focus_fusion.io.sources.vendor.nikon import Nd2Source
+    from napari_focus_fusion.io.sources.nikon import Nd2Source
 
     file = SimpleNamespace(is_legacy=False, read_frame=lambda _: np.tile([10, 20, 30], (2, 2, 1)))
     source = Nd2Source(
@@ -140,8 +140,8 @@ def test_a_readers_failure_is_not_called_damage(tmp_path, suffix):
 
 @pytest.mark.parametrize("suffix", ["czi", "nd2", "lif", "dv"])
 def test_without_the_readers_the_error_names_the_extra(tmp_path, monkeypatch, suffix):
-    for module in ("nikon", "leica", "other"):
-        monkeypatch.delitem(sys.modules, f"{zeiss_libraries.__package__}.{module}", raising=False)
+    for module in ("nikon", "leica", "bioio"):
+        monkeypatch.delitem(sys.modules, f"{zeiss.__package__}.{module}", raising=False)
     for library in ("pylibCZIrw", "czifile", "nd2", "liffile", "bioio"):
         monkeypatch.setitem(sys.modules, library, None)
     (tmp_path / f"a.{suffix}").write_bytes(b"pixels")

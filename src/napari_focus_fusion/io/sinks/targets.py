@@ -12,8 +12,8 @@ import numpy as np
 from ...core.base.atomic import check_target
 from ...core.base.errors import FusionError
 from ..record import Record
+from ..sources.base import MAX_DECODED_PIXELS
 from ..sources.detect import is_zarr
-from ..sources.limits import MAX_DECODED_PIXELS
 from .base import Sink
 
 FORMATS = {

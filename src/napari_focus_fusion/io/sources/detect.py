@@ -1,12 +1,11 @@
 """Which reader opens a file, judged by its content where that tells."""
 
+from importlib import import_module
 from pathlib import Path
 
 from ...core.base.errors import FusionError
-from .base import Source, reading
-from .picture import open_picture
-from .raw import open_raw
-from .vendor import VENDOR_SUFFIXES, open_vendor
+from .base import PLUGINS, Source, library_errors, reading
+from .photos import open_picture, open_raw
 from .video import open_video
 
 
@@ -18,8 +17,10 @@ PICTURE_SUFFIXES = _suffixes("png jpg jpeg jpe jfif bmp webp gif")
 RAW_SUFFIXES = _suffixes("dng nef nrw cr2 cr3 crw arw sr2 srf orf rw2 rwl raf pef srw 3fr iiq x3f")
 VIDEO_SUFFIXES = _suffixes("mp4 m4v mov avi mkv webm mpg mpeg mts m2ts wmv")
 REFUSED_SUFFIXES = _suffixes("heic heif hif avif jxl")
+# Suffix -> the module that reads a microscope maker's format. Each imports its library.
+_VENDORS = {".czi": "zeiss", ".nd2": "nikon", ".lif": "leica", **dict.fromkeys(PLUGINS, "bioio")}
 SUFFIXES = _suffixes("tif tiff btf tf8 lsm stk").union(
-    PICTURE_SUFFIXES, RAW_SUFFIXES, VIDEO_SUFFIXES, REFUSED_SUFFIXES, VENDOR_SUFFIXES
+    PICTURE_SUFFIXES, RAW_SUFFIXES, VIDEO_SUFFIXES, REFUSED_SUFFIXES, _VENDORS
 )
 _SIGNATURES = {
     b"\xff\xd8\xff": "JPEG",
@@ -68,7 +69,7 @@ def open_series(path: Path, *, gather_samples: bool = True) -> list[Source]:
         if suffix in RAW_SUFFIXES and kind in ("TIFF", None):
             return [open_raw(path)]
         if kind == "TIFF":
-            from .tiff.series import open_tiff
+            from .tiff import open_tiff
 
             return open_tiff(path, gather_samples=gather_samples)
         if kind == "HEIC" or (kind is None and suffix in REFUSED_SUFFIXES):
@@ -78,8 +79,9 @@ def open_series(path: Path, *, gather_samples: bool = True) -> list[Source]:
             )
         if kind is not None:
             return [open_picture(path, kind)]
-        if suffix in VENDOR_SUFFIXES:
-            return open_vendor(path)
+        if suffix in _VENDORS:
+            with library_errors(path):
+                return import_module(f".{_VENDORS[suffix]}", __package__).open_file(path)
         if suffix in VIDEO_SUFFIXES:
             return [open_video(path)]
     raise FusionError(

@@ -15,9 +15,7 @@ from ...core.base.window import Window
 from ...core.stack.calibration import Calibration
 from ..record import KEY, parse_record, still_describes
 from ..units import calibrate
-from .base import UNNAMED, Source
-from .chunked import ChunkedSource, wrap_array
-from .limits import check_piece, check_size
+from .base import UNNAMED, ChunkedSource, Source, check_piece, check_size, wrap_array
 
 _LETTER_OF_TYPE = {"time": "T", "channel": "C"}
 

@@ -12,9 +12,7 @@ import numpy as np
 from ...core.base.arrays import Array
 from ...core.base.errors import FusionError, FusionWarning
 from ...core.base.window import Window
-from .base import Source
-from .limits import check_size
-from .shared import SharedReader
+from .base import SharedReader, Source, check_size
 
 # Containers only estimate their number of frames.
 _LEAST_SHARE_OF_FRAMES = 0.9

@@ -1,31 +1,175 @@
-"""What a TIFF file holds: plain, multi-page, ImageJ hyperstack or OME-TIFF."""
+"""TIFF files: their series, and windows that are read from only the strips or tiles they touch."""
 
 import math
 import re
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import partial
+from io import RawIOBase
+from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from xml.etree import ElementTree
 
 import numpy as np
 import tifffile
+from tifffile import COMPRESSION, PHOTOMETRIC, PLANARCONFIG
 
-from ....core.base.arrays import Array
-from ....core.base.errors import FusionError, FusionWarning
-from ...record import still_describes
-from ..base import UNNAMED, Source, damaged, missing_planes
-from ..limits import check_piece, check_size, too_short
-from ..photo import Exif, read_exif
-from ..raw import open_raw
-from .metadata import Metadata, ome_images, read_metadata
-from .ome import master_of
-from .pages import Page, TiffSource, piece_of
-from .values import true_values
+from ...core.base.arrays import Array
+from ...core.base.errors import FusionError, FusionWarning
+from ...core.base.window import Window
+from ..record import still_describes
+from .base import (
+    UNNAMED,
+    Source,
+    check_piece,
+    check_size,
+    damaged,
+    missing_planes,
+    stamp,
+    too_short,
+)
+from .photos import Exif, open_raw, read_exif
+from .tiff_metadata import Metadata, master_of, ome_images, read_metadata
 
 _LETTERS = {"Q": UNNAMED, "I": UNNAMED, "S": "C", "R": "P"}
 _COLOR = (tifffile.PHOTOMETRIC.RGB, tifffile.PHOTOMETRIC.YCBCR)
 _SENSOR = (tifffile.PHOTOMETRIC.CFA, tifffile.PHOTOMETRIC.LINEAR_RAW)
 _LARGEST_PREVIEW = 1 / 4
+_JPEG = (COMPRESSION.OJPEG, COMPRESSION.JPEG, COMPRESSION.ALT_JPEG, COMPRESSION.JPEG_LOSSY)
+_SIGNED_SHIFT = 32768
+
+
+class Page(NamedTuple):
+    """Where a page's pixels are. `model` is the offset of the header that says how to decode."""
+
+    path: Path
+    model: int
+    offsets: Array
+    lengths: Array
+    jpeg_tables: bytes | None
+
+
+@dataclass(kw_only=True, eq=False)
+class TiffSource(Source):
+    """The planes of a TIFF file, each of which is opened only while it is read.
+
+    Attributes
+    ----------
+    pages
+        In the order of the planes. None stands for a plane that was never acquired.
+    page_shape
+        tifffile's five: separate samples, depth, rows, columns, interleaved samples.
+    raw_dtype
+        If set, `pages` are runs of uncompressed pages, `run` in each, in this byte order.
+    convert
+        What turns stored samples into true values, if they are not that already.
+    """
+
+    pages: list[Page | None]
+    page_shape: tuple[int, ...]
+    raw_dtype: np.dtype[Any] | None
+    run: int
+    convert: Callable[[Array], Array] | None
+    _models: dict[tuple[Path, int], Any] = field(default_factory=dict, repr=False)
+
+    def __post_init__(self) -> None:
+        paths = {self.path, *(page.path for page in self.pages if page)}
+        self.stamps = self.stamps or {path: stamp(path) for path in paths}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_models": {}}
+
+    @property
+    def files(self) -> set[Path]:
+        """The files that hold the pixels. An OME-TIFF can be spread over several."""
+        return {path.resolve() for path in {page.path for page in self.pages if page}}
+
+    def file_of(self, plane: int) -> Path:
+        """The file that holds a plane."""
+        page = self.pages[plane * len(self.pages) // math.prod(self.lead_shape)]
+        return page.path if page else self.path
+
+    def _read(self, plane: int, window: Window) -> Array:
+        separate, depth = self.page_shape[:2]
+        gathered = separate if len(self.plane_shape) == 3 else 1
+        rest, z = divmod(plane, depth)
+        number, first = divmod(rest, separate // gathered)
+        page = self.pages[number // self.run]
+        if page is None:
+            return np.zeros(window.shape + self.plane_shape[2:], self.dtype)
+        parts = []
+        with page.path.open("rb", buffering=0) as file:
+            for sample in range(first, first + gathered):
+                if self.raw_dtype is None:
+                    parts.append(self._decode(file, page, sample, z, window))
+                else:
+                    layer = (number % self.run * separate + sample) * depth + z
+                    parts.append(self._read_rows(file, page, layer, window))
+        pixels = np.concatenate(parts, axis=-1) if gathered > 1 else parts[0]
+        if self.convert is not None:
+            pixels = self.convert(pixels)
+        return pixels.reshape(window.shape + self.plane_shape[2:]).astype(self.dtype, copy=False)
+
+    def _read_rows(self, file: RawIOBase, page: Page, layer: int, window: Window) -> Array:
+        rows, columns, samples = self.page_shape[2:]
+        pixels = np.empty((*window.shape, samples), self.raw_dtype)
+        whole_rows = window.shape[1] == columns
+        for row, line in enumerate([pixels] if whole_rows else pixels, window.top):
+            first_pixel = (layer * rows + row) * columns + window.left
+            file.seek(int(page.offsets[0]) + first_pixel * samples * pixels.itemsize)
+            _fill(file, line.reshape(-1).view(np.uint8).data, page.path)
+        return pixels
+
+    def _decode(self, file: RawIOBase, page: Page, sample: int, z: int, window: Window) -> Array:
+        """Windows through tifffile's Zarr store take twice the time, and need an open file."""
+        model = self._model(page)
+        _, depth, rows, columns, samples = self.page_shape
+        deep, high, wide = piece_of(model)
+        layers, down, across = -(-depth // deep), -(-rows // high), -(-columns // wide)
+        pixels = np.zeros((*window.shape, samples), model.dtype)
+        for j, i in product(
+            range(window.top // high, -(-window.bottom // high)),
+            range(window.left // wide, -(-window.right // wide)),
+        ):
+            index = ((sample * layers + z // deep) * down + j) * across + i
+            if not page.lengths[index]:
+                continue  # sparse files leave out empty tiles
+            data = bytearray(int(page.lengths[index]))
+            file.seek(int(page.offsets[index]))
+            _fill(file, memoryview(data), page.path)
+            piece = model.decode(data, index, jpegtables=page.jpeg_tables)[0][z % deep]
+            top, left = max(window.top, j * high), max(window.left, i * wide)
+            part = piece[
+                top - j * high : window.bottom - j * high, left - i * wide : window.right - i * wide
+            ]
+            pixels[top - window.top :, left - window.left :][: len(part), : part.shape[1]] = part
+        return pixels
+
+    def _model(self, page: Page) -> Any:
+        key = (page.path, page.model)
+        if key not in self._models:
+            with tifffile.TiffFile(page.path) as tiff:
+                tiff.filehandle.seek(page.model)
+                model = tifffile.TiffPage(tiff, index=0)
+                model.decode  # noqa: B018 (made on first use, which may need the open file)
+            self._models[key] = model
+        return self._models[key]
+
+
+def piece_of(page: Any) -> tuple[int, int, int]:
+    """The depth, rows and columns of a page's strips or tiles."""
+    if page.is_tiled:
+        return page.tiledepth, page.tilelength, page.tilewidth
+    return 1, page.rowsperstrip, page.imagewidth
+
+
+def _fill(file: RawIOBase, buffer: memoryview, path: Path) -> None:
+    while len(buffer):
+        count = file.readinto(buffer)
+        if not count:
+            raise damaged(path, "its pixels end early")
+        buffer = buffer[count:]
 
 
 def open_tiff(path: Path, *, gather_samples: bool = True) -> list[Source]:
@@ -237,3 +381,64 @@ def _page(frame: Any, offsets: Array, lengths: Array) -> Page:
     # A frame may borrow its header from the first file of a set.
     model = frame.keyframe.offset if frame.keyframe.parent is frame.parent else frame.offset
     return Page(Path(file.path), model, offsets, lengths, frame.jpegtables)
+
+
+def true_values(tiff: Any, series: Any, path: Path) -> Callable[[Array], Array] | None:
+    """What converts stored pixels of shape (rows, columns, samples), if they need it."""
+    page = series.keyframe
+    if tiff.is_imagej and page.dtype == np.uint16:
+        entries = tiff.imagej_metadata
+        if (entries.get("c0"), entries.get("c1", 1)) == (-_SIGNED_SHIFT, 1):
+            return _signed
+    if page.photometric == PHOTOMETRIC.YCBCR:
+        return _from_ycbcr(page, path)
+    if series.kind in ("imagej", "ome", "lsm", "stk"):
+        return None  # here a palette, even an inverted one, is only a way to show values
+    if page.photometric == PHOTOMETRIC.PALETTE and page.bitspersample <= 8:
+        table = page.colormap.T
+        colors = (table >> 8 if table.max() > 255 else table).astype(np.uint8)
+        return partial(_looked_up, colors[:, :1] if (colors == colors[:, :1]).all() else colors)
+    # tifffile marks any boolean array as min-is-white, and means True by 1.
+    is_mask = page.dtype == bool and series.kind == "shaped"
+    if page.photometric == PHOTOMETRIC.MINISWHITE and not is_mask:
+        white = {"i": -1, "f": 1.0}.get(page.dtype.kind, 2**page.bitspersample - 1)
+        return partial(_inverted, white)
+    return None
+
+
+def _signed(pixels: Array) -> Array:
+    return (pixels.astype(np.int32) - _SIGNED_SHIFT).astype(np.int16)
+
+
+def _looked_up(colors: Array, pixels: Array) -> Array:
+    return colors[pixels[..., 0].astype(np.intp)]
+
+
+def _inverted(white: float, pixels: Array) -> Array:
+    return white - (pixels.view(np.uint8) if pixels.dtype == bool else pixels)
+
+
+def _from_ycbcr(page: Any, path: Path) -> Callable[[Array], Array] | None:
+    """The conversion of TIFF 6.0, section 21. JPEG's decoder does its own."""
+    if page.compression in _JPEG and page.planarconfig == PLANARCONFIG.CONTIG:
+        return None
+    if page.is_subsampled or page.dtype.kind != "u" or page.samplesperpixel != 3:
+        raise FusionError(f"{path} is a kind of YCbCr TIFF that cannot be read. Save it as RGB.")
+
+    def ratios(tag: str, default: list[float]) -> Array:
+        stored = page.tags.valueof(tag)
+        return np.divide(stored[::2], stored[1::2]) if stored else np.array(default, float)
+
+    top = 2**page.bitspersample - 1
+    red, green, blue = ratios("YCbCrCoefficients", [0.299, 0.587, 0.114])
+    black, white = ratios("ReferenceBlackWhite", [0, top, *[top // 2 + 1, top] * 2]).reshape(3, 2).T
+    to_red, to_blue = np.array([1, 0, 2 - 2 * red]), np.array([1, 2 - 2 * blue, 0])
+    to_green = (np.array([1, 0, 0]) - red * to_red - blue * to_blue) / green
+    matrix = np.array([to_red, to_green, to_blue]) * [top, top // 2, top // 2] / (white - black)
+    return partial(_mixed, matrix, black, top)
+
+
+def _mixed(matrix: Array, black: Array, top: int, pixels: Array) -> Array:
+    if pixels.shape[-1] != 3:
+        return pixels  # the user has named the three samples as planes
+    return np.rint((pixels - black) @ matrix.T).clip(0, top).astype(pixels.dtype)

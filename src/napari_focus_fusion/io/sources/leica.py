@@ -8,13 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from liffile import LifFile
 
-from ....core.base.arrays import Array
-from ....core.base.errors import FusionError
-from ....core.base.window import Window
-from ....core.stack.calibration import Calibration
-from ...units import calibrate, with_z_positions
-from ..base import Source, damaged
-from ..limits import check_size
+from ...core.base.arrays import Array
+from ...core.base.errors import FusionError
+from ...core.base.window import Window
+from ...core.stack.calibration import Calibration
+from ..units import calibrate, with_z_positions
+from .base import Source, check_size, damaged
 
 # Besides these there are wavelengths, rotation and repeats.
 _LETTERS = dict(zip(range(1, 12), "XYZTEANQFML", strict=True))

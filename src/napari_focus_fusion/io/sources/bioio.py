@@ -7,12 +7,9 @@ from typing import Any
 from bioio import BioImage
 from bioio_base.exceptions import UnsupportedFileFormatError
 
-from ....core.base.errors import FusionError
-from ...units import calibrate
-from ..base import Source, needs_extra
-from ..chunked import wrap_array
-from ..limits import check_size
-from .base import PLUGINS
+from ...core.base.errors import FusionError
+from ..units import calibrate
+from .base import PLUGINS, Source, check_size, needs_extra, wrap_array
 
 
 def open_file(path: Path) -> list[Source]:

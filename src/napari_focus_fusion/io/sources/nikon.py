@@ -8,14 +8,11 @@ from typing import Any
 import numpy as np
 from nd2 import ND2File
 
-from ....core.base.arrays import Array
-from ....core.base.window import Window
-from ....core.stack.calibration import Calibration
-from ...units import calibrate, with_z_positions
-from ..base import UNNAMED, Source, missing_planes
-from ..limits import check_size
-from ..shared import SharedReader
-from .base import library_errors
+from ...core.base.arrays import Array
+from ...core.base.window import Window
+from ...core.stack.calibration import Calibration
+from ..units import calibrate, with_z_positions
+from .base import UNNAMED, SharedReader, Source, check_size, library_errors, missing_planes
 
 
 @dataclass(kw_only=True, eq=False)

@@ -1,4 +1,4 @@
-"""Calibration as the dialects of TIFF store it."""
+"""Calibration as OME-TIFF and the other dialects of TIFF store it."""
 
 import json
 import re
@@ -7,14 +7,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 from xml.etree import ElementTree
+from xml.etree.ElementTree import Element
+from xml.sax.saxutils import unescape
 
 import numpy as np
 import tifffile
 
-from ....core.stack.calibration import Calibration
-from ...record import Record, find_record
-from ...units import calibrate, finite, unit_symbol, with_z_positions
-from .ome import read_ome_image, stage_z
+from ...core.stack.calibration import Calibration
+from ..record import Record, find_record
+from ..units import LENGTHS, calibrate, finite, unit_symbol, with_z_positions
 
 # Coarser resolutions in the plain tags are meant for screens and printers, not for specimens.
 _FINEST_PRINT_PIXEL = 1e-5
@@ -187,3 +188,58 @@ def _ndtiff(path: Path) -> Calibration:
         channel_names=tuple(name for name in names if isinstance(name, str)),
     )
     return with_z_positions(found, [sweep[z].z_position for z in sorted(sweep)], "µm")
+
+
+def master_of(path: Path, xml: str | None) -> Path | None:
+    """The file that describes this one, if this holds only pixels and a pointer."""
+    pointer = re.search(r"<(?:\w+:)?BinaryOnly\b[^>]*\bMetadataFile=([\"'])(.+?)\1", xml or "")
+    return path.parent / unescape(pointer[2]).replace("\\", "/") if pointer else None
+
+
+def read_ome_image(image: Element) -> Calibration:
+    """The calibration of one ``Image`` element."""
+    pixels = image.find("{*}Pixels")
+    if pixels is None:
+        return Calibration()
+    steps = {
+        axis: (pixels.get(f"PhysicalSize{axis}"), pixels.get(f"PhysicalSize{axis}Unit", "µm"))
+        for axis in "ZYX"
+    }
+    steps["T"] = (pixels.get("TimeIncrement"), pixels.get("TimeIncrementUnit", "s"))
+    planes = pixels.findall("{*}Plane")
+    translate = {}
+    for plane in planes[:1]:
+        for axis, unit in calibrate(steps).units.items():
+            position = finite(plane.get(f"Position{axis}"))
+            stage_unit = unit_symbol(plane.get(f"Position{axis}Unit"))
+            if position and stage_unit in LENGTHS and unit in LENGTHS:
+                translate[axis] = position * (LENGTHS[stage_unit][1] / LENGTHS[unit][1])
+    channels = pixels.findall("{*}Channel")
+    names = tuple(channel.get("Name", "") for channel in channels)
+    colors = [finite(channel.get("Color")) for channel in channels]
+    known = tuple(f"#{int(rgba) >> 8 & 0xFFFFFF:06x}" for rgba in colors if rgba is not None)
+    found = calibrate(
+        steps,
+        translate=translate,
+        channel_names=names if all(names) else (),
+        channel_colors=known if len(known) == len(channels) else (),
+    )
+    # The first channel that has every plane of the first time point speaks for all.
+    sweeps: dict[str | None, dict[float, Element]] = {}
+    for plane in planes:
+        if not finite(plane.get("TheT")):
+            sweeps.setdefault(plane.get("TheC"), {})[finite(plane.get("TheZ")) or 0] = plane
+    for sweep in sweeps.values():
+        if len(sweep) == finite(pixels.get("SizeZ")):
+            positions = [sweep[z].get("PositionZ") for z in sorted(sweep)]
+            return with_z_positions(found, positions, sweep[min(sweep)].get("PositionZUnit"))
+    return found
+
+
+def stage_z(image: Element) -> float | None:
+    """Where the stage stood at the first plane, in µm."""
+    for plane in image.findall("{*}Pixels/{*}Plane")[:1]:
+        position, unit = finite(plane.get("PositionZ")), unit_symbol(plane.get("PositionZUnit"))
+        if position is not None and unit in LENGTHS:
+            return position * (LENGTHS[unit][1] / 1e-6)
+    return None

@@ -1,1 +1,0 @@
-"""TIFF in its dialects: plain, ImageJ, OME, LSM, MetaMorph and Micro-Manager."""
