@@ -39,9 +39,10 @@ def project(
     offset: float | Iterable[float] = 0,
     reduce: str = "max",
     *,
+    align: str = FusionSettings.align,
     transforms: Any = None,
-    crop: bool = False,
-    match_exposure: bool = False,
+    crop: bool = FusionSettings.crop,
+    match_exposure: bool | str = FusionSettings.match_exposure,
     exclude: Iterable[int] = (),
     workers: int | None = None,
     progress: Progress | None = None,
@@ -63,8 +64,8 @@ def project(
         ``"max"``, ``"min"``, ``"mean"`` or ``"sum"`` of the samples; or ``"none"``, which keeps
         them along Z.
     transforms
-        A result's `transforms`, if its planes were aligned.
-    crop, match_exposure, exclude, workers, progress
+        A result's `transforms`, to align as it did. They take the place of `align`.
+    align, crop, match_exposure, exclude, workers, progress
         As for `fuse`.
 
     Returns

@@ -68,6 +68,10 @@ class FusionResult:
     warnings
         Every `FusionWarning` about the source and the fusion, as a tuple. In a lazy result it
         is a delayed tuple, to be computed together with the arrays.
+    summary
+        One line on what was done to the planes, such as "Aligned (shift and magnification, up to
+        170 px)". The provenance holds it too. In a lazy result it is delayed, like `warnings`,
+        and joins the provenance when the result is written.
     drawing
         The lines, regions and choices for measuring that were saved with it, if any.
     """
@@ -84,6 +88,7 @@ class FusionResult:
     calibration: Calibration = field(default_factory=Calibration)
     source_paths: tuple[Path, ...] = ()
     warnings: Any = ()
+    summary: Any = ""
     drawing: Drawing = field(default_factory=Drawing)
 
     def calibrated(self, pixel_size: float | None = None, z_step: float | None = None) -> Self:

@@ -231,6 +231,7 @@ _RECORD_KEYS = (
     "retouched",
     "strokes",
     "transforms",
+    "summary",
 )
 
 

@@ -91,8 +91,8 @@ class _Graph:
         return HighLevelGraph({shared: self._tasks, name: tasks}, {shared: set(), name: {shared}})
 
 
-def fusion_graph(job: FusionJob, workers: int) -> tuple[dict[str, Any], Any, Delayed]:
-    """The job's `outputs` by name, its transforms and its warnings, which share their work."""
+def fusion_graph(job: FusionJob, workers: int) -> tuple[dict[str, Any], Any, Delayed, Delayed]:
+    """The job's `outputs` by name, its transforms, warnings and summary. They share their work."""
     layout, graph = job.layout, _Graph(job)
     # dask runs the tasks side by side, so they get threads of their own only when they are few.
     share = 1 if job.on_cluster else max(workers // len(layout.positions), 1)
@@ -116,7 +116,9 @@ def fusion_graph(job: FusionJob, workers: int) -> tuple[dict[str, Any], Any, Del
     }
     transforms = graph.array("transforms", blocks, (*[1] * len(shape[:-3]), -1, 3, 3), shape, float)
     found = List(*(end[None] for end in ends.values()))
-    return arrays, transforms, graph.delayed(FusionJob.all_warnings, graph.job, found)
+    warnings = graph.delayed(FusionJob.all_warnings, graph.job, found)
+    prepared = List(*map(graph.prepared, np.ndindex(shape[:-3])))
+    return arrays, transforms, warnings, graph.delayed(FusionJob.summary, graph.job, prepared)
 
 
 def plane_stage(job: FusionJob, name: str) -> Any:

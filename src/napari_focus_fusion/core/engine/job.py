@@ -18,14 +18,14 @@ from ..compose.base import STROKE_BLEND
 from ..compose.slab import Slab
 from ..maps import MAPS
 from ..prepare.alignment.frame import common_window, into_window
-from ..prepare.preparation import Preparation, align_only, prepare
+from ..prepare.preparation import Preparation, align_only, prepare, summarise
 from ..result import FusionResult
 from ..settings import FusionSettings
 from ..stack.axes import Layout, Position
 from ..stack.blocks import DaskBlocks
 from ..stack.cache import PieceCache
 from ..stack.calibration import Calibration
-from ..stack.reading import CorrectedStack, StoredStack, cast_like
+from ..stack.reading import CorrectedStack, StoredStack, cast_like, checked_transforms
 from ..stack.stack import as_stack
 from .pipeline import Pipeline, Survey
 
@@ -70,7 +70,7 @@ class FusionJob:
         self._alignment_warnings: dict[Position, tuple[FusionWarning, ...]] = {}
         self._check_exclusions()
         self.check_offsets(self.settings.slab)
-        self._transforms = None if transforms is None else self._checked(transforms)
+        self._transforms = checked_transforms(transforms, self.transforms_shape)
         self._prepared: dict[Position, Preparation] = {}
         self._surveys: dict[Position, Survey] = {}
 
@@ -226,6 +226,15 @@ class FusionJob:
         """The planes that were left out for that reason, in any stack that was prepared."""
         return sorted({z for found in self._prepared.values() for z in found.corrections.spare})
 
+    @property
+    def corrected(self) -> bool:
+        """Whether a plane is moved or has its exposure changed, in any stack that was prepared."""
+        return any(found.corrections.changes_planes for found in self._prepared.values())
+
+    def summary(self, prepared: Sequence[Preparation] = ()) -> str:
+        """One line on what is done to these stacks, or else to all that were prepared."""
+        return summarise(prepared or list(self._prepared.values()), self.layout.plane_shape)
+
     def pipeline(
         self, position: Position, run: Run, prepared: Preparation | None = None
     ) -> Pipeline:
@@ -286,14 +295,3 @@ class FusionJob:
                 f" has {len(offset)} numbers, but the stack has {channels} channel(s). Give one "
                 "for all, or one for each. Decimals take a point.",
             )
-
-    def _checked(self, transforms: Any) -> Array:
-        matrices = np.asarray(transforms, np.float64)
-        if matrices.shape not in (self.transforms_shape, self.transforms_shape[-3:]):
-            raise FusionError(
-                f"transforms has shape {matrices.shape}, but these images need "
-                f"{self.transforms_shape}. Pass those of a result with the same planes."
-            )
-        if not np.isfinite(matrices).all() or not np.linalg.det(matrices).all():
-            raise FusionError("transforms must be finite and invertible. Pass those of a result.")
-        return np.broadcast_to(matrices, self.transforms_shape)

@@ -109,9 +109,9 @@ def _allocate(job: FusionJob, name: str) -> Array:
 
 
 def assembled(
-    job: FusionJob, arrays: dict[str, Any], transforms: Any, warnings: Any
+    job: FusionJob, arrays: dict[str, Any], transforms: Any, warnings: Any, summary: Any = None
 ) -> FusionResult:
-    """A job's `outputs` as its result. The stages may be missing."""
+    """A job's `outputs` as its result. The stages may be missing, and a `summary` is delayed."""
     method, layout = job.settings.method, job.layout
     steps = {name: arrays[name] for name in job.settings.stages if name in arrays}
     steps["final"] = arrays["index_map"]
@@ -120,17 +120,21 @@ def assembled(
         source["cropped_to"] = list(job.window)
     if job.out_of_sequence:
         source["out_of_sequence"] = job.out_of_sequence
+    provenance = {**job.settings.to_dict(), "axes": layout.axes, "input": source}
+    if summary is None:
+        provenance["summary"] = summary = job.summary()
     return FusionResult(
         image=arrays["image"],
         **{each.attribute: arrays[each.attribute] for each in MAPS.values()},
         stages=Stages(steps, tuple(method.plane_stages), partial(_plane_stage, job)),
         transforms=transforms,
-        provenance={**job.settings.to_dict(), "axes": layout.axes, "input": source},
+        provenance=provenance,
         axes=layout.image_axes.upper(),
         map_axes=layout.map_axes,
         calibration=job.calibration,
         source_paths=tuple(sorted(job.stack.files)),
         warnings=warnings,
+        summary=summary,
     )
 
 

@@ -9,8 +9,11 @@ import numpy as np
 from ..base.arrays import Array, ArrayLike, to_numpy
 from ..base.errors import FusionError
 from ..base.run import Run
+from ..base.window import Window
 from ..stack.axes import Layout, Position, rearranged, resolve_axes
+from ..stack.reading import cast_like, checked_transforms
 from ..stack.stack import PlaneList, as_array
+from ..stack.warp import warp_window
 from .tiling import silent
 
 # Images of different types whose brightness differs this much are on different scales.
@@ -24,7 +27,9 @@ class Inputs:
     its position is its index on those axes.
     """
 
-    def __init__(self, sources: Any, fused: Any, reference: Any, axes: str | None) -> None:
+    def __init__(
+        self, sources: Any, fused: Any, reference: Any, axes: str | None, transforms: Any = None
+    ) -> None:
         self._sources = as_array(sources)
         shape = tuple(self._sources.shape)
         axes = resolve_axes(shape, getattr(sources, "axes", None) if axes is None else axes)
@@ -35,7 +40,13 @@ class Inputs:
             )
         if isinstance(self._sources, PlaneList) and not axes.startswith("Z"):
             raise FusionError(f"The axes of a list of sources start with Z; got {axes!r}.")
-        self._layout = layout = Layout(axes, shape, focus_channel="each")
+        layout = Layout(axes, shape, focus_channel="each")
+        needed = (*layout.shape_of(layout.stack_axes + "Z"), 3, 3)
+        self._transforms = checked_transforms(transforms, needed)
+        if transforms is not None and len(getattr(fused, "shape", ())) == len(layout.image_axes):
+            sizes = dict(zip(layout.image_axes, fused.shape, strict=True))
+            layout = layout.cropped(Window.whole((sizes["Y"], sizes["X"])))
+        self._layout = layout
         self._fused = self._matching("The fused image", fused)
         self._reference = None if reference is None else self._matching("The reference", reference)
         self._last_fused: tuple[Position, Array] | None = None
@@ -55,8 +66,21 @@ class Inputs:
         return narrowed
 
     def source(self, z: int, position: Position, run: Run) -> Array:
-        """Read a picture of source `z`."""
-        return self._read(self._sources, self._layout.axes, position, run, z)
+        """Read a picture of source `z`, aligned if there are transforms."""
+        picture = self._read(self._sources, self._layout.axes, position, run, z)
+        if self._transforms is None:
+            return picture
+        transform = self._transforms[(*self._layout.stack_of(position), z)]
+        moved, inside = warp_window(
+            lambda part: picture[part.slices],
+            transform,
+            Window.whole(self.shape),
+            picture.shape[:2],
+        )
+        if inside is None:
+            return moved
+        # Beyond its edge a source shows the fused image, which adds no detail to any score.
+        return np.where(inside[..., None], moved, cast_like(self.fused(position, run), moved.dtype))
 
     def fused(self, position: Position, run: Run) -> Array:
         """Read a picture of the fused image. The last is kept, since it may be a lazy fusion."""
@@ -114,7 +138,7 @@ class Inputs:
             raise FusionError(
                 f"{name} has shape {tuple(image.shape)}, but each source has shape "
                 f"{self._layout.shape_of(axes)} ({axes}). Pass images of one size and one kind, "
-                "and a result that was not cropped."
+                "and with a cropped result its transforms."
             )
         return image
 

@@ -21,6 +21,7 @@ def evaluate(
     metrics: str | Iterable[str] | None = None,
     *,
     axes: str | None = None,
+    transforms: Any = None,
     workers: int | None = None,
     progress: Progress | None = None,
 ) -> dict[str, float]:
@@ -38,6 +39,9 @@ def evaluate(
         Names from `METRICS`. By default, every metric that applies to these inputs.
     axes
         The stack's axis letters, as for `fuse`.
+    transforms
+        A result's `transforms`, to score it against the planes as it aligned them; it may be
+        cropped. Without them the arrays are scored as they are given.
     workers
         The number of threads. By default, one per core.
     progress
@@ -60,7 +64,7 @@ def evaluate(
     >>> evaluate([sharp, sharp], sharp, sharp, ["q_mi", "mse"])
     {'q_mi': 2.0, 'mse': 0.0}
     """
-    inputs = Inputs(sources, fused, reference, axes)
+    inputs = Inputs(sources, fused, reference, axes, transforms)
     names = _choose(metrics, inputs)
     of_levels = {name: score for name in names if (score := METRICS[name].of_levels)}
     of_inputs = {name: whole for name in names if (whole := METRICS[name].of_inputs)}
@@ -88,6 +92,7 @@ def quality_map(
     reference: Any = None,
     *,
     axes: str | None = None,
+    transforms: Any = None,
     workers: int | None = None,
     progress: Progress | None = None,
 ) -> Array:
@@ -102,7 +107,7 @@ def quality_map(
         reference are NaN at the pixels that those leave out.
     """
     check_choice("The metric of a map", metric, [name for name in METRICS if METRICS[name].has_map])
-    inputs = Inputs(sources, fused, reference, axes)
+    inputs = Inputs(sources, fused, reference, axes, transforms)
     _choose(metric, inputs)
     of_levels, of_inputs = METRICS[metric].of_levels, METRICS[metric].of_inputs
     maps = np.empty(inputs.map_shape, np.float32)

@@ -12,7 +12,7 @@ from ..base.run import Run
 from ..base.window import Window
 from ..filters import block_means
 from ..stack.reading import CorrectedStack, Corrections, StoredStack
-from .alignment.frame import in_narrowest_view
+from .alignment.frame import describe_motion, in_narrowest_view
 from .checks import drift_warnings, flicker_warnings, glance_at, stray_warnings
 from .grey import FocusPlanes
 from .ranges import ChannelRange, clearest, find_ranges
@@ -86,6 +86,23 @@ def align_only(stored: StoredStack, run: Run, *, exclude: Sequence[int], align: 
     """The first steps of `prepare`, as far as the transforms."""
     ranging, moving = run.split(1, 10)
     return _aligned(stored, _ranged(stored, exclude, ranging), align, moving)
+
+
+def summarise(stacks: Sequence[Preparation], shape: tuple[int, int]) -> str:
+    """One line on what is done to the planes of some stacks, whose output has this `shape`."""
+
+    def among(changed: Sequence[object]) -> str:
+        return f" in {len(changed)} of {len(stacks)} stacks" if len(changed) < len(stacks) else ""
+
+    used = [(each.corrections, list(each.planes)) for each in stacks]
+    moved = [each.transforms[z] for each, z in used if np.ptp(each.transforms[z], axis=0).any()]
+    gains = [each.gain[z] for each, z in used if each.gain is not None]
+    parts = [f"aligned{among(moved)} ({describe_motion(moved, shape)})"] if moved else []
+    if gains:
+        change = max(np.abs(1 / gain - 1).max() for gain in gains)
+        amount = f"up to {change:.0%}" if change >= 0.005 else "added light subtracted"
+        parts.append(f"exposure evened out{among(gains)} ({amount})")
+    return "; ".join(parts).capitalize() or "Planes used as recorded"
 
 
 def _ranged(stored: StoredStack, exclude: Sequence[int], run: Run) -> Preparation:
@@ -169,4 +186,6 @@ def _evenly_exposed(stored: StoredStack, found: Preparation, run: Run) -> Prepar
     )
     if layout.size("S") in (2, 4):
         gain[..., -1], offset[..., -1] = 1, 0  # Alpha is not light.
+    if (gain == 1).all() and not offset.any():
+        return found
     return replace(found, corrections=replace(found.corrections, gain=gain, offset=offset))

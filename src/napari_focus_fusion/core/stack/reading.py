@@ -4,11 +4,13 @@ import threading
 from dataclasses import dataclass
 from functools import partial
 from itertools import product
+from typing import Any
 
 import numpy as np
 
 from ..base import budgets
 from ..base.arrays import Array
+from ..base.errors import FusionError
 from ..base.window import Window
 from .axes import Layout, Position, rearranged
 from .cache import PieceCache
@@ -116,6 +118,11 @@ class Corrections:
         """Leave every plane as it is."""
         return cls(np.tile(np.eye(3), (depth, 1, 1)))
 
+    @property
+    def changes_planes(self) -> bool:
+        """Whether any plane is moved, or has its exposure changed."""
+        return self.gain is not None or bool((self.transforms != np.eye(3)).any())
+
     def moves(self, z: int) -> bool:
         """Whether plane `z` must be resampled."""
         return not np.array_equal(self.transforms[z], np.eye(3))
@@ -127,6 +134,21 @@ class Corrections:
         work = working_dtype(pixels.dtype)
         chosen = (z, slice(channels.start, channels.stop))
         return pixels * self.gain[chosen].astype(work) + self.offset[chosen].astype(work)
+
+
+def checked_transforms(transforms: Any, shape: tuple[int, ...]) -> Array | None:
+    """A user's transforms in this `shape`. Those of one stack serve a whole series."""
+    if transforms is None:
+        return None
+    matrices = np.asarray(transforms, np.float64)
+    if matrices.shape not in (shape, shape[-3:]):
+        raise FusionError(
+            f"transforms has shape {matrices.shape}, but these images need {shape}. Pass those "
+            "of a result with the same planes."
+        )
+    if not np.isfinite(matrices).all() or not np.linalg.det(matrices).all():
+        raise FusionError("transforms must be finite and invertible. Pass those of a result.")
+    return np.broadcast_to(matrices, shape)
 
 
 class CorrectedStack:

@@ -98,3 +98,23 @@ def test_the_rim_of_a_real_stack_has_no_blotches(data_dir):
     for inwards in (index[:28, 100:480], index[60:400, :-18:-1].T):
         setbacks = np.maximum.accumulate(inwards) - inwards
         assert np.mean(setbacks > 1) < 0.005
+
+
+def test_the_result_says_what_was_done():
+    options = {"axes": "TZYX", "align": "translation"}
+    series = np.stack([drifting(3), drifting(0)])
+    result = ff.fuse(series, **options)
+    assert result.summary == "Aligned in 1 of 2 stacks (shift, up to 18 px)"
+    assert result.provenance["summary"] == result.summary
+    assert ff.fuse(da.from_array(series), **options).summary.compute() == result.summary
+    assert ff.fuse(series[1], align="translation").summary == "Planes used as recorded"
+
+
+@pytest.mark.parametrize("crop", [False, True])
+def test_a_result_is_scored_against_the_planes_as_it_aligned_them(crop):
+    stack, still = drifting(), drifting(0)
+    result = ff.fuse(stack, align="translation", crop=crop)
+    fair = ff.evaluate(still, ff.fuse(still).image, metrics="q_g")["q_g"]
+    score = ff.evaluate(stack, result.image, metrics="q_g", transforms=result.transforms)["q_g"]
+    assert score > 0.95 * fair
+    assert crop or ff.evaluate(stack, result.image, metrics="q_g")["q_g"] < 0.6 * fair

@@ -1,5 +1,7 @@
 """Where the output lies among the aligned planes."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from ...base.arrays import Array
@@ -20,6 +22,30 @@ def in_narrowest_view(transforms: Array) -> Array:
     moved = np.linalg.inv(transforms[narrowest]) @ transforms
     moved[narrowest], moved[:, 2] = np.eye(3), (0, 0, 1)
     return moved
+
+
+def describe_motion(stacks: Sequence[Array], shape: tuple[int, int]) -> str:
+    """Name the kinds and the extent of the motion in the (Z, 3, 3) transforms of some stacks."""
+    distance = max(travel(transforms, shape) for transforms in stacks)
+    linear = np.concatenate([each[:, :2, :2] @ np.linalg.inv(each[0, :2, :2]) for each in stacks])
+    a, b, c, d = linear.reshape(-1, 4).T
+    amounts = {
+        "magnification": np.ptp(np.sqrt(np.abs(a * d - b * c))),
+        "rotation": np.ptp(np.arctan2(c - b, a + d)),
+        "shear": np.hypot(a - d, b + c).max() / 2,
+    }
+    least = 0.05 * distance / (np.hypot(*shape) / 2)
+    *others, last = ["shift", *(name for name, amount in amounts.items() if amount > least)]
+    kinds = f"{', '.join(others)} and {last}" if others else last
+    return f"{kinds}, up to {distance:.{int(distance < 9.95)}f} px"
+
+
+def travel(transforms: Array, shape: tuple[int, int]) -> float:
+    """How far a corner of the output moves between the two planes that differ most."""
+    corners = np.array([(y, x, 1) for y in (0, shape[0]) for x in (0, shape[1])])
+    places = np.linalg.inv(transforms)[:, :2] @ corners.T
+    farthest = np.linalg.norm(places - places[0], axis=1).max(axis=1).argmax()
+    return float(np.linalg.norm(places - places[farthest], axis=1).max())
 
 
 def common_window(transforms: Array, shape: tuple[int, int]) -> Window:
