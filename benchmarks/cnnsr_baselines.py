@@ -4,9 +4,13 @@ import numpy as np
 
 import napari_focus_fusion as ff
 from napari_focus_fusion.core.base.run import Run
-from napari_focus_fusion.core.sparse.blas import single_threaded_blas
-from napari_focus_fusion.core.sparse.learning import code_moments, random_atoms, update_atoms
-from napari_focus_fusion.core.sparse.sampling import sample_patches
+from napari_focus_fusion.core.sparse.learning import (
+    code_moments,
+    random_atoms,
+    sample_patches,
+    single_threaded_blas,
+    update_atoms,
+)
 
 
 def dct_dictionary():

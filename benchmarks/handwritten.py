@@ -21,7 +21,7 @@ import napari_focus_fusion as ff
 from napari_focus_fusion.core.base.simd import LANES
 from napari_focus_fusion.core.base.window import Window
 from napari_focus_fusion.core.filters import gaussian_taps
-from napari_focus_fusion.core.sparse.kernels import _multiply
+from napari_focus_fusion.core.sparse.activity import _multiply
 
 RNG = np.random.default_rng(0)
 

@@ -14,7 +14,7 @@ from reproduce_cnnsr import figures, read_pairs, section
 from scipy.ndimage import gaussian_filter
 
 import napari_focus_fusion as ff
-from napari_focus_fusion.core.methods.ndcnp.stimulus import modified_laplacian
+from napari_focus_fusion.core.methods.ndcnp.network import modified_laplacian
 
 METRICS = {
     "qabf": "Qabf",

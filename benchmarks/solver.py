@@ -15,8 +15,8 @@ from skimage import data
 import napari_focus_fusion as ff
 from napari_focus_fusion.core.base.run import default_workers
 from napari_focus_fusion.core.sparse.activity import patch_activity
-from napari_focus_fusion.core.sparse.blas import single_threaded_blas
 from napari_focus_fusion.core.sparse.bundle import IMAGES
+from napari_focus_fusion.core.sparse.learning import single_threaded_blas
 from napari_focus_fusion.core.sparse.solver import CodingSettings, code_plane
 
 MIN_SPEEDUP = 5

@@ -14,9 +14,8 @@ from skimage import data
 import napari_focus_fusion as ff
 from napari_focus_fusion.core.base.run import Run
 from napari_focus_fusion.core.base.window import Window
-from napari_focus_fusion.core.methods.ndcnp.kernels import count_coupled, count_leaky
-from napari_focus_fusion.core.methods.ndcnp.neurons import LeakyNeurons
-from napari_focus_fusion.core.methods.ndcnp.stimulus import modified_laplacian
+from napari_focus_fusion.core.methods.ndcnp.network import modified_laplacian
+from napari_focus_fusion.core.methods.ndcnp.neurons import LeakyNeurons, count_coupled, count_leaky
 from napari_focus_fusion.core.stack.planes import GreyStack
 
 MIN_SPEEDUP = 5

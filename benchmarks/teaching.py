@@ -22,9 +22,8 @@ from simulation.sheets import littered, two_sheets
 
 import napari_focus_fusion as ff
 from napari_focus_fusion.core.base.run import Run
-from napari_focus_fusion.core.sparse.examples import examples_of
 from napari_focus_fusion.core.sparse.learning import random_atoms
-from napari_focus_fusion.core.sparse.teaching import Recipe, teach
+from napari_focus_fusion.core.sparse.teaching import TeachingSettings, examples_of, teach
 
 PAIRS = [
     ("mesh", "granules"),
@@ -52,8 +51,8 @@ def with_random_atoms(wanted, ignored):
     rng = np.random.default_rng(0)
     with Run() as run:
         sets = [examples_of(crops, "crops", rng, run) for crops in (wanted, ignored)]
-        atoms, lesson = teach(*sets, Recipe(rounds=0), run)
-    return ff.CNNSR(dictionary=ff.Dictionary(atoms, lesson=lesson))
+        atoms, classifier = teach(*sets, TeachingSettings(rounds=0), run)
+    return ff.CNNSR(dictionary=ff.Dictionary(atoms, lesson=classifier))
 
 
 def on_the_sheet(scene, **options):

@@ -19,7 +19,7 @@ from ..core.base.window import Window
 from ..core.methods.cnnsr.method import CNNSR
 from ..core.settings import FusionSettings
 from ..core.sparse.dictionary import Dictionary, Round
-from ..core.sparse.strokes import NOT_THIS, THIS, stroke_crops
+from ..core.sparse.teaching import NOT_THIS, THIS, stroke_crops
 from ..core.sparse.training import train_dictionary
 from ..core.stack.axes import Layout
 from ..core.stack.cache import PieceCache

@@ -6,14 +6,14 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 from napari_focus_fusion import FusionError, train_dictionary
 from napari_focus_fusion.core.base.run import Run
-from napari_focus_fusion.core.sparse.blas import single_threaded_blas
 from napari_focus_fusion.core.sparse.learning import (
     Moments,
     code_moments,
     random_atoms,
+    sample_patches,
+    single_threaded_blas,
     update_atoms,
 )
-from napari_focus_fusion.core.sparse.sampling import sample_patches
 
 PHOTO = data.camera()[100:200, 200:300]
 

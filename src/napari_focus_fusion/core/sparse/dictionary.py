@@ -1,4 +1,4 @@
-"""A dictionary of non-negative atoms, and its file."""
+"""A dictionary of non-negative atoms, the classifier of a taught one, and its file."""
 
 import base64
 import hashlib
@@ -6,7 +6,8 @@ import json
 import math
 import os
 import zipfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import asdict, dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -18,11 +19,91 @@ from ..base.arrays import Array
 from ..base.atomic import whole_file
 from ..base.errors import FusionError
 from ..base.window import PATCH
-from .lesson import Lesson, Scale
 from .patches import PIXELS
 
+SIDES = (1, 2, 4)
+"""Textures are compared on pixels, and on bins of 2 × 2 and 4 × 4."""
+
+
+@dataclass(frozen=True)
+class Scale:
+    """The atoms for one size of bin, and how a patch's code over them becomes its vote.
+
+    The vote is ``gain · Σ wanted weights − loss · Σ ignored weights + bias``. The votes of all
+    scales add up to the log-odds that a place shows the wanted texture.
+
+    Attributes
+    ----------
+    side
+        One of `SIDES`.
+    wanted, ignored
+        How many atoms were learned from the examples, and how many from the counter-examples.
+    """
+
+    side: int
+    wanted: int
+    ignored: int
+    gain: float
+    loss: float
+    bias: float
+
+    def __post_init__(self) -> None:
+        whole = all(type(n) is int and n > 0 for n in (self.side, self.wanted, self.ignored))
+        finite = all(map(math.isfinite, (self.gain, self.loss, self.bias)))
+        if not (whole and finite and self.side in SIDES):
+            raise ValueError(f"{self} is not a scale")
+
+    @property
+    def readout(self) -> Array:
+        """As a column, what each atom adds to the vote for each unit of its weight."""
+        return np.repeat([[self.gain], [-self.loss]], [self.wanted, self.ignored], axis=0)
+
+
+@dataclass(frozen=True)
+class Classifier:
+    """Which of a dictionary's atoms are wanted, and which are to be ignored.
+
+    Attributes
+    ----------
+    scales
+        They share out the dictionary's columns in order, each with its wanted atoms first.
+    accuracy
+        The share of places that were classified correctly, in examples that were held out in
+        cross-validation. Guessing gives 0.5.
+    """
+
+    scales: tuple[Scale, ...]
+    accuracy: float
+
+    def __post_init__(self) -> None:
+        if not self.scales or not 0 <= self.accuracy <= 1:
+            raise ValueError("a classifier needs a scale, and an accuracy from 0 to 1")
+
+    @property
+    def size(self) -> int:
+        """The number of atoms that the classifier speaks of."""
+        return sum(scale.wanted + scale.ignored for scale in self.scales)
+
+    def split(self, atoms: Array) -> Iterator[tuple[Scale, Array]]:
+        """Each scale with its columns of the dictionary's atoms."""
+        start = 0
+        for scale in self.scales:
+            stop = start + scale.wanted + scale.ignored
+            yield scale, atoms[:, start:stop]
+            start = stop
+
+    def to_dict(self) -> dict[str, Any]:
+        """Everything, ready for JSON."""
+        return {"scales": [asdict(scale) for scale in self.scales], "accuracy": self.accuracy}
+
+    @classmethod
+    def from_dict(cls, record: Mapping[str, Any]) -> Self:
+        """The inverse of `to_dict`."""
+        return cls(tuple(Scale(**scale) for scale in record["scales"]), record["accuracy"])
+
+
 FORMAT_VERSION = 2
-"""Format 2 adds the lesson. A dictionary without one is still written in format 1."""
+"""Format 2 adds the classifier. A dictionary without one is still written in format 1."""
 
 MAX_ATOMS = 4096
 BUNDLED_PATH = Path(__file__).with_name("bundled.npz")
@@ -41,7 +122,7 @@ class Round(NamedTuple):
 class Dictionary:
     """Non-negative atoms of 8 × 8 pixels, with the record of their training.
 
-    A dictionary cannot be changed. Two are equal when their atoms and lessons are.
+    A dictionary cannot be changed. Two are equal when their atoms and classifiers are.
 
     Parameters
     ----------
@@ -52,7 +133,7 @@ class Dictionary:
     history
         The error and the atoms left after each round of training.
     lesson
-        For a taught dictionary, which atoms are wanted and which are to be ignored.
+        The classifier of a taught dictionary: which atoms are wanted, and which are ignored.
     """
 
     def __init__(
@@ -61,14 +142,14 @@ class Dictionary:
         *,
         parameters: Mapping[str, Any] | None = None,
         history: Iterable[tuple[float, int]] = (),
-        lesson: Lesson | None = None,
+        lesson: Classifier | None = None,
     ) -> None:
         self._bytes = _checked(atoms).astype("<f4").tobytes()
-        self._lesson = lesson
+        self._classifier = lesson
         if lesson is not None:
             lengths = np.linalg.norm(self.atoms, axis=0)
             if lesson.size != len(lengths) or not np.allclose(lengths, 1, atol=1e-3):
-                raise FusionError(f"The lesson needs {lesson.size} atoms of unit length.")
+                raise FusionError(f"The classifier needs {lesson.size} atoms of unit length.")
         try:
             self._parameters = json.dumps(dict(parameters or {}), allow_nan=False)
             self._history = tuple(Round(float(error), int(left)) for error, left in history)
@@ -95,25 +176,25 @@ class Dictionary:
         return self._history
 
     @property
-    def lesson(self) -> Lesson | None:
-        """What it was taught, if it was trained with counter-examples."""
-        return self._lesson
+    def lesson(self) -> Classifier | None:
+        """Its classifier, if it was trained with counter-examples."""
+        return self._classifier
 
     def named(self, name: str) -> Self:
         """The same dictionary with a name among its `parameters`, by which widgets list it."""
         parameters = self.parameters | {"name": name}
         return type(self)(
-            self.atoms, parameters=parameters, history=self._history, lesson=self._lesson
+            self.atoms, parameters=parameters, history=self._history, lesson=self._classifier
         )
 
     def scales(self) -> list[tuple[Scale, Array]]:
-        """Each scale of the lesson with its atoms. An untaught dictionary has none."""
-        return list(self._lesson.split(self.atoms)) if self._lesson else []
+        """Each scale of the classifier with its atoms. An untaught dictionary has none."""
+        return list(self._classifier.split(self.atoms)) if self._classifier else []
 
     @property
     def hash(self) -> str:
-        """The SHA-256 of the atoms and any lesson, in hexadecimal."""
-        taught = json.dumps(self._lesson.to_dict()).encode() if self._lesson else b""
+        """The SHA-256 of the atoms and any classifier, in hexadecimal."""
+        taught = json.dumps(self._classifier.to_dict()).encode() if self._classifier else b""
         return hashlib.sha256(self._bytes + taught).hexdigest()
 
     def __eq__(self, other: object) -> bool:
@@ -123,7 +204,7 @@ class Dictionary:
         return hash(self._bytes)
 
     def __repr__(self) -> str:
-        kind = "taught atoms" if self._lesson else "atoms"
+        kind = "taught atoms" if self._classifier else "atoms"
         return f"<Dictionary of {self.atoms.shape[1]} {kind}, {self.hash[:12]}>"
 
     @staticmethod
@@ -146,12 +227,12 @@ class Dictionary:
     def to_dict(self) -> dict[str, Any]:
         """Everything, exactly and ready for JSON. The atoms are float32 bytes in base64."""
         return {
-            "version": FORMAT_VERSION if self._lesson else 1,
+            "version": FORMAT_VERSION if self._classifier else 1,
             "hash": self.hash,
             "atoms": base64.b64encode(self._bytes).decode(),
             "parameters": self.parameters,
             "history": [list(entry) for entry in self._history],
-        } | ({"lesson": self._lesson.to_dict()} if self._lesson else {})
+        } | ({"lesson": self._classifier.to_dict()} if self._classifier else {})
 
     @classmethod
     def from_dict(cls, record: Mapping[str, Any]) -> Self:
@@ -159,7 +240,7 @@ class Dictionary:
         try:
             _check_version(record["version"])
             atoms = np.frombuffer(base64.b64decode(record["atoms"]), "<f4").reshape(PIXELS, -1)
-            lesson = Lesson.from_dict(record["lesson"]) if record["version"] > 1 else None
+            lesson = Classifier.from_dict(record["lesson"]) if record["version"] > 1 else None
             dictionary = cls(
                 atoms, parameters=record["parameters"], history=record["history"], lesson=lesson
             )
@@ -177,8 +258,8 @@ class Dictionary:
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write a ``.npz`` file under exactly this name."""
         taught: dict[str, Any] = {"version": 1}
-        if self._lesson:
-            taught = {"version": FORMAT_VERSION, "lesson": json.dumps(self._lesson.to_dict())}
+        if self._classifier:
+            taught = {"version": FORMAT_VERSION, "lesson": json.dumps(self._classifier.to_dict())}
         with whole_file(path, overwrite=overwrite) as partial, partial.open("wb") as file:
             np.savez_compressed(
                 file,
@@ -196,7 +277,7 @@ class Dictionary:
                 _check_version(version := _read_array(archive, "version").item())
                 lesson = None
                 if version > 1:
-                    lesson = Lesson.from_dict(json.loads(_read_array(archive, "lesson").item()))
+                    lesson = Classifier.from_dict(json.loads(_read_array(archive, "lesson").item()))
                 return cls(
                     _read_array(archive, "atoms"),
                     parameters=json.loads(_read_array(archive, "parameters").item()),

@@ -1,6 +1,6 @@
 """Where a plane shows the texture that a dictionary was taught.
 
-At each of the lesson's scales:
+At each of the classifier's scales:
 
 1. The plane is binned and band-passed, and what rises above its surroundings is kept. This
    takes away the haze of other layers.
@@ -23,7 +23,7 @@ from ..base.simd import LANES, load, multiply_add, splat, store
 from ..base.window import PATCH, Window
 from ..filters import block_means, gaussian, gaussian_reach, interpolate_blocks
 from ..stack.planes import Planes
-from .lesson import Scale
+from .dictionary import Scale
 from .patches import PIXELS
 
 SPARSITY = 0.3
@@ -105,7 +105,7 @@ def _code(
         # Coordinate descent, always along the atom that moves most. ADMM would touch every pair
         # of atoms in every iteration; this touches one row of DᵀD.
         for _ in range(_MOST_STEPS):
-            atom = _boldest(slope, code, steps, bits)
+            atom = _steepest_atom(slope, code, steps, bits)
             step = max(slope[atom], -code[atom])
             if abs(step) < _LEAST_STEP:
                 break
@@ -148,7 +148,7 @@ def _correlate(patch: Array, factor: np.float32, atoms: Array, slope: Array) -> 
 
 
 @kernel
-def _boldest(slope: Array, code: Array, steps: Array, bits: Array) -> int:
+def _steepest_atom(slope: Array, code: Array, steps: Array, bits: Array) -> int:
     """The atom whose weight would change most.
 
     `bits` is `steps` seen as integers: their maximum vectorises, and that of floats does not.
@@ -172,8 +172,8 @@ def log_odds(
     """The summed votes at each of ``window.patches``. They do not depend on the window."""
     scales = list(scales)
     coarsest = max(scale.side for scale, _ in scales)
-    reach = max((gaussian_reach(_POOL_SIGMAS[s.side]) + 2) * PATCH * s.side for s, _ in scales)
-    read = window.grown(reach, planes.shape, snap=PATCH * coarsest)
+    margin = max((gaussian_reach(_POOL_SIGMAS[s.side]) + 2) * PATCH * s.side for s, _ in scales)
+    read = window.grown(margin, planes.shape, snap=PATCH * coarsest)
     grey, valid = planes.read(z, read)
     inner = window.shifted(-read.top, -read.left).patches
     total = np.zeros(inner.shape, np.float32)

@@ -5,30 +5,38 @@ Both are coded over the two sets together, as `recognition` does, and a logistic
 the sets' summed weights gives each patch's vote.
 
 All this is first tried on half of the examples and tested on the other half, both ways round.
-The trials say how far each scale is to be believed, whether the textures may be turned and
-mirrored, and how well they can be told apart at all.
+This cross-validation says how far each scale is to be believed, whether the textures may be
+rotated and mirrored, and how well they can be told apart at all.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from itertools import pairwise, product
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from ..base.arrays import Array
+from ..base.arrays import Array, ArrayLike
+from ..base.errors import FusionError
 from ..base.run import Run
-from ..base.window import PATCH, Window
+from ..base.window import PATCH, Window, bounding_box
 from ..filters import block_means, gaussian
 from ..prepare.noise import noise_samples
 from ..stack.planes import GreyStack
-from .examples import Example, halves
-from .learning import code_moments, random_atoms, update_atoms
-from .lesson import SIDES, Lesson, Scale
+from .dictionary import SIDES, Classifier, Scale
+from .learning import (
+    checked_images,
+    choose_tiles,
+    code_moments,
+    random_atoms,
+    read_grey,
+    update_atoms,
+)
 from .patches import PIXELS
 from .recognition import SPARSITY, code_patches, log_odds, texture
 
-DOUBTFUL_ACCURACY = 0.8
+MIN_ACCURACY = 0.8
 """Below this, the two textures count as not told apart."""
 
 # A bright layer outshines the wanted one from several planes away, so it is also shown blurred.
@@ -41,8 +49,15 @@ _STEEPEST = 14.0
 _RIDGE = 1e-3
 
 
+class Example(NamedTuple):
+    """A small grey picture, and the pixels of it that show the texture in question."""
+
+    grey: Array
+    marked: Array
+
+
 @dataclass(frozen=True)
-class Recipe:
+class TeachingSettings:
     """How each set of atoms is learned. After no rounds they are still random."""
 
     atoms: int = 96
@@ -51,10 +66,10 @@ class Recipe:
     lambda1: float = SPARSITY
     lambda2: float = 1e-4
     seed: int = 0
-    turned: bool = True
+    rotated: bool = True
 
 
-class _Trial(NamedTuple):
+class _Validation(NamedTuple):
     """What held-out examples showed: each scale's weight, and the outcome with those weights."""
 
     weights: dict[int, float]
@@ -63,34 +78,42 @@ class _Trial(NamedTuple):
 
 
 def teach(
-    wanted: Sequence[Example], ignored: Sequence[Example], recipe: Recipe, run: Run
-) -> tuple[Array, Lesson]:
-    """The (64, M) unit atoms of all scales, and the lesson that goes with them."""
-    trying, retrying, learning = run.split(2, 2, 1)
-    trial = _try(wanted, ignored, recipe, trying)
-    if trial.accuracy < DOUBTFUL_ACCURACY:  # The two may differ only in their direction.
-        upright = replace(recipe, turned=False)
-        if (second := _try(wanted, ignored, upright, retrying)).accuracy > trial.accuracy + 0.2:
-            trial, recipe = second, upright
+    wanted: Sequence[Example], ignored: Sequence[Example], settings: TeachingSettings, run: Run
+) -> tuple[Array, Classifier]:
+    """The (64, M) unit atoms of all scales, and the classifier that goes with them."""
+    validating, revalidating, learning = run.split(2, 2, 1)
+    validation = _cross_validate(wanted, ignored, settings, validating)
+    if validation.accuracy < MIN_ACCURACY:  # The two may differ only in their direction.
+        upright = replace(settings, rotated=False)
+        if (
+            second := _cross_validate(wanted, ignored, upright, revalidating)
+        ).accuracy > validation.accuracy + 0.2:
+            validation, settings = second, upright
     learned = list(
-        learning.map(lambda side: _learn(wanted, ignored, side, recipe, run), list(trial.weights))
+        learning.map(
+            lambda side: _learn(wanted, ignored, side, settings, run), list(validation.weights)
+        )
     )
     scales = []
     for scale, _ in learned:
-        factor = trial.steepness * trial.weights[scale.side]
+        factor = validation.steepness * validation.weights[scale.side]
         bias = factor * (scale.bias - _THRESHOLD)
         scales.append(replace(scale, gain=factor * scale.gain, loss=factor * scale.loss, bias=bias))
-    return np.hstack([atoms for _, atoms in learned]), Lesson(tuple(scales), trial.accuracy)
+    return np.hstack([atoms for _, atoms in learned]), Classifier(
+        tuple(scales), validation.accuracy
+    )
 
 
-def _try(wanted: Sequence[Example], ignored: Sequence[Example], recipe: Recipe, run: Run) -> _Trial:
+def _cross_validate(
+    wanted: Sequence[Example], ignored: Sequence[Example], settings: TeachingSettings, run: Run
+) -> _Validation:
     folds = list(zip(halves(wanted), halves(ignored), strict=True))
     sides = [s for s in SIDES if all(_fitting(half, s) for fold in folds for half in fold)]
 
     def held_out_votes(side: int) -> tuple[Array, Array]:
         for_wanted, for_ignored = [], []
         for trained, tested in (folds, folds[::-1]):
-            learned = _learn(*trained, side, recipe, run)
+            learned = _learn(*trained, side, settings, run)
             for_wanted += [_marked_votes(example, learned) for example in tested[0]]
             for_ignored += [_marked_votes(example, learned) for example in tested[1]]
         return np.concatenate(for_wanted), np.concatenate(for_ignored)
@@ -104,10 +127,10 @@ def _try(wanted: Sequence[Example], ignored: Sequence[Example], recipe: Recipe, 
     yes, no = weights @ yes, weights @ no
     accuracy = (np.mean(yes > 0) + np.mean(no <= 0)) / 2
     # The slope of the log-odds between two Gaussians: textures that are alike steer little.
-    # It is raised, because the trial had half of the examples and a fusion pools more widely.
+    # It is raised, because each fold had half of the examples and a fusion pools more widely.
     slope = 2 * (yes.mean() - no.mean()) / (yes.var() + no.var() + 1e-6)
     kept = {side: float(weight) for side, weight in zip(sides, weights, strict=True) if weight}
-    return _Trial(kept, float(accuracy), float(np.clip(4 * slope, 0, _STEEPEST)))
+    return _Validation(kept, float(accuracy), float(np.clip(4 * slope, 0, _STEEPEST)))
 
 
 def _fitting(examples: Sequence[Example], side: int) -> list[Example]:
@@ -121,13 +144,19 @@ def _marked_votes(example: Example, learned: tuple[Scale, Array]) -> Array:
 
 
 def _learn(
-    wanted: Sequence[Example], ignored: Sequence[Example], side: int, recipe: Recipe, run: Run
+    wanted: Sequence[Example],
+    ignored: Sequence[Example],
+    side: int,
+    settings: TeachingSettings,
+    run: Run,
 ) -> tuple[Scale, Array]:
     """The atoms of one scale, whose mean vote is 1 on `wanted` and −1 on `ignored`."""
-    rng = np.random.default_rng([recipe.seed, side])
+    rng = np.random.default_rng([settings.seed, side])
     blurred = [_defocused(e, sigma, rng) for e in _fitting(ignored, side) for sigma in _DEFOCUS]
-    samples = [_draw(examples, side, recipe, rng) for examples in (_fitting(wanted, side), blurred)]
-    sets = [_learn_atoms(patches[: recipe.patches], recipe, rng, run) for patches in samples]
+    samples = [
+        _draw(examples, side, settings, rng) for examples in (_fitting(wanted, side), blurred)
+    ]
+    sets = [_learn_atoms(patches[: settings.patches], settings, rng, run) for patches in samples]
     atoms, count = np.hstack(sets), sets[0].shape[1]
     signs, sums = np.repeat([[1, 0], [0, -1]], [count, sets[1].shape[1]], axis=0), []
     for patches in samples:
@@ -151,10 +180,10 @@ def _defocused(example: Example, sigma: float, rng: np.random.Generator) -> Exam
 
 
 def _draw(
-    examples: Sequence[Example], side: int, recipe: Recipe, rng: np.random.Generator
+    examples: Sequence[Example], side: int, settings: TeachingSettings, rng: np.random.Generator
 ) -> Array:
     """(N, 64) unit patches: as many from each example, and there the more often the longer."""
-    each = -(-2 * recipe.patches // len(examples))
+    each = -(-2 * settings.patches // len(examples))
     drawn = []
     for grey, marked in examples:
         image = texture(grey, side)
@@ -164,11 +193,11 @@ def _draw(
         lengths = _unit(windows[*starts.T])[1]
         starts = starts[rng.choice(len(starts), each, p=lengths / lengths.sum())]
         patches = windows[*starts.T]
-        if recipe.turned:
+        if settings.rotated:
             patches[1::2] = _at_any_angle(image, starts[1::2], rng)
         drawn.append(_unit(patches)[0])
     squares = rng.permutation(np.concatenate(drawn)).reshape(-1, PATCH, PATCH)
-    for way in range(8 * recipe.turned):
+    for way in range(8 * settings.rotated):
         squares[way::8] = np.rot90(squares[way::8, :: 1 if way < 4 else -1], way, (1, 2)).copy()
     return squares.reshape(-1, PIXELS).astype(np.float32)
 
@@ -192,14 +221,16 @@ def _at_any_angle(image: Array, starts: Array, rng: np.random.Generator) -> Arra
     return map_coordinates(image, [places.real, places.imag], mode="reflect").clip(0)
 
 
-def _learn_atoms(patches: Array, recipe: Recipe, rng: np.random.Generator, run: Run) -> Array:
+def _learn_atoms(
+    patches: Array, settings: TeachingSettings, rng: np.random.Generator, run: Run
+) -> Array:
     """CNDL from some of the patches. Atoms keep unit length, so that the two sets compete."""
-    atoms = random_atoms(recipe.atoms, rng)
-    if recipe.rounds:
-        atoms = patches[: recipe.atoms].T + 0.01 * atoms[:, : len(patches)]
-    for _ in range(recipe.rounds):
-        moments = code_moments(patches, atoms, recipe.lambda1, run)
-        updated = update_atoms(atoms, moments, recipe.lambda2, run)
+    atoms = random_atoms(settings.atoms, rng)
+    if settings.rounds:
+        atoms = patches[: settings.atoms].T + 0.01 * atoms[:, : len(patches)]
+    for _ in range(settings.rounds):
+        moments = code_moments(patches, atoms, settings.lambda1, run)
+        updated = update_atoms(atoms, moments, settings.lambda2, run)
         if updated.any():
             atoms = updated[:, updated.any(axis=0)]
         atoms /= np.linalg.norm(atoms, axis=0)
@@ -217,3 +248,110 @@ def _logistic_slopes(yes: Array, no: Array) -> Array:
         curvature = (rows.T * chance * (1 - chance)) @ rows + ridge
         fit += np.linalg.solve(curvature, rows.T @ (labels - chance) - ridge @ fit)
     return fit[:-1]
+
+
+_SHORTEST_SIDE = 16
+_LONGEST_SIDE = 128
+_MOST_EXAMPLES = 24
+
+
+def examples_of(
+    images: ArrayLike | Sequence[Any], name: str, rng: np.random.Generator, run: Run
+) -> list[Example]:
+    """Cut images into examples, and keep those of each image that have most detail.
+
+    The masked pixels of a masked array are context: no patch is centred on them.
+    """
+    if isinstance(images, Sequence) and not images:
+        raise FusionError(f"There are no {name}. Pass a few crops of about 40 × 40 pixels.")
+    sources = checked_images(images)
+    each = -(-_MOST_EXAMPLES // len(sources))
+    examples: list[Example] = []
+    for image in sources:
+        best: list[tuple[float, Example]] = []
+        for key in choose_tiles(image, rng):
+            run.check()
+            grey = read_grey(image, key)
+            if min(grey.shape) < _SHORTEST_SIDE:
+                raise FusionError(
+                    f"One of the {name} has {grey.shape[0]} × {grey.shape[1]} pixels. Each needs "
+                    f"at least {_SHORTEST_SIDE} × {_SHORTEST_SIDE}, and 40 × 40 are better."
+                )
+            best += _pieces(grey, _unmasked(image, key))
+            best = sorted(best, key=lambda pair: -pair[0])[:each]
+        examples += [piece for detail, piece in best if detail > 0]
+    if not examples:
+        raise FusionError(f"The {name} are flat. Choose places with sharp detail.")
+    return [examples[n] for n in sorted(rng.permutation(len(examples))[:_MOST_EXAMPLES])]
+
+
+def _unmasked(image: ArrayLike, key: tuple[Any, ...]) -> Array | bool:
+    if not isinstance(image, np.ma.MaskedArray):
+        return True
+    return np.asarray(~np.atleast_3d(np.ma.getmaskarray(image)[key]).any(axis=2))
+
+
+def _pieces(grey: Array, marked: Array | bool) -> Iterator[tuple[float, Example]]:
+    """Each piece on a scale of about 1, after how much detail it had."""
+    known = np.isfinite(grey)
+    marked = known & marked
+    if not marked.any():
+        return
+    # Float32 would lose faint detail on a high pedestal.
+    grey = np.where(known, grey - np.median(grey[known]), 0)
+    unit = float(abs(grey).max()) or 1.0
+    grey = (grey / unit).astype(np.float32)
+    for part in product(*map(_even_parts, grey.shape)):
+        if marked[part].any():
+            detail = unit * float(texture(grey[part], 1)[marked[part]].std())
+            yield detail, Example(grey[part].copy(), marked[part].copy())
+
+
+def _even_parts(length: int) -> list[slice]:
+    parts = -(-length // _LONGEST_SIDE)
+    return [slice(*ends) for ends in pairwise(n * length // parts for n in range(parts + 1))]
+
+
+def halves(examples: Sequence[Example]) -> tuple[list[Example], list[Example]]:
+    """Two sets, one to train on and one to hold out. A lone example is parted in the middle."""
+    if len(examples) > 1:
+        return list(examples[::2]), list(examples[1::2])
+    ((grey, marked),) = examples
+    places = np.indices(grey.shape)[np.ptp(np.argwhere(marked), axis=0).argmax()]
+    middle = np.median(places[marked])
+    first, second = marked & (places <= middle), marked & (places >= middle)
+    return [Example(grey, first)], [Example(grey, second)]
+
+
+THIS, NOT_THIS = 1, 2
+
+# Coarse patches reach this far beyond the stroke that they are centred on.
+_MARGIN = 28
+
+
+def stroke_crops(
+    read: Callable[[int, Window], Array], strokes: Array, run: Run
+) -> tuple[list[Any], list[Any]]:
+    """A masked crop for each stroke of `THIS`, and for each of `NOT_THIS`, in (Z, Y, X) labels.
+
+    `read` gives the (Y, X, S) pixels of a window of a plane.
+    """
+    from scipy import ndimage
+
+    def of_plane(z: int) -> list[tuple[int, Any]]:
+        if not strokes[z].any():
+            return []
+        painted = bounding_box(strokes[z] > 0).grown(_MARGIN, strokes[z].shape)
+        crops = []
+        for label in (THIS, NOT_THIS):
+            parts, _ = ndimage.label(strokes[z][painted.slices] == label, np.ones((3, 3)))
+            for number, (rows, columns) in enumerate(ndimage.find_objects(parts), 1):
+                box = Window(rows.start, columns.start, rows.stop, columns.stop)
+                box = box.grown(_MARGIN, painted.shape)
+                pixels = read(z, box.shifted(painted.top, painted.left))
+                bare = np.broadcast_to(parts[box.slices][..., None] != number, pixels.shape)
+                crops.append((label, np.ma.masked_array(pixels, bare)))
+        return crops
+
+    found = [crop for crops in run.map(of_plane, range(len(strokes))) for crop in crops]
+    return [c for label, c in found if label == THIS], [c for label, c in found if label != THIS]

@@ -9,10 +9,9 @@ from ..base.arrays import ArrayLike
 from ..base.errors import FusionWarning, warn
 from ..base.options import Number, checked
 from ..base.run import Progress, Run
-from .blas import single_threaded_blas
 from .dictionary import MAX_ATOMS, Dictionary, Round
-from .learning import learn_atoms, random_atoms
-from .sampling import sample_patches
+from .learning import learn_atoms, random_atoms, sample_patches, single_threaded_blas
+from .teaching import MIN_ACCURACY, TeachingSettings, examples_of, teach
 
 MAX_PATCHES = 200_000
 
@@ -121,24 +120,23 @@ def train_dictionary(
 def _taught(
     images: Any, ignore: Any, asked: dict[str, Any], rng: np.random.Generator, run: Run
 ) -> Dictionary:
-    from .examples import examples_of
-    from .teaching import DOUBTFUL_ACCURACY, Recipe, teach
-
     used = {
-        name: min(asked[name], getattr(Recipe, name)) for name in ("atoms", "patches", "rounds")
+        name: min(asked[name], getattr(TeachingSettings, name))
+        for name in ("atoms", "patches", "rounds")
     }
     used |= {name: asked[name] for name in ("seed", "lambda2")}
-    used["lambda1"] = max(asked["lambda1"], Recipe.lambda1)
+    used["lambda1"] = max(asked["lambda1"], TeachingSettings.lambda1)
     wanted = examples_of(images, "examples", rng, run)
-    atoms, lesson = teach(
-        wanted, examples_of(ignore, "counter-examples", rng, run), Recipe(**used), run
+    atoms, classifier = teach(
+        wanted, examples_of(ignore, "counter-examples", rng, run), TeachingSettings(**used), run
     )
-    if lesson.accuracy < DOUBTFUL_ACCURACY:
+    if classifier.accuracy < MIN_ACCURACY:
         warn(
             FusionWarning(
                 "The examples cannot be told apart from the counter-examples: only "
-                f"{lesson.accuracy:.0%} of the places held out were judged rightly, where guessing "
-                "gives 50%. Give more of each, in focus, or use a channel in which they differ."
+                f"{classifier.accuracy:.0%} of the places held out were classified correctly, "
+                "where guessing gives 50%. Give more of each, in focus, or use a channel in which "
+                "they differ."
             )
         )
-    return Dictionary(atoms, parameters=used, lesson=lesson)
+    return Dictionary(atoms, parameters=used, lesson=classifier)

@@ -10,7 +10,7 @@ from scipy.ndimage import gaussian_filter
 import napari_focus_fusion as ff
 from napari_focus_fusion.core.base.run import Run
 from napari_focus_fusion.core.base.window import Window
-from napari_focus_fusion.core.methods.ndcnp import pairs
+from napari_focus_fusion.core.methods.ndcnp import network
 from napari_focus_fusion.core.stack.planes import GreyStack
 
 VARIANTS = pytest.mark.parametrize(
@@ -62,7 +62,7 @@ def test_without_the_laplacian_the_neurons_answer_to_brightness(stack):
 def test_pair_by_pair_is_repeated_fusion_of_two(stack, monkeypatch):
     two = ff.fuse(stack[:2], method="ndcnp")
     last = ff.fuse([two.image, stack[2]], method="ndcnp")
-    monkeypatch.setattr(pairs, "TILE", 64)
+    monkeypatch.setattr(network, "TILE", 64)
     result = ff.fuse(stack, method=ff.NDCNP(pairwise=True))
     np.testing.assert_array_equal(result.index_map, np.where(last.index_map, 2, two.index_map))
 

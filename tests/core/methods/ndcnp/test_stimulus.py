@@ -4,8 +4,8 @@ from scipy.ndimage import correlate1d, gaussian_filter
 from skimage.filters import threshold_otsu
 
 from napari_focus_fusion.core.base.run import Run
-from napari_focus_fusion.core.methods.ndcnp import stimulus
-from napari_focus_fusion.core.methods.ndcnp.pooling import pool_spikes
+from napari_focus_fusion.core.methods.ndcnp import network
+from napari_focus_fusion.core.methods.ndcnp.network import pool_spikes
 from napari_focus_fusion.core.stack.planes import GreyStack
 
 PLANES = np.random.default_rng(0).random((3, 70, 90), np.float32) ** 4
@@ -13,19 +13,19 @@ PLANES = np.random.default_rng(0).random((3, 70, 90), np.float32) ** 4
 
 def test_the_modified_laplacian_sums_two_absolute_second_differences():
     expected = sum(np.abs(correlate1d(PLANES[0], [1, -2, 1], a, mode="nearest")) for a in (0, 1))
-    np.testing.assert_allclose(stimulus.modified_laplacian(PLANES[0]), expected, atol=1e-6)
+    np.testing.assert_allclose(network.modified_laplacian(PLANES[0]), expected, atol=1e-6)
 
 
 def test_the_rim_of_a_hole_is_not_an_edge():
     valid = PLANES[0] < 0.5
-    assert not stimulus.modified_laplacian(valid.astype(np.float32), valid).any()
+    assert not network.modified_laplacian(valid.astype(np.float32), valid).any()
 
 
 def test_streamed_statistics_are_those_of_all_planes_together(monkeypatch):
-    monkeypatch.setattr(stimulus, "TILE", 32)
+    monkeypatch.setattr(network, "TILE", 32)
     with Run(2) as run:
-        found = stimulus.pooled_statistics(GreyStack(PLANES), run, laplacian=True)
-    pooled = np.ravel([stimulus.modified_laplacian(plane) for plane in PLANES])
+        found = network.pooled_statistics(GreyStack(PLANES), run, laplacian=True)
+    pooled = np.ravel([network.modified_laplacian(plane) for plane in PLANES])
     assert found.peak == pooled.max()
     assert found[:2] == pytest.approx((pooled.mean(), pooled.std()), rel=1e-3)
     assert found.otsu == pytest.approx(threshold_otsu(pooled, 4096), rel=0.01)

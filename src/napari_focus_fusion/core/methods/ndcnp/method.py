@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, ClassVar, NamedTuple
+from typing import Annotated, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -11,11 +11,10 @@ from ...base.options import Choice, Flag, Number, validate
 from ...base.run import Run
 from ...base.window import Window
 from ...decision.base import Decision
+from ...decision.peaks import strongest_planes
 from ...stack.planes import Planes
 from ..base import Method
-
-if TYPE_CHECKING:
-    from .network import Network
+from .network import Network, fuse_pairs
 
 NEURONS = {"cnp": "coupled neural P", "lif": "leaky integrator"}
 MAX_RADIUS = 128
@@ -23,7 +22,7 @@ MAX_ITERATIONS = 500
 
 
 class _Survey(NamedTuple):
-    network: "Network"
+    network: Network
     pairwise_index: Array | None = None
 
 
@@ -85,8 +84,6 @@ class NDCNP(Method):
 
     def survey(self, planes: Planes, run: Run) -> _Survey:
         """Set the neurons from all planes, and fuse pair by pair if that was asked for."""
-        from .pairs import fuse_pairs
-
         if not self.pairwise:
             return _Survey(self._configure(planes, run))
         setting, folding = run.split(1, 16)
@@ -105,8 +102,6 @@ class NDCNP(Method):
         self, planes: Planes, survey: _Survey, window: Window, prefer: str, run: Run
     ) -> Decision:
         """Give each pixel to the plane with the most spikes around it."""
-        from ...decision.peaks import strongest_planes
-
         strongest = strongest_planes(self, planes, survey, window, prefer, run)
         if survey.pairwise_index is None:
             return Decision(strongest.index, strongest.height, strongest.confidence)
@@ -115,9 +110,7 @@ class NDCNP(Method):
         height = np.where(index == strongest.index, strongest.height, index)
         return Decision(index, height, strongest.confidence)
 
-    def _configure(self, planes: Planes, run: Run) -> "Network":
-        from .network import Network
-
+    def _configure(self, planes: Planes, run: Run) -> Network:
         return Network.for_planes(
             planes,
             run,
