@@ -5,8 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from napari_focus_fusion.core.base.arrays import Array
-from napari_focus_fusion.core.stack.reading import cast_like
+from napari_focus_fusion.core.base.arrays import Array, cast_like
 
 from .defocus import shine_through, spread
 from .lens import Disc, Objective

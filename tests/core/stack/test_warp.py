@@ -55,6 +55,21 @@ def test_a_pixel_has_the_same_bits_in_every_window(dtype):
     assert np.array_equal(warp(plane, needed=needed)[0][needed], whole[needed])
 
 
+@pytest.mark.parametrize("degrees", [10, 44, 90, 180, 250])
+@pytest.mark.parametrize("zoom", [0.5, 1.7, -1])
+def test_any_turn_zoom_or_mirror_is_followed_alike_in_every_window(degrees, zoom):
+    cos, sin = np.cos(np.radians(degrees)), np.sin(np.radians(degrees))
+    linear = np.array([[cos, -sin, 0], [sin, cos, 0], [0, 0, 1]]) @ np.diag([abs(zoom), zoom, 1])
+    transform = shift(100.3, 150) @ linear @ shift(-100, -150)
+    plane = wave(*np.indices(SHAPE)).astype(np.float32)
+    pixels = warp(plane, transform)[0]
+    y, x, _ = np.tensordot(np.linalg.inv(transform), [*np.indices(SHAPE), np.ones(SHAPE)], 1)
+    inner = (abs(y - 99.5) < 95) & (abs(x - 149.5) < 145)
+    assert np.abs(pixels - wave(y, x))[inner].max() < 2.5
+    for tile in WHOLE.tiles(77):
+        assert np.array_equal(warp(plane, transform, tile)[0], pixels[tile.slices])
+
+
 def test_whole_pixel_shifts_copy_exactly():
     plane = np.random.default_rng(0).integers(0, 2**63, SHAPE)
     pixels, valid = warp(plane, np.eye(3))

@@ -28,6 +28,33 @@ def plain_floats(array: Array) -> Array:
     return np.require(array, np.float32, ("C", "W"))
 
 
+def read_only(array: Array) -> Array:
+    """A contiguous view that cannot be written, so that one compiled form serves all callers."""
+    view = np.ascontiguousarray(array).view()
+    view.flags.writeable = False
+    return view
+
+
+def working_dtype(dtype: np.dtype[np.generic]) -> type[np.floating]:
+    """The smallest float type that holds the values of `dtype`."""
+    return np.float32 if np.can_cast(dtype, np.float32) else np.float64
+
+
+def cast_like(values: Array, dtype: np.dtype[np.generic]) -> Array:
+    """Round and clip floats into `dtype`."""
+    if dtype == np.float16:  # An overshoot must not become infinite.
+        largest = np.finfo(np.float16).max
+        values = np.where(np.isinf(values), values, values.clip(-largest, largest))
+    if values.dtype == dtype or dtype.kind == "f":
+        return values.astype(dtype, copy=False)
+    if dtype.kind == "b":
+        return values >= 0.5
+    limits = np.iinfo(dtype.name)
+    # The largest 64-bit integer rounds up as a float, and would wrap.
+    top = np.nextafter(float(limits.max), 0) if dtype.itemsize == 8 else limits.max
+    return np.clip(np.rint(values), limits.min, top).astype(dtype)
+
+
 def is_dask(array: object) -> bool:
     """Tell a dask array from others without importing dask."""
     return hasattr(array, "__dask_graph__") and hasattr(array, "numblocks")

@@ -21,11 +21,11 @@ from typing import ClassVar
 import numpy as np
 
 from ..base import budgets
-from ..base.arrays import Array
+from ..base.arrays import Array, cast_like
 from ..base.run import Run
 from ..base.window import Window
 from ..stack.planes import planes_in
-from ..stack.reading import CorrectedStack, cast_like, colour_samples
+from ..stack.reading import CorrectedStack, colour_samples
 from .band_kernels import find_shares
 from .base import Blend, Choice
 from .pyramid import smoothed

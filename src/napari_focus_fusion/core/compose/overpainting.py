@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..base.arrays import Array, is_dask
-from ..stack.reading import cast_like, working_dtype
+from ..base.arrays import Array, cast_like, is_dask, working_dtype
 
 # A stroke has gaps wherever the automatic map had its plane already. These are closed.
 _GAP = 8

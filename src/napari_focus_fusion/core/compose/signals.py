@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from ..base.arrays import Array
+from ..base.arrays import Array, working_dtype
 from ..base.jit import kernel
 from ..base.run import Run
 from ..prepare.noise import NoiseModel, noise_samples, with_neighbours
 from ..stack.planes import sample_crops, sample_planes
-from ..stack.reading import StoredStack, colour_samples, working_dtype
+from ..stack.reading import StoredStack, colour_samples
 
 # In units of the scale. Sums of squares then stay well inside the range of float32.
 _LEAST_VARIANCE = 1e-9

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from ..base.arrays import Array
+from ..base.arrays import Array, cast_like, working_dtype
 from ..base.run import Run
-from ..stack.reading import CorrectedStack, cast_like, working_dtype
+from ..stack.reading import CorrectedStack
 from .base import Blend, Choice
 
 REDUCTIONS = {

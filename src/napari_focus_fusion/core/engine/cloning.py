@@ -5,11 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..base.arrays import Array
+from ..base.arrays import Array, cast_like, working_dtype
 from ..base.run import Run
 from ..base.window import Window
 from ..stack.axes import Position, rearranged
-from ..stack.reading import cast_like, working_dtype
 from .job import FusionJob
 
 

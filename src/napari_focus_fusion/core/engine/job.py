@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..base import budgets
-from ..base.arrays import Array
+from ..base.arrays import Array, cast_like
 from ..base.errors import FusionError, FusionWarning, Setting, distinct
 from ..base.run import Progress, Run
 from ..base.window import BLOCK, Window
@@ -25,7 +25,7 @@ from ..stack.axes import Layout, Position
 from ..stack.blocks import DaskBlocks
 from ..stack.cache import PieceCache
 from ..stack.calibration import Calibration
-from ..stack.reading import CorrectedStack, StoredStack, cast_like, checked_transforms
+from ..stack.reading import CorrectedStack, StoredStack, checked_transforms
 from ..stack.stack import as_stack
 from .pipeline import Pipeline, Survey
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..base import budgets
-from ..base.arrays import Array, to_numpy
+from ..base.arrays import Array, cast_like, to_numpy
 from ..base.errors import FusionError, FusionWarning
 from ..base.run import Run
 from ..base.window import PATCH, Window
@@ -28,7 +28,7 @@ from ..settings import FusionSettings
 from ..sheet.fit import Sheet
 from ..sheet.steps import blank_or_not, join_tiles, on_sheet, sheet_ends, sound_tile
 from ..stack.planes import Planes, binned
-from ..stack.reading import CorrectedStack, StoredStack, cast_like
+from ..stack.reading import CorrectedStack, StoredStack
 from .spill import Spilled
 
 _FEWEST_PLANES_FOR_RANGE_WARNING = 5

@@ -5,12 +5,13 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from ..base.arrays import working_dtype
 from ..base.errors import FusionWarning, Setting
 from ..base.run import Run
 from ..base.window import Window
 from ..filters import block_means
 from ..stack.planes import sample_planes
-from ..stack.reading import StoredStack, working_dtype
+from ..stack.reading import StoredStack
 from .alignment.drift import detect_drift
 from .ranges import ChannelRange
 from .sequence import FEWEST_PLANES, Glance, find_flicker

@@ -5,12 +5,13 @@ from functools import partial
 
 import numpy as np
 
-from ..base.arrays import Array
+from ..base.arrays import Array, read_only, working_dtype
 from ..base.jit import kernel
 from ..base.window import Window
 from ..filters import gaussian, gaussian_reach
 from ..stack.planes import GreyPlane
-from ..stack.reading import Corrections, StoredStack, colour_samples, working_dtype
+from ..stack.reading import Corrections, StoredStack, colour_samples
+from ..stack.warp import warp_window
 from .ranges import ChannelRange
 
 # Planes that did not set the scale may pass it. The bound keeps their squares finite.
@@ -46,10 +47,10 @@ class FocusPlanes:
         self._hot = np.divmod(hot, stored.whole.right)
         self._weights = {c: limits.clearness / total for c, limits in self._ranges.items()}
 
-    def read(self, z: int, window: Window) -> GreyPlane:
+    def read(self, z: int, window: Window, needed: Array | None = None) -> GreyPlane:
         """Read part of plane `z`."""
         z = self._planes[z]
-        grey, valid = self._aligned(z, window)
+        grey, valid = self._aligned(z, window, needed)
         if self._stored.dtype.kind == "f" and not (finite := np.isfinite(grey)).all():
             valid = finite if valid is None else valid & finite
             around = window.grown(gaussian_reach(_PATCHING_SIGMA), self.shape)
@@ -58,13 +59,15 @@ class FocusPlanes:
             np.clip(grey, -_GREY_LIMIT, _GREY_LIMIT, out=grey)
         return GreyPlane(np.ascontiguousarray(grey), valid)
 
-    def _aligned(self, z: int, window: Window) -> tuple[Array, Array | None]:
+    def _aligned(
+        self, z: int, window: Window, needed: Array | None = None
+    ) -> tuple[Array, Array | None]:
         if not self._corrections.moves(z):
             return self._grey(z, window), None
-        from ..stack.warp import warp_window
-
         transform = self._corrections.transforms[z]
-        return warp_window(partial(self._grey, z), transform, window, self._stored.whole.shape)
+        return warp_window(
+            partial(self._grey, z), transform, window, self._stored.whole.shape, needed=needed
+        )
 
     def _grey(self, z: int, window: Window) -> Array:
         rows, columns = self._hot
@@ -81,11 +84,14 @@ class FocusPlanes:
         return np.ascontiguousarray(grey[window.within(around)])
 
     def _mixed(self, z: int, window: Window) -> Array:
-        pixels = self._stored.read(z, window)
-        pixels = colour_samples(self._corrections.exposed(pixels, z, range(pixels.shape[2])))
+        pixels = colour_samples(self._stored.read(z, window))
+        even = np.ones(pixels.shape[2:]), np.zeros(pixels.shape[2:])
+        gain, offset = map(
+            colour_samples, self._corrections.exposure(z, range(len(even[0]))) or even
+        )
         parts = (
-            _scaled(pixels[:, :, channel], limits, self._weights[channel])
-            for channel, limits in self._ranges.items()
+            _scaled(pixels[:, :, c], gain[c], offset[c], limits, self._weights[c])
+            for c, limits in self._ranges.items()
         )
         grey = next(parts, None)
         if grey is None:
@@ -104,33 +110,35 @@ def _patched(grey: Array) -> Array:
     return np.where(finite, known, gaussian(known, _PATCHING_SIGMA) / support)
 
 
-def _scaled(pixels: Array, limits: ChannelRange, weight: float) -> Array:
-    """Map the mean of (Y, X, S) pixels from `limits` to [0, weight].
+def _scaled(
+    pixels: Array, gain: Array, offset: Array, limits: ChannelRange, weight: float
+) -> Array:
+    """Map the mean of (Y, X, S) pixels, evenly exposed, from `limits` to [0, weight].
 
     Sums of integers are exact and are divided once, so every integer scale and offset of a
     stack gives the same bits.
     """
-    count = pixels.shape[2]
+    count, work = pixels.shape[2], working_dtype(pixels.dtype)
     low, span = limits.low * count, limits.span * count / weight
     if limits.inverted:
         low, span = limits.high * count, -span
-    if count == 3 and pixels.dtype == np.uint8 and pixels.flags.c_contiguous:
+    low, gain = low - float(offset.sum()), gain.astype(work)
+    if count == 3 and pixels.dtype == np.uint8:
         grey = np.empty(pixels.shape[:2], np.float32)
-        flat = pixels.reshape(-1).view()
-        flat.flags.writeable = False  # One compiled signature serves all callers.
-        _scale_rgb(flat, np.float32(low), np.float32(span), grey.reshape(-1))
+        _scale_rgb(read_only(pixels).ravel(), gain, np.float32(low), np.float32(span), grey.ravel())
         return grey
     with np.errstate(invalid="ignore", over="ignore"):
-        total = pixels[:, :, 0].astype(working_dtype(pixels.dtype), order="C")
+        total = np.multiply(pixels[:, :, 0], gain[0], dtype=work, order="C")
         for sample in range(1, count):
-            total += pixels[:, :, sample]
+            total += pixels[:, :, sample] * gain[sample]
         total -= low
         total /= span
         return total.astype(np.float32, copy=False)
 
 
 @kernel
-def _scale_rgb(rgb: Array, low: np.float32, span: np.float32, grey: Array) -> None:
+def _scale_rgb(rgb: Array, gain: Array, low: np.float32, span: np.float32, grey: Array) -> None:
+    red, green, blue = gain[0], gain[1], gain[2]
     for i in range(grey.size):
-        total = np.float32(rgb[3 * i]) + np.float32(rgb[3 * i + 1]) + np.float32(rgb[3 * i + 2])
+        total = rgb[3 * i] * red + rgb[3 * i + 1] * green + rgb[3 * i + 2] * blue
         grey[i] = (total - low) / span

@@ -43,8 +43,11 @@ class Planes(Protocol):
     def piece_side(self) -> int:
         """The side of the largest square to read at once. It is a multiple of `BLOCK`."""
 
-    def read(self, z: int, window: Window) -> GreyPlane:
-        """Read part of plane `z`. The caller must not write to it."""
+    def read(self, z: int, window: Window, needed: Array | None = None) -> GreyPlane:
+        """Read part of plane `z`. The caller must not write to it.
+
+        Pixels outside the mask `needed` may hold any finite value.
+        """
 
 
 class GreyStack:
@@ -56,7 +59,7 @@ class GreyStack:
         self.piece_side = LARGEST_TILE
         self.shape = (planes[0].shape[0], planes[0].shape[1])
 
-    def read(self, z: int, window: Window) -> GreyPlane:
+    def read(self, z: int, window: Window, needed: Array | None = None) -> GreyPlane:
         """Read part of plane `z`."""
         return GreyPlane(np.ascontiguousarray(self._planes[z][window.slices], np.float32))
 
@@ -71,10 +74,13 @@ class BinnedPlanes:
         self.source = planes
         self.side = side
 
-    def read(self, z: int, window: Window) -> GreyPlane:
+    def read(self, z: int, window: Window, needed: Array | None = None) -> GreyPlane:
         """Read a window of bins."""
         pixels = Window(*(self.side * edge for edge in window)).grown(0, self.source.shape)
-        values, valid = self.source.read(z, pixels)
+        if needed is not None:
+            rows, columns = pixels.shape
+            needed = needed.repeat(self.side, axis=1).repeat(self.side, axis=0)[:rows, :columns]
+        values, valid = self.source.read(z, pixels, needed)
         whole = None if valid is None else block_means(valid, self.side) == 1
         return GreyPlane(block_means(values, self.side), whole)
 

@@ -9,12 +9,14 @@ from typing import Any
 import numpy as np
 
 from ..base import budgets
-from ..base.arrays import Array
+from ..base.arrays import Array, working_dtype
+from ..base.arrays import cast_like as cast_like
 from ..base.errors import FusionError
 from ..base.window import Window
 from .axes import Layout, Position, rearranged
 from .cache import PieceCache
 from .stack import Stack
+from .warp import coverage, rescale, warp_window
 
 
 class StoredStack:
@@ -127,13 +129,12 @@ class Corrections:
         """Whether plane `z` must be resampled."""
         return not np.array_equal(self.transforms[z], np.eye(3))
 
-    def exposed(self, pixels: Array, z: int, channels: range) -> Array:
-        """Correct the exposure of (..., C, S) pixels, as floats if anything changes."""
+    def exposure(self, z: int, channels: range) -> tuple[Array, Array] | None:
+        """The (C, S) gain and offset of some channels of a plane, or None if they are 1 and 0."""
         if self.gain is None or self.offset is None:
-            return pixels
-        work = working_dtype(pixels.dtype)
-        chosen = (z, slice(channels.start, channels.stop))
-        return pixels * self.gain[chosen].astype(work) + self.offset[chosen].astype(work)
+            return None
+        gain, offset = self.gain[z, channels], self.offset[z, channels]
+        return (gain, offset) if (gain != 1).any() or offset.any() else None
 
 
 def checked_transforms(transforms: Any, shape: tuple[int, ...]) -> Array | None:
@@ -171,49 +172,25 @@ class CorrectedStack:
         Pixels outside `needed` may hold anything.
         """
         if self.corrections.moves(z):
-            from .warp import warp_window
-
             transform = self.corrections.transforms[z]
-            read = partial(self._flat, z)
+            read = partial(self._unmoved, z)
             shape = self.stored.layout.plane_shape
             pixels, inside = warp_window(read, transform, window, shape, needed=needed)
-            pixels = pixels.reshape(window.shape + self.sample_shape)
         else:
             pixels, inside = self._unmoved(z, window), None
-        return cast_like(self.corrections.exposed(pixels, z, self.channels), self.dtype), inside
+        exposure = self.corrections.exposure(z, self.channels)
+        return rescale(pixels, *exposure) if exposure else pixels, inside
 
     def covers(self, z: int, window: Window) -> Array | None:
         """Where a window lies inside a plane (None: everywhere), without reading it."""
         if not self.corrections.moves(z):
             return None
-        from .warp import coverage
-
         return coverage(self.corrections.transforms[z], window, self.stored.layout.plane_shape)
 
     def _unmoved(self, z: int, window: Window) -> Array:
         return self.stored.read(z, window)[:, :, self.channels.start : self.channels.stop]
 
-    def _flat(self, z: int, window: Window) -> Array:
-        return self._unmoved(z, window).reshape(*window.shape, -1)
-
 
 def colour_samples(pixels: Array) -> Array:
     """Drop alpha from the last axis."""
     return pixels[..., : 3 if pixels.shape[-1] >= 3 else 1]
-
-
-def working_dtype(dtype: np.dtype[np.generic]) -> type[np.floating]:
-    """The smallest float type that holds the values of `dtype`."""
-    return np.float32 if np.can_cast(dtype, np.float32) else np.float64
-
-
-def cast_like(values: Array, dtype: np.dtype[np.generic]) -> Array:
-    """Round and clip floats into `dtype`."""
-    if values.dtype == dtype or dtype.kind == "f":
-        return values.astype(dtype, copy=False)
-    if dtype.kind == "b":
-        return values >= 0.5
-    limits = np.iinfo(dtype.name)
-    # The largest 64-bit integer rounds up as a float, and would wrap.
-    top = np.nextafter(float(limits.max), 0) if dtype.itemsize == 8 else limits.max
-    return np.clip(np.rint(values), limits.min, top).astype(dtype)

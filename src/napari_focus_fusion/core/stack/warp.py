@@ -1,18 +1,26 @@
-"""Resampling a window of a plane into the output's frame."""
+"""Bringing a window of a plane into the output's frame, and to its exposure.
+
+A row of the output is a straight line through the plane. The plane is first interpolated down
+each column at that line, and then along the line. Both passes read neighbouring values, and so
+use vector instructions. Each value follows from its own coordinates alone: unlike with OpenCV,
+it has the same bits in whichever window it is asked for.
+"""
 
 from collections.abc import Callable
 
-import cv2
 import numpy as np
 
-from ..base.arrays import Array
-from ..base.window import BLOCK, Window
+from ..base.arrays import Array, cast_like, read_only, working_dtype
+from ..base.jit import kernel
+from ..base.window import Window
 
-_REACH = 3
-"""Cubic interpolation reads two pixels to each side; the third absorbs rounding."""
-
-_NATIVE_TYPES = (np.uint8, np.uint16, np.float32, np.float64)
-_NATIVE_CHANNELS = 4
+_MARGIN = 4
+"""Cubic interpolation reads two pixels to each side, and on a slanted line a little further."""
+_STEEPNESS = np.float32(0.75)
+"""Keys' parameter, as OpenCV has it. It keeps more of the finest detail than his 0.5."""
+_GAP = 16
+"""A gap between needed pixels is resampled too if it is shorter than this."""
+_COMPILED_TYPES = (np.uint8, np.uint16, np.float32, np.float64)
 
 
 def warp_window(
@@ -28,7 +36,7 @@ def warp_window(
     Parameters
     ----------
     read : callable
-        Gives a window of the plane as ``(h, w)`` or ``(h, w, K)``. It is called once.
+        Gives a window of the plane as ``(h, w, ...)``. It is called once.
     transform : (3, 3) array
         Takes ``(y, x, 1)`` from the plane to the output.
     window : Window
@@ -46,50 +54,79 @@ def warp_window(
     valid : bool array or None
         False where the sample lies outside the plane; None if it never does. There, `pixels`
         repeats the plane's edge.
-
-    Notes
-    -----
-    OpenCV's rounding depends on where an array starts. Whole blocks of one fixed grid are
-    therefore warped, each from its own fixed crop, so that a pixel has the same bits in
-    whichever window it is asked for.
     """
-    to_plane = np.linalg.inv(transform)[:2]
     valid = coverage(transform, window, plane_shape)
     shift = np.rint(transform[:2, 2])
     if np.array_equal(transform[:2], np.column_stack([np.eye(2), shift])):
         return _copy_shifted(read, -int(shift[0]), -int(shift[1]), window, plane_shape), valid
-
-    grid = window.grown(0, plane_shape, snap=BLOCK)
-    parts = [(block, _overlap(block, window)) for block in grid.tiles(BLOCK)]
-    if needed is not None:
-        parts = [part for part in parts if needed[part[1].within(window)].any()] or parts[:1]
-    crops = _footprints(to_plane, np.array([block for block, _ in parts]), plane_shape)
-    outer = Window(*crops[:, :2].min(axis=0).tolist(), *crops[:, 2:].max(axis=0).tolist())
-    source = read(outer)
-    pixels = np.zeros(window.shape + source.shape[2:], source.dtype)
-    (yy, yx, y0), (xy, xx, x0) = to_plane.tolist()
-    for (block, part), crop in zip(parts, map(Window._make, crops.tolist()), strict=True):
-        top = yy * block.top + yx * block.left + y0 - crop.top
-        left = xy * block.top + xx * block.left + x0 - crop.left
-        matrix = np.array([[xx, xy, left], [yx, yy, top]])
-        warped = _resample(source[crop.within(outer)], matrix, block.shape)
-        pixels[part.within(window)] = warped[part.within(block)]
-    return pixels, valid
+    to_plane = np.linalg.inv(transform)[:2]
+    part = _footprint(to_plane, window, plane_shape)
+    return resample(read(part), to_plane, window, corner=part[:2], needed=needed), valid
 
 
-def _overlap(a: Window, b: Window) -> Window:
-    return Window(
-        max(a.top, b.top), max(a.left, b.left), min(a.bottom, b.bottom), min(a.right, b.right)
+def resample(
+    source: Array,
+    to_plane: Array,
+    window: Window,
+    *,
+    corner: tuple[int, ...] = (0, 0),
+    needed: Array | None = None,
+    spline: bool = False,
+) -> Array:
+    """The values at ``to_plane @ (y, x, 1)`` of a plane, whose part from `corner` is `source`.
+
+    A cubic B-`spline` blurs, but alike at every fraction of a pixel and with almost no phase
+    error. That makes it the one to measure shifts with.
+    """
+    if source.dtype not in _COMPILED_TYPES:
+        floats = source.astype(working_dtype(source.dtype))
+        moved = resample(floats, to_plane, window, corner=corner, needed=needed, spline=spline)
+        return cast_like(moved, source.dtype)
+    if abs(to_plane[0, 1]) > abs(to_plane[1, 1]):  # Rows of the output run down the plane.
+        source, to_plane, corner = source.swapaxes(0, 1), to_plane[1::-1], corner[::-1]
+    rows = read_only(source.reshape(*source.shape[:2], -1))
+    pixels = np.zeros((*window.shape, rows.shape[2]), source.dtype)
+    _resample(
+        rows,
+        (corner[0], corner[1]),
+        np.array(to_plane[:2], np.float64, order="C"),
+        (window.top, window.left),
+        read_only(np.empty((0, 0), bool) if needed is None else needed),
+        spline,
+        _ceiling(source.dtype),
+        pixels,
     )
+    return pixels.reshape(window.shape + source.shape[2:])
 
 
-def _footprints(to_plane: Array, blocks: Array, shape: tuple[int, int]) -> Array:
-    """For each block, the window of the plane that it reads: at least one pixel."""
-    y, x = blocks[:, [0, 0, 2, 2], None], blocks[:, [1, 3, 1, 3], None]
-    corners = np.floor(y * to_plane[:, 0] + x * to_plane[:, 1] + to_plane[:, 2])
-    start = np.clip(corners.min(axis=1) - _REACH, 0, np.subtract(shape, 1))
-    stop = np.clip(corners.max(axis=1) + _REACH + 1, 1, shape)
-    return np.hstack([start, stop]).astype(np.int64)
+def rescale(pixels: Array, gain: Array, offset: Array) -> Array:
+    """``pixels * gain + offset`` in their own dtype, with a gain and offset for each sample."""
+    work = working_dtype(pixels.dtype)
+    if pixels.dtype not in _COMPILED_TYPES:
+        return cast_like(rescale(pixels.astype(work), gain, offset), pixels.dtype)
+    rows = read_only(pixels).reshape(len(pixels), -1)
+    gains, offsets = (
+        np.tile(each.astype(work).ravel(), pixels.shape[1]) for each in (gain, offset)
+    )
+    scaled = np.empty(rows.shape, rows.dtype)
+    _rescale(rows, gains, offsets, _ceiling(rows.dtype), scaled)
+    return scaled.reshape(pixels.shape)
+
+
+def _ceiling(dtype: np.dtype[np.generic]) -> np.floating:
+    """The largest value of an integer type, or 0 for floats, in the type that kernels work in."""
+    return working_dtype(dtype)(0 if dtype.kind == "f" else np.iinfo(dtype.name).max)
+
+
+def _footprint(to_plane: Array, window: Window, shape: tuple[int, int]) -> Window:
+    """The window of the plane that an output window reads: at least one pixel."""
+    points = [(y, x, 1) for y in window[::2] for x in window[1::2]]
+    corners = np.floor(to_plane @ np.transpose(points))
+    start = np.clip(corners.min(axis=1) - _MARGIN, 0, np.subtract(shape, 1))
+    stop = np.clip(corners.max(axis=1) + _MARGIN + 1, 1, shape)
+    if stop[1] - start[1] > 0.8 * shape[1]:  # Whole rows need no copy.
+        start[1], stop[1] = 0, shape[1]
+    return Window(*map(int, (*start, *stop)))
 
 
 def coverage(transform: Array, window: Window, shape: tuple[int, int]) -> Array | None:
@@ -126,31 +163,138 @@ def _copy_shifted(
     return source.take(rows - crop.top, axis=0).take(columns - crop.left, axis=1)
 
 
-def _resample(source: Array, matrix: Array, shape: tuple[int, int]) -> Array:
-    """Warp one block, in any dtype and with any number of channels."""
-    if source.ndim == 3 and source.shape[2] > _NATIVE_CHANNELS:
-        channels = [_resample(channel, matrix, shape) for channel in np.moveaxis(source, 2, 0)]
-        return np.stack(channels, axis=2)
-    if source.dtype not in _NATIVE_TYPES:
-        working = np.float32 if source.dtype.itemsize <= 2 else np.float64
-        return _cast(_resample(source.astype(working), matrix, shape), source.dtype)
-    warped = cv2.warpAffine(
-        source,
-        matrix,
-        shape[::-1],
-        flags=cv2.INTER_CUBIC | cv2.WARP_INVERSE_MAP,
-        borderMode=cv2.BORDER_REPLICATE,
-    )
-    return warped.reshape(shape + source.shape[2:])
+@kernel
+def _resample(
+    source: Array,
+    corner: tuple[int, int],
+    to_plane: Array,
+    origin: tuple[int, int],
+    needed: Array,
+    spline: bool,
+    ceiling: float,
+    out: Array,
+) -> None:
+    """Fill `out`, which starts at `origin`. A `ceiling` above 0 is that of an integer type."""
+    height, width, samples = source.shape
+    columns, stored = out.shape[1], source.reshape(-1)
+    (yy, yx, y0), (xy, xx, x0) = to_plane[0], to_plane[1]
+    room = (int(max(abs(xx), 1) * columns) + 8) * samples
+    line, row, fractions = np.full(room, ceiling), np.full(room, ceiling), np.full(room, ceiling)
+    owners = np.empty(room)  # The pixel that each sample of a run belongs to.
+    for n in range(room):
+        owners[n] = n // samples
+    for y in range(len(out)):
+        across, down = xy * (origin[0] + y) + x0, yy * (origin[0] + y) + y0
+        start, stop = _next_span(needed, y, 0, columns)
+        while start < stop:
+            left, right = origin[1] + start, origin[1] + stop
+            ends = across + xx * left, across + xx * (right - 1)
+            first, last = int(np.floor(min(ends))) - 2, int(np.floor(max(ends))) + 4
+            # Down the columns that the span touches. Beyond the plane, its edge is repeated.
+            base, slope, x = down - yx / xx * across, yx / xx, first
+            while x < last:
+                column = min(max(x - corner[1], 0), width - 1)
+                limit = min(last, corner[1] + width) if column == x - corner[1] else x + 1
+                n, end = _same_floor(base, slope, x, limit)
+                size, at, top = (end - x) * samples, column * samples, n - corner[0]
+                _fractions(base, slope, x, n, owners, fractions, size)
+                taps = (
+                    at + min(max(top - 1, 0), height - 1) * width * samples,
+                    at + min(max(top, 0), height - 1) * width * samples,
+                    at + min(max(top + 1, 0), height - 1) * width * samples,
+                    at + min(max(top + 2, 0), height - 1) * width * samples,
+                )
+                _cubic(stored, taps, fractions, spline, line, (x - first) * samples, size)
+                x = end
+            # Along the line.
+            x = left
+            while x < right:
+                n, end = _same_floor(across, xx - 1, x, right)
+                size, at = (end - x) * samples, (x + n - first) * samples
+                _fractions(across, xx - 1, x, n, owners, fractions, size)
+                taps = (at - samples, at, at + samples, at + 2 * samples)
+                _cubic(line, taps, fractions, spline, row, (x - left) * samples, size)
+                x = end
+            _store(row, ceiling, out[y, start:stop].reshape(-1))
+            start, stop = _next_span(needed, y, stop, columns)
 
 
-def _cast(values: Array, dtype: np.dtype[np.generic]) -> Array:
-    if dtype.kind == "b":
-        return values > 0.5
-    if dtype.kind == "f":
-        largest = np.finfo(dtype.name).max
-        return np.where(np.isinf(values), values, values.clip(-largest, largest)).astype(dtype)
-    limits = np.iinfo(dtype.name)
-    # The largest 64-bit integers round up as floats, to a value that would wrap.
-    high = limits.max if dtype.itemsize < 8 else np.nextafter(float(limits.max), 0)
-    return np.rint(values).clip(limits.min, high).astype(dtype)
+@kernel
+def _next_span(needed: Array, y: int, start: int, columns: int) -> tuple[int, int]:
+    """The next stretch of row `y` that is needed. An empty mask stands for all pixels."""
+    if not needed.size:
+        return start, columns
+    while start < columns and not needed[y, np.uint64(start)]:
+        start += 1
+    stop = x = start
+    while x < min(stop + _GAP, columns):
+        x += 1
+        if needed[y, np.uint64(x - 1)]:
+            stop = x
+    return start, stop
+
+
+@kernel
+def _same_floor(base: float, slope: float, start: int, stop: int) -> tuple[int, int]:
+    """The floor of ``base + slope * start``, and the first x up to `stop` that has another."""
+    n = np.floor(base + slope * start)
+    if np.floor(base + slope * (stop - 1)) == n:
+        return int(n), stop
+    end = max(int((n + (slope > 0) - base) / slope) - 1, start + 1)
+    while np.floor(base + slope * end) == n:
+        end += 1
+    return int(n), end
+
+
+@kernel
+def _fractions(
+    base: float, slope: float, x: int, floor: int, owners: Array, out: Array, size: int
+) -> None:
+    for n in range(np.uint64(size)):
+        out[n] = base + slope * (x + owners[n]) - floor
+
+
+@kernel
+def _cubic(
+    values: Array,
+    taps: tuple[int, int, int, int],
+    fractions: Array,
+    spline: bool,
+    out: Array,
+    start: int,
+    size: int,
+) -> None:
+    """Interpolate between the second and third of four runs of `values`, in Hermite's form."""
+    # Unsigned indexes spare the test for negative ones, which would prevent vectorising.
+    i, j, k, m = np.uint64(taps[0]), np.uint64(taps[1]), np.uint64(taps[2]), np.uint64(taps[3])
+    real, to = out.dtype.type, np.uint64(start)
+    for n in range(np.uint64(size)):
+        a, b = real(values[i + n]), real(values[j + n])
+        c, d = real(values[k + n]), real(values[m + n])
+        leaving, arriving = c - a, d - b
+        if spline:
+            b, c = b + (a + c - b - b) * real(1 / 6), c + (b + d - c - c) * real(1 / 6)
+        steepness = real(0.5 if spline else _STEEPNESS)
+        leaving, arriving, rise, t = steepness * leaving, steepness * arriving, c - b, fractions[n]
+        cubed = leaving + arriving - rise - rise
+        out[to + n] = b + t * (leaving + t * (rise - leaving - cubed + t * cubed))
+
+
+@kernel
+def _rescale(rows: Array, gains: Array, offsets: Array, ceiling: float, out: Array) -> None:
+    values = np.empty_like(gains)
+    for y in range(len(rows)):
+        for n in range(values.size):
+            values[n] = rows[y, n] * gains[n] + offsets[n]
+        _store(values, ceiling, out[y])
+
+
+@kernel
+def _store(values: Array, ceiling: float, out: Array) -> None:
+    """Copy floats into `out`: rounded and clipped, if it has an integer `ceiling` above 0."""
+    if ceiling:
+        for n in range(out.size):
+            out[n] = np.int32(min(max(np.rint(values[n]), np.float32(0)), ceiling))
+    else:
+        for n in range(out.size):
+            out[n] = values[n]
