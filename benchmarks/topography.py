@@ -6,6 +6,7 @@ the base lies at a new place between two planes.
 
 import sys
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 from measuring import print_table
@@ -14,8 +15,6 @@ from simulation import Objective, Surface, photograph
 
 import napari_focus_fusion as ff
 from napari_focus_fusion.core.stack.calibration import Calibration
-from napari_focus_fusion.core.topography.measuring import measure
-from napari_focus_fusion.core.topography.surface import Topography
 
 STEP, Z_STEP, PIXEL, SIZE = 20.0, 3.0, 2.0, 256
 BLOCK = (56, 200)
@@ -58,7 +57,7 @@ def fused_block(seed, tilt=2.5, contrast=0.12, method="cnnsr", **optics):
     block[slice(*BLOCK), slice(*BLOCK)] = 1
     surfaces = [Surface(texture(), base), Surface(texture(), base + STEP / Z_STEP, block)]
     stack = photograph(surfaces, depth=16, rng=rng, **optics).stack
-    return Topography.of(ff.fuse(stack, method=method), calibration=CALIBRATION)
+    return replace(ff.fuse(stack, method=method), calibration=CALIBRATION)
 
 
 def rows(repeats):
@@ -80,7 +79,7 @@ def measured(surfaces, outline, base):
     """The region on each surface, but for those where too few heights are trusted."""
     for surface in surfaces:
         with suppress(ff.FusionError):
-            (region,) = measure(surface, [outline], base, level=True).regions
+            (region,) = ff.measure(surface, ff.Drawing([], base, [outline], level=True)).regions
             if not np.isnan(region.step):
                 yield region
 

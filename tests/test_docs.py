@@ -1,5 +1,6 @@
 import re
 import shlex
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -13,10 +14,12 @@ PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").g
 
 
 @pytest.mark.parametrize("page", ["api.md", "architecture.md"])
-def test_the_examples_run(page, monkeypatch):
-    monkeypatch.chdir(ROOT)
+def test_the_examples_run(page, monkeypatch, tmp_path):
+    shutil.copytree(ROOT / "sample_data", tmp_path / "sample_data")
+    monkeypatch.chdir(tmp_path)  # Some write files.
     names = {}
-    for example in re.findall(r"```python\n(.*?)```", Path("docs", page).read_text("utf-8"), re.S):
+    text = (ROOT / "docs" / page).read_text("utf-8")
+    for example in re.findall(r"```python\n(.*?)```", text, re.S):
         exec(example, names)
     assert len(np.unique(names["result"].index_map)) > 5
 

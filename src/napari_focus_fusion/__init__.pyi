@@ -3,6 +3,7 @@ from .core.api import fuse as fuse
 from .core.base.errors import FusionError as FusionError
 from .core.base.errors import FusionWarning as FusionWarning
 from .core.decision.peaks import strongest_planes as strongest_planes
+from .core.drawing import Drawing as Drawing
 from .core.filters import gaussian as gaussian
 from .core.filters import gaussian_reach as gaussian_reach
 from .core.methods.base import Method as Method
@@ -15,7 +16,11 @@ from .core.result import FusionResult as FusionResult
 from .core.settings import FusionSettings as FusionSettings
 from .core.sparse.dictionary import Dictionary as Dictionary
 from .core.sparse.training import train_dictionary as train_dictionary
+from .core.topography.measuring import measure as measure
 from .core.version import __version__ as __version__
+from .io.exports.figure import write_figure as write_figure
+from .io.exports.mesh import write_mesh as write_mesh
+from .io.exports.report import write_report as write_report
 from .io.reading import list_series as list_series
 from .io.reading import read_provenance as read_provenance
 from .io.reading import read_stack as read_stack

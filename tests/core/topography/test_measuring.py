@@ -7,8 +7,9 @@ from simulation import Surface, photograph
 
 import napari_focus_fusion as ff
 from napari_focus_fusion.core.stack.calibration import Calibration
-from napari_focus_fusion.core.topography.measuring import cover, ellipse_outline, measure, profile
-from napari_focus_fusion.core.topography.surface import Topography, surface_mesh
+from napari_focus_fusion.core.topography.colours import View
+from napari_focus_fusion.core.topography.measuring import cover, measure_surface
+from napari_focus_fusion.core.topography.surface import Topography
 
 KNOWN = Calibration({"Z": 3.0, "Y": 2.0, "X": 2.0}, dict.fromkeys("ZYX", "µm"))
 Y, X = np.indices((120, 160)).astype(float)
@@ -20,7 +21,11 @@ def box(top, left, bottom, right):
 
 def surface_of(planes, confidence=None, calibration=KNOWN, **options):
     confidence = np.ones_like(planes) if confidence is None else confidence
-    return Topography(planes, confidence, (0, 99), calibration, **options)
+    return Topography(planes, confidence, range(100), calibration, **options)
+
+
+def measure(surface, regions=(), base=(), **choices):
+    return measure_surface(surface, ff.Drawing(regions=regions, base=base, **choices))
 
 
 def fused_block(seed, size, tilt):
@@ -32,7 +37,7 @@ def fused_block(seed, size, tilt):
     lower, upper = 0.5 + 0.4 * ndimage.gaussian_filter(rng.normal(size=(2, size, size)), (0, 1, 1))
     surfaces = [Surface(lower, base), Surface(upper, base + 20 / 3, block)]
     stack = photograph(surfaces, depth=16, rng=rng).stack
-    return Topography.of(ff.fuse(stack), calibration=KNOWN)
+    return Topography.of(replace(ff.fuse(stack), calibration=KNOWN))
 
 
 def test_a_fused_step_on_a_tilted_base_has_its_height_and_volume():
@@ -108,12 +113,12 @@ def test_a_height_beside_an_end_plane_that_was_out_of_sequence_is_doubtful():
     stack = np.array([ndimage.gaussian_filter(texture, 0.25 * z) for z in (15, *range(1, 24))])
     with pytest.warns(ff.FusionWarning):
         surface = Topography.of(ff.fuse(stack))
-    assert (surface.ends, surface.trusted().mean() < 0.05) == ((1, 23), True)
+    assert surface.trusted().mean() < 0.05
 
 
 def test_a_hill_is_measured_from_its_rim_and_a_pit_is_negative():
     hill = surface_of(20 + 0.05 * X + np.maximum(10 - ((Y - 60) ** 2 + (X - 80) ** 2) / 160, 0))
-    outline = [ellipse_outline(box(10, 20, 110, 140) + 0.3)]
+    outline = [{"points": box(10, 20, 110, 140) + 0.3, "form": "ellipse"}]
     paraboloid = np.pi * 80**2 * 30 / 2
     (above,), (below,) = (measure(s, outline).regions for s in (hill, replace(hill, z_down=True)))
     assert (above.volume, below.volume) == pytest.approx((paraboloid, -paraboloid), rel=0.002)
@@ -137,7 +142,7 @@ def test_doubtful_heights_are_left_out_and_leave_no_hole_in_a_volume():
     (top,) = measure(surface, *outlines).regions
     assert (top.left_out, top.step, top.volume) == pytest.approx((0.25, 12, 12 * 200 * 120))
     assert measure(replace(surface, threshold=0), *outlines).regions[0].left_out == 0
-    line = profile(surface, np.array([[0, 100], [99, 100]]))
+    (line,) = measure(surface, lines=[[(0, 100), (99, 100)]]).lines
     assert (line.left_out, np.nanmax(line.height)) == (0.25, 19.5)
 
 
@@ -152,8 +157,9 @@ def test_outlines_without_heights_give_no_figures():
 def test_a_profile_follows_a_path_and_is_levelled_on_the_largest_flat_part():
     surface = surface_of(4 + 0.03 * X + 0.02 * Y + 6 * (X >= 110))
     path = np.array([[10, -20], [10, 150], [50, 150]])
-    distance, height = profile(surface, path, measure(surface, [], level=True).levelled)
-    assert (distance[0], distance[-1]) == (40, 420)
+    (line,) = measure(surface, lines=[path], level=True).lines
+    distance, height = line.distance, line.height
+    assert (distance[0], distance[-1], line.length) == (40, 420, 420)
     np.testing.assert_allclose(height, 18 * (distance >= 260), atol=1e-6)
 
 
@@ -176,6 +182,7 @@ def test_a_mesh_loses_doubtful_spikes_and_keeps_walls_and_trusted_peaks():
     planes, confidence = truth.copy(), np.ones_like(truth)
     planes[20:24, 15:19], confidence[20:24, 15:19] = 60, 0
     confidence[:, 34:46] = 0
-    mesh = surface_mesh(Topography(planes, confidence, (0, 99)), np.zeros((60, 80, 3), np.uint8))
+    surface = Topography(planes, confidence, range(100))
+    mesh = View(np.zeros((60, 80, 3), np.uint8), surface, []).mesh(10_000)
     np.testing.assert_array_equal(mesh.vertices[:, 2], truth.ravel())
     assert planes.max() == 60

@@ -83,7 +83,7 @@ def test_a_step_follows_the_recorded_positions_of_descending_planes(user, viewer
     draw(user, widget, "region", (10, 140), (50, 160), (110, 180))
     (top,) = widget.found.regions
     assert (top.mean, top.step) == pytest.approx((11, -7), abs=0.5)
-    assert widget.units.value == "Pixel 2 µm, Z step 2 to 5 µm."
+    assert widget.units.value == "Pixel size 2 µm. Z step 2 to 5 µm."
 
 
 def test_a_figure_has_the_layers_colours_and_the_menu_saves_the_widgets_mesh(

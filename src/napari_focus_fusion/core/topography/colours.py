@@ -1,17 +1,23 @@
-"""A fused image in the colours of a screen, as it is or tinted by height."""
+"""A result as it is shown: in the colours of a screen, tinted by height, or as a mesh."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from ..base.arrays import Array
+from ..base.arrays import Array, is_dask
 from ..base.budgets import CHUNK
 from ..base.window import Window
-from .surface import Topography
+from ..drawing import Drawing
+from ..result import FusionResult
+from .levelling import Plane
+from .surface import Topography, computed, lazy_part, triangulate, without_spikes
 
 CHANNEL_COLOURS = ("#00ff00", "#ff00ff", "#00ffff", "#ffff00", "#ff0000", "#0000ff")
 
+_DOUBTFUL_GREY = 0.7
 _LIGHT_GAMMA = 0.7  # so that the colour of a dark surface can still be read
 _SAMPLES_PER_SIDE = 1024
 
@@ -67,29 +73,131 @@ def displayed(pixels: Array, looks: Sequence[Look | None]) -> Array:
     return picture
 
 
-def height_range(surface: Topography) -> tuple[float, float]:
-    """The range of the trusted heights, but for a few outliers, and at least one Z step wide."""
-    key = _sampled(surface.shape)
-    heights, trusted = surface.heights(key), surface.trusted(key)
-    low, high = np.percentile(heights[trusted] if trusted.any() else heights, [0.5, 99.5])
-    margin = max(surface.z_step - (high - low), 0) / 2
-    return float(low - margin), float(high + margin)
+class Mesh(NamedTuple):
+    """(N, 3) vertices in right-handed (x, y, z), triangles, and an sRGB uint8 for each vertex."""
+
+    vertices: Array
+    faces: Array
+    colours: Array
 
 
-def tinted(picture: Array, surface: Topography, look: Look) -> Array:
-    """A (Y, X, 3) picture with its own brightness and the colour of each height.
+@dataclass(frozen=True, eq=False)
+class View:
+    """One stack of a result in memory, binned if it is large.
 
-    Where the height is doubtful it is grey.
+    Attributes
+    ----------
+    picture
+        (Y, X, 3) uint8, in the colours of the `looks`.
+    surface
+        On the same pixels.
+    levelled
+        A plane over the result's own pixels, from which the heights count.
     """
-    white = max(float(np.percentile(picture[_sampled(surface.shape)].max(axis=2), 99.5)), 1)
-    low, high = look.limits
-    out = np.empty_like(picture)
-    for tile in Window.whole(surface.shape).tiles(CHUNK):
-        light = np.minimum(picture[tile.slices].max(axis=2, keepdims=True) / white, 1)
-        hue = _looked_up(look.table, (surface.heights(tile.slices) - low) / (high - low))
-        hue[~surface.trusted(tile.slices)] = 0.7
-        out[tile.slices] = np.rint(255 * hue * light**_LIGHT_GAMMA)
-    return out
+
+    picture: Array
+    surface: Topography
+    looks: Sequence[Look | None]
+    levelled: Plane | None = None
+
+    @classmethod
+    def of(
+        cls,
+        result: FusionResult,
+        drawing: Drawing | None = None,
+        at: Mapping[str, int] | None = None,
+        looks: Sequence[Look | None] | None = None,
+        *,
+        most_pixels: float,
+        heights: bool = True,
+    ) -> Self:
+        """Read a result once. Without `heights`, lazy maps stay so.
+
+        Channels that each have heights of their own are shown one by one.
+        """
+        surface, at = Topography.of(result, drawing, at), at or {}
+        side = min(math.ceil(math.sqrt(math.prod(surface.shape) / most_pixels)), *surface.shape)
+        centres = tuple(slice(side // 2, n // side * side, side) for n in surface.shape)
+        maps = surface.planes[centres], surface.confidence[centres]
+        pixels = _binned(lazy_part(result.image, result.axes, at, "YXCS"), side)
+        (pixels,), found = computed([(pixels,), maps if heights else ()])
+        planes, confidence = found or maps
+        surface = replace(surface, planes=planes, confidence=confidence, binning=side)
+        looks = looks or usual_looks(pixels, result.calibration.channel_colors)
+        own = at.get("C") if "C" in result.map_axes else None
+        shown = [look if own in (None, channel) else None for channel, look in enumerate(looks)]
+        return cls(displayed(pixels, shown), surface, looks)
+
+    def heights(self, key: tuple[slice, ...]) -> Array:
+        """The heights at a slice of the rows and one of the columns."""
+        rows, columns = (
+            np.arange(n)[part] for n, part in zip(self.surface.shape, key, strict=True)
+        )
+        return self.surface.heights(key) - self._floor(rows[:, None], columns)
+
+    def height_look(self) -> Look:
+        """Colours for the trusted heights, but for a few outliers, over one Z step or more."""
+        from matplotlib import colormaps
+
+        key = _sampled(self.surface.shape)
+        heights, trusted = self.heights(key), self.surface.trusted(key)
+        shown = heights[trusted if trusted.any() else np.isfinite(heights)]
+        low, high = np.percentile(shown, [0.5, 99.5]) if shown.size else (0, 0)
+        margin = max(self.surface.z_step - (high - low), 0) / 2
+        # The ends of this map are too dark to tell from a dark picture.
+        table = colormaps["turbo"](range(24, 236))[:, :3]
+        return Look((float(low - margin), float(high + margin)), table)
+
+    def tinted(self, look: Look) -> Array:
+        """The picture's brightness in the colour of each height, or grey where that is doubtful."""
+        picture, (low, high) = self.picture, look.limits
+        white = max(np.percentile(picture[_sampled(self.surface.shape)].max(axis=2), 99.5), 1)
+        out = np.empty_like(picture)
+        for tile in Window.whole(picture.shape).tiles(CHUNK):
+            light = np.minimum(picture[tile.slices].max(axis=2, keepdims=True) / white, 1)
+            level = np.nan_to_num((self.heights(tile.slices) - low) / (high - low))
+            hue = _looked_up(look.table, level)
+            hue[~self.surface.trusted(tile.slices)] = _DOUBTFUL_GREY
+            out[tile.slices] = np.rint(255 * hue * light**_LIGHT_GAMMA)
+        return out
+
+    def mesh(self, most_vertices: float) -> Mesh:
+        """The surface in its own units, with the picture's colours.
+
+        Seen from above it looks like the picture: x runs to the right and y upwards, from the lower
+        left pixel. Doubtful heights leave no holes, but the gaps of a mosaic do.
+        """
+        rows, columns, faces = grid = triangulate(self.surface.shape, most_vertices)
+        height, width = self.surface.pixel
+        y = (self.surface.shape[0] - 1 - rows) * height
+        z = without_spikes(self.surface, grid).heights() - self._floor(rows, columns)
+        known = np.isfinite(z)
+        faces = (known.cumsum() - 1)[faces[known[faces].all(axis=1)]]
+        vertices = np.column_stack([columns * width, y, z])
+        return Mesh(vertices[known], faces, self.picture[rows, columns][known])
+
+    def _floor(self, rows: Array, columns: Array) -> Any:
+        if self.levelled is None:
+            return 0.0
+        (offset, (down, across)), side = self.levelled, self.surface.binning
+        return offset + down * (rows * side + side // 2) + across * (columns * side + side // 2)
+
+
+def _binned(pixels: Any, side: int) -> Any:
+    """The means of whole squares of (Y, X, C, S) pixels, as floats unless they have 8 bits."""
+    if side == 1:
+        return pixels
+    if is_dask(pixels):
+        from dask.array.routines import coarsen
+
+        means = coarsen(np.mean, pixels, {0: side, 1: side}, trim_excess=True, dtype=np.float32)
+    else:
+        rows, columns = (length // side for length in pixels.shape[:2])
+        squares = pixels[: rows * side, : columns * side].reshape(
+            rows, side, columns, side, *pixels.shape[2:]
+        )
+        means = squares.mean(axis=(1, 3), dtype=np.float32)
+    return means.round().astype(np.uint8) if pixels.dtype == np.uint8 else means
 
 
 def _looked_up(table: Array, level: Array) -> Array:

@@ -39,11 +39,30 @@ _REST = 0.02
 
 
 class Sample(NamedTuple):
-    """Some pixels: (N, 2) rows and columns, and their heights in units and in planes."""
+    """Some pixels.
+
+    Attributes
+    ----------
+    points, heights
+        (N, 2) rows and columns, and the heights there.
+    ranks
+        The heights as counted in the planes that were fused, whatever their distances.
+    z_steps
+        The distance between those planes at each height.
+    """
 
     points: Array
     heights: Array
-    planes: Array
+    ranks: Array
+    z_steps: Array
+
+    @classmethod
+    def of(cls, part: Topography, points: Array, mask: Array) -> Self:
+        """The pixels of a part of a surface under a `mask`, which lie at these `points`."""
+        counted = np.arange(len(part.fused))
+        ranks = np.interp(part.planes[mask], part.fused, counted)
+        z_steps = np.interp(ranks, counted[1:] - 0.5, part.z_steps)
+        return cls(points, part.heights(mask), ranks, z_steps)
 
     def residuals(self, slope: Array) -> Array:
         """The heights above the plane of this slope that passes through their mean."""
@@ -97,18 +116,21 @@ def seems_parallel(face: Sample, base: Sample) -> bool:
     return all(part.residuals(together).std() <= allowed for part in (face, base))
 
 
-def prevailing_plane(surface: Topography) -> Plane | None:
-    """The plane of the surface's largest flat part, or None if no height is trusted.
+def overview(shape: tuple[int, ...]) -> tuple[slice, ...]:
+    """The key of the pixels from which `prevailing_plane` is found."""
+    return tuple(slice(None, None, -(-side // _SAMPLES_PER_SIDE)) for side in shape)
+
+
+def prevailing_plane(surface: Topography, key: tuple[slice, ...]) -> Plane | None:
+    """The plane of the largest flat part of an `overview`, or None if no height is trusted.
 
     Least squares would lean towards any step. The median slope over short distances does not,
     and the fit is then refined on the heights that lie near its plane.
     """
-    strides = [-(-side // _SAMPLES_PER_SIDE) for side in surface.shape]
-    key = tuple(slice(None, None, stride) for stride in strides)
-    trusted = surface.trusted(key)
+    strides, trusted = [part.step for part in key], surface.trusted()
     if not trusted.any():
         return None
-    grid = np.where(trusted, surface.heights(key), np.nan)
+    grid = np.where(trusted, surface.heights(), np.nan)
     slope = np.array([_median_slope(lines) for lines in (grid, grid.T)]) / strides
     points, heights = np.argwhere(trusted) * strides, grid[trusted]
     level = np.quantile(heights - points @ slope, 0.5, method="nearest")
@@ -128,11 +150,12 @@ def _median_slope(grid: Array) -> float:
 
 
 def step_uncertainty(
-    top: Sample, base: Sample, levelling: Sequence[Sample], z_step: float
+    top: Sample, base: Sample, levelling: Sequence[Sample], noise: float | None = None
 ) -> float:
     """Half the width of the 95% interval of the mean height of `top` above `base`.
 
-    `levelling` holds the faces whose common slope was taken out, if any.
+    `levelling` holds the faces whose common slope was taken out, if any. A `top` that is not flat
+    has the `noise` of its heights given, since its residuals hold its shape.
     """
     faces = {id(face): face for face in (top, base, *levelling)}
     weights = {key: np.zeros(len(face.heights)) for key, face in faces.items()}
@@ -146,14 +169,20 @@ def step_uncertainty(
         ):
             weights[id(face)] -= shares @ apart
             slopes[id(face)] = slope
-    scatter = sum(_scatter(face, weights[key], slopes[key]) for key, face in faces.items())
-    if all(np.mean(face.planes % 1 == 0) > 0.5 for face in (top, base)):
+    scatter = {key: _scatter(face, weights[key], slopes[key]) for key, face in faces.items()}
+    if noise is not None:
+        scatter[id(top)] = noise**2 * _SHARED_PIXELS * weights[id(top)] @ weights[id(top)]
+    z_step = max(face.z_steps.mean() for face in (top, base))
+    if all(np.mean(face.ranks % 1 == 0) > 0.5 for face in (top, base)):
         # Some methods give whole planes only. Each face may then be off by a rounding.
-        pull = 2 / 12
+        pull = z_step**2 * 2 / 12
     else:
-        phasors = (weights[key] @ np.exp(2j * np.pi * face.planes) for key, face in faces.items())
+        phasors = (
+            weights[key] @ (face.z_steps * np.exp(2j * np.pi * face.ranks))
+            for key, face in faces.items()
+        )
         pull = (_PULL * abs(complex(sum(phasors)))) ** 2 / 2
-    return _COVERAGE * float(np.sqrt(scatter + (pull + _REST**2) * z_step**2))
+    return _COVERAGE * float(np.sqrt(sum(scatter.values()) + pull + (_REST * z_step) ** 2))
 
 
 def _scatter(face: Sample, weights: Array, slope: Array) -> float:

@@ -1,12 +1,17 @@
-"""Profiles, step heights, areas and volumes.
+"""Lengths, profiles, step heights, areas and volumes.
 
 The true area is the area times the mean of √(1 + |∇h|²). Noise in the heights only ever adds to
 it, so slopes are first averaged over a Gaussian. Noise of deviation s, of which patches of area A
 are independent, then still adds the share s²A / 8πσ⁴. σ is chosen to make that share small.
+
+The interval of a volume adds three errors in quadrature: the area times the uncertainty of the mean
+height, as for a step; the area of all walls times one pixel, by which each may be misplaced; and
+the difference that it makes to replace the doubtful heights.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -14,21 +19,25 @@ from scipy import ndimage
 
 from ..base.arrays import Array
 from ..base.errors import FusionError
+from ..drawing import Drawing, Shape
+from ..result import FusionResult
 from .levelling import (
     Plane,
     Sample,
     common_slope,
+    overview,
     prevailing_plane,
     seems_parallel,
     step_uncertainty,
 )
-from .surface import Topography
+from .surface import Topography, drawing_of
 
 _MOST_SAMPLES = 2_000_000
-_ELLIPSE_CORNERS = 256
-
 _FEWEST_HEIGHTS = 16
 _RIM_SAMPLES = 3
+_OUTLINE_PIXELS = 0.5  # how well a drawn outline can follow an edge
+_WALL_PIXELS = 1.0
+_WALL_SLOPE = 0.1  # in planes for each pixel, after smoothing over _LEAST_PIXELS
 
 _NOISE_SHARE = 0.005
 _PATCH_PIXELS = 256  # A, as found on the flat faces of a real stack
@@ -37,6 +46,262 @@ _LAG_PIXELS = 4
 # A fourth difference, which slopes and curves hardly change.
 _DIFFERENCE = (1, -4, 6, -4, 1)
 _DEVIATION_PER_MEDIAN = 1.4826
+
+
+class Span(NamedTuple):
+    """What lies between two cursors on a profile. A figure that cannot be given is NaN.
+
+    Attributes
+    ----------
+    distance
+        Along the line, as seen from above.
+    height
+        Of the second cursor above the first.
+    angle
+        Of the straight line through both, in degrees: positive if it rises towards the line's end.
+    places, heights
+        Where the two cursors lie on the profile.
+    """
+
+    distance: float
+    height: float
+    angle: float
+    places: tuple[float, float]
+    heights: tuple[float, float]
+
+
+@dataclass(frozen=True, eq=False)
+class Profile:
+    """What was measured along a line.
+
+    Attributes
+    ----------
+    length
+        Of the whole line, as seen from above.
+    distance, height
+        The heights under it, NaN where they are doubtful, at distances from its start.
+    cursors
+        What lies between its cursors, if it has any.
+    """
+
+    name: str
+    length: float
+    distance: Array = field(repr=False)
+    height: Array = field(repr=False)
+    cursors: Span | None = None
+
+    @property
+    def left_out(self) -> float:
+        """The share of the line whose heights are doubtful."""
+        return float(np.isnan(self.height).mean()) if self.height.size else 1.0
+
+
+class Region(NamedTuple):
+    """What was measured inside an outline. A figure that cannot be given is NaN.
+
+    Attributes
+    ----------
+    left_out
+        The share of its pixels whose heights are doubtful.
+    area, area_uncertainty
+        As seen from above, and what half a pixel all round the outline would change.
+    true_area, slope_scale
+        The area along the slopes, and the σ of the Gaussian over which those were averaged.
+    mean, spread
+        The mean and the standard deviation of the trusted heights, after any levelling.
+    step, uncertainty
+        The mean height above the base, and half the width of its 95% interval.
+    volume, volume_uncertainty
+        Above the base or, without one, above the region's own rim. Hollows count as negative.
+    levels
+        Whether it helped to find the tilt.
+    """
+
+    name: str
+    left_out: float
+    area: float
+    area_uncertainty: float
+    true_area: float = math.nan
+    slope_scale: float = math.nan
+    mean: float = math.nan
+    spread: float = math.nan
+    step: float = math.nan
+    uncertainty: float = math.nan
+    volume: float = math.nan
+    volume_uncertainty: float = math.nan
+    levels: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Measurement:
+    """What `measure` found.
+
+    Attributes
+    ----------
+    lines, base, regions
+        One for each shape of the drawing.
+    length_unit, height_unit
+        Micrometres, or pixels and planes where the calibration is unknown.
+    levelled
+        The plane that was subtracted, if any.
+    tilt
+        That plane or else the base's, if there is either.
+    """
+
+    lines: list[Profile]
+    base: list[Region]
+    regions: list[Region]
+    length_unit: str
+    height_unit: str
+    levelled: Plane | None = field(repr=False)
+    tilt: Plane | None = field(repr=False)
+
+
+def measure(
+    result: FusionResult, drawing: Drawing | None = None, *, at: Mapping[str, int] | None = None
+) -> Measurement:
+    """Measure lengths, profiles, step heights, areas and volumes.
+
+    Parameters
+    ----------
+    result
+        What `fuse` returned. A lazy one is computed once, and only what is measured is kept.
+    drawing
+        The lines and regions, and how to read the heights. By default, the result's own.
+    at
+        For a series, the index on each of its other axes, such as ``{"T": 3}``.
+
+    Raises
+    ------
+    FusionError
+        If the base holds too few trusted heights.
+
+    Notes
+    -----
+    Area and volume need a height everywhere, so for them each doubtful height is replaced with
+    the nearest trusted one of its region.
+
+    Examples
+    --------
+    >>> from napari_focus_fusion import fuse
+    >>> texture, focus = np.random.default_rng(0).random((64, 128)), np.repeat([1, 4], 64)
+    >>> blurred = np.array([ndimage.gaussian_filter(texture, sigma) for sigma in range(5)])
+    >>> stack = [np.choose(abs(focus - z), blurred) for z in range(6)]
+    >>> drawing = Drawing(base=[[(0, 0), (64, 48)]], regions=[[(0, 80), (64, 128)]])
+    >>> (top,) = measure(fuse(stack).calibrated(z_step=2), drawing).regions
+    >>> round(top.step), top.area
+    (6, 3072.0)
+    """
+    return measure_surface(Topography.of(result, drawing, at), drawing_of(result, drawing))
+
+
+def measure_surface(surface: Topography, drawing: Drawing) -> Measurement:
+    """`measure`, on a surface that already has the drawing's threshold, direction and factor."""
+    outlines = [shape.outline for shape in drawing.base + drawing.regions]
+    covers = [cover(outline, surface.shape) for outline in outlines]
+    paths = [along(line.outline, surface.pixel, surface.shape) for line in drawing.lines]
+    keys = [*(inside.key for inside in covers), *(tuple(points.T) for _, points in paths)]
+    whole = [overview(surface.shape)] if drawing.level and not drawing.base else []
+    parts = surface.parts(keys + whole)
+    samples = [_sample(part, inside) for part, inside in zip(parts, covers, strict=False)]
+
+    count, faces = len(drawing.base), list[Sample]()
+    ground = floor = None
+    if count:
+        ground = Sample(*map(np.concatenate, zip(*samples[:count], strict=True)))
+        if not _enough(ground):
+            raise FusionError(
+                "The base has too few trusted heights. Make it larger, move it onto texture, or "
+                "ask for less confidence."
+            )
+        tops = samples[count:] if drawing.level and drawing.parallel else []
+        faces = [ground, *(top for top in tops if _enough(top) and seems_parallel(top, ground))]
+        tilt: Plane | None = Plane.through(ground.points, ground.heights, common_slope(faces))
+        floor = tilt if drawing.level else Plane(float(ground.heights.mean()), np.zeros(2))
+    else:
+        tilt = prevailing_plane(parts[-1], whole[0]) if whole else None
+    levelled, faces = (tilt, faces) if drawing.level else (None, [])
+
+    found = []
+    for number, name in enumerate(drawing.region_names):
+        part, inside, sample = parts[number], covers[number], samples[number]
+        region = _outlined(name, outlines[number], surface, inside, sample)
+        if _enough(sample):
+            filled = _filled(part, inside)
+            noise = _noise(filled, inside)
+            region = _with_heights(region, part, inside, sample, filled, noise, levelled)
+        if number < count:
+            region = region._replace(levels=drawing.level)
+        elif _enough(sample):
+            flat = any(sample is face for face in faces)
+            if ground and floor:
+                region = region._replace(
+                    step=float((sample.heights - floor.at(sample.points)).mean()),
+                    uncertainty=step_uncertainty(sample, ground, faces),
+                    levels=flat,
+                )
+            base = _Base(ground, floor, faces) if ground and floor else _rim(part, inside, filled)
+            region = _with_volume(region, part, inside, sample, filled, noise, base)
+        found.append(region)
+    lines = [
+        _profile(*each, levelled)
+        for each in zip(
+            drawing.line_names, drawing.lines, parts[len(covers) :], paths, strict=False
+        )
+    ]
+    units = surface.length_unit, surface.height_unit
+    return Measurement(lines, found[:count], found[count:], *units, levelled, tilt)
+
+
+def levelling_plane(
+    result: FusionResult, drawing: Drawing | None, at: Mapping[str, int] | None
+) -> Plane | None:
+    """The plane that a drawing takes out of the heights, if it levels them."""
+    drawing = drawing_of(result, drawing)
+    return measure(result, drawing, at=at).levelled if drawing.level else None
+
+
+def line_length(line: Shape, pixel: Array) -> float:
+    """The length of a line or a path on pixels of these sides."""
+    return float(np.hypot(*(np.diff(line.outline, axis=0) * pixel).T).sum())
+
+
+def _profile(
+    name: str, line: Shape, part: Topography, path: tuple[Array, Array], levelled: Plane | None
+) -> Profile:
+    """The heights under a line. None is interpolated."""
+    (distance, points), length = path, line_length(line, part.pixel)
+    height = part.heights() - (levelled.at(points) if levelled else 0)
+    height = np.where(part.trusted(), height, np.nan)
+    if line.cursors is None:
+        return Profile(name, length, distance, height)
+
+    def height_at(place: float) -> float:
+        apart = np.abs(distance - place)
+        on_map = apart.size and apart.min() <= part.pixel.max()
+        return float(height[apart.argmin()]) if on_map else math.nan
+
+    start, end = sorted(share * length for share in line.cursors)
+    first, second = height_at(start), height_at(end)
+    angle = math.degrees(math.atan2(second - first, end - start)) if part.to_scale else math.nan
+    span = Span(end - start, second - first, angle, (start, end), (first, second))
+    return Profile(name, length, distance, height, span)
+
+
+def along(path: Array, pixel: Array, shape: tuple[int, ...]) -> tuple[Array, Array]:
+    """Steps of at most a pixel along a path: their distances from its start, and their pixels.
+
+    Steps beyond the map are left out.
+    """
+    legs = np.diff(path, axis=0)
+    in_pixels, in_units = (
+        np.concatenate([[0], np.hypot(*(legs * size).T).cumsum()]) for size in (1, pixel)
+    )
+    steps = np.linspace(0, in_pixels[-1], min(math.ceil(in_pixels[-1]) + 1, _MOST_SAMPLES))
+    points = np.column_stack([np.interp(steps, in_pixels, side) for side in path.T])
+    points = np.floor(points + 0.5).astype(np.intp)
+    on_map = ((points >= 0) & (points < shape)).all(axis=1)
+    return np.interp(steps, in_pixels, in_units)[on_map], points[on_map]
 
 
 class Cover(NamedTuple):
@@ -49,10 +314,9 @@ class Cover(NamedTuple):
     mask: Array
     stride: int
 
-    @property
-    def points(self) -> Array:
-        """The (N, 2) rows and columns of the pixels."""
-        return np.argwhere(self.mask) * self.stride + [part.start for part in self.key]
+    def points(self, mask: Array) -> Array:
+        """The (N, 2) rows and columns of the pixels under this mask, or under another."""
+        return np.argwhere(mask) * self.stride + [part.start for part in self.key]
 
 
 def cover(outline: Array, shape: tuple[int, ...]) -> Cover:
@@ -76,236 +340,110 @@ def cover(outline: Array, shape: tuple[int, ...]) -> Cover:
     return Cover((slice(low[0], high[0], stride), slice(low[1], high[1], stride)), mask, stride)
 
 
-def ellipse_outline(box: Array) -> Array:
-    """The ellipse that touches the sides of a parallelogram, from its four corners in order."""
-    angles = np.linspace(0, 2 * np.pi, _ELLIPSE_CORNERS, endpoint=False)[:, None]
-    return (
-        box.mean(0) + (np.cos(angles) * (box[1] - box[0]) + np.sin(angles) * (box[3] - box[0])) / 2
-    )
+class _Base(NamedTuple):
+    """What a volume counts from: its heights, their plane, and the faces that gave its slope."""
+
+    sample: Sample
+    plane: Plane
+    levelling: list[Sample]
 
 
-def along(path: Array, pixel: Array, shape: tuple[int, ...]) -> tuple[Array, Array]:
-    """Steps of at most a pixel along a path: their distances from its start, and their pixels.
-
-    Steps beyond the map are left out.
-    """
-    legs = np.diff(path, axis=0)
-    in_pixels, in_units = (
-        np.concatenate([[0], np.hypot(*(legs * size).T).cumsum()]) for size in (1, pixel)
-    )
-    steps = np.linspace(0, in_pixels[-1], min(math.ceil(in_pixels[-1]) + 1, _MOST_SAMPLES))
-    points = np.column_stack([np.interp(steps, in_pixels, side) for side in path.T])
-    points = np.floor(points + 0.5).astype(np.intp)
-    on_map = ((points >= 0) & (points < shape)).all(axis=1)
-    return np.interp(steps, in_pixels, in_units)[on_map], points[on_map]
-
-
-class Profile(NamedTuple):
-    """Heights along a line, NaN where they are doubtful, at distances from its start."""
-
-    distance: Array
-    height: Array
-
-    @property
-    def left_out(self) -> float:
-        """The share of the line whose heights are doubtful."""
-        return float(np.isnan(self.height).mean()) if self.height.size else 1.0
-
-
-class Region(NamedTuple):
-    """What was measured inside an outline. A figure that cannot be given is NaN.
-
-    Attributes
-    ----------
-    left_out
-        The share of its pixels whose heights are doubtful.
-    area, true_area
-        As seen from above, and along the slopes.
-    slope_scale
-        The σ of the Gaussian over which the slopes were averaged, as a length.
-    mean, spread
-        The mean and the standard deviation of the trusted heights, after any levelling.
-    step, uncertainty
-        The mean height above the base, and half the width of its 95% interval.
-    volume
-        Above the base or, without one, above the region's own rim. Hollows count as negative.
-    levels
-        Whether it helped to find the tilt.
-    """
-
-    left_out: float
-    area: float
-    true_area: float = math.nan
-    slope_scale: float = math.nan
-    mean: float = math.nan
-    spread: float = math.nan
-    step: float = math.nan
-    uncertainty: float = math.nan
-    volume: float = math.nan
-    levels: bool = False
-
-
-class Measurement(NamedTuple):
-    """What `measure` found.
-
-    Attributes
-    ----------
-    base, regions
-        One for each outline.
-    levelled
-        The plane that was subtracted, if any.
-    tilt
-        That plane or else the base's, if there is either.
-    """
-
-    base: list[Region]
-    regions: list[Region]
-    levelled: Plane | None
-    tilt: Plane | None
-
-
-def profile(surface: Topography, path: Array, levelled: Plane | None = None) -> Profile:
-    """The heights under a path of (N, 2) rows and columns. None is interpolated."""
-    distance, points = along(path, surface.pixel, surface.shape)
-    key = tuple(points.T)
-    heights = surface.heights(key) - (levelled.at(points) if levelled else 0)
-    return Profile(distance, np.where(surface.trusted(key), heights, np.nan))
-
-
-def measure(
-    surface: Topography,
-    regions: Sequence[Array],
-    base: Sequence[Array] = (),
-    *,
-    level: bool = False,
-    parallel: bool = True,
-) -> Measurement:
-    """Measure inside outlines, each of (N, 2) rows and columns.
-
-    Parameters
-    ----------
-    base
-        Outlines that together mark the surface from which steps and volumes count.
-    level
-        Take out the tilt: heights then count from the plane of the base or, without one, from
-        that of the largest flat part of the surface. The plane is subtracted, not rotated.
-    parallel
-        Take the regions that seem flat and parallel to the base to be exactly so. They then
-        help to find the tilt, which a small base alone gives poorly.
-
-    Notes
-    -----
-    Area and volume need a height everywhere, so for them each doubtful height is replaced with
-    the nearest trusted one of its region.
-
-    Examples
-    --------
-    >>> planes = np.full((40, 80), 2.0)
-    >>> planes[:, 40:] = 5
-    >>> surface = Topography(planes, np.ones_like(planes), ends=(0, 9))
-    >>> square = np.array([[0, 0], [0, 30], [30, 30], [30, 0]])
-    >>> (top,) = measure(surface, [square + [0, 45]], base=[square]).regions
-    >>> top.step, top.volume
-    (3.0, 2700.0)
-    """
-    covers = [cover(outline, surface.shape) for outline in (*base, *regions)]
-    samples = [_sample(surface, inside) for inside in covers]
-    faces: list[Sample] = []
-    ground = floor = None
-    if base:
-        ground = Sample(*map(np.concatenate, zip(*samples[: len(base)], strict=True)))
-        if not _enough(ground):
-            raise FusionError(
-                "The base has too few trusted heights. Make it larger, move it onto texture, or "
-                "ask for less confidence."
-            )
-        tops = samples[len(base) :] if level and parallel else []
-        faces = [ground, *(top for top in tops if _enough(top) and seems_parallel(top, ground))]
-        tilt: Plane | None = Plane.through(ground.points, ground.heights, common_slope(faces))
-        floor = tilt if level else Plane(float(ground.heights.mean()), np.zeros(2))
-    else:
-        tilt = prevailing_plane(surface) if level else None
-    levelled, faces = (tilt, faces) if level else (None, [])
-
-    found = []
-    for number, (inside, sample) in enumerate(zip(covers, samples, strict=True)):
-        region = _region(surface, inside, sample, levelled, floor)
-        if number < len(base):
-            region = region._replace(volume=math.nan, levels=level)
-        elif ground and floor and _enough(sample):
-            z_step = max(surface.z_step_near(face.planes) for face in (sample, ground))
-            region = region._replace(
-                step=float((sample.heights - floor.at(sample.points)).mean()),
-                uncertainty=step_uncertainty(sample, ground, faces, z_step),
-                levels=any(sample is face for face in faces),
-            )
-        found.append(region)
-    return Measurement(found[: len(base)], found[len(base) :], levelled, tilt)
-
-
-def _sample(surface: Topography, inside: Cover) -> Sample:
-    kept = inside._replace(mask=inside.mask & surface.trusted(inside.key))
-    heights, planes = surface.heights(kept.key), surface.planes[kept.key]
-    return Sample(kept.points, heights[kept.mask], planes[kept.mask])
+def _sample(part: Topography, inside: Cover) -> Sample:
+    kept = inside.mask & part.trusted()
+    return Sample.of(part, inside.points(kept), kept)
 
 
 def _enough(sample: Sample) -> bool:
     return len(sample.heights) >= _FEWEST_HEIGHTS
 
 
-def _region(
-    surface: Topography, inside: Cover, sample: Sample, levelled: Plane | None, floor: Plane | None
-) -> Region:
-    points, cell = inside.points, surface.pixel * inside.stride
-    area = len(points) * float(cell.prod())
-    left_out = 1 - len(sample.heights) / max(len(points), 1)
-    if not _enough(sample):
-        return Region(left_out, area)
-    heights = sample.heights - (levelled.at(sample.points) if levelled else 0)
-    filled = _filled(surface, inside)
-    within = filled[inside.mask]
-    if floor is None:
-        rim = ~ndimage.binary_erosion(inside.mask, iterations=_RIM_SAMPLES)[inside.mask]
-        floor = Plane.through(points[rim], within[rim])
-    true_area = scale = math.nan
-    if surface.to_scale:
-        scale = slope_scale(filled, inside, surface.pixel, surface.z_step_near(sample.planes))
-        true_area = area * stretch(filled, inside.mask, cell, scale)
-    return Region(
-        left_out,
-        area,
-        true_area,
-        scale,
-        float(heights.mean()),
-        float(heights.std()),
-        volume=area * float((within - floor.at(points)).mean()),
-    )
-
-
-def _filled(surface: Topography, inside: Cover) -> Array:
-    heights, trusted = surface.heights(inside.key), surface.trusted(inside.key)
-    if trusted[inside.mask].all():
-        return heights
+def _filled(part: Topography, inside: Cover) -> Topography:
+    """The part, with the nearest trusted height of the region in the place of any other."""
     nearest = ndimage.distance_transform_edt(
-        ~(trusted & inside.mask), return_distances=False, return_indices=True
+        ~(part.trusted() & inside.mask), return_distances=False, return_indices=True
     )
-    return heights[tuple(nearest)]
+    return part.parts([tuple(nearest)])[0]
 
 
-def slope_scale(heights: Array, inside: Cover, pixel: Array, z_step: float) -> float:
-    """The Gaussian's σ as a length: at least two pixels and half a Z step, and more in noise."""
-    lag, samples = -(-_LAG_PIXELS // inside.stride), np.where(inside.mask, heights, np.nan)
-    differences = np.concatenate([_differences(lines, lag) for lines in (samples, samples.T)])
-    noise = _DEVIATION_PER_MEDIAN * np.median(np.abs(differences)) if differences.size else 0
-    patch = max(_PATCH_PIXELS, inside.stride**2) * pixel.prod()
+def _rim(part: Topography, inside: Cover, filled: Topography) -> _Base:
+    mask = inside.mask & ~ndimage.binary_erosion(inside.mask, iterations=_RIM_SAMPLES)
+    rim = Sample.of(filled, inside.points(mask), mask)
+    return _Base(rim, Plane.through(rim.points, rim.heights), [rim])
+
+
+def _outlined(
+    name: str, outline: Array, surface: Topography, inside: Cover, sample: Sample
+) -> Region:
+    """What an outline gives without any height."""
+    count, pixel_area = int(inside.mask.sum()), float(surface.pixel.prod())
+    corners = outline.clip(0, surface.shape) if count else outline[:1]
+    perimeter = float(np.hypot(*(corners - np.roll(corners, 1, axis=0)).T).sum())
+    return Region(
+        name,
+        1 - len(sample.heights) / max(count, 1),
+        count * inside.stride**2 * pixel_area,
+        perimeter * _OUTLINE_PIXELS * pixel_area,
+    )
+
+
+def _with_heights(
+    region: Region,
+    part: Topography,
+    inside: Cover,
+    sample: Sample,
+    filled: Topography,
+    noise: float,
+    levelled: Plane | None,
+) -> Region:
+    heights = sample.heights - (levelled.at(sample.points) if levelled else 0)
+    region = region._replace(mean=float(heights.mean()), spread=float(heights.std()))
+    if not part.to_scale:
+        return region
+    z_step, patch = sample.z_steps.mean(), max(_PATCH_PIXELS, inside.stride**2) * part.pixel.prod()
     against_noise = (min(noise, z_step) ** 2 * patch / (8 * math.pi * _NOISE_SHARE)) ** 0.25
-    return float(max(against_noise, z_step / 2, _LEAST_PIXELS * pixel.min()))
+    scale = float(max(against_noise, z_step / 2, _LEAST_PIXELS * part.pixel.min()))
+    slopes = _slopes(filled.heights(), inside.mask, part.pixel * inside.stride, scale)
+    return region._replace(
+        true_area=region.area * float(np.hypot(1, slopes).mean()), slope_scale=scale
+    )
 
 
-def stretch(heights: Array, mask: Array, cell: Array, scale: float) -> float:
-    """The ratio of true area to area under a mask, for samples that are `cell` apart."""
+def _with_volume(
+    region: Region,
+    part: Topography,
+    inside: Cover,
+    sample: Sample,
+    filled: Topography,
+    noise: float,
+    base: _Base,
+) -> Region:
+    heights = filled.heights()
+    within = heights[inside.mask]
+    noise = max(noise, float(base.sample.residuals(common_slope([base.sample])).std()))
+    per_pixel = _slopes(heights, inside.mask, np.full(2, inside.stride), _LEAST_PIXELS)
+    errors = (
+        step_uncertainty(sample, base.sample, base.levelling, None if region.levels else noise),
+        _WALL_PIXELS * (per_pixel * (per_pixel > _WALL_SLOPE * sample.z_steps.mean())).mean(),
+        np.nanmean(within - part.heights(inside.mask)),
+    )
+    return region._replace(
+        volume=region.area * float((within - base.plane.at(inside.points(inside.mask))).mean()),
+        volume_uncertainty=region.area * math.hypot(*errors),
+    )
+
+
+def _noise(filled: Topography, inside: Cover) -> float:
+    """The standard deviation of the heights about any smooth surface."""
+    lag = -(-_LAG_PIXELS // inside.stride)
+    samples = np.where(inside.mask, filled.heights(), np.nan)
+    differences = np.concatenate([_differences(lines, lag) for lines in (samples, samples.T)])
+    return float(_DEVIATION_PER_MEDIAN * np.median(np.abs(differences))) if differences.size else 0
+
+
+def _slopes(heights: Array, mask: Array, cell: Array, scale: float) -> Array:
+    """|∇h| under a mask, averaged over a Gaussian of σ `scale`, for samples `cell` apart."""
     sigmas = np.minimum(scale / cell, heights.shape)
-    squares = np.ones(int(mask.sum()))
+    squares = np.zeros(int(mask.sum()))
     for axis, side in enumerate(cell):
         known = mask & (np.diff(mask, axis=axis, append=False) == 0)
         slopes = np.diff(heights, axis=axis, append=0) / side
@@ -314,7 +452,7 @@ def stretch(heights: Array, mask: Array, cell: Array, scale: float) -> float:
             for values in (np.where(known, slopes, 0), known.astype(float))
         )
         squares += (total / np.maximum(weight, 1e-12)) ** 2
-    return float(np.sqrt(squares).mean())
+    return np.sqrt(squares)
 
 
 def _differences(lines: Array, lag: int) -> Array:

@@ -1,22 +1,21 @@
 """One height map with its units, which of its heights to believe, and triangles over it."""
 
 import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from ..base.arrays import Array, to_numpy
-from ..base.errors import FusionError
-from ..drawing import TRUSTED
+from ..base.arrays import Array, is_dask, to_numpy
+from ..base.errors import FusionError, Setting, check_number
+from ..drawing import TRUSTED, Drawing
 from ..heights import physical_height
 from ..result import FusionResult
 from ..stack.axes import rearranged
 from ..stack.calibration import LENGTHS, MICROMETRE, Calibration
 
-MOST_VERTICES = 1_000_000
-
-_NEIGHBOURS = (-10, -5, 0, 5, 10)  # in pixels, along each axis
+_NEIGHBOURS = np.array([-10, -5, 0, 5, 10])  # in pixels, along each axis
 _VERTICES_AT_ONCE = 2**16
 
 
@@ -27,35 +26,50 @@ class Topography:
     Attributes
     ----------
     planes, confidence
-        (Y, X): a result's height, in planes, and its confidence.
-    ends
-        The first and the last plane that were fused. A height that lies on either may really
-        lie beyond the stack, so it is doubtful.
-    threshold
-        Heights of less confidence are doubtful. At 0 none is, not even at the `ends`.
-    z_down
-        Z grows downwards, into the specimen, so heights count from the other end of the stack.
+        (Y, X): a result's height, in planes, and its confidence. Lazy maps are read with `parts`.
+    fused
+        The heights of the planes that were fused, in ascending order. A height that lies on the
+        first or the last may really lie beyond the stack, so it is doubtful.
+    threshold, z_down, depth_factor
+        As in a `Drawing`. At a threshold of 0 not even the ends of the stack are doubtful.
+    binning
+        The side of each pixel of the maps, in pixels of the result.
     """
 
-    planes: Array
-    confidence: Array
-    ends: tuple[int, int]
+    planes: Any
+    confidence: Any
+    fused: Sequence[float]
     calibration: Calibration = field(default_factory=Calibration)
     threshold: float = TRUSTED
     z_down: bool = False
+    depth_factor: float = 1.0
+    binning: int = 1
 
     @classmethod
-    def of(cls, result: FusionResult, at: dict[str, int] | None = None, **options: Any) -> Self:
+    def of(
+        cls,
+        result: FusionResult,
+        drawing: Drawing | None = None,
+        at: Mapping[str, int] | None = None,
+    ) -> Self:
         """The surface of a result, `at` an index on each other axis of its maps, such as time."""
-        record = result.provenance
-        left_out = {*record.get("exclude", ()), *record.get("input", {}).get("out_of_sequence", ())}
+        drawing, at = drawing_of(result, drawing), at or {}
+        record, source = result.provenance, result.provenance.get("input", {})
+        left_out = {*record.get("exclude", ()), *source.get("out_of_sequence", ())}
         fused = [z for z in range(result.transforms.shape[-3]) if z not in left_out]
         planes, confidence = (
-            part_of(values, result.map_axes, at or {}, "YX")
+            lazy_part(values, result.map_axes, at, "YX")
             for values in (result.height, result.confidence)
         )
-        options.setdefault("calibration", result.calibration)
-        return cls(planes, confidence, (fused[0], fused[-1]), **options)
+        return cls(
+            planes,
+            confidence,
+            source.get("plane_heights", fused),
+            result.calibration.at(at.get("P", 0)),
+            drawing.threshold,
+            drawing.z_down,
+            drawing.depth_factor,
+        )
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -65,19 +79,18 @@ class Topography:
     @property
     def pixel(self) -> Array:
         """The height and the width of a pixel, in `length_unit`."""
-        known = self.calibration
-        return np.array([abs(known.scale.get(axis, 1.0)) * self._factor(axis) for axis in "YX"])
+        sides = [abs(self.calibration.scale.get(axis, 1.0)) * self._factor(axis) for axis in "YX"]
+        return np.array(sides) * self.binning
+
+    @property
+    def z_steps(self) -> Array:
+        """The distances between neighbouring planes, in `height_unit`."""
+        return np.abs(np.diff(self._physical(np.array(self.fused))))
 
     @property
     def z_step(self) -> float:
-        """The mean distance between planes, in `height_unit`."""
-        return float(np.ptp(self._physical(np.array(self.ends))) / np.ptp(self.ends))
-
-    @property
-    def z_step_range(self) -> tuple[float, float]:
-        """The least and the greatest distance between neighbouring planes."""
-        steps = np.abs(np.diff(self._physical(np.arange(self.ends[0], self.ends[1] + 1))))
-        return float(steps.min()), float(steps.max())
+        """Their mean."""
+        return float(self.z_steps.mean())
 
     @property
     def length_unit(self) -> str:
@@ -104,25 +117,30 @@ class Topography:
         """Whether heights and lengths have one unit, as slopes and true areas need."""
         return self.length_unit == self.height_unit
 
+    def parts(self, keys: Sequence[Any]) -> list[Self]:
+        """The surface at each of some slices or lists of pixels, in memory.
+
+        Lazy maps are computed once for all of them.
+        """
+        pairs = [(_indexed(self.planes, key), _indexed(self.confidence, key)) for key in keys]
+        return [replace(self, planes=p, confidence=c) for p, c in computed(pairs)]
+
     def heights(self, key: Any = ...) -> Array:
         """The heights at an index of the map, doubtful ones included."""
         heights = self._physical(self.planes[key])
-        if self.z_down:
-            return self._physical(np.array(self.ends)).max() - heights
-        return heights
-
-    def z_step_near(self, planes: Array) -> float:
-        """The mean distance between planes at these heights, in case they are unevenly spaced."""
-        return float(np.abs(self._physical(planes + 0.5) - self._physical(planes - 0.5)).mean())
+        return self._physical(np.array(self.fused)).max() - heights if self.z_down else heights
 
     def trusted(self, key: Any = ...) -> Array:
         """Whether the heights at an index of the map are free of doubt."""
         planes = self.planes[key]
-        inside = (planes > self.ends[0]) & (planes < self.ends[1])
-        return (self.confidence[key] >= self.threshold) & (inside | (self.threshold == 0))
+        if self.threshold == 0:
+            return np.isfinite(planes)
+        inside = (planes > self.fused[0]) & (planes < self.fused[-1])
+        return (self.confidence[key] >= self.threshold) & inside
 
     def _physical(self, planes: Array) -> Array:
-        return physical_height(planes.astype(np.float64), self.calibration) * self._factor("Z")
+        heights = physical_height(planes.astype(np.float64), self.calibration)
+        return heights * (self._factor("Z") * self.depth_factor)
 
     def _factor(self, axis: str) -> float:
         return in_micrometres(self.calibration.units.get(axis, ""))
@@ -139,13 +157,49 @@ def in_micrometres(unit: str) -> float:
     return LENGTHS[unit][1] / 1e-6 if unit in LENGTHS else 1.0
 
 
-def part_of(array: Any, axes: str, at: dict[str, int], wanted: str) -> Array:
-    """The part of an array `at` an index on each axis that is not `wanted`, in memory."""
+def drawing_of(result: FusionResult, drawing: Drawing | None) -> Drawing:
+    """The drawing that is given, or else the result's own. Both arguments are checked."""
+    if not isinstance(result, FusionResult):
+        raise FusionError(f"Pass the whole result that fuse returns; got {type(result).__name__}.")
+    if not isinstance(drawing, Drawing | None):
+        raise FusionError(f"Pass the shapes in a Drawing; got {type(drawing).__name__}.")
+    return drawing or result.drawing
+
+
+def lazy_part(array: Any, axes: str, at: Mapping[str, int], wanted: str) -> Any:
+    """The part of an array `at` an index on each axis that is not `wanted`. Nothing is read."""
     for letter, length in zip(axes, array.shape, strict=True):
-        if letter not in wanted and letter not in at and length > 1:
-            raise FusionError(f"This result has {length} steps of {letter}. Choose one of them.")
+        if letter in wanted:
+            continue
+        if letter not in at and length > 1:
+            raise FusionError(
+                f"This result has {length} steps of {letter}. Choose one of them, with ",
+                Setting("at", {**at, letter: 0}),
+                ".",
+            )
+        check_number(f"The index on {letter}", at.get(letter, 0), 0, length - 1, whole=True)
     key = tuple(slice(None) if letter in wanted else at.get(letter, 0) for letter in axes)
-    return rearranged(to_numpy(array[key]), [a for a in axes if a in wanted], wanted)
+    return rearranged(array[key], [a for a in axes if a in wanted], wanted)
+
+
+def part_of(array: Any, axes: str, at: Mapping[str, int], wanted: str) -> Array:
+    """The same in memory."""
+    return to_numpy(lazy_part(array, axes, at, wanted))
+
+
+def computed(groups: Sequence[Sequence[Any]]) -> Any:
+    """Groups of arrays in memory. Lazy ones are computed together, so they share their work."""
+    if not any(is_dask(array) for group in groups for array in group):
+        return groups
+    from dask.base import compute
+
+    return compute(*groups)
+
+
+def _indexed(values: Any, key: Any) -> Any:
+    if is_dask(values) and isinstance(key[0], np.ndarray):
+        return values.vindex[key] if key[0].size else np.empty(0, values.dtype)
+    return values[key]
 
 
 class Triangulation(NamedTuple):
@@ -159,15 +213,7 @@ class Triangulation(NamedTuple):
     faces: Array
 
 
-class Mesh(NamedTuple):
-    """(N, 3) vertices in right-handed (x, y, z), triangles, and an sRGB uint8 for each vertex."""
-
-    vertices: Array
-    faces: Array
-    colours: Array
-
-
-def triangulate(shape: tuple[int, ...], most_vertices: float = MOST_VERTICES) -> Triangulation:
+def triangulate(shape: tuple[int, ...], most_vertices: float) -> Triangulation:
     """Cover a map from corner to corner, with a vertex on every pixel if they are few enough."""
     step = math.sqrt(math.prod(shape) / most_vertices)
     along = [
@@ -188,24 +234,13 @@ def without_spikes(surface: Topography, grid: Triangulation) -> Topography:
     """
     key = grid.rows, grid.columns
     planes, doubtful = surface.planes[key], np.flatnonzero(~surface.trusted(key))
+    around = np.rint(_NEIGHBOURS / min(surface.binning, _NEIGHBOURS[-2])).astype(int)
     for start in range(0, len(doubtful), _VERTICES_AT_ONCE):
         some = doubtful[start : start + _VERTICES_AT_ONCE]
         rows, columns = (
-            (along[some, None] + _NEIGHBOURS).clip(0, side - 1)
+            (along[some, None] + around).clip(0, side - 1)
             for along, side in zip(key, surface.shape, strict=True)
         )
-        planes[some] = np.median(surface.planes[rows[:, :, None], columns[:, None]], axis=(1, 2))
+        median = np.median(surface.planes[rows[:, :, None], columns[:, None]], axis=(1, 2))
+        planes[some] = np.where(np.isnan(median), planes[some], median)  # beside a mosaic's gap
     return replace(surface, planes=planes, confidence=surface.confidence[key])
-
-
-def surface_mesh(surface: Topography, colours: Array) -> Mesh:
-    """The surface, in its own units, with the colours of a (Y, X, 3) picture.
-
-    Seen from above it looks like the picture: x runs to the right and y upwards, from the lower
-    left pixel. Doubtful heights leave no holes.
-    """
-    rows, columns, faces = grid = triangulate(surface.shape)
-    height, width = surface.pixel
-    y = (surface.shape[0] - 1 - rows) * height
-    vertices = np.column_stack([columns * width, y, without_spikes(surface, grid).heights()])
-    return Mesh(vertices, faces, colours[rows, columns])

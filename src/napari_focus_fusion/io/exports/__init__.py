@@ -1,1 +1,1 @@
-"""A result for other programs and for people: meshes, figures and tables of measurements."""
+"""A result for other programs and for people: meshes, figures, tables and the report."""

@@ -1,5 +1,7 @@
 """PLY, STL and GLB files."""
 
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -8,27 +10,48 @@ import numpy as np
 from ...core.base.arrays import Array
 from ...core.base.atomic import whole_file
 from ...core.base.errors import FusionError
-from ...core.topography.surface import Mesh
+from ...core.drawing import Drawing
+from ...core.result import FusionResult
+from ...core.topography.colours import Look, Mesh, View
+from ...core.topography.measuring import levelling_plane
+from ..naming.listing import PathLike
+from .figure import checked_name, checked_target
 
-_ENDINGS = (".ply", ".stl", ".glb")
+_MOST_VERTICES = 1_000_000
+_MOST_PIXELS = 25_000_000
 _METRES_PER_MICROMETRE = 1e-6
 
 
-def check_mesh_name(path: Path) -> None:
-    """Refuse a name whose ending is no mesh format."""
-    if path.suffix.lower() not in _ENDINGS:
-        raise FusionError(f"{path} does not name a mesh. End the name with .ply, .stl or .glb.")
+def write_mesh(
+    result: FusionResult,
+    path: PathLike,
+    drawing: Drawing | None = None,
+    *,
+    at: Mapping[str, int] | None = None,
+    looks: Sequence[Look | None] | None = None,
+    overwrite: bool = False,
+) -> None:
+    """Write the surface as up to a million vertices, in the colours of the picture.
 
-
-def write_mesh(mesh: Mesh, path: Path, *, overwrite: bool = False) -> None:
-    """Write a mesh whose vertices are in micrometres, in the format that the ending names.
-
-    PLY and STL keep the numbers. GLB is in metres with Y upwards, as glTF prescribes. STL has
-    no colours.
+    Parameters
+    ----------
+    result, drawing, at, looks, overwrite
+        As for `write_figure`.
+    path
+        Ends in ``.ply`` or ``.stl``, which are in micrometres, or in ``.glb``, which is in metres
+        with Y upwards, as glTF prescribes. STL has no colours.
     """
+    path = checked_target("mesh", path, result, overwrite)
+    view = View.of(result, drawing, at, looks, most_pixels=_MOST_PIXELS)
+    view = replace(view, levelled=levelling_plane(result, drawing, at))
+    save_mesh(view.mesh(_MOST_VERTICES), path, overwrite=overwrite)
+
+
+def save_mesh(mesh: Mesh, path: Path, *, overwrite: bool = False) -> None:
+    """Write vertices in micrometres, in the format that the ending names."""
     from trimesh import Trimesh
 
-    check_mesh_name(path)
+    checked_name("mesh", path)
     if not len(mesh.faces):
         raise FusionError(f"Cannot write {path}: a mesh needs two or more rows and columns.")
     kind = path.suffix.lower()[1:]

@@ -8,10 +8,11 @@ import numpy as np
 
 from ...core.base.arrays import Array
 from ...core.base.errors import FusionError
-from ...core.topography.colours import Look, displayed
-from ...core.topography.surface import Mesh, Topography, in_micrometres, part_of
-from ...io.exports.mesh import write_mesh
-from ...io.exports.views import write_view
+from ...core.drawing import Drawing
+from ...core.topography.colours import Look, Mesh
+from ...core.topography.surface import Topography, in_micrometres
+from ...io.exports.figure import write_figure
+from ...io.exports.mesh import save_mesh, write_mesh
 from ..specimen.layers import channel_looks, look_of
 from ..specimen.saving import check_not_source
 from ..specimen.specimen import ROLES, FinishedFusion
@@ -22,7 +23,7 @@ def surface_in_view(
 ) -> Topography:
     """The surface at the viewer's sliders."""
     at = _place(fusion, point, channel)
-    return Topography.of(fusion.result, at, z_down=fusion.z_down, **options)
+    return Topography.of(fusion.result, Drawing(z_down=fusion.z_down, **options), at)
 
 
 def view_writer(
@@ -34,8 +35,12 @@ def view_writer(
 
     def write(*_: Any) -> None:
         with fusion.retouch.settled() as result:
-            picture = displayed(part_of(result.image, result.axes, at, "YXCS"), looks)
-        write_view(kind, picture, surface, path, overwrite=True)
+            drawing = Drawing(threshold=surface.threshold, z_down=surface.z_down)
+            options: dict[str, Any] = {"at": at, "looks": looks, "overwrite": True}
+            if kind == "mesh":
+                write_mesh(result, path, drawing, **options)
+            else:
+                write_figure(result, path, drawing, depth=kind == "depth_figure", **options)
 
     return write
 
@@ -49,7 +54,7 @@ def write_surface_layer(path: str, data: Any, attributes: Mapping[str, Any]) -> 
         fusion, point = own[0].fusion, viewer.dims.point
         view_writer(fusion, point, surface_in_view(fusion, point), "mesh", Path(path))()
     else:
-        write_mesh(_mesh_of_layer(data[0], data[1], attributes), Path(path), overwrite=True)
+        save_mesh(_mesh_of_layer(data[0], data[1], attributes), Path(path), overwrite=True)
     return [path]
 
 

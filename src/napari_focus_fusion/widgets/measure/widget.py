@@ -1,6 +1,7 @@
 """The Measure widget: profiles, steps, areas and volumes, and the export of meshes and figures."""
 
 import math
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -11,11 +12,10 @@ from qtpy.QtCore import QTimer
 from qtpy.QtWidgets import QSizePolicy
 
 from ...core.base.errors import FusionError
-from ...core.stack.calibration import MICROMETRE
-from ...core.topography.measuring import Measurement, Profile, Region, measure, profile
-from ...core.topography.surface import TRUSTED, Topography
-from ...io.exports.measurements import named_regions, write_profiles, write_regions
-from ...io.exports.views import view_caveat
+from ...core.drawing import TRUSTED, Drawing
+from ...core.topography.measuring import Measurement, Profile, measure_surface
+from ...core.topography.surface import Topography
+from ...io.exports import tables
 from ..common.controls import button, fill_table, form, note, row, table
 from ..common.plots import small_plot
 from ..common.results import ResultPanel
@@ -25,7 +25,6 @@ from ..specimen.saving import proposed_path
 from ..tasks import Task
 from .export import surface_in_view, view_writer
 
-_EVEN_WITHIN_STEPS = 2
 _ROWS = {
     "Mean": "The mean height.",
     "Spread": "The standard deviation of the heights. It includes noise, and is no roughness.",
@@ -36,7 +35,7 @@ _ROWS = {
 }
 
 _DELAY_MILLISECONDS = 30
-_NOTHING = Measurement([], [], None, None)
+_NOTHING = Measurement([], [], [], "", "", None, None)
 _TOOLS = {
     "line": "Drag a line on the image, to see the heights along it.",
     "base": "Drag a rectangle on the surface from which steps and volumes count.",
@@ -52,59 +51,21 @@ _VIEWS = {
 
 def show_regions(table: Table, found: Measurement, surface: Topography) -> None:
     """One column for each region."""
-    regions = named_regions(found)
-    found_in = {
-        field: [getattr(region, field) for _, region in regions] for field in Region._fields
-    }
-    cells = [
-        *([_height(value, surface) for value in found_in[field]] for field in ("mean", "spread")),
-        *(_sizes(found_in[field], surface.area_unit, 2) for field in ("area", "true_area")),
-        _sizes(found_in["volume"], surface.volume_unit, 3),
-        [f"{share:.0%}" for share in found_in["left_out"]],
-    ]
-    fill_table(table, cells, list(_ROWS.items()), [(name, "") for name, _ in regions])
+    regions, columns = found.base + found.regions, tables.region_columns(found, surface)
+    cells = [[f"{cell} {columns[name][0]}".strip() for cell in columns[name][1]] for name in _ROWS]
+    fill_table(table, cells, list(_ROWS.items()), [(region.name, "") for region in regions])
     table.visible = bool(regions)
 
 
 def steps_in_words(found: Measurement, surface: Topography) -> str:
     """A line for each step."""
-    lines = []
-    for name, region in named_regions(found):
-        if not math.isnan(region.step):
-            digits = _decimals(region.uncertainty)
-            step = f"{region.step:+.{digits}f} ± {region.uncertainty:.{digits}f}"
-            uneven = " (uneven)" * (region.spread > _EVEN_WITHIN_STEPS * surface.z_step)
-            lines.append(f"Step to {name}: {step} {surface.height_unit}{uneven}")
-    return "\n".join(lines)
-
-
-def tilt_in_words(found: Measurement, surface: Topography) -> str:
-    """What was levelled, or the tilt that was not."""
-    if found.tilt is None:
-        return ""
-    tilt = f"tilt of {found.tilt.degrees(surface.pixel):.1f}°" if surface.to_scale else "tilt"
-    if found.levelled is None:
-        return f"Not levelled: any step and volume include the base's {tilt}."
-    faces = ", ".join(name for name, region in named_regions(found) if region.levels)
-    return f"Levelled on {faces or 'the largest flat part'}: a {tilt} is taken out."
-
-
-def _height(value: float, surface: Topography) -> str:
-    digits = _decimals(surface.z_step / 10)
-    return "–" if math.isnan(value) else f"{value:z.{digits}f} {surface.height_unit}"
-
-
-def _sizes(values: list[float], unit: str, power: int) -> list[str]:
-    """Areas or volumes to four digits, all in one unit."""
-    if unit[:-1] == MICROMETRE and any(abs(value) >= 1000**power / 10 for value in values):
-        values, unit = [value / 1000**power for value in values], f"mm{unit[-1]}"
-    rounded = (float(f"{value:.4g}") for value in values)
-    return ["–" if math.isnan(value) else f"{value:,.12g} {unit}" for value in rounded]
-
-
-def _decimals(precision: float) -> int:
-    """The decimals that show two digits of a number."""
-    return max(1 - math.floor(math.log10(precision)), 0)
+    return "\n".join(
+        f"Step to {region.name}: {tables.with_interval(region.step, region.uncertainty, '+')} "
+        + surface.height_unit
+        + " (uneven)" * tables.is_uneven(region, surface)
+        for region in found.regions
+        if not math.isnan(region.step)
+    )
 
 
 class MeasureWidget(ResultPanel):
@@ -258,23 +219,22 @@ class MeasureWidget(ResultPanel):
         surface, shapes = self._surface(), drawing.drawing_layer(self.viewer)
         if shapes is not None:
             drawing.lay_on(shapes, self._image())
-        lines, base, regions = drawing.read_drawing(shapes, fusion.source.geometry().letters[-2:])
-        self.units.value = _calibration_in_words(surface)
-        self._plot([profile(surface, line, self.found.levelled) for line in lines], surface)
-        options = {"level": self.level.value, "parallel": self.parallel.value}
+        drawn = drawing.read_drawing(shapes, fusion.source.geometry().letters[-2:])
+        drawn = replace(drawn, level=self.level.value, parallel=self.parallel.value)
+        self.units.value = tables.calibration_in_words(surface)
+        self._plot(self.found.lines, surface)
         asked = (
             (fusion, fusion.result, fusion.position(self.viewer.dims.point, self.channel)),
-            (surface.calibration, surface.threshold, surface.z_down, options),
-            [[outline.tolist() for outline in outlines] for outlines in (base, regions)],
+            (surface.calibration, surface.threshold, surface.z_down, drawn),
         )
         if asked == self._asked or (self._measuring and self._measuring.active):
             return
 
         def work(_: Any) -> tuple[Measurement, str]:
             try:
-                return measure(surface, regions, base, **options), ""
+                return measure_surface(surface, drawn), ""
             except FusionError as error:  # Usual while a base is being drawn, so not a pop-up.
-                return _NOTHING, str(error)
+                return measure_surface(surface, Drawing(drawn.lines)), str(error)
 
         self._asked = asked
         self._measuring = Task(work, partial(self._show, surface), owner=self.native)
@@ -283,7 +243,7 @@ class MeasureWidget(ResultPanel):
         self.found, obstacle = outcome
         show_regions(self.table, self.found, surface)
         self.steps.value = steps_in_words(self.found, surface)
-        self.tilt.value = obstacle or tilt_in_words(self.found, surface)
+        self.tilt.value = obstacle or tables.tilt_in_words(self.found, surface)
         for line in (self.steps, self.tilt):
             line.visible = bool(line.value)
         self._refresh()  # The levelling is new, and the drawing may have moved meanwhile.
@@ -291,7 +251,8 @@ class MeasureWidget(ResultPanel):
     def _plot(self, profiles: list[Profile], surface: Topography) -> None:
         self.profiles = profiles
         self.plot.clear()
-        for number, (distance, height) in enumerate(profiles):
+        for number, line in enumerate(profiles):
+            distance, height = line.distance, line.height
             colour = drawing.LINE_COLOURS[number % len(drawing.LINE_COLOURS)]
             if np.isfinite(height).any():
                 self.plot.plot(distance, height, connect="finite", pen=pyqtgraph.mkPen(colour))
@@ -309,7 +270,7 @@ class MeasureWidget(ResultPanel):
         if path := self.ask_to_save(
             "Export the regions", self._name("_regions.csv"), "CSV (*.csv)"
         ):
-            write_regions(self.found, self._surface(), path, overwrite=True)
+            tables.write_regions(self.found, self._surface(), path, overwrite=True)
             self.say(f"Saved {path.name}.")
 
     def _export_profiles(self) -> None:
@@ -318,7 +279,7 @@ class MeasureWidget(ResultPanel):
         if path := self.ask_to_save(
             "Export the profiles", self._name("_profiles.csv"), "CSV (*.csv)"
         ):
-            write_profiles(self.profiles, self._surface(), path, overwrite=True)
+            tables.write_profiles(self.found, path, overwrite=True)
             self.say(f"Saved {path.name}.")
 
     def _export_view(self, kind: str) -> None:
@@ -326,16 +287,8 @@ class MeasureWidget(ResultPanel):
         text, _, ending, kinds = _VIEWS[kind]
         if path := self.ask_to_save(text.rstrip("…"), self._name(ending).rpartition(".")[0], kinds):
             work = view_writer(fusion, self.viewer.dims.point, surface, kind, path)
-            saved = f"Saved {path.name}. {view_caveat(kind, surface)}".strip()
+            saved = f"Saved {path.name}."
             self.start("Saving", work, lambda _: self.say(saved))
 
     def _name(self, ending: str) -> str:
         return str(proposed_path(self.required(), ending))
-
-
-def _calibration_in_words(surface: Topography) -> str:
-    if caveat := view_caveat("mesh", surface):
-        return f"{caveat} Type the calibration in Fuse."
-    pixel = f"{surface.pixel[1]:.4g} {surface.length_unit}"
-    steps = " to ".join(dict.fromkeys(f"{step:.4g}" for step in surface.z_step_range))
-    return f"Pixel {pixel}, Z step {steps} {surface.height_unit}."

@@ -1,14 +1,12 @@
 """The Shapes layer on which lines and regions are drawn for measuring."""
 
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from napari.layers import Shapes
 
-from ...core.base.arrays import Array
-from ...core.topography.measuring import ellipse_outline
-from ...io.exports.measurements import region_names
+from ...core.drawing import Drawing
 
 MARK = "focus_fusion_drawing"
 """The metadata key by which the layer is found again."""
@@ -17,14 +15,6 @@ LINE_COLOURS = ("#3fa7ff", "#ff6fb5", "#7ddc5a", "#c59bff")
 
 _BASE_COLOUR, _REGION_COLOUR = "#2ee6d6", "#ff9f1c"
 _EDGES_PER_SIDE = 250
-
-
-class Drawing(NamedTuple):
-    """Paths and outlines, each of (N, 2) rows and columns of the result."""
-
-    lines: list[Array]
-    base: list[Array]
-    regions: list[Array]
 
 
 def drawing_layer(viewer: Any) -> Any:
@@ -78,11 +68,11 @@ def pick_up_tool(viewer: Any, image: Any, tool: str) -> Any:
 def read_drawing(layer: Any, letters: str) -> Drawing:
     """The shapes of a layer, or of None, whose two axes have these `letters`."""
     if layer is None:
-        return Drawing([], [], [])
+        return Drawing()
     order = [letters.index("Y"), letters.index("X")]
-    shapes = [
-        np.array(ellipse_outline(corners) if kind == "ellipse" else corners, float)[:, order]
-        for corners, kind in zip(layer.data, layer.shape_type, strict=True)
+    shapes: list[Any] = [
+        {"points": corners[:, order], "form": form}
+        for corners, form in zip(layer.data, layer.shape_type, strict=True)
     ]
     return Drawing(*([shapes[number] for number in numbers] for numbers in _sorted(layer)))
 
@@ -90,7 +80,8 @@ def read_drawing(layer: Any, letters: str) -> Drawing:
 def label_shapes(layer: Any) -> None:
     """Give each shape the name and the colour that it has in the widget."""
     lines, base, regions = _sorted(layer)
-    names = [f"Line {n + 1}" for n in range(len(lines))] + region_names(len(base), len(regions))
+    drawing = read_drawing(layer, "YX")
+    names = drawing.line_names + drawing.region_names
     colours = [LINE_COLOURS[n % len(LINE_COLOURS)] for n in range(len(lines))]
     colours += [_BASE_COLOUR] * len(base) + [_REGION_COLOUR] * len(regions)
     if order := list(np.argsort([*lines, *base, *regions])):
@@ -108,7 +99,7 @@ def _sorted(layer: Any) -> tuple[list[int], list[int], list[int]]:
     Of several regions with no base among them, the first is the base.
     """
     lines = [n for n, kind in enumerate(layer.shape_type) if kind in ("line", "path")]
-    closed = [n for n in range(layer.nshapes) if n not in lines]
+    closed = [n for n, corners in enumerate(layer.data) if n not in lines and len(corners) > 2]
     marked = layer.features.get("base", {})
     base = [n for n in closed if marked.get(n)] or closed[: len(closed) > 1]
     return lines, base, [n for n in closed if n not in base]

@@ -219,7 +219,7 @@ def _surface(fusion: FinishedFusion) -> Iterator[LayerSpec]:
     faces, colours = [], []
     for position in positions:
         at = dict(zip(layout.position_axes, position, strict=True))
-        height = without_spikes(Topography.of(result, at), grid).planes
+        height = without_spikes(Topography.of(result, at=at), grid).planes
         where = at | {"Z": height, "Y": grid.rows, "X": grid.columns}
         columns = [where.get(letter, 0) for letter in geometry.letters]
         faces.append(grid.faces + len(height) * len(vertices))
