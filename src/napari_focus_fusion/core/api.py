@@ -35,6 +35,9 @@ def fuse(
     thickness: int = _DEFAULT.thickness,
     offset: float | Iterable[float] = _DEFAULT.offset,
     reduce: str = _DEFAULT.reduce,
+    stitch: bool = _DEFAULT.stitch,
+    grid: str | tuple[int, int] | None = _DEFAULT.grid,
+    flat_field: bool = _DEFAULT.flat_field,
     workers: int | None = None,
     progress: Progress | None = None,
 ) -> FusionResult:
@@ -76,6 +79,9 @@ def fuse(
     thickness, offset, reduce
         If any is given, the image is that slab around the height, as `project` makes it, in
         place of the blend.
+    stitch, grid, flat_field
+        Join the positions along P, as the function `stitch` does afterwards. That fuses a dask
+        array at once.
     workers
         The number of threads; by default one per core. It does not change the result.
     progress
@@ -113,7 +119,31 @@ def fuse(
     >>> np.unique(fuse(stack).index_map)
     array([1], dtype=uint8)
     """
-    return fuse_whole(FusionJob(images, axes, FusionSettings.among(locals())), workers, progress)
+    return fuse_job(FusionJob(images, axes, FusionSettings.among(locals())), workers, progress)
+
+
+def fuse_job(
+    job: FusionJob, workers: int | None = None, progress: Progress | None = None
+) -> FusionResult:
+    """Fuse every position, and stitch them if the settings say so."""
+    if not job.settings.stitch:
+        return fuse_whole(job, workers, progress)
+    from .stitching.layout import plan_layout
+    from .stitching.stitch import stitch
+
+    settings, layout = job.settings, job.layout
+    # A scan that cannot be laid out is refused before it is fused.
+    plan_layout(job.calibration, dict(zip(layout.axes, layout.shape, strict=True)), settings.grid)
+    with Run(workers, progress) as run:
+        fusing, joining = run.split(0 if job.lazy else 3, 1)
+        tiles = fuse_whole(job, workers, lambda done, total: fusing.report(done / total))
+        return stitch(
+            tiles,
+            grid=settings.grid,
+            flat_field=settings.flat_field,
+            workers=workers,
+            progress=lambda done, total: joining.report(done / total),
+        )
 
 
 def compose(

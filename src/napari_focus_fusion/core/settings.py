@@ -1,5 +1,6 @@
 """Everything that says how a stack is fused, as one value that can be stored."""
 
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Annotated, Any, Self
@@ -10,6 +11,7 @@ from .base.options import (
     Choice,
     Flag,
     Number,
+    Option,
     PerChannel,
     PlaneNumbers,
     checked,
@@ -43,6 +45,19 @@ class _MethodChoice(Choice):
 
     def format(self, value: Any) -> str:
         return value.name
+
+
+class _Grid(Option):
+    """Columns and rows, as a pair or as text. They are kept as text, like ``4x3``."""
+
+    def check(self, value: Any) -> str | None:
+        if value is None or (isinstance(value, str) and not value.strip()):
+            return None
+        text = "x".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
+        found = re.fullmatch(r"\s*0*([1-9][0-9]{0,8})\s*[xX×*,]\s*0*([1-9][0-9]{0,8})\s*", text)
+        if found is None:
+            raise self.refusal("the numbers of columns and rows, such as 4x3", value)
+        return f"{found[1]}x{found[2]}"
 
 
 _METHOD_USES = {
@@ -132,6 +147,27 @@ class FusionSettings:
         ),
     ] = 0.0
     reduce: Annotated[str, Choice("Reduce", "What to keep of the slab.", REDUCTIONS)] = "max"
+    stitch: Annotated[
+        bool, Flag("Stitch tiles", "Join overlapping positions into one picture and one relief.")
+    ] = False
+    grid: Annotated[
+        str | None,
+        _Grid(
+            "Grid",
+            "The columns and rows of a tile scan whose files do not say where the tiles lie.",
+            hint="as in the files, or like 4x3",
+            metavar="COLUMNSxROWS",
+            applies=lambda values: values["stitch"],
+        ),
+    ] = None
+    flat_field: Annotated[
+        bool,
+        Flag(
+            "Flat field",
+            "When stitching, remove the shading that the tiles show. It is on by default.",
+            applies=lambda values: values["stitch"],
+        ),
+    ] = True
 
     def __post_init__(self) -> None:
         validate(self)
@@ -231,6 +267,7 @@ _RECORD_KEYS = (
     "retouched",
     "strokes",
     "transforms",
+    "mosaic",
     "summary",
 )
 

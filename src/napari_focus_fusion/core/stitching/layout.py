@@ -1,0 +1,279 @@
+"""The first guess of where the tiles lie: from the stage, from their names or from a grid."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Mapping
+from functools import cache
+from itertools import product
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+from scipy.spatial import KDTree
+
+from ..base.arrays import Array
+from ..base.errors import FusionError, Setting
+from ..base.run import Run
+from ..base.window import Window
+from ..stack.calibration import LENGTHS, Calibration
+from .matching import LEAST_OVERLAP, correlations, detail, match, search_radius
+from .tiles import Tiles
+
+Shape = tuple[int, int]
+
+_LARGEST_TRAVEL = 1e6
+"""Of any stage, in micrometres."""
+_WIDEST_GAP = 0.01
+"""Tiles that are apart by less than this share of their side still touch."""
+_LARGEST_OVERLAP = 0.9
+_THUMBNAIL = 320
+_SAMPLED_PAIRS = 8
+_ORIENTATIONS = [
+    np.diag(signs)[order] for order in ([0, 1], [1, 0]) for signs in product((1, -1), repeat=2)
+]
+"""The ways in which a stage's axes can lie against the camera's, the plain one first."""
+
+
+class Layout(NamedTuple):
+    """What is known before a pixel is seen: the `stage` in pixels, or else possible `grids`.
+
+    Each is (tiles, 2). A grid holds rows and columns.
+    """
+
+    stage: Array | None = None
+    grids: tuple[Array, ...] = ()
+
+
+def plan_layout(
+    calibration: Calibration, sizes: Mapping[str, int], grid: str | None = None
+) -> Layout:
+    """Choose among a `grid`, the stage and the names, or refuse a stack of these `sizes`."""
+    count, shape = sizes.get("P", 1), (sizes["Y"], sizes["X"])
+    if count < 2:
+        raise FusionError(
+            "There is only one position, so nothing to stitch. Open all tiles together, along "
+            "the axis P. For those of a CZI file, or of different depths, pass ",
+            Setting("tiles", True),
+            " when reading.",
+        )
+    if grid is not None:
+        columns, rows = map(int, grid.split("x"))
+        if columns * rows != count:
+            raise FusionError(
+                Setting("grid", grid),
+                f" has {columns * rows:,} tiles, but there are {count:,} positions. Give the "
+                "columns and rows that were recorded.",
+            )
+        return Layout(grids=_recording_orders(columns, rows))
+    stage = np.array(calibration.stage_positions, float).reshape(-1, 2)
+    places = getattr(calibration, "grid_places", ())
+    has_moved = len(stage) == count and not (stage == stage[0]).all()
+    if has_moved and not np.ptp(stage, axis=0).max() <= _LARGEST_TRAVEL:
+        raise _no_layout("The stage positions are not numbers, or lie more than a metre apart")
+    if has_moved and (pixel := pixel_size(calibration)) is not None:
+        return Layout(stage=_checked(stage / pixel, shape))
+    if len(places) == count:
+        return Layout(grids=(_side_by_side(np.array(places)),))
+    if has_moved:
+        return Layout(grids=(_rows_and_columns(stage),))
+    raise _no_layout("The files do not say where the tiles lie")
+
+
+def could_be_stitched(calibration: Calibration, sizes: Mapping[str, int]) -> bool:
+    """Whether the stage says that some positions overlap, or their names make them a grid."""
+    try:
+        layout = plan_layout(calibration, sizes)
+    except FusionError:
+        return False
+    return layout.stage is not None or bool(getattr(calibration, "grid_places", ()))
+
+
+def first_guess(tiles: Tiles, layout: Layout, run: Run) -> Array:
+    """The (Y, X) of each tile's corner, in pixels, good enough to find its neighbours."""
+    if layout.stage is not None:
+        return _oriented(tiles, layout.stage, run)
+    return _spaced(tiles, layout.grids, run)
+
+
+def pixel_size(calibration: Calibration) -> Array | None:
+    """The height and width of a pixel in micrometres, if they are known."""
+    scale, units = calibration.scale, calibration.units
+    if not all(letter in scale and units.get(letter) in LENGTHS for letter in "YX"):
+        return None
+    return np.array([abs(scale[a]) * LENGTHS[units[a]][1] * 1e6 for a in "YX"])
+
+
+def neighbours(corners: Array, shape: Shape) -> Array:
+    """The (pairs, 2) tiles that overlap or touch along a side, and not just at a corner."""
+    places = corners / shape
+    distances, others = KDTree(places).query(places, 13, distance_upper_bound=1.5)
+    pairs = np.column_stack([np.nonzero(distances < np.inf)[0], others[distances < np.inf]])
+    pairs = np.unique(np.sort(pairs[pairs[:, 0] != pairs[:, 1]]), axis=0)
+    apart = np.abs(places[pairs[:, 1]] - places[pairs[:, 0]])
+    touch = (apart <= 1 + _WIDEST_GAP + 1 / np.array(shape)).all(axis=1)
+    return pairs[touch & (apart.min(axis=1, initial=np.inf) < 0.7)]
+
+
+def groups_of(pairs: Array, count: int) -> Array:
+    """A number for each tile, which it shares with all that a chain of `pairs` leads to."""
+    graph = coo_array((np.ones(len(pairs)), tuple(pairs.reshape(-1, 2).T)), (count, count))
+    return np.asarray(connected_components(graph, directed=False)[1])
+
+
+def _no_layout(cause: str) -> FusionError:
+    advice = ". If they are a tile scan, give its columns and rows, such as "
+    return FusionError(cause + advice, Setting("grid", "4x3"), ".")
+
+
+def _checked(stage: Array, shape: Shape) -> Array:
+    spacing = np.median(KDTree(stage).query(stage, 2)[0][:, 1])
+    if np.ptp(stage, axis=0).max() < (1 - _LARGEST_OVERLAP) * min(shape):
+        raise _no_layout(
+            f"By the stage and the pixel size, the positions are only {spacing:.2g} pixels apart"
+        )
+    if not any(len(neighbours(each, shape)) for each in (stage, stage[:, ::-1])):
+        raise _no_layout(
+            f"The positions do not overlap, so they are not joined: they lie {spacing:,.0f} "
+            f"pixels apart, and are {shape[1]} × {shape[0]} pixels large. Check the pixel size"
+        )
+    return stage
+
+
+def _recording_orders(columns: int, rows: int) -> tuple[Array, ...]:
+    """The grids of a scan by rows, as a snake, and the same by columns."""
+    grids = {}
+    for length, is_snake in product((columns, rows), (False, True)):
+        line, step = np.divmod(np.arange(columns * rows), length)
+        step = np.where(is_snake & (line % 2 == 1), length - 1 - step, step)
+        grids[length, is_snake and length < columns * rows] = np.column_stack([line, step])
+    return tuple(grids.values())
+
+
+def _side_by_side(places: Array) -> Array:
+    """A grid whose places come again, as in each well of a plate, with a gap between the turns."""
+    seen: Counter[tuple[int, ...]] = Counter()
+    grid, width = places.copy(), np.ptp(places[:, 1]) + 3
+    for number, place in enumerate(map(tuple, places.tolist())):
+        grid[number, 1] += width * seen[place]
+        seen[place] += 1
+    return grid
+
+
+def _rows_and_columns(stage: Array) -> Array:
+    """The grid on which stage positions lie, for want of a pixel size."""
+    spacing = np.median(KDTree(stage).query(stage, 2)[0][:, 1])
+    grid = np.empty(stage.shape, int)
+    for axis, order in enumerate(np.argsort(stage, axis=0).T):
+        gaps = np.diff(stage[order, axis], prepend=stage[order[0], axis])
+        grid[order, axis] = np.cumsum((gaps > spacing / 2) + 2 * (gaps > 2.5 * spacing))
+    return grid
+
+
+def _richest_first(tiles: Tiles) -> Callable[[Array], Array]:
+    """A function that sorts pairs of tiles by how much there is to see in the emptier one."""
+    step = max(max(tiles.shape) // 64, 1)
+    contrast = np.zeros(len(tiles))
+    for tile, at in product(range(len(tiles)), tiles.indexes("confidence", sampled=True)):
+        contrast[tile] += tiles.plane("confidence", tile, at)[::step, ::step].mean()
+    return lambda pairs: pairs[np.argsort(-contrast[pairs].min(axis=1), kind="stable")]
+
+
+def _oriented(tiles: Tiles, stage: Array, run: Run) -> Array:
+    """The stage positions, mirrored and swapped in the way in which the tiles match best."""
+    guesses = [stage @ orientation for orientation in _ORIENTATIONS]
+    richest_first, radius = _richest_first(tiles), search_radius(tiles.shape)
+    queues = []
+    for guess in guesses:
+        pairs = richest_first(neighbours(guess, tiles.shape))
+        steps = np.abs(guess[pairs[:, 1]] - guess[pairs[:, 0]]) / tiles.shape
+        # Each direction must have its say, or a mirror across it would go unnoticed.
+        queues.append([pairs[steps.argmax(axis=1) == axis] for axis in (0, 1)])
+
+    def evidence(task: tuple[int, int, int]) -> float:
+        way, first, second = task
+        found = match(tiles, first, second, guesses[way][second] - guesses[way][first], radius)
+        return (
+            0.0 if found is None else -math.log(1.02 - found.correlation) * _trust(found.features)
+        )
+
+    scores, batch = np.zeros((len(guesses), 2)), _SAMPLED_PAIRS // 2
+    for start in range(0, 6 * batch, batch):  # A sparse specimen takes several rounds.
+        for axis in (0, 1):
+            tasks = [
+                (way, first, second)
+                for way, queue in enumerate(queues)
+                for first, second in queue[axis][start : start + batch].tolist()
+            ]
+            for (way, *_), score in zip(tasks, run.map(evidence, tasks), strict=True):
+                scores[way, axis] += score
+        if scores[scores.sum(axis=1).argmax()].min() > 3:
+            break
+    totals = scores.sum(axis=1)
+    # Of those that are about as good, the plainest in which any tiles touch.
+    possible = np.array([any(map(len, queue)) for queue in queues])
+    return guesses[np.argmax(possible & (totals >= 0.9 * totals.max() - 0.5))]
+
+
+def _trust(features: float) -> float:
+    return min(0.3 + features / 10, 1.0)
+
+
+def _spaced(tiles: Tiles, grids: tuple[Array, ...], run: Run) -> Array:
+    """The grid in which neighbours match best, with the steps that they show."""
+    binning = -(-max(tiles.shape) // _THUMBNAIL)
+    richest_first, radius = _richest_first(tiles), search_radius(tiles.shape)
+
+    @cache
+    def thumbnail(tile: int) -> Array:
+        return detail(tiles.grey(tile, Window.whole(tiles.shape)), binning)
+
+    @cache
+    def step_of(pairs: tuple[tuple[int, int], ...]) -> tuple[Array, float]:
+        """The usual shift between these neighbours, and the mean evidence for it."""
+        maps = run.map(lambda pair: correlations(*map(thumbnail, pair)), pairs)
+        guess = binning * _common_peak(list(maps), radius / binning)
+        matches = run.map(lambda pair: match(tiles, *pair, guess, radius), pairs)
+        found = [each for each in matches if each]
+        score = sum(-math.log(1.02 - m.correlation) * _trust(m.features) for m in found)
+        step = np.median([each.shift for each in found], axis=0) if found else guess
+        return step, score / len(pairs)
+
+    best, best_score = None, 0.0
+    for grid in grids:
+        number = {place: tile for tile, place in enumerate(map(tuple, grid.tolist()))}
+        steps, scores = np.zeros((2, 2)), []
+        for axis, (down, right) in enumerate([(1, 0), (0, 1)]):
+            following = ((t, number.get((y + down, x + right))) for (y, x), t in number.items())
+            pairs = np.array([pair for pair in following if pair[1] is not None])
+            if len(pairs):
+                sample = richest_first(pairs)[:_SAMPLED_PAIRS].tolist()
+                steps[axis], score = step_of(tuple(map(tuple, sample)))
+                scores.append(score)
+        along = np.abs(steps / tiles.shape).argmax(axis=1)
+        crosses = len(scores) == 1 or along[0] != along[1]
+        if scores and crosses and min(scores) > 0 and np.mean(scores) > 1.1 * best_score:
+            best, best_score = grid @ steps, float(np.mean(scores))
+    if best is None:
+        raise FusionError(
+            "Neighbouring tiles show nothing in common, so they are not joined. Check the columns "
+            "and rows of ",
+            Setting("grid"),
+            f", and that the tiles overlap by more than {LEAST_OVERLAP * binning} pixels.",
+        )
+    return best
+
+
+def _common_peak(maps: list[tuple[Array, Array]], radius: float) -> Array:
+    """The shift to one side near which most of these correlations have a peak."""
+    area = maps[0][1]
+    rows, columns = (np.abs(np.linspace(-1, 1, length)) for length in area.shape)
+    along, across = np.maximum.outer(rows, columns), np.minimum.outer(rows, columns)
+    # Near no shift at all, dust and the sensor's pattern correlate.
+    is_beside = (along > 1 - _LARGEST_OVERLAP) & (across < 0.3)
+    around = np.ones((2 * round(radius / 2) + 1,) * 2)
+    merits = [np.maximum(scores - 8 / np.sqrt(area), 0) ** 2 * is_beside for scores, _ in maps]
+    votes = sum(cv2.dilate(merit.astype(np.float32), around) for merit in merits)
+    peak = np.unravel_index(cv2.blur(votes, around.shape).argmax(), area.shape)
+    return np.subtract(peak, np.array(area.shape) // 2).astype(float)
