@@ -19,8 +19,8 @@ from ..core.compose.base import BLENDS
 from ..core.differences import differences
 from ..core.engine.aligned import AlignedStack
 from ..core.metrics import METRICS, evaluate, quality_map
-from ..core.metrics.baselines import BASELINES
 from ..core.metrics.verdicts import (
+    BASELINES,
     MEANINGS,
     compared_with,
     in_reading_order,

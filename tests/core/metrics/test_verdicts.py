@@ -8,8 +8,7 @@ from scipy import ndimage
 
 import napari_focus_fusion as ff
 from napari_focus_fusion.core.metrics import METRICS
-from napari_focus_fusion.core.metrics.baselines import BASELINES
-from napari_focus_fusion.core.metrics.verdicts import LEADING, verdict, winners
+from napari_focus_fusion.core.metrics.verdicts import BASELINES, LEADING, verdict, winners
 from napari_focus_fusion.core.stack.stack import ArrayStack
 
 

@@ -1,6 +1,5 @@
 """Scores of a fused image, against its sources or against a reference."""
 
-from .catalogue import METRICS, Metric
-from .scoring import evaluate, quality_map
+from .scoring import METRICS, Metric, evaluate, quality_map
 
 __all__ = ["METRICS", "Metric", "evaluate", "quality_map"]

@@ -12,15 +12,14 @@ import numpy as np
 
 from ..base.arrays import Array
 from ..base.run import Run
-from .filters import gaussian_taps, smooth
-from .levels import Levels, finite_range
-from .tiling import Quality, local_map, map_tiles, mean, silent
+from .inputs import Levels, finite_range
+from .tiling import Quality, gaussian_taps, local_map, map_tiles, mean, silent, smooth
 
 BORDER = 4
 _EDGE_SIGMA = 0.8
 _POOL_SIGMA = 3.0
-_EDGE_REACH = 3
-_POOL_REACH = 12
+_EDGE_RADIUS = 3
+_POOL_RADIUS = 12
 _DETAILED_SHARE = 0.3
 _STRONG_SHARE = 0.01
 # As a part of the fused image's range. Anything weaker is rounding.
@@ -52,7 +51,7 @@ def detail_kept(levels: Levels, run: Run, share: float = _DETAILED_SHARE) -> Qua
         ratio = (_energy(np.minimum(fused, ceiling)) + _FAINTEST**2) / (energy + _FAINTEST**2)
         return np.sqrt(np.minimum(ratio, 1))
 
-    local = local_map(kept, [fused, ceiling, energy], _POOL_REACH, silent(run))
+    local = local_map(kept, [fused, ceiling, energy], _POOL_RADIUS, silent(run))
     detailed = (energy >= np.quantile(energy, 1 - share)) & (energy > _FAINTEST**2)
     return Quality(mean(local[detailed]) if detailed.any() else 1.0, local)
 
@@ -92,9 +91,9 @@ def _edges(levels: Levels, run: Run) -> _Edges:
     most = np.zeros((2, *levels.shape), np.float32)
     for z, part in enumerate(run.split(*[1] * levels.count)):
         pictures = [levels.stored(z), picture]
-        for key, tile in map_tiles(of_tile, pictures, _EDGE_REACH + _POOL_REACH, part):
+        for key, tile in map_tiles(of_tile, pictures, _EDGE_RADIUS + _POOL_RADIUS, part):
             np.maximum(most[:, *key], tile, out=most[:, *key])
-    _measured[levels] = _Edges(local_map(strength, [picture] * 2, _EDGE_REACH, silent(run)), *most)
+    _measured[levels] = _Edges(local_map(strength, [picture] * 2, _EDGE_RADIUS, silent(run)), *most)
     return _measured[levels]
 
 
@@ -111,8 +110,8 @@ def _strength(low: float, span: float, picture: Array, fused: Array) -> Array:
 @cache
 def _edge_taps() -> tuple[Array, Array]:
     """A Gaussian and its second derivative, which sums to 0 so that brightness is no edge."""
-    bell = gaussian_taps(2 * _EDGE_REACH + 1, _EDGE_SIGMA)
-    squares = np.arange(-_EDGE_REACH, _EDGE_REACH + 1) ** 2
+    bell = gaussian_taps(2 * _EDGE_RADIUS + 1, _EDGE_SIGMA)
+    squares = np.arange(-_EDGE_RADIUS, _EDGE_RADIUS + 1) ** 2
     return bell, bell * (squares - bell @ squares) / _EDGE_SIGMA**4
 
 
@@ -123,4 +122,4 @@ def _widened(strength: Array) -> Array:
 
 
 def _energy(strength: Array) -> Array:
-    return smooth(strength**2, gaussian_taps(2 * _POOL_REACH + 1, _POOL_SIGMA), "mirror")
+    return smooth(strength**2, gaussian_taps(2 * _POOL_RADIUS + 1, _POOL_SIGMA), "mirror")

@@ -1,7 +1,8 @@
-"""The images under evaluation: checked, and read one picture at a time."""
+"""The images under evaluation: checked, read one picture at a time, and put on 8-bit levels."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from copy import copy
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -14,7 +15,7 @@ from ..stack.axes import Layout, Position, rearranged, resolve_axes
 from ..stack.reading import cast_like, checked_transforms
 from ..stack.stack import PlaneList, as_array
 from ..stack.warp import warp_window
-from .tiling import silent
+from .tiling import silent, strips
 
 # Images of different types whose brightness differs this much are on different scales.
 _OTHER_SCALE = 12
@@ -94,7 +95,7 @@ class Inputs:
         assert self._reference is not None
         return self._read(self._reference, self._layout.image_axes, position, run)
 
-    def doubts(self, position: Position, run: Run) -> Iterator[str]:
+    def warnings(self, position: Position, run: Run) -> Iterator[str]:
         """Reasons to distrust the scores of a picture."""
         fused = self.fused(position, run)
         if fused.dtype.kind == "f" and not np.isfinite(fused).all():
@@ -147,3 +148,91 @@ def _brightness(picture: Array) -> float:
     """The mean magnitude of a sample of the finite pixels, which defocus hardly changes."""
     sample = picture[:: len(picture) // 256 + 1].astype(np.float64)
     return float(np.abs(sample[np.isfinite(sample)]).sum() / sample.size)
+
+
+# The weights of MATLAB's rgb2gray, with which the published scores were computed.
+_LUMA = (0.298936021293775, 0.587043074451121, 0.114020904255103)
+
+
+class Levels:
+    """The sources and the fused image at one position, as uint8.
+
+    Data of other types is mapped onto 0..255 with one scale for all the images. A pixel that
+    is not finite counts as black in the fused image, and as the fused pixel in a source.
+    """
+
+    def __init__(self, inputs: Inputs, position: Position, run: Run) -> None:
+        self._inputs, self._position, self._run = inputs, position, run
+        self._colours = 3 if inputs.samples >= 3 else 1
+        self._pair: dict[int, Array] = {}
+        self.count = inputs.count
+        self.shape = inputs.shape
+
+    @cached_property
+    def fused_colour(self) -> Array:
+        """The fused image with its colour samples, without alpha."""
+        return self._quantise(self.stored(None), np.broadcast_to(np.uint8(0), (*self.shape, 1)))
+
+    @cached_property
+    def fused(self) -> Array:
+        """The fused image in grey."""
+        return self._grey(self.fused_colour)
+
+    def source_colour(self, z: int) -> Array:
+        """A source with its colour samples, without alpha."""
+        return self._quantise(self.stored(z), self.fused_colour)
+
+    def source(self, z: int) -> Array:
+        """A source in grey. Those of a pair are kept, and those of a stack are read again."""
+        if self.count > 2:
+            return self._grey(self.source_colour(z))
+        if z not in self._pair:
+            self._pair[z] = self._grey(self.source_colour(z))
+        return self._pair[z]
+
+    def sources(self, run: Run) -> Iterator[tuple[Array, Run]]:
+        """Each source in grey, with its share of the progress bar."""
+        for z, part in enumerate(run.split(*[1] * self.count)):
+            yield self.source(z), part
+
+    def stored(self, z: int | None) -> Array:
+        """A source, or for None the fused image, in its own units and without alpha."""
+        if z is None:
+            return self._inputs.fused(self._position, self._run)[..., : self._colours]
+        return self._inputs.source(z, self._position, self._run)[..., : self._colours]
+
+    @cached_property
+    def _range(self) -> tuple[float, float]:
+        return finite_range(map(self.stored, [None, *range(self.count)]), self._run)
+
+    def _quantise(self, picture: Array, fallback: Array) -> Array:
+        if self._inputs.eight_bit:
+            return picture
+        low, high = self._range
+        levels = np.empty(picture.shape, np.uint8)
+        for rows in strips(self.shape, self._run):
+            scaled = (picture[rows].astype(np.float64) - low) / (high - low or 1) * 255
+            levels[rows] = np.where(np.isfinite(scaled), np.floor(scaled + 0.5), fallback[rows])
+        return levels
+
+    def _grey(self, colour: Array) -> Array:
+        if self._colours == 1:
+            return np.ascontiguousarray(colour[..., 0])
+        grey = np.empty(self.shape, np.uint8)
+        for rows in strips(self.shape, self._run):
+            red, green, blue = (colour[rows, :, k] * weight for k, weight in enumerate(_LUMA))
+            grey[rows] = red + green + blue + 0.5
+        return grey
+
+
+def finite_range(pictures: Iterable[Array], run: Run) -> tuple[float, float]:
+    """The least and the greatest finite value of all pictures, or zeros if there is none."""
+    low, high = np.inf, -np.inf
+    for picture in pictures:
+        for rows in strips(picture.shape, run):
+            values = picture[rows]
+            if values.dtype.kind == "f":
+                values = values[np.isfinite(values)]
+            if values.size:
+                low, high = min(low, float(values.min())), max(high, float(values.max()))
+    return (low, high) if low <= high else (0.0, 0.0)

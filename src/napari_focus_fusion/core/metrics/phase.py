@@ -8,9 +8,17 @@ import numpy as np
 
 from ..base.arrays import Array
 from ..base.run import Run
-from .filters import gaussian_taps, signed_index, smooth, transform_in_place
-from .levels import Levels
-from .tiling import Quality, map_tiles, silent, strips
+from .inputs import Levels
+from .tiling import (
+    Quality,
+    gaussian_taps,
+    map_tiles,
+    signed_index,
+    silent,
+    smooth,
+    strips,
+    transform_in_place,
+)
 
 _EPSILON = 1e-4
 _WAVELENGTHS = [3 * 2.1**scale for scale in range(4)]

@@ -8,11 +8,10 @@ import numpy as np
 from ..base.arrays import Array
 from ..base.run import Run
 from ..stack.axes import Position
-from .inputs import Inputs
-from .levels import Levels, finite_range
+from .inputs import Inputs, Levels, finite_range
 from .tiling import Quality, map_tiles, strips
 
-_SSIM_REACH = 3
+_SSIM_RADIUS = 3
 
 Terms = Callable[[Array, Array], Array]
 """From float64 tiles of the fused image and the reference to a value per sample, or NaN."""
@@ -65,12 +64,12 @@ def reference_ssim(inputs: Inputs, run: Run) -> Quality:
         _, local = structural_similarity(
             fused, reference, data_range=data_range, channel_axis=-1, full=True
         )
-        inside = (slice(_SSIM_REACH, -_SSIM_REACH),) * 2
+        inside = (slice(_SSIM_RADIUS, -_SSIM_RADIUS),) * 2
         counted = np.full_like(local, np.nan)
         counted[inside] = np.where(missing, np.nan, local)[inside]
         return counted
 
-    return _pool(terms, inputs, run, margin=2 * _SSIM_REACH)
+    return _pool(terms, inputs, run, margin=2 * _SSIM_RADIUS)
 
 
 def _positions(inputs: Inputs, run: Run) -> Iterator[tuple[Position, Run]]:

@@ -1,7 +1,9 @@
-"""Score a fused image, as numbers or as a map."""
+"""Every metric by name, and the scoring of a fused image, as numbers or as a map."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -9,9 +11,105 @@ import numpy as np
 from ..base.arrays import Array
 from ..base.errors import FusionError, FusionWarning, check_choice, warn
 from ..base.run import Progress, Run
-from .catalogue import METRICS
-from .inputs import Inputs
-from .levels import Levels
+from . import edges, phase, pixel_error, transfer, wavelet
+from .inputs import Inputs, Levels
+from .tiling import Quality
+
+MAX_PIXELS = 1 << 30
+MAX_TRANSFORM_PIXELS = 100_000_000
+
+
+@dataclass(frozen=True)
+class Metric:
+    """One way to score a fused image.
+
+    Attributes
+    ----------
+    title
+        A short name for people.
+    of_levels, of_inputs
+        The function that computes it, of which one is set: from the 8-bit levels of one
+        channel at one time, or from the inputs as a whole.
+    higher_is_better
+        The direction of the score.
+    needs_reference
+        Whether it compares with the true image, and not with the sources.
+    many_sources
+        Whether it takes more than two sources.
+    has_map
+        Whether `quality_map` can show it pixel by pixel.
+    min_side, max_pixels
+        The sizes of plane that it accepts.
+    """
+
+    title: str
+    of_levels: Callable[[Levels, Run], Quality] | None = field(default=None, repr=False)
+    of_inputs: Callable[[Inputs, Run], Quality] | None = field(default=None, repr=False)
+    higher_is_better: bool = True
+    needs_reference: bool = False
+    many_sources: bool = True
+    has_map: bool = True
+    min_side: int = 1
+    max_pixels: int = MAX_PIXELS
+
+
+METRICS: Mapping[str, Metric] = MappingProxyType(
+    {
+        "q_mi": Metric("Mutual information (Q_MI)", transfer.q_mi, has_map=False),
+        "q_g": Metric("Edge transfer (Q_G)", transfer.q_g),
+        "q_g_2019": Metric("Edge transfer (Q_G, 2019)", transfer.q_g_2019),
+        "qabf": Metric("Edge transfer (Qabf)", transfer.qabf),
+        "q_y": Metric("Structure transfer (Q_Y)", transfer.q_y, many_sources=False, min_side=11),
+        "q_cb": Metric("Perceived contrast (Q_CB)", transfer.q_cb, max_pixels=MAX_TRANSFORM_PIXELS),
+        "q_p": Metric(
+            "Phase congruency (Q_P)",
+            phase.q_p,
+            has_map=False,
+            min_side=4,
+            max_pixels=MAX_TRANSFORM_PIXELS,
+        ),
+        "fmi_w": Metric(
+            "Wavelet information (FMI_w)",
+            wavelet.fmi_w,
+            has_map=False,
+            max_pixels=MAX_TRANSFORM_PIXELS,
+        ),
+        "ssim": Metric("SSIM with the sources", transfer.ssim),
+        "psnr": Metric("PSNR with the sources (dB)", of_inputs=pixel_error.psnr, has_map=False),
+        "false_edges": Metric(
+            "False edges (per 1000 pixels)",
+            edges.false_edges,
+            higher_is_better=False,
+            min_side=2 * edges.BORDER + 1,
+        ),
+        "detail_kept": Metric("Detail kept", edges.detail_kept),
+        "strong_detail": Metric("Strong detail kept", edges.strong_detail, has_map=False),
+        "mse": Metric(
+            "Mean squared error",
+            of_inputs=pixel_error.mse,
+            higher_is_better=False,
+            needs_reference=True,
+        ),
+        "dc": Metric(
+            "Difference coefficient",
+            of_inputs=pixel_error.dc,
+            higher_is_better=False,
+            needs_reference=True,
+        ),
+        "reference_psnr": Metric(
+            "PSNR with the reference (dB)",
+            of_inputs=pixel_error.reference_psnr,
+            needs_reference=True,
+            has_map=False,
+        ),
+        "reference_ssim": Metric(
+            "SSIM with the reference",
+            of_inputs=pixel_error.reference_ssim,
+            needs_reference=True,
+            min_side=7,
+        ),
+    }
+)
 
 
 def evaluate(
@@ -70,18 +168,18 @@ def evaluate(
     of_inputs = {name: whole for name in names if (whole := METRICS[name].of_inputs)}
 
     scores: dict[str, list[float]] = {name: [] for name in names}
-    doubts: dict[str, None] = {}
+    warnings: dict[str, None] = {}
     with Run(workers, progress) as run:
         shares = iter(run.split(*[1] * (len(of_levels) * len(inputs.positions) + len(of_inputs))))
         for position in inputs.positions:
-            doubts.update(dict.fromkeys(inputs.doubts(position, run)))
+            warnings.update(dict.fromkeys(inputs.warnings(position, run)))
             levels = Levels(inputs, position, run)
             for name, score_levels in of_levels.items():
                 scores[name].append(score_levels(levels, next(shares)).score)
         for name, score_inputs in of_inputs.items():
             scores[name].append(score_inputs(inputs, next(shares)).score)
-    for doubt in doubts:
-        warn(FusionWarning(doubt))
+    for message in warnings:
+        warn(FusionWarning(message))
     return {name: _mean_of_defined(values) for name, values in scores.items()}
 
 

@@ -1,4 +1,4 @@
-"""How to read scores without being misled.
+"""How to read scores without being misled, and the projections that a fusion should beat.
 
 The papers' metrics reward likeness to the planes, most of which are blurred at any one place.
 By them a picture from which small objects were erased can beat one that shows them. So they
@@ -6,9 +6,15 @@ never name a winner here.
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
-from .catalogue import METRICS
+import numpy as np
+
+from ..base.arrays import Array
+from ..base.run import Progress, Run
+from ..stack.reading import cast_like
+from ..stack.stack import Stack
+from .scoring import METRICS
 
 LEADING = ("false_edges", "detail_kept", "strong_detail")
 """The metrics that need no reference, and that are safe to go by."""
@@ -72,16 +78,64 @@ def winners(metric: str, images: Sequence[Scores]) -> list[int]:
 
     Without a reference, only those compete that keep about as much strong detail as any does.
     """
-    rivals = dict(enumerate(images))
-    if compared_with(metric) == _ALL or len(rivals) < 2:
+    entrants = dict(enumerate(images))
+    if compared_with(metric) == _ALL or len(entrants) < 2:
         return []
     if metric in LEADING:
         if "strong_detail" not in images[0]:
             return []
         enough = max(scores["strong_detail"] for scores in images) - _AS_GOOD
-        rivals = {n: scores for n, scores in rivals.items() if scores["strong_detail"] >= enough}
-    values = {n: scores[metric] for n, scores in rivals.items() if not math.isnan(scores[metric])}
+        entrants = {
+            n: scores for n, scores in entrants.items() if scores["strong_detail"] >= enough
+        }
+    values = {n: scores[metric] for n, scores in entrants.items() if not math.isnan(scores[metric])}
     best = (max if METRICS[metric].higher_is_better else min)(values.values(), default=math.nan)
     return [
         n for n, value in values.items() if math.isclose(value, best, abs_tol=1e-9, rel_tol=1e-3)
     ]
+
+
+def maximum_projection(stack: Stack, progress: Progress | None = None) -> Array:
+    """The brightest value of each pixel."""
+    planes = _planes(stack, progress)
+    brightest = next(planes).copy()
+    for plane in planes:
+        np.fmax(brightest, plane, out=brightest)
+    return brightest
+
+
+def mean_projection(stack: Stack, progress: Progress | None = None) -> Array:
+    """The mean of each pixel, in the stack's dtype."""
+    total = sum(plane.astype(np.float64) for plane in _planes(stack, progress))
+    return cast_like(np.asarray(total) / stack.shape[stack.axes.index("Z")], stack.dtype)
+
+
+def best_plane(stack: Stack, progress: Progress | None = None) -> Array:
+    """Of each stack of a series, the plane with most energy in its Laplacian of Gaussian."""
+    from scipy import ndimage
+
+    axes = stack.axes.replace("Z", "")
+    across, within = (tuple(n for n, a in enumerate(axes) if a in some) for some in ("YX", "YXCS"))
+    best, most = np.zeros((), stack.dtype), np.array(-1.0)
+    for plane in _planes(stack, progress):
+        smooth = ndimage.gaussian_filter(plane.astype(np.float32), 0.8, axes=across)
+        edges = sum(ndimage.correlate1d(smooth, [1, -2, 1], axis) for axis in across)
+        energy = np.nansum(np.square(edges, dtype=np.float64), within, keepdims=True)
+        best, most = np.where(energy > most, plane, best), np.maximum(energy, most)
+    return best
+
+
+BASELINES: Mapping[str, Callable[[Stack, Progress | None], Array]] = {
+    "maximum": maximum_projection,
+    "mean": mean_projection,
+    "best plane": best_plane,
+}
+
+
+def _planes(stack: Stack, progress: Progress | None) -> Iterator[Array]:
+    before = (slice(None),) * stack.axes.index("Z")
+    after = (slice(None),) * (stack.ndim - len(before) - 1)
+    with Run(progress=progress) as run:
+        yield from run.map(
+            lambda z: np.asarray(stack[*before, z, *after]), range(stack.shape[len(before)])
+        )

@@ -8,7 +8,7 @@ import numpy as np
 from ..base.arrays import Array
 from ..base.jit import kernel
 from ..base.run import Run
-from .levels import Levels
+from .inputs import Levels
 from .tiling import Quality, map_tiles, silent, strips
 
 _TAPS = 102
