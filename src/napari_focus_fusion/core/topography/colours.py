@@ -18,7 +18,7 @@ from .surface import Topography, computed, lazy_part, triangulate, without_spike
 CHANNEL_COLOURS = ("#00ff00", "#ff00ff", "#00ffff", "#ffff00", "#ff0000", "#0000ff")
 
 _DOUBTFUL_GREY = 0.7
-_LIGHT_GAMMA = 0.7  # so that the colour of a dark surface can still be read
+_LIGHT_GAMMA, _LEAST_LIGHT = 0.7, 0.25  # so that the colour of a dark surface can still be read
 _SAMPLES_PER_SIDE = 1024
 
 
@@ -140,7 +140,7 @@ class View:
         from matplotlib import colormaps
 
         key = _sampled(self.surface.shape)
-        heights, trusted = self.heights(key), self.surface.trusted(key)
+        heights, trusted = self.heights(key), self._coloured(key)
         shown = heights[trusted if trusted.any() else np.isfinite(heights)]
         low, high = np.percentile(shown, [0.5, 99.5]) if shown.size else (0, 0)
         margin = max(self.surface.z_step - (high - low), 0) / 2
@@ -157,8 +157,9 @@ class View:
             light = np.minimum(picture[tile.slices].max(axis=2, keepdims=True) / white, 1)
             level = np.nan_to_num((self.heights(tile.slices) - low) / (high - low))
             hue = _looked_up(look.table, level)
-            hue[~self.surface.trusted(tile.slices)] = _DOUBTFUL_GREY
-            out[tile.slices] = np.rint(255 * hue * light**_LIGHT_GAMMA)
+            coloured, light = self._coloured(tile.slices)[..., None], light**_LIGHT_GAMMA
+            lit = hue * (_LEAST_LIGHT + (1 - _LEAST_LIGHT) * light)
+            out[tile.slices] = np.rint(255 * np.where(coloured, lit, _DOUBTFUL_GREY * light))
         return out
 
     def mesh(self, most_vertices: float) -> Mesh:
@@ -175,6 +176,12 @@ class View:
         faces = (known.cumsum() - 1)[faces[known[faces].all(axis=1)]]
         vertices = np.column_stack([columns * width, y, z])
         return Mesh(vertices[known], faces, self.picture[rows, columns][known])
+
+    def _coloured(self, key: tuple[slice, ...]) -> Array:
+        """A pair gives no heights to measure, but it does tell near from far."""
+        if len(self.surface.fused) > 2:
+            return self.surface.trusted(key)
+        return self.surface.confidence[key] >= self.surface.threshold
 
     def _floor(self, rows: Array, columns: Array) -> Any:
         if self.levelled is None:

@@ -135,7 +135,8 @@ class Topography:
         planes = self.planes[key]
         if self.threshold == 0:
             return np.isfinite(planes)
-        inside = (planes > self.fused[0]) & (planes < self.fused[-1])
+        # A peak takes three planes.
+        inside = (planes > self.fused[0]) & (planes < self.fused[-1]) & (len(self.fused) > 2)
         return (self.confidence[key] >= self.threshold) & inside
 
     def _physical(self, planes: Array) -> Array:

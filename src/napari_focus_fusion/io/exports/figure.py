@@ -231,8 +231,8 @@ def _add_shape(axes: Any, shape: Shape, colour: str, points: float) -> None:
     """A dot marks where a line starts, and rings mark its cursors."""
     from matplotlib.patheffects import withStroke
 
-    outline, width = shape.outline, points / 9
-    edge = withStroke(linewidth=2 * width, foreground="black", alpha=0.6)
+    outline, width = shape.outline, points / 8
+    edge = withStroke(linewidth=1.7 * width, foreground="black", alpha=0.6)
     style = {"color": colour, "linewidth": width, "path_effects": [edge], "snap": False}
     if shape.form not in OPEN_FORMS:
         axes.fill(*outline.T[::-1], fill=False, zorder=2, **style)
@@ -269,10 +269,9 @@ def _add_labels(axes: Any, drawing: Drawing, labels: list[str], points: float, b
             *axes.transData.inverted().transform(corner + extent / 2),
             label,
             size=size,
-            color=colour,
             ha="center",
             va="center",
-            bbox={"facecolor": "black", "alpha": 0.7, "linewidth": 0, "pad": 0.2 * size},
+            bbox={"facecolor": colour, "alpha": 0.9, "linewidth": 0, "pad": 0.2 * size},
         )
 
 

@@ -29,7 +29,7 @@ _WIDTH = _PAGE[0] - 2 * _MARGIN
 _TEXT, _SMALL, _LEADING = 9.0, 7.5, 1.45
 _GAP = 12
 _LEGEND = 38
-_PROFILE = 112
+_PROFILE = 104
 _GREY, _RULE, _STRIPE = "#555555", "#999999", "#f2f2f2"
 
 _PAPERS = {
@@ -211,6 +211,11 @@ def _wrapped(text: str, width: float, size: float, weight: str = "normal") -> li
     return lines
 
 
+def _height(text: str, size: float = _SMALL) -> float:
+    """The room that a paragraph takes."""
+    return len(_wrapped(text, _WIDTH, size)) * size * _LEADING + 6
+
+
 def _subject(result: FusionResult, surface: Topography, at: Mapping[str, int]) -> str:
     """What was fused, by the names of its files alone."""
     names, known = [path.name for path in result.source_paths], surface.calibration
@@ -221,7 +226,7 @@ def _subject(result: FusionResult, surface: Topography, at: Mapping[str, int]) -
     sides = surface.pixel * surface.shape
     field = " × ".join(tables.length_in_words(side, surface.length_unit) for side in sides[::-1])
     size = f"{columns:,} × {rows:,} pixels" + f" ({field})" * ("X" in known.scale)
-    return f"{named}\n{size}. {tables.calibration_in_words(surface)}".lstrip()
+    return f"{named}\n{size}\n{tables.calibration_in_words(surface)}".lstrip()
 
 
 def _channels(result: FusionResult, view: View) -> str:
@@ -256,10 +261,13 @@ def _add_pictures(pages: _Pages, view: View, drawing: Drawing, channels: str) ->
         + " A dot marks where each line starts." * bool(drawing.lines)
         + channels,
         "Figure 2. The height of best focus, in the brightness of the picture. "
-        f"{1 - surface.trusted().mean():.0%} of the heights are doubtful.",
+        + (
+            f"{1 - surface.trusted().mean():.0%} of the heights are doubtful."
+            if len(surface.fused) > 2
+            else "Two planes tell near from far, but give no heights to measure."
+        ),
     ]
-    around = _LEGEND + sum(len(_wrapped(c, _WIDTH, _SMALL)) * _SMALL * _LEADING for c in captions)
-    around += 4 * _GAP
+    around = _LEGEND + sum(map(_height, captions)) + 3 * _GAP
     pages.need(around + 0.4 * _PAGE[1])
     beside = min((_WIDTH - _GAP) / 2 / columns, (pages.room - around) / rows)
     above = min(_WIDTH / columns, (pages.room - around) / 2 / rows)
@@ -295,7 +303,7 @@ def _add_regions(pages: _Pages, found: Measurement, surface: Topography) -> None
         for name, (unit, cells) in tables.region_columns(found, surface).items()
         if set(cells) != {tables.NONE}
     }
-    uneven = [tables.is_uneven(region, surface) for region in regions]
+    uneven = [tables.is_uneven(region, found, surface) for region in regions]
     names = [region.name + " *" * mark for region, mark in zip(regions, uneven, strict=True)]
     pages.table(["Region", *columns], list(zip(names, *columns.values(), strict=True)))
     remarks = [
@@ -305,7 +313,7 @@ def _add_regions(pages: _Pages, found: Measurement, surface: Topography) -> None
         else "With no base, each volume counts from the rim of its region.",
         "The spread is the standard deviation of the heights, noise included.",
         "Left out is the share of heights that are doubtful.",
-        "* Not flat: its step is the mean of heights that differ widely." * any(uneven),
+        "* Not flat: its heights differ by more than two Z steps." * any(uneven),
     ]
     pages.paragraph(" ".join(remarks), _SMALL, color=_GREY)
 
@@ -392,11 +400,13 @@ def _add_methods(
         "place of walls and for doubtful heights, for which the nearest trusted ones stand in. "
         "Neither includes an error of the calibration itself." * bool(found.regions),
     ]
-    pages.heading("Methods", keep=90)
-    pages.paragraph(" ".join(filter(None, sentences)))
-    pages.paragraph(f"Settings: {_settings(record)}.", _SMALL, color=_GREY)
-    for number, source in enumerate([f"{_SOFTWARE} Version {version}.", *papers], 1):
-        pages.paragraph(f"[{number}] {source}", _SMALL, after=2)
+    sources = enumerate([f"{_SOFTWARE} Version {version}.", *papers], 1)
+    text, settings = " ".join(filter(None, sentences)), f"Settings: {_settings(record)}."
+    references = "\n".join(f"[{number}] {source}" for number, source in sources)
+    pages.heading("Methods", _height(text, _TEXT) + _height(f"{settings}\n\n{references}\n"))
+    pages.paragraph(text)
+    pages.paragraph(settings, _SMALL, color=_GREY)
+    pages.paragraph(references, _SMALL)
 
 
 def _how_composed(record: Mapping[str, Any]) -> Iterator[str]:

@@ -13,6 +13,8 @@ from ..writing import write_csv
 
 NONE = "–"
 _EVEN_WITHIN_STEPS = 2
+_MOST_NAMES = 4
+_LARGEST = {2: 1e5, 3: 1e6}  # in µm² and µm³
 
 
 def write_regions(
@@ -85,9 +87,9 @@ def region_columns(found: Measurement, surface: Topography) -> dict[str, tuple[s
     }
 
 
-def is_uneven(region: Region, surface: Topography) -> bool:
+def is_uneven(region: Region, found: Measurement, surface: Topography) -> bool:
     """Whether a region's heights spread so far that their mean is no step between two faces."""
-    return not math.isnan(region.step) and region.spread > _EVEN_WITHIN_STEPS * surface.z_step
+    return bool(found.base) and region.spread > _EVEN_WITHIN_STEPS * surface.z_step
 
 
 def cursors_in_words(line: Profile, surface: Topography) -> str:
@@ -108,7 +110,8 @@ def tilt_in_words(found: Measurement, surface: Topography) -> str:
     tilt = f"tilt of {found.tilt.degrees(surface.pixel):.1f}°" if surface.to_scale else "tilt"
     if found.levelled is None:
         return f"Not levelled: any step and volume include the base's {tilt}."
-    faces = ", ".join(region.name for region in found.base + found.regions if region.levels)
+    names = [region.name for region in found.base + found.regions if region.levels]
+    faces = ", ".join(names) if len(names) <= _MOST_NAMES else f"{len(names)} parallel faces"
     return f"Levelled on {faces or 'the largest flat part'}: a {tilt} is taken out."
 
 
@@ -159,7 +162,7 @@ def _as_precise(value: float, precision: float, sign: str = "") -> str:
 
 def _prefixed(values: Sequence[float], unit: str, power: int) -> tuple[float, str]:
     """The factor and the unit with which a column of areas or volumes reads best."""
-    if unit[:-1] == MICROMETRE and any(abs(value) >= 1000**power / 10 for value in values):
+    if unit[:-1] == MICROMETRE and any(abs(value) >= _LARGEST[power] for value in values):
         return 1000.0**-power, f"mm{unit[-1]}"
     return 1.0, unit
 

@@ -62,7 +62,7 @@ def steps_in_words(found: Measurement, surface: Topography) -> str:
     return "\n".join(
         f"Step to {region.name}: {tables.with_interval(region.step, region.uncertainty, '+')} "
         + surface.height_unit
-        + " (uneven)" * tables.is_uneven(region, surface)
+        + " (uneven)" * tables.is_uneven(region, found, surface)
         for region in found.regions
         if not math.isnan(region.step)
     )
