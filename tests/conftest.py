@@ -1,5 +1,6 @@
 import os
 from pathlib import Path
+from uuid import uuid4
 
 import pytest
 
@@ -13,6 +14,13 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if "window" in item.fixturenames:
             item.add_marker(pytest.mark.xdist_group("window"))
+
+
+@pytest.fixture(autouse=True)
+def _keep_unsaved_work_apart(tmp_path_factory, monkeypatch):
+    """No test sees or changes the autosaves of the user who runs it, or those of another test."""
+    folder = tmp_path_factory.getbasetemp() / f"state-{uuid4().hex}"
+    monkeypatch.setattr("platformdirs.user_state_path", lambda *_, **__: folder)
 
 
 @pytest.fixture(scope="session")

@@ -24,6 +24,7 @@ from .io.exports.report import write_report as write_report
 from .io.reading import list_series as list_series
 from .io.reading import read_provenance as read_provenance
 from .io.reading import read_stack as read_stack
+from .io.saved import read_result as read_result
 from .io.settings import load_settings as load_settings
 from .io.settings import save_settings as save_settings
 from .io.writing import read_index_map as read_index_map

@@ -160,8 +160,14 @@ def test_a_cluster_gives_the_same_files_and_warnings(command, sharp):
         outcome = command("fuse", "series.tif", *words)
         tasks_run = cluster.scheduler.n_tasks
     assert (outcome.status, tasks_run > 0, "last plane" in outcome.err) == (0, True, True)
-    assert Path("a.tif").read_bytes() == Path("b.tif").read_bytes()
-    assert Path("ha.tif").read_bytes() == Path("hb.tif").read_bytes()
+    # Only a result that is whole before it is written can record its checksum and its summary.
+    for names in (("a.tif", "b.tif"), ("ha.tif", "hb.tif")):
+        here, there = map(ff.read_stack, names)
+        np.testing.assert_array_equal(here[...], there[...], strict=True)
+        assert here.calibration == there.calibration
+        made_here, made_there = map(ff.read_provenance, names)
+        assert made_here.pop("summary") in outcome.out
+        assert made_here == made_there
 
 
 def test_a_file_name_is_never_taken_for_an_option(command, sharp):

@@ -45,12 +45,14 @@ def test_a_kept_result_opens_whole(name):
     assert (kept.axes, kept.dtype, kept.calibration) == ("CYX", np.uint8, CALIBRATION)
     np.testing.assert_array_equal(kept, source()[1])
     assert read_provenance(FILES / name)["version"] == "0.1.0"
-    assert load_input(FILES / name) == (("stack.ome.tif",), Opening())
+    assert read_provenance(FILES / name)["input"]["paths"] == ["stack.ome.tif"]
+    assert load_input(FILES / name).opening == Opening()
 
 
 @pytest.mark.parametrize("name", RESULTS)
 def test_a_kept_result_can_be_repeated(name):
-    settings = load_settings(FILES / name)
+    with pytest.warns(ff.FusionWarning, match="made by version 0.1.0"):
+        settings = load_settings(FILES / name)
     assert settings == RESULTS[name]
     again = ff.fuse(source(), axes="ZCYX", **settings.keywords())
     np.testing.assert_array_equal(again.image, ff.read_stack(FILES / name))
@@ -61,7 +63,8 @@ def test_a_kept_picture_opens_with_its_calibration_and_settings(name, error):
     kept = ff.read_stack(FILES / name)
     np.testing.assert_allclose(np.asarray(kept, float), source()[1, 1], atol=error)
     assert kept.calibration == replace(CALIBRATION, channel_names=(), channel_colors=())
-    assert load_settings(FILES / name) == FusionSettings("ndcnp", exclude=(3,))
+    with pytest.warns(ff.FusionWarning, match="made by version 0.1.0"):
+        assert load_settings(FILES / name) == FusionSettings("ndcnp", exclude=(3,))
 
 
 @pytest.mark.parametrize("name", ["settings-v1.json", "settings-cnnsr-v1.json"])

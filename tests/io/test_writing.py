@@ -168,7 +168,7 @@ def test_version_1_is_read_and_a_later_one_asks_for_an_update(tmp_path):
     kept = Path(__file__).parent / "files" / "index-map-v1.tif"
     assert read_index_map(kept).tolist() == [[0, 1, 2], [300, 4, 5]]
     assert read_stack(kept).calibration.scale == {"Z": 2.5, "Y": 0.5, "X": 0.5}
-    old, new = (f'"version": {n}'.encode("utf-16-le") for n in (1, 2))
+    old, new = (f'"version": {n}'.encode("utf-16-le") for n in (1, 9))
     (tmp_path / "a.tif").write_bytes(kept.read_bytes().replace(old, new))
     with pytest.raises(FusionError, match="Update"):
         read_index_map(tmp_path / "a.tif")

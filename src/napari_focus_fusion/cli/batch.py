@@ -62,7 +62,7 @@ def batch(
     """
     from ..io.batch.running import SUMMARY, run_batch
 
-    settings, (_, opening) = options.gather_settings(typed, [folder])
+    settings, (_, opening) = options.gather_settings(typed, None)
     maps: dict[str, Any] = {key: bool(typed[key]) for key in MAPS}
     with connected(scheduler), working("Fusing") as progress:
         items = run_batch(

@@ -96,6 +96,7 @@ def fuse(
             workers=workers,
             progress=progress,
         )
+    print(result.summary)
     for kind, path in outputs.items():
         unit = kind in MAPS and MAPS[kind].unit(stack.calibration)
         print(f"Wrote {path} (unit: {unit})" if unit else f"Wrote {path}")

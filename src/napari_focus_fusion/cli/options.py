@@ -14,7 +14,7 @@ from ..core.settings import METHODS, FusionSettings
 from ..core.sparse.dictionary import Dictionary
 from ..io.naming.listing import PathLike, as_path
 from ..io.opening import Opening
-from ..io.settings import RecordedInput, flag_of, load_input, load_settings
+from ..io.settings import RecordedInput, flag_of, load_template
 
 PATH = click.Path(path_type=Path)
 
@@ -112,13 +112,14 @@ SCHEDULER = flag(
 
 
 def gather_settings(
-    typed: Mapping[str, Any], inputs: Sequence[PathLike]
+    typed: Mapping[str, Any], inputs: Sequence[PathLike] | None
 ) -> tuple[FusionSettings, RecordedInput]:
     """The defaults, changed by the settings file and then by each flag that was typed."""
     file, dictionary = typed["settings_file"], typed["dictionary"]
-    base = FusionSettings() if file is None else load_settings(file)
-    recorded = RecordedInput() if file is None else load_input(file)
-    options = given(FusionSettings, typed)
+    options, opened = given(FusionSettings, typed), given(Opening, typed)
+    base, recorded = FusionSettings(), RecordedInput()
+    if file is not None:
+        base, recorded = load_template(file, inputs, options | opened)
     method = options.pop("method", base.method)
     if method.name == base.method.name:
         method = base.method
@@ -128,7 +129,7 @@ def gather_settings(
             raise FusionError(f"{method.name} uses no dictionary. Leave out --dictionary.")
         changes["dictionary"] = Dictionary.load(as_path(dictionary))
     settings = replace(base, method=replace(method, **changes), **options)
-    opening = replace(recorded.opening_for(inputs), **given(Opening, typed))
+    opening = replace(recorded.opening, **opened)
     return settings, recorded._replace(opening=opening)
 
 

@@ -3,17 +3,21 @@
 import json
 import math
 import re
+import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from ..core.base.arrays import Array
 from ..core.base.errors import FusionError, FusionWarning
 from ..core.base.warning import warn
 from ..core.stack.calibration import LENGTHS, Calibration
 
 KEY = "napari-focus-fusion"
-VERSION = 1
+VERSION = 2
 _OPENING = f'{{"format": "{KEY}"'
 
 
@@ -29,6 +33,14 @@ class Record:
         ``"image"``, ``"index map"``, ``"height map"`` or ``"confidence map"``.
     value_unit
         The unit of the pixel values of a height map.
+    result
+        A checksum of the whole result, which its image, its maps and its work file share.
+    checksum
+        That of this file's own pixels, unless they were streamed.
+    planes
+        The depth of the stack that was fused.
+    files
+        Where the maps and the work file were written, by the keys of `MAPS` and ``"work"``.
     """
 
     axes: str
@@ -37,6 +49,10 @@ class Record:
     provenance: Mapping[str, Any] | None = None
     content: str = "image"
     value_unit: str | None = None
+    result: str = ""
+    checksum: str = ""
+    planes: int = 0
+    files: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def sizes(self) -> dict[str, int]:
@@ -104,7 +120,7 @@ class Record:
         entries = {"format": KEY, "version": VERSION, **vars(self)}
         # The formats have places of their own for a colour profile and EXIF.
         known = {k: v for k, v in vars(self.calibration).items() if not isinstance(v, bytes)}
-        return json.dumps(entries | {"calibration": known}, default=_plain)
+        return json.dumps(entries | {"calibration": known}, default=plain)
 
 
 def storable(name: str) -> str:
@@ -112,7 +128,12 @@ def storable(name: str) -> str:
     return re.sub(r"[\x00-\x1f\ud800-\udfff\ufffe\uffff]", " ", name)
 
 
-def _plain(value: Any) -> Any:
+def checksum(array: Array) -> str:
+    """The CRC-32 of an array's values, in whatever order they lie in memory."""
+    return f"{zlib.crc32(np.ascontiguousarray(array, array.dtype.newbyteorder('<')).data):08x}"
+
+
+def plain(value: Any) -> Any:
     """Mappings, NumPy values and pint units as JSON knows them."""
     if isinstance(value, Mapping):
         return dict(value)
@@ -133,22 +154,37 @@ def find_record(text: object, path: Path) -> Record | None:
 def parse_record(entries: Any, path: Path) -> Record | None:
     """Make a record from its JSON entries. A damaged one is as good as none."""
     try:
-        if entries["version"] <= VERSION:
-            stored = entries["calibration"]
-            kinds = {name: type(empty) for name, empty in vars(Calibration()).items()}
-            calibration = Calibration(**{k: kinds[k](stored[k]) for k in kinds if k in stored})
-            for name in ("stage_positions", "z_by_position"):  # JSON has lists for their rows
-                rows: Any = tuple(tuple(map(float, row)) for row in stored.get(name, ()))
-                calibration = replace(calibration, **{name: rows})
-            sizes = dict(zip(entries["axes"], map(int, entries["shape"]), strict=True))
-            described = (entries["provenance"], entries["content"], entries["value_unit"])
-            return Record("".join(sizes), tuple(sizes.values()), calibration, *described)
+        check_version(path, entries["version"], VERSION)
+        stored = entries["calibration"]
+        kinds = {name: type(empty) for name, empty in vars(Calibration()).items()}
+        values = {name: kinds[name](_rows(stored[name])) for name in kinds if name in stored}
+        sizes = dict(zip(entries["axes"], map(int, entries["shape"]), strict=True))
+        since_2 = {"result": str, "checksum": str, "planes": int, "files": dict}
+        return Record(
+            "".join(sizes),
+            tuple(sizes.values()),
+            Calibration(**values),
+            *(entries[name] for name in ("provenance", "content", "value_unit")),
+            **{name: kind(entries[name]) for name, kind in since_2.items() if name in entries},
+        )
+    except FusionError:
+        raise
     except (KeyError, TypeError, ValueError):
         return None
-    raise FusionError(
-        f"{path} was written in version {entries['version']} of the format, and this program "
-        f"reads up to version {VERSION}. Update napari-focus-fusion."
-    )
+
+
+def _rows(value: Any) -> Any:
+    """JSON's lists as tuples."""
+    return tuple(map(_rows, value)) if isinstance(value, list) else value
+
+
+def check_version(path: Path, version: int, latest: int) -> None:
+    """Refuse a file of a later release."""
+    if version > latest:
+        raise FusionError(
+            f"{path} was written in version {version} of its format, and this program reads up "
+            f"to version {latest}. Update napari-focus-fusion."
+        )
 
 
 def still_describes(record: Record, shape: tuple[int, ...], found: Calibration) -> bool:

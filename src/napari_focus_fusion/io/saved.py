@@ -1,147 +1,165 @@
-"""A result with its maps and strokes beside it: saved, and opened again without fusing."""
+"""Reopen a saved result without fusing again, and recover work that was never saved."""
 
-import hashlib
 import math
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+import shutil
+import threading
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Self
+from uuid import uuid4
 
+import locket
 import numpy as np
 
-from ..core.base.arrays import Array
+from ..core.base import budgets
+from ..core.base.arrays import Array, is_dask
 from ..core.base.errors import FusionError, FusionWarning, gathered_warnings, warn
-from ..core.base.options import values_of
+from ..core.base.options import declared, values_of
 from ..core.base.run import Progress, Run
 from ..core.base.window import Window
+from ..core.drawing import Drawing
 from ..core.engine.cloning import upright
 from ..core.engine.job import FusionJob
 from ..core.engine.retouch import Retouch
-from ..core.engine.whole import assembled
+from ..core.engine.whole import assembled, compose_whole
 from ..core.heights import physical_height
 from ..core.maps import MAPS
 from ..core.result import FusionResult
 from ..core.settings import NO_SLAB, FusionSettings
 from ..core.stack.axes import rearranged
+from ..core.stack.calibration import Calibration
 from ..core.stack.stack import Stack
+from .naming.listing import PathLike, as_path
+from .opening import Opening
+from .origin import SOURCE_ENTRIES, files_checksum, locate_source, pixels_checksum, recorded_paths
 from .reading import read_stack
-from .record import Record
-from .settings import load_input
+from .record import Record, checksum
+from .settings import read_opening
 from .sinks.targets import FORMATS, beside
 from .sources.detect import open_source
 from .stack import FileStack
-from .writing import write_image
+from .work import (
+    CONTENTS,
+    SUFFIX,
+    Contents,
+    Work,
+    read_arrays,
+    read_contents,
+    update_work,
+    work_path,
+)
+from .writing import origin_of, record_of
 
-_CHECKED_SIDE = 128
+_CHECKED_SIDE, _CHECKED_PARTS = 96, 3
+_BYTES_PER_PIXEL = 12
+_LOCK, _NAME = "lock", "name.txt"
 
 
-def map_paths(image: Path) -> dict[str, Path]:
-    """Where the maps of an image go, by their keyword in `write_result`."""
-    return {key: beside(image, each.name) for key, each in MAPS.items()}
+def read_result(path: PathLike) -> FusionResult:
+    """Reopen a result that was saved with its work file or with its three maps.
 
+    The source is not needed. A result that was streamed to its files, and is too large for
+    memory, has dask arrays.
 
-def strokes_path(image: Path) -> Path:
-    """Where the strokes of a retouched image go."""
-    return beside(image, "strokes")
+    Returns
+    -------
+    FusionResult
+        As it was saved, with any strokes in its image and with its `drawing`, ready for `measure`.
+        Of its `stages` only the final one is kept.
 
-
-@contextmanager
-def strokes_beside(retouch: Retouch, result: FusionResult, image: Path) -> Iterator[FusionResult]:
-    """Give a settled result to be written, and then write its strokes if it has any.
-
-    Its provenance gets their digest, which tells apart the files of two retouched results that
-    were saved under one name.
+    Raises
+    ------
+    FusionError
+        If a map or the work file is missing, is damaged or belongs to another result. The image
+        alone still opens with `read_stack`.
     """
-    if not retouch.edited:
-        yield result
-        return
-    strokes = retouch.strokes()
-    digest = hashlib.sha256()
-    for array in (strokes, result.index_map, result.image):
-        digest.update(np.ascontiguousarray(array).data)
-    provenance = result.provenance | {"strokes": digest.hexdigest()[:16]}
-    yield replace(result, provenance=provenance)
-    write_image(
-        strokes, strokes_path(image), axes=result.map_axes, provenance=provenance, overwrite=True
-    )
+    file = as_path(path)
+    if (record := open_source(file).record) is None or not _is_result(record):
+        raise FusionError(f"{file} is not the image of a result. Open it with read_stack.")
+    saved = SavedResult(file, record)
+    result = saved.read().result
+    if not record.result:
+        saved.check_by_source()
+    return result
+
+
+class WrongSource(FusionError):
+    """A stack is not the one from which a saved result was made."""
 
 
 @dataclass(frozen=True)
 class SavedResult:
-    """A result's file, what it says about itself, and the files of its maps."""
+    """A result's image file and its record, or an autosave and the record in it."""
 
     path: Path
     record: Record
-    provenance: dict[str, Any]
-    maps: dict[str, Path]
 
     @classmethod
     def find(cls, path: Path) -> Self | None:
-        """The result in a file, if all its maps lie beside it. Only headers are read.
-
-        A JPEG file does not count, because it no longer holds the fused pixels.
-        """
-        if FORMATS.get(path.suffix.lower(), "JPEG") == "JPEG":
+        """The result in a file, if a work file or all its maps lie with it. It reads headers."""
+        record = _record(path) if path.suffix.lower() in FORMATS else None
+        if record is None or not _is_result(record):
             return None
-        stem = path.stem.removesuffix(".ome")
-        names = {  # The second is as in 0.1.0.
-            key: (beside(path, each.name), path.with_name(f"{stem}_{each.name}.ome.tif"))
-            for key, each in MAPS.items()
-        }
-        record = _record(path) if any(map(Path.exists, names["index_map"])) else None
-        if record is None or record.content != "image" or not record.provenance:
-            return None
-        if any(record.provenance.get(n, v) != v for n, v in values_of(NO_SLAB).items()):
-            return None  # A projection has no planes to paint.
-        maps = {}
-        for key, each in MAPS.items():
-            if not (own := [name for name in names[key] if _belongs(name, record, each.title)]):
-                return None
-            maps[key] = own[0]
-        return cls(path, record, dict(record.provenance), maps)
+        saved = cls(path, record)
+        has_work = "work" in record.files and saved._work_path.exists()
+        return saved if has_work or all(map(saved._map_files, MAPS)) else None
 
     @classmethod
     def among(cls, paths: Sequence[Path]) -> Self | None:
-        """The result that some files are: its image, with or without those beside it."""
-        for path in paths if len(paths) <= len(MAPS) + 2 else ():
-            saved = cls.find(path)
-            if saved and set(paths) <= {path, strokes_path(path), *saved.maps.values()}:
+        """The result that some files are: its image or its work file, with or without the rest."""
+        images = [Path(str(path).removesuffix(SUFFIX)) for path in paths[: len(MAPS) + 3]]
+        for saved in filter(None, map(cls.find, images)):
+            own = {saved.path, saved._work_path, beside(saved.path, "strokes")}
+            if set(paths) <= own.union(*map(saved._map_files, MAPS)):
                 return saved
         return None
 
     @property
+    def is_autosave(self) -> bool:
+        """Whether `Recovery` has kept it."""
+        return self.path.parent == recovery_folder()
+
+    @property
+    def name(self) -> str:
+        """What to call it."""
+        return (self.path / _NAME).read_text("utf-8") if self.is_autosave else self.path.name
+
+    @property
+    def provenance(self) -> dict[str, Any]:
+        """How it was made."""
+        return dict(self.record.provenance or {})
+
+    @property
+    def settings(self) -> FusionSettings:
+        """Those with which it was made, with any slab."""
+        return FusionSettings.from_dict(self.provenance)
+
+    @property
     def region(self) -> dict[str, range]:
         """The part of the source that was fused, if not all of it."""
-        spans = self.provenance["input"].get("region", {})
-        return {letter: range(*span) for letter, span in spans.items()}
+        return {letter: range(*span) for letter, span in self._input.get("region", {}).items()}
 
     @property
     def crop(self) -> Window | None:
         """The part of the region that was kept after aligning, if not all of it."""
-        edges = self.provenance["input"].get("cropped_to")
+        edges = self._input.get("cropped_to")
         return Window(*edges) if edges else None
 
     @property
     def recorded_paths(self) -> list[Path]:
-        """Where the source was."""
-        return [Path(name) for name in self.provenance["input"].get("paths", ())]
+        """Where the source was, as far as the result says."""
+        return recorded_paths(self.path, self._input)
 
     def locate_source(self) -> list[Path] | None:
-        """The source where it was, or in the folder of the result or the one above."""
-        recorded = self.recorded_paths
-        names = [str(path).replace("\\", "/").split("/") for path in recorded]
-        places = [
-            [folder.joinpath(*parts[-kept:]) for parts in names]
-            for folder in self.path.absolute().parents[:2]
-            for kept in (1, 2)
-        ]
-        return next((p for p in [recorded, *places] if p and all(map(Path.exists, p))), None)
+        """The source where it was, or else beside or above the result."""
+        return locate_source(self.path, self._input, self._opening)
 
     def open_source(self, paths: list[Path]) -> FileStack:
         """Open the source as it was opened then, with the calibration that the result has."""
-        opening = load_input(self.path).opening.keywords() if self.recorded_paths else {}
-        stack, saved = read_stack(paths, **opening), self.record.calibration
+        stack, saved = read_stack(paths, **self._opening.keywords()), self.record.calibration
         corner = {"Y": self.crop.top, "X": self.crop.left} if self.crop else {}
         for letter in stack.axes:
             step = saved.scale.get(letter, 1.0)
@@ -150,97 +168,357 @@ class SavedResult:
             stack.calibration = stack.calibration.with_axis(
                 letter, step, saved.units.get(letter), start
             )
-        stack.calibration = replace(stack.calibration, z_positions=saved.z_positions)
+        stack.calibration = replace(
+            stack.calibration, z_positions=saved.z_positions, z_by_position=saved.z_by_position
+        )
         return stack
 
-    def restore(self, source: Stack, progress: Progress | None = None) -> Retouch:
-        """The result and its strokes on `source`, which is just the `region` that was fused."""
-        settings = FusionSettings.from_dict(self.provenance)
+    def read(self) -> Work:
+        """All that was saved. It needs no source."""
+        record, contents = self.record, self._contents
+        arrays: dict[str, Any] = read_arrays(self._work_path, contents) if contents else {}
+        was_streamed = "height" not in arrays and not record.checksum
+        lazy = was_streamed and math.prod(record.shape) * _BYTES_PER_PIXEL > budgets.RESULT_BYTES
+        map_axes = contents.map_axes if contents else ""
+        if "height" not in arrays:
+            map_axes = self._read_maps(arrays, lazy)
+        if "image" not in arrays:
+            exact = replace(record, checksum="") if self._is_jpeg else record
+            arrays["image"] = _pixels(self.path, exact, lazy)
+        calibration = record.calibration
+        if not self.is_autosave:
+            own = open_source(self.path).calibration
+            calibration = replace(calibration, icc_profile=own.icc_profile, exif=own.exif)
+        given = dict(self._input)
+        given.pop("fingerprint", None)  # Saved again, it is no longer a batch's own result.
+        if paths := self.recorded_paths:
+            given["paths"] = [str(path) for path in paths]
+        provenance = self.provenance | {"input": given}
+        provenance.pop("strokes", None)
+        sizes = dict(zip(map_axes, arrays["height"].shape, strict=True))
+        shape = (*(size for axis, size in sizes.items() if axis not in "YXC"), self._planes, 3, 3)
+        result = FusionResult(
+            image=arrays["image"],
+            **{each.attribute: arrays[each.attribute] for each in MAPS.values()},
+            stages={"final": arrays["index_map"]},
+            transforms=np.broadcast_to(arrays.get("transforms", np.nan), shape).copy(),
+            provenance=provenance,
+            axes=record.axes,
+            map_axes=map_axes,
+            calibration=calibration,
+            source_paths=tuple(path for path in paths if path.is_file()),
+            summary=provenance.get("summary", ""),
+            drawing=contents.drawing if contents else Drawing(),
+        )
+        if contents is not None:
+            return Work.assembled(result, contents, arrays)
+        return Work(result, strokes=self._strokes_map())
+
+    def restore(self, source: Stack, progress: Progress | None = None) -> tuple[Retouch, Work]:
+        """The saved work, and its result beneath any slab made editable again.
+
+        `source` is just the `region` that was fused. Another stack raises `WrongSource`.
+        """
+        work, settings = self.read(), self.settings
+        saved = work.fused or work.result
+        if "mosaic" in self.provenance:
+            raise FusionError(f"{self.name} is a mosaic, which cannot be retouched.")
         self._check_shape(source)
-        index = _record(self.maps["index_map"])
-        transforms = index and index.provenance and index.provenance.get("transforms")
-        job = FusionJob(source, None, settings, transforms=transforms)
-        stacks = list(np.ndindex(job.transforms_shape[:-3]))
+        is_known = self._is_known_source(source)
+        has_picture = work.fused is not None or settings.slab is None
+        if not (is_known or has_picture):
+            raise FusionError(f"{self.name} is a slab, and holds nothing to check a stack by.")
+        job = self._job(source, saved)
         with Run(progress=progress) as whole_run:
-            if self.crop and transforms:
-                job.narrow(self.crop)
             # A result that was streamed has no transforms, so its planes are aligned again.
             run = job.crop(whole_run, self.crop) if self.crop else whole_run
-            arrays = self._arrays(job)
+            stacks = list(np.ndindex(job.transforms_shape[:-3]))
             parts = zip(stacks, run.split(*[1] * len(stacks)), strict=True)
             found = [job.prepare(stack, part).corrections.transforms for stack, part in parts]
+
+            def laid_out(array: Any, axes: str, name: str) -> Array:
+                wanted, dtype = job.outputs[name]
+                return np.require(rearranged(np.asarray(array), axes, wanted), dtype, ("C", "W"))
+
+            names = [each.attribute for each in MAPS.values()]
+            arrays = {name: laid_out(getattr(saved, name), saved.map_axes, name) for name in names}
+            in_work = self._contents is not None and "image" in self._contents.arrays
+            if has_picture and not (is_known and self._is_jpeg and not in_work):
+                arrays["image"] = laid_out(saved.image, saved.axes, "image")
+            else:
+                arrays["image"] = compose_whole(job, arrays["index_map"])
             result = assembled(job, arrays, np.reshape(found, job.transforms_shape), ())
-            strokes = self._strokes(result)
-            self._check_pixels(job, result, strokes, run)
-        if self.provenance.get("retouched") and not strokes.any():
-            result.provenance["retouched"] = True
-        return Retouch.resumed(job, result, strokes)
+            strokes = np.zeros(result.index_map.shape, np.int32)
+            if work.strokes is not None:
+                strokes = rearranged(work.strokes, saved.map_axes, result.map_axes)
+            if not is_known:
+                self._check_pixels(job, result, strokes, run)
+        # The source may have moved, and whoever saves it again knows where to.
+        reopened = {*SOURCE_ENTRIES, *declared(Opening), "region"}
+        given = {k: v for k, v in saved.provenance["input"].items() if k not in reopened}
+        provenance = saved.provenance | values_of(NO_SLAB) | {"input": given}
+        if strokes.any():
+            provenance.pop("retouched", None)
+        summary = saved.summary or result.summary
+        result = replace(result, provenance=provenance, summary=summary, drawing=saved.drawing)
+        return Retouch.resumed(job, result, strokes), work
 
-    def _arrays(self, job: FusionJob) -> dict[str, Array]:
-        """The image and the maps, with heights in planes again."""
-        arrays = {"image": _read(self.path, *job.outputs["image"])}
+    def check_by_source(self) -> None:
+        """Warn if the source is at hand, and the maps do not fit it. Version 1 has no checksums."""
+        try:
+            with gathered_warnings():
+                if not self.region and (paths := self.locate_source()):
+                    self.restore(self.open_source(paths))
+        except WrongSource:
+            text = "do not fit its stack: either was replaced since. Fuse the stack again."
+            warn(FusionWarning(f"The maps of {self.path} {text}"))
+        except FusionError:
+            pass
+
+    def discard(self) -> None:
+        """Delete an autosave. Files that the user has saved are never deleted."""
+        if self.is_autosave:
+            shutil.rmtree(self.path, ignore_errors=True)
+
+    @property
+    def _is_jpeg(self) -> bool:
+        return FORMATS.get(self.path.suffix.lower()) == "JPEG"
+
+    @property
+    def _work_path(self) -> Path:
+        if self.is_autosave:
+            return self.path
+        usual = work_path(self.path)  # It may have been renamed with the image, or not.
+        recorded = self.path.parent / str(self.record.files.get("work", usual.name))
+        return usual if usual.exists() or not recorded.exists() else recorded
+
+    @cached_property
+    def _contents(self) -> Contents | None:
+        """What the work file says, if the image was saved with one."""
+        if not (self.is_autosave or "work" in self.record.files):
+            return None
+        if not (path := self._work_path).exists():
+            text = "is not beside it. Its drawings are missing, and strokes cannot be taken back."
+            warn(FusionWarning(f"{self.name} was saved with {path.name}, which {text}"))
+            return None
+        if (contents := read_contents(path)).record.result != self.record.result:
+            raise FusionError(
+                f"{path} belongs to another result than {self.name}. Put the right one beside "
+                "the image, or remove it to go on without strokes and drawings."
+            )
+        return contents
+
+    @cached_property
+    def _input(self) -> dict[str, Any]:
+        """What is recorded of the source. A work file says more than a picture may."""
+        given = dict(self.provenance["input"])
+        with suppress(FusionError):  # `read` reports it.
+            if self._contents is not None:
+                return {**given, **(self._contents.record.provenance or {}).get("input", {})}
+            if "pixels" not in given:  # A batch may have added the maps later.
+                index = self._map("index_map")[1].provenance or {}
+                return {**index["input"], **given}
+        return given
+
+    @property
+    def _opening(self) -> Opening:
+        return read_opening(self.path, {"input": self._input})
+
+    @property
+    def _planes(self) -> int:
+        """The depth of the stack. Version 1 does not record it as such."""
+        if self.record.planes:
+            return self.record.planes
+        return dict(zip(self.provenance["axes"], self._input["shape"], strict=True))["Z"]
+
+    def _map_files(self, key: str) -> list[Path]:
+        """The files that may hold a map: by its usual name, as recorded, or as named at first."""
+        name, stem = MAPS[key].name, self.path.stem.removesuffix(".ome")
+        others = [str(self.record.files.get(key, "")), f"{stem}_{name}.ome.tif"]
+        files = [beside(self.path, name), *(self.path.parent / file for file in others if file)]
+        return list(filter(Path.exists, files))
+
+    def _map(self, key: str) -> tuple[Path, Record]:
+        title = MAPS[key].title
+        if not (files := self._map_files(key)):
+            raise FusionError(
+                f"{self.path} has no {title} beside it, so only its image can be opened. Save a "
+                "result from napari, with work=True, or with all three maps."
+            )
+        for file in files:
+            if (record := _record(file)) is not None and self._owns(record, title):
+                return file, record
+        raise FusionError(
+            f"{files[0]} is damaged, or is the {title} of another result than {self.name}, so "
+            "only the image can be opened. Fuse the stack again, and save it with its maps."
+        )
+
+    def _owns(self, record: Record, content: str) -> bool:
+        """Whether a file was saved with the image, and is not left from an earlier one."""
+        if record.content != content or record.result != self.record.result:
+            return False
+        theirs = {k: v for k, v in (record.provenance or {}).items() if k != "transforms"}
+        return bool(record.result) or theirs == self.record.provenance
+
+    def _read_maps(self, arrays: dict[str, Any], lazy: bool) -> str:
+        """Add the maps to `arrays`, with heights in planes again, and return their axes."""
         for key, each in MAPS.items():
-            arrays[each.attribute] = _read(self.maps[key], *job.outputs[each.attribute])
-        planes = np.arange(job.layout.depth, dtype=np.float32)
-        heights = physical_height(planes, self.record.calibration)
-        order = np.argsort(heights)
-        arrays["height"] = np.interp(arrays["height"], heights[order], order).astype(np.float32)
-        return arrays
+            path, record = self._map(key)
+            values = _pixels(path, record, lazy)
+            if each.kind == "height":
+                values = _in_planes(values, record.calibration, record.axes, self._planes)
+            arrays[each.attribute] = values
+            if (provenance := record.provenance or {}).get("transforms"):
+                arrays["transforms"] = np.array(provenance["transforms"], float)
+        if self.provenance.get("align") == "none":
+            arrays.setdefault("transforms", np.eye(3))
+        return record.axes
 
-    def _strokes(self, result: FusionResult) -> Array:
-        if self.provenance.get("retouched"):
-            record = _record(path := strokes_path(self.path))
+    def _strokes_map(self) -> Array | None:
+        """The strokes as version 1 saved them."""
+        if self.provenance.get("retouched") and not self.record.result:
+            record = _record(path := beside(self.path, "strokes"))
             digest = record and record.provenance and record.provenance.get("strokes")
-            if digest and digest == self.provenance.get("strokes"):
-                return _read(path, result.map_axes, np.dtype(np.int32))
+            if record and digest and digest == self.provenance.get("strokes"):
+                return _pixels(path, record, lazy=False)
             warn(
                 FusionWarning(
-                    f"{self.path.name} was retouched, and {path.name} is not beside it. Its "
-                    "strokes stay in the image, but cannot be taken back."
+                    f"{self.name} was retouched, and {path.name} is not beside it. Its strokes "
+                    "stay in the image, but cannot be taken back."
                 )
             )
-        return np.zeros(result.index_map.shape, np.int32)
+        return None
+
+    def _job(self, source: Stack, saved: FusionResult) -> FusionJob:
+        transforms = saved.transforms if np.isfinite(saved.transforms).all() else None
+        job = FusionJob(source, None, self.settings.with_slab(None))
+        if transforms is not None:
+            # Axes of length 1 may have come or gone.
+            shaped = transforms.reshape(job.transforms_shape)
+            job = FusionJob(source, None, job.settings, transforms=shaped)
+            if self.crop:
+                job.narrow(self.crop)
+        return job
 
     def _check_shape(self, source: Stack) -> None:
-        def long(sizes: dict[str, int]) -> dict[str, int]:
+        def long(sizes: Mapping[str, int]) -> dict[str, int]:
             return {letter: size for letter, size in sizes.items() if size > 1}
 
         found = dict(zip(source.axes, source.shape, strict=True))
-        wanted = self.record.sizes | ({a: found.get(a, 1) for a in "YX"} if self.crop else {})
-        wanted["Z"], rest = divmod(
-            math.prod(self.provenance["input"]["shape"]), math.prod(wanted.values())
-        )
-        same_type = source.dtype.name == self.provenance["input"]["dtype"]
-        if rest or long(found) != long(wanted) or not same_type:
+        wanted = self.record.sizes | {"Z": self._planes}
+        if self.crop:
+            wanted |= {letter: found.get(letter, 1) for letter in "YX"}
+        same_count = math.prod(source.shape) == math.prod(self._input["shape"])
+        same_type = source.dtype.name == self._input["dtype"]
+        if not (same_count and same_type and long(found) == long(wanted)):
             raise self._wrong_source("another size or data type")
 
-    def _check_pixels(self, job: FusionJob, result: FusionResult, strokes: Array, run: Run) -> None:
-        """Compose a small part again. Releases may differ a little, and other stacks do a lot."""
-        layout, position = job.layout, job.layout.positions[0]
-        trust = upright(job, result.confidence, position) * (upright(job, strokes, position) == 0)
-        y, x = np.unravel_index(trust.argmax(), trust.shape)
-        window = Window(int(y), int(x), int(y) + 1, int(x) + 1).grown(
-            _CHECKED_SIDE // 2, trust.shape
-        )
-        index = result.index_map[layout.key(layout.map_axes, position, Window.whole(trust.shape))]
-        again = job.compose_window(position, index, window, run, result).astype(np.float64)
-        saved = result.image[layout.image_key(position, window)].astype(np.float64)
-        marks = upright(job, strokes, position)[window.slices]
-        kept = layout.arranged(
-            marks >= 0 if job.blend.follows_map else marks == 0, layout.image_axes
-        )
-        kept = kept & np.isfinite(again) & np.isfinite(saved)
-        if kept.any() and np.abs(again - saved)[kept].mean() > 0.3 * saved[kept].std():
+    def _is_known_source(self, source: Stack) -> bool:
+        """Whether a checksum proves that this is the source. If they disprove it, this raises.
+
+        Pixels survive a change of format, and bytes survive a change of decoder.
+        """
+        pixels, files = self._input.get("pixels"), self._input.get("checksum")
+        if pixels and pixels == pixels_checksum(source):
+            return True
+        same_files = files == files_checksum(source.files) if files and source.files else None
+        if same_files is False or (pixels and not same_files):
             raise self._wrong_source("other pixels")
+        return False
 
-    def _wrong_source(self, difference: str) -> "WrongSource":
+    def _check_pixels(self, job: FusionJob, result: FusionResult, strokes: Array, run: Run) -> None:
+        """Compose some parts again. Releases may differ a little, and other stacks do a lot."""
+        layout, position = job.layout, job.layout.positions[0]
+        marks, whole = upright(job, strokes, position), Window.whole(layout.plane_shape)
+        trust = upright(job, result.confidence, position) * (marks == 0)
+        index = result.index_map[layout.key(layout.map_axes, position, whole)]
+        for part in whole.tiles(max(math.ceil(max(whole.shape) / _CHECKED_PARTS), _CHECKED_SIDE)):
+            y, x = map(int, np.unravel_index(trust[part.slices].argmax(), part.shape))
+            if trust[part.slices][y, x] < trust.max() / 2:
+                continue
+            pixel = Window(y, x, y + 1, x + 1).shifted(part.top, part.left)
+            window = pixel.grown(_CHECKED_SIDE // 2, whole.shape)
+            again = job.compose_window(position, index, window, run, result).astype(np.float64)
+            saved = result.image[layout.image_key(position, window)].astype(np.float64)
+            free = marks[window.slices] >= 0 if job.blend.follows_map else marks[window.slices] == 0
+            kept = layout.arranged(free, layout.image_axes) & np.isfinite(again + saved)
+            # Copied pixels are the same in every release.
+            is_exact = not (job.blend.reach or self._is_jpeg or job.settings.match_exposure)
+            is_exact &= bool((result.transforms == np.eye(3)).all())
+            allowed = 0 if is_exact else 0.3
+            if kept.any() and np.abs(again - saved)[kept].mean() > allowed * saved[kept].std():
+                raise self._wrong_source("other pixels")
+
+    def _wrong_source(self, difference: str) -> WrongSource:
         return WrongSource(
-            f"That stack has {difference} than the one from which {self.path.name} was fused."
+            f"That stack has {difference} than the one from which {self.name} was fused."
         )
 
 
-class WrongSource(FusionError):
-    """A stack is not the one from which a saved result was made."""
+class Recovery:
+    """The autosave of one result, in a folder of the user's own that is locked while in use."""
+
+    def __init__(self) -> None:
+        self._folder = recovery_folder() / uuid4().hex
+        self._origin: dict[str, Any] | None = None
+        self._held, self._turn = ExitStack(), threading.Lock()
+
+    def keep(
+        self, work: Work, name: str, *, source: FileStack | None = None, stack: Stack | None = None
+    ) -> None:
+        """Write what has changed since the last call. `source` and `stack` are as for `save_work`.
+
+        The result must be in memory.
+        """
+        with self._turn:
+            try:
+                if self._origin is None:
+                    self._folder.mkdir(0o700, parents=True, exist_ok=True)
+                    self._held.enter_context(locket.lock_file(self._folder / _LOCK))
+                    self._origin = origin_of(work.result, source, stack, with_pixels=True)
+                (self._folder / _NAME).write_text(name, "utf-8", "replace")
+                update_work(self._folder, work, record_of(work.result, self._origin))
+            except OSError as error:
+                raise FusionError(
+                    f"Cannot keep unsaved work in {self._folder}: {error}."
+                ) from error
+
+    def release(self) -> None:
+        """Leave what was kept to be `found`, as the end of the process does."""
+        with self._turn:
+            self._held.close()
+            self._origin = None
+
+    def discard(self) -> None:
+        """Delete what was kept, because the work is saved or is not wanted."""
+        self.release()
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+    @staticmethod
+    def found() -> list[SavedResult]:
+        """The autosaves that nothing uses any more, newest first."""
+        found = {}
+        for contents in recovery_folder().glob(f"*/{CONTENTS}"):
+            folder = contents.parent
+            with (
+                suppress(locket.LockError, OSError, FusionError),
+                locket.lock_file(folder / _LOCK, timeout=0),
+            ):
+                age = -contents.stat().st_mtime_ns, folder
+                found[age] = SavedResult(folder, read_contents(folder).record)
+        return [found[age] for age in sorted(found)]
+
+
+def recovery_folder() -> Path:
+    """Where unsaved work is kept. Unlike a temporary folder, it outlasts a restart."""
+    from platformdirs import user_state_path
+
+    return user_state_path("napari-focus-fusion", appauthor=False) / "unsaved"
+
+
+def _is_result(record: Record) -> bool:
+    given = isinstance(record.provenance, dict) and record.provenance.get("input")
+    return record.content == "image" and isinstance(given, dict) and "shape" in given
 
 
 def _record(path: Path) -> Record | None:
@@ -251,14 +529,27 @@ def _record(path: Path) -> Record | None:
         return None
 
 
-def _belongs(path: Path, image: Record, content: str) -> bool:
-    """Whether a file was saved with an image, and is not left from an earlier one of its name."""
-    record = _record(path)
-    if record is None or record.content != content or not record.provenance:
-        return False
-    return {k: v for k, v in record.provenance.items() if k != "transforms"} == image.provenance
+def _pixels(path: Path, record: Record, lazy: bool) -> Any:
+    """The array that was written to a file, which must not have changed since."""
+    with gathered_warnings():
+        stack = read_stack(path)
+    values = rearranged(stack.data if lazy else np.array(stack), stack.axes, record.axes)
+    if values.shape != record.shape or (record.checksum and record.checksum != checksum(values)):
+        raise FusionError(
+            f"{path} is damaged or was edited after it was saved, so the result's image and maps "
+            "no longer fit each other. Restore it from a copy, or fuse the stack again."
+        )
+    return values
 
 
-def _read(path: Path, axes: str, dtype: np.dtype[Any]) -> Array:
-    stack = read_stack(path)
-    return np.array(rearranged(np.asarray(stack), stack.axes, axes), dtype, order="C")
+def _in_planes(heights: Any, calibration: Calibration, axes: str, depth: int) -> Any:
+    """The inverse of `physical_height`."""
+    if "P" in axes and len(calibration.z_by_position) == heights.shape[place := axes.index("P")]:
+        parts = enumerate(np.moveaxis(heights, place, 0))
+        return np.stack([_in_planes(h, calibration.at(n), "", depth) for n, h in parts], place)
+    planes = np.arange(len(calibration.z_positions) or depth, dtype=float)
+    known = physical_height(planes, calibration)
+    order = np.argsort(known)
+    between = partial(np.interp, xp=known[order], fp=planes[order])
+    found = heights.map_blocks(between, dtype=float) if is_dask(heights) else between(heights)
+    return found.astype(np.float32)

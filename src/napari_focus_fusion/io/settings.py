@@ -6,19 +6,21 @@ import re
 import shlex
 import subprocess
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..core.base.atomic import whole_file
-from ..core.base.errors import FusionError, FusionWarning
+from ..core.base.errors import FusionError, FusionWarning, Setting
 from ..core.base.options import Flag, declared, values_of
 from ..core.base.warning import warn
 from ..core.settings import METHODS, FusionSettings, check_names
+from ..core.version import __version__
 from .naming.listing import PathLike, as_path, as_paths
 from .opening import Opening
+from .origin import is_source, locate_source, recorded_paths
 from .reading import read_provenance
 from .sources.base import reading
 from .sources.detect import kind_of
@@ -27,16 +29,10 @@ MAX_SETTINGS_BYTES = 32 * 2**20
 
 
 class RecordedInput(NamedTuple):
-    """How a stack was opened. Only a result records `paths`."""
+    """How a stack was opened. Only a result has `paths`, and only if its source can be found."""
 
     paths: tuple[str, ...] = ()
     opening: Opening = Opening()
-
-    def opening_for(self, paths: Sequence[PathLike]) -> Opening:
-        """How to open other `paths`. A result's series is a part of its own files alone."""
-        named, recorded = ({as_path(p).resolve() for p in each} for each in (paths, self.paths))
-        is_template = named and recorded and named != recorded
-        return replace(self.opening, series=None) if is_template else self.opening
 
 
 def save_settings(
@@ -67,38 +63,100 @@ def load_settings(path: PathLike) -> FusionSettings:
     except FusionError as error:
         raise FusionError(f"{file}: {error}") from error
     current = settings.to_dict().get("dictionary_hash")
+    made_by = other_version(record) if _is_result(record) else None
     doubts = {
+        f"was made by version {made_by}, and this is version {__version__}": made_by,
         "was made with another dictionary than this release has": current
         and record.get("dictionary_hash", current) != current,
         "was retouched after these settings were applied": record.get("retouched"),
     }
     for doubt in filter(doubts.get, doubts):
-        warn(FusionWarning(f"{file} {doubt}, so results will differ."))
+        warn(FusionWarning(f"{file} {doubt}, so results may differ."))
     return settings
+
+
+def other_version(provenance: Mapping[str, Any]) -> str | None:
+    """The version that made a result, unless it is this one."""
+    version = str(provenance.get("version"))
+    return None if version == __version__ else version
+
+
+def load_template(
+    path: PathLike, inputs: Sequence[PathLike] | None, typed: Mapping[str, Any] | None = None
+) -> tuple[FusionSettings, RecordedInput]:
+    """Read a settings file or a result, for use on `inputs`.
+
+    No inputs stand for a result's own source, and None for stacks that are not yet known. A
+    result's typed calibration, its series and the planes that it left out are not handed to
+    another stack. `typed` holds the options that the user has given, which need no warning.
+    """
+    file, typed = as_path(path), typed or {}
+    settings, record = load_settings(file), _load(file)
+    opening, given = read_opening(file, record), record.get("input") or {}
+    if not _is_result(record):
+        return settings, RecordedInput(tuple(given.get("paths", ())), opening)
+    is_repeat = inputs is not None and not inputs
+    paths = locate_source(file, given, opening) if is_repeat else as_paths(inputs) if inputs else []
+    if is_repeat and not paths:
+        name = "".join(f", {Path(name).name}," for name in given.get("paths", ())[:1])
+        raise FusionError(
+            f"The stack from which {file} was fused{name} is neither beside nor above it. Name "
+            "the stack as the input."
+        )
+    if paths and given.get("checksum"):
+        is_own = is_source(paths, given, opening)
+    else:
+        were = [path.resolve() for path in recorded_paths(file, given)]
+        is_own = is_repeat or (bool(paths) and were == [path.resolve() for path in paths or ()])
+    if is_repeat and not is_own:
+        warn(FusionWarning(f"The stack has changed since {file} was made, so results may differ."))
+    if not is_own or str(typed.get("series", opening.series)) != str(opening.series):
+        values = values_of(opening) | values_of(settings)
+        for name in ("pixel_size", "z_step", "exclude"):
+            if values[name] and name not in typed:
+                text = f" of {file} belongs to its own stack, and is not used for another."
+                warn(FusionWarning(Setting(name), text, " Give it again if it applies."))
+        settings = replace(settings, exclude=())
+        series = opening.series if is_repeat else None
+        opening = replace(opening, pixel_size=None, z_step=None, series=series)
+    return settings, RecordedInput(tuple(map(str, paths or ())), opening)
 
 
 def load_input(path: PathLike) -> RecordedInput:
     """Read what a settings file or a result says about opening its stack."""
     file = as_path(path)
     record = _load(file)
+    opening, given = read_opening(file, record), record.get("input") or {}
+    paths = locate_source(file, given, opening) if _is_result(record) else given.get("paths")
+    return RecordedInput(tuple(map(str, paths or ())), opening)
+
+
+def read_opening(file: Path, record: Mapping[str, Any]) -> Opening:
+    """The options of `read_stack` among the entries of a settings file or a provenance."""
     given = record.get("input") or {}
     paths = given.get("paths", []) if isinstance(given, dict) else None
     if not isinstance(paths, list) or not all(isinstance(name, str) for name in paths):
         raise FusionError(f'{file}: "input" must look like {{"axes": "ZCYX", "z_step": 2.5}}.')
     options = declared(Opening)
-    # Axes that the files themselves named are not imposed on other files.
-    given = {name: record[name] for name in options if name in record} | given
+    # Axes that a result's files themselves named are not imposed on other files.
+    if not (_is_result(record) and "paths" in given):
+        given = {name: record[name] for name in options if name in record} | given
     try:
-        if "shape" not in given:  # Only a result says more about its input.
+        if not _is_result(record):
             check_names(given.keys() - {"paths"}, list(options), '"input" entry')
         values = {
             name: options[name].parse(value) if isinstance(value, str) else value
             for name, value in given.items()
             if name in options
         }
-        return RecordedInput(tuple(paths), Opening(**values))
+        return Opening(**values)
     except FusionError as error:
         raise FusionError(f"{file}: {error}") from error
+
+
+def _is_result(record: Mapping[str, Any]) -> bool:
+    """Only a result says more about its input than how to open it."""
+    return isinstance(record.get("input"), dict) and "shape" in record["input"]
 
 
 def _load(path: Path) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 import csv
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from numbers import Real
 from pathlib import Path
@@ -12,11 +12,12 @@ from typing import Any
 import numpy as np
 
 from ..core.base import budgets
-from ..core.base.arrays import Array, ArrayLike
+from ..core.base.arrays import Array, ArrayLike, is_dask
 from ..core.base.atomic import whole_file
-from ..core.base.errors import FusionError, FusionWarning, Setting
+from ..core.base.errors import FusionError, Setting
 from ..core.base.run import TOTAL, Progress
 from ..core.base.warning import warn
+from ..core.drawing import Drawing
 from ..core.engine.job import FusionJob
 from ..core.engine.whole import fuse_whole
 from ..core.maps import MAPS
@@ -24,13 +25,16 @@ from ..core.result import FusionResult
 from ..core.settings import FusionSettings
 from ..core.stack.axes import rearranged
 from ..core.stack.calibration import Calibration
+from ..core.stack.stack import Stack
 from .naming.listing import PathLike, as_path
+from .origin import files_checksum, pixels_checksum, shareable, source_entries
 from .reading import read_stack
-from .record import Record
+from .record import Record, checksum
 from .sinks.base import stream
-from .sinks.targets import Target, check_targets, open_sink
+from .sinks.targets import Target, beside, check_paths, check_targets, format_of, open_sink
 from .sources.base import changed
 from .stack import FileStack
+from .work import Work, read_arrays, read_contents, work_path, write_work
 
 ENCODING = "utf-8-sig"  # Excel takes a file without the mark for its own code page
 _FORMULA_STARTS = ("=", "+", "-", "@", "＝", "＋", "－", "＠")
@@ -45,6 +49,7 @@ def write_result(
     index_map: PathLike | None = None,
     height_map: PathLike | None = None,
     confidence_map: PathLike | None = None,
+    work: bool = False,
     source: FileStack | None = None,
     workers: int | None = None,
     progress: Progress | None = None,
@@ -66,6 +71,9 @@ def write_result(
     index_map, height_map, confidence_map
         Where to write these maps. Heights are in the units of Z if the stack has a Z step,
         and in planes otherwise.
+    work
+        Also write the work file, from which `read_result` and napari reopen the result exactly.
+        A result that has a `drawing` always gets one. A lazy result gets all its maps with it.
     source
         The stack that was fused. Its files are named in the provenance, and never overwritten.
     workers, progress
@@ -78,42 +86,143 @@ def write_result(
         )
     paths = {"index_map": index_map, "height_map": height_map, "confidence_map": confidence_map}
     outputs = {kind: file for kind, file in {"image": path, **paths}.items() if file is not None}
-    warn(*write_outputs(result, outputs, overwrite, source, workers, progress))
+    kept = None
+    if path is not None:
+        kept = _earlier_work(result, work_path(as_path(path))) if overwrite else None
+        if kept or work or result.drawing != Drawing():
+            outputs = saved_paths(as_path(path), maps=is_dask(result.height)) | outputs
+            kept = kept or Work(result)
+    _write_result(result, outputs, kept, source, None, overwrite, workers, progress)
 
 
-def write_outputs(
+def save_work(
+    work: Work,
+    path: Path,
+    *,
+    source: FileStack | None = None,
+    stack: Stack | None = None,
+    maps: bool = False,
+    overwrite: bool = False,
+    progress: Progress | None = None,
+) -> None:
+    """Write a result's image and its work file; and its `maps`, which a lazy result always gets.
+
+    `stack` is exactly what was fused, if that is not the whole `source`.
+    """
+    outputs = saved_paths(path, maps or is_dask(work.result.height))
+    _write_result(work.result, outputs, work, source, stack, overwrite, None, progress)
+
+
+def saved_paths(image: Path, maps: bool) -> dict[str, Path]:
+    """The files that `save_work` writes, by ``"image"``, ``"work"`` and the keys of `MAPS`."""
+    beside_it = {key: beside(image, each.name) for key, each in MAPS.items() if maps}
+    return {"image": image, **beside_it, "work": work_path(image)}
+
+
+def origin_of(
+    result: FusionResult, source: FileStack | None, stack: Stack | None, *, with_pixels: bool
+) -> dict[str, Any]:
+    """The entries of a provenance's ``"input"`` that tell which source a result has."""
+    found = {"checksum": files_checksum(result.source_paths)}
+    if source is not None:
+        found = source_entries(source)
+        if stack is None and list(source.shape) == result.provenance.get("input", {}).get("shape"):
+            stack = source
+    if stack is not None and with_pixels:
+        found["pixels"] = pixels_checksum(stack)
+    return {name: value for name, value in found.items() if value is not None}
+
+
+def record_of(result: FusionResult, origin: Mapping[str, Any]) -> Record:
+    """The record of a result's image, with the paths of its source still in full."""
+    provenance = dict(result.provenance)
+    if origin:
+        provenance["input"] = {**origin, **provenance.get("input", {})}
+    # The name of a dask array is unique to one call of `fuse`.
+    sums = [
+        checksum(array if isinstance(array, np.ndarray) else np.array(array.name, "S"))
+        for array in (result.image, result.index_map, result.height)
+        if isinstance(array, np.ndarray) or is_dask(array)
+    ]
+    return Record(
+        result.axes,
+        result.image.shape,
+        result.calibration,
+        provenance,
+        result="".join(sums),
+        checksum=sums[0] if isinstance(result.image, np.ndarray) else "",
+        planes=0 if result.transforms is None else result.transforms.shape[-3],
+    )
+
+
+def _earlier_work(result: FusionResult, path: Path) -> Work | None:
+    """The strokes and the view, which a reopened result keeps when it is saved over itself."""
+    with suppress(FusionError):
+        if (earlier := read_contents(path)).record.result == record_of(result, {}).result:
+            return Work.assembled(result, earlier, read_arrays(path, earlier))
+    return None
+
+
+def _write_result(
     result: FusionResult,
     outputs: Mapping[str, PathLike],
-    overwrite: bool,
+    work: Work | None,
     source: FileStack | None,
+    stack: Stack | None,
+    overwrite: bool,
     workers: int | None,
     progress: Progress | None,
-    last_check: Callable[[], object] | None = None,
-) -> list[FusionWarning]:
-    """`write_result`, with paths by ``"image"`` and the keys of `MAPS`.
+    *,
+    completes: Record | None = None,
+    last_check: Callable[[], object] = lambda: None,
+) -> FusionResult:
+    """Write the `outputs`. A lazy result is returned with its warnings and summary computed.
 
-    The warnings of a lazy result are returned, and not issued. If `last_check` raises, no file
-    appears.
+    `completes` is the record of an image that these maps belong to. If `last_check` raises, no
+    file appears.
     """
-    provenance, calibration = dict(result.provenance), result.calibration
-    if source is not None:
-        provenance["input"] = {**source.request, **provenance.get("input", {})}
-    image = Record(result.axes, result.image.shape, calibration, provenance)
+    paths = {kind: as_path(path) for kind, path in outputs.items()}
+    reopens = not paths.keys().isdisjoint({"index_map", "work"})
+    image = record_of(result, origin_of(result, source, stack, with_pixels=reopens))
+    if completes is not None:
+        image = replace(image, result=completes.result)
+    others = {kind: str(path) for kind, path in paths.items() if kind != "image"}
 
     def described(kind: str) -> tuple[Any, Record]:
         if kind == "image":
-            return result.image, image
-        values, content = MAPS[kind].values(result), MAPS[kind].title
-        record = replace(image, axes=result.map_axes, shape=values.shape, content=content)
-        aligned = provenance.get("align", "none") != "none"
-        if kind == "index_map" and aligned and isinstance(result.transforms, np.ndarray):
+            return result.image, replace(image, files=others)
+        values, provenance = MAPS[kind].values(result), dict(image.provenance or {})
+        if kind == "index_map" and isinstance(moves := result.transforms, np.ndarray):
             # Retouching goes on with these, and need not align the planes again.
-            record = replace(record, provenance=provenance | {"transforms": result.transforms})
-        return values, replace(record, value_unit=MAPS[kind].unit(calibration))
+            stacks = moves.reshape(-1, *moves.shape[-3:])
+            provenance["transforms"] = stacks[0] if (stacks == stacks[0]).all() else moves
+        return values, replace(
+            image,
+            axes=result.map_axes,
+            shape=values.shape,
+            provenance=provenance,
+            content=MAPS[kind].title,
+            value_unit=MAPS[kind].unit(result.calibration),
+            checksum=checksum(values) if isinstance(values, np.ndarray) else "",
+        )
 
-    files = [(path, *described(kind)) for kind, path in outputs.items()]
+    files = [(path, *described(kind)) for kind, path in paths.items() if kind != "work"]
     inputs = [*result.source_paths, *(source.files if source is not None else ())]
-    return _write(files, overwrite, inputs, workers, progress, result.warnings, last_check)
+    if work is not None:
+        check_paths(list(paths.values()), overwrite=overwrite, inputs=inputs)
+
+    def finish(unfinished: ExitStack) -> None:
+        if work is not None:
+            record = shareable(image, paths["work"].parent, is_picture=False, inputs=inputs)
+            written = unfinished.enter_context(whole_file(paths["work"], overwrite=overwrite))
+            write_work(written, work, record, with_image=format_of(paths["image"]) == "JPEG")
+        last_check()
+
+    delayed = [result.warnings, result.summary]
+    warnings, summary = _write(files, overwrite, inputs, workers, progress, delayed, finish)
+    if warnings is not result.warnings:
+        warn(*(w for w in warnings if source is None or str(w) not in map(str, source.warnings)))
+    return replace(result, warnings=warnings, summary=summary)
 
 
 def write_image(
@@ -175,16 +284,18 @@ def _plane_numbers(values: Array, subject: str) -> Array:
 def _write(
     outputs: Sequence[tuple[PathLike, Any, Record]],
     overwrite: bool,
-    inputs: Iterable[Path],
+    inputs: Sequence[Path],
     workers: int | None,
     progress: Progress | None,
-    warnings: Any = (),
-    last_check: Callable[[], object] | None = None,
-) -> list[FusionWarning]:
-    targets = [
-        Target(as_path(path), record, _stored_dtype(array, record))
-        for path, array, record in outputs
-    ]
+    values: Sequence[Any] = (),
+    finish: Callable[[ExitStack], object] = lambda _: None,
+) -> list[Any]:
+    targets = []
+    for name, array, record in outputs:
+        path, dtype = as_path(name), _stored_dtype(array, record)
+        is_picture = format_of(path) in ("PNG", "JPEG")
+        stored = shareable(record, path.parent, is_picture=is_picture, inputs=inputs)
+        targets.append(Target(path, stored, dtype))
     check_targets(targets, overwrite=overwrite, inputs=inputs)
     # The first file is moved into place last, so where it exists the others do too.
     with ExitStack() as files:
@@ -193,11 +304,10 @@ def _write(
             for path, record, dtype in targets
         ]
         arrays = [array for _, array, _ in outputs]
-        found = stream(arrays, sinks, warnings, workers=workers, progress=progress)
+        found = stream(arrays, sinks, values, workers=workers, progress=progress)
         for sink in sinks:
             sink.finish()
-        if last_check is not None:
-            last_check()
+        finish(files)
     return found
 
 
@@ -222,6 +332,8 @@ def fuse_to_files(
     lazy: bool = False,
     judged: bool = False,
     notes: Mapping[str, Any] | None = None,
+    completes: Record | None = None,
+    last_check: Callable[[], object] = lambda: None,
     workers: int | None = None,
     progress: Progress | None = None,
 ) -> FusionResult:
@@ -236,7 +348,11 @@ def fuse_to_files(
     judged
         Give the result its confidence even if that is not among the outputs.
     notes
-        More to record about the input in the provenance. The warnings join it.
+        More to record about the input in the provenance. The fusion's warnings join it.
+    completes
+        The record of an image that was made earlier in the same way, if only maps are written.
+    last_check
+        Called just before the files appear, which it prevents by raising.
     """
     if stack.axes == "YXS" and stack.sources[0].separate_samples:
         # That is how tifffile and scikit-image save any stack of three or four planes.
@@ -255,25 +371,36 @@ def fuse_to_files(
         """A read notices a changed file, but not a changed chunk of a Zarr image."""
         if differing := before.items() ^ stack.stamps().items():
             raise changed(min(differing)[0])
+        last_check()
 
     if lazy or _is_large(job):
         job = FusionJob(stack.data, stack.axes, settings, judged=judged)
     fused = 0.0 if job.lazy else 1 - _SHARE_OF_WRITING
     result = fuse_whole(job, workers, part_of(progress, 0, fused))
-    if notes and not job.lazy and result.warnings:
-        notes = {**notes, "warnings": [str(warning) for warning in result.warnings]}
+    # The stack's own warnings name its folders, and come again whenever it is opened.
+    if notes and not job.lazy and (own := result.warnings[len(stack.warnings) :]):
+        notes = {**notes, "warnings": [str(warning) for warning in own]}
     provenance = result.provenance | {"input": {**result.provenance["input"], **(notes or {})}}
     result = replace(result, provenance=provenance)
     writing = part_of(progress, fused, 1)
-    found = write_outputs(result, outputs, overwrite, stack, workers, writing, check_inputs)
-    warn(*found[len(stack.warnings) :])  # The stack has issued its own.
-    return replace(result, warnings=tuple(found)) if job.lazy else result
+    return _write_result(
+        result,
+        outputs,
+        None,
+        stack,
+        stack,
+        overwrite,
+        workers,
+        writing,
+        completes=completes,
+        last_check=check_inputs,
+    )
 
 
 def check_outputs(
     job: FusionJob, outputs: Mapping[str, PathLike], *, overwrite: bool = False
 ) -> None:
-    """Refuse now what `write_outputs` would refuse once the job is done."""
+    """Refuse now what writing would refuse once the job is done."""
     targets = []
     for kind, path in outputs.items():
         axes, dtype = job.outputs[kind if kind == "image" else MAPS[kind].attribute]

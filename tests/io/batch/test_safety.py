@@ -1,22 +1,31 @@
 """Batches that meet each other, changed inputs, and their own earlier runs."""
 
 import csv
-import hashlib
-import json
 import os
 import shutil
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 import tifffile
 import zarr
 
-from napari_focus_fusion import FusionError, FusionWarning, read_stack, write_image
+from napari_focus_fusion import (
+    FusionError,
+    FusionWarning,
+    __version__,
+    read_provenance,
+    read_result,
+    read_stack,
+    write_image,
+    write_result,
+)
 from napari_focus_fusion.core.base import budgets
+from napari_focus_fusion.core.drawing import Drawing
 from napari_focus_fusion.core.settings import FusionSettings
 from napari_focus_fusion.io.batch.running import run_batch
 from napari_focus_fusion.io.sinks.ome_zarr import ZarrSink
-from napari_focus_fusion.io.writing import fuse_to_files
 
 
 @pytest.fixture
@@ -81,17 +90,6 @@ def test_a_moved_folder_is_the_same_input(source, out):
     assert run_batch(source.rename(source.with_name("moved")), out)[0].status == "skipped"
 
 
-def test_a_batch_of_the_first_release_resumes(source, out):
-    stack, status = read_stack(source / "a.tif"), (source / "a.tif").stat()
-    facts = ["ZYX", stack.shape, ["a.tif"], ["a.tif", status.st_size, status.st_mtime_ns]]
-    notes = {"fingerprint": hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:16]}
-    out.mkdir()
-    fuse_to_files(stack, FusionSettings(), {"image": out / "a.tif"}, notes=notes)
-    assert run_batch(source, out)[0].status == "skipped"
-    os.utime(source / "a.tif", (1e9, 1e9))
-    assert run_batch(source, out)[0].status == "failed"
-
-
 def test_a_stack_named_like_anothers_map_shares_no_file_with_it(source, out, focal_stack):
     write_image(~focal_stack, source / "a.height.tif", axes="ZYX")
     items = run_batch(source, out, height_map=True)
@@ -119,7 +117,7 @@ def test_an_input_that_is_replaced_in_mid_run_gives_no_result(tmp_path, out, foc
     path.parent.mkdir()
     write_image(focal_stack, path, axes="ZYX")
 
-    def replace(done, total):
+    def rewrite(done, total):
         if 0 < done < total and not replaced:
             replaced.append(True)
             if path.is_dir():
@@ -128,7 +126,7 @@ def test_an_input_that_is_replaced_in_mid_run_gives_no_result(tmp_path, out, foc
                 write_image(~focal_stack, path, axes="ZYX", overwrite=True)
 
     replaced = []
-    (item,) = run_batch(path.parent, out, progress=replace)
+    (item,) = run_batch(path.parent, out, progress=rewrite)
     assert (item.status, item.output.exists()) == ("failed", False)
     assert "has changed since it was opened" in item.message
 
@@ -138,3 +136,80 @@ def test_snapshots_of_several_sizes_beside_stacks_are_not_a_stack(source, out, n
         tifffile.imwrite(source / f"snap{side}.tif", noise(side, side))
     with pytest.warns(FusionWarning, match="single picture"):
         assert [item.name for item in run_batch(source, out)] == ["a"]
+
+
+def rows_in(out):
+    with (out / "summary.csv").open(encoding="utf-8-sig") as file:
+        return list(csv.DictReader(file))
+
+
+def test_a_result_of_another_version_is_named_and_kept_unless_it_is_to_be_replaced(tmp_path):
+    kept = shutil.copytree(Path(__file__).parents[1] / "files/batch-v1", tmp_path / "kept")
+    os.utime(kept / "in/step.tif", (1e9, 1e9))
+    before = (kept / "out/step.tif").read_bytes()
+    (item,) = run_batch(kept / "in", kept / "out")
+    assert (item.status, item.output.read_bytes()) == ("skipped", before)
+    assert "made by version 0.1.0" in rows_in(kept / "out")[0]["message"]
+    os.utime(kept / "in/step.tif", (2e9, 2e9))
+    assert run_batch(kept / "in", kept / "out")[0].status == "failed"
+    (item,) = run_batch(kept / "in", kept / "out", overwrite=True)
+    assert (item.status, read_provenance(item.output)["version"]) == ("done", __version__)
+    assert [row["status"] for row in rows_in(kept / "out")] == ["done"]
+
+
+def test_a_second_batch_keeps_the_rows_of_the_first(source, out, tmp_path, focal_stack):
+    (source / "b.tif").write_bytes((source / "a.tif").read_bytes()[:500])
+    run_batch(source, out)
+    (second := tmp_path / "second").mkdir()
+    for name in "abc":
+        write_image(~focal_stack, second / f"{name}.tif", axes="ZYX")
+    for _ in range(2):
+        run_batch(second, out)
+    found = [row["name"] + " " + row["status"] for row in rows_in(out)]
+    assert found == ["a done", "b failed", "a failed", "b skipped", "c skipped"]
+
+
+def test_the_summary_names_no_folder_above_the_batch(source, out, tmp_path):
+    (source / "day 1").mkdir()
+    (source / "day 1/b.tif").write_bytes((source / "a.tif").read_bytes()[:500])
+    run_batch(source, out)
+    run_batch(source, out, FusionSettings(prefer="far"))
+    assert tmp_path.name not in (out / "summary.csv").read_text("utf-8")
+    assert [Path(row["source"]).as_posix() for row in rows_in(out)] == ["a.tif", "day 1/b.tif"]
+    assert rows_in(out)[0]["message"].startswith("a.tif exists already")
+
+
+@pytest.mark.parametrize(
+    ("separator", "encoding"), [(";", "cp1252"), ("\t", "utf-16"), (",", "utf-8")]
+)
+def test_a_summary_that_a_spreadsheet_saved_keeps_its_rows_and_notes(
+    source, out, separator, encoding
+):
+    out.mkdir()
+    with (out / "summary.csv").open("w", encoding=encoding, newline="") as file:
+        csv.writer(file, delimiter=separator).writerows(
+            [
+                ["name", "source", "output", "status", "seconds", "message", "Note"],
+                ["'=é", "x.tif", "=é.tif", "failed", "1,5", "two\nlines; µm", "again"],
+                ["a", "a.tif", "a.tif", "done", "2", "", "good"],
+            ]
+        )
+    run_batch(source, out)
+    first, second = rows_in(out)
+    assert (first["name"], first["seconds"], first["message"]) == ("'=é", "1.5", "two\nlines; µm")
+    assert (second["Note"], second["corrections"]) == ("good", "Planes used as recorded")
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+def test_maps_that_a_later_batch_adds_belong_to_the_image(source, out, focal_stack, streamed):
+    (item,) = run_batch(source, out, lazy=streamed)
+    run_batch(source, out, index_map=True, height_map=True, confidence_map=True)
+    assert np.unique(read_result(item.output).index_map) == [1]
+
+
+def test_a_result_that_was_worked_on_counts_as_done(source, out):
+    (item,) = run_batch(source, out, index_map=True, height_map=True, confidence_map=True)
+    drawn = replace(read_result(item.output), drawing=Drawing(z_down=True))
+    write_result(drawn, item.output, overwrite=True)
+    assert run_batch(source, out, overwrite=True)[0].status == "skipped"
+    assert read_result(item.output).drawing.z_down

@@ -2,15 +2,19 @@
 
 import csv
 import hashlib
+import io
 import json
+import math
 import os
+import re
 import time
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from ...core.base.atomic import reserved
 from ...core.base.errors import (
@@ -23,30 +27,41 @@ from ...core.base.errors import (
     gathered_warnings,
     warn,
 )
+from ...core.base.options import declared
 from ...core.base.run import TOTAL, Progress
 from ...core.maps import MAPS
-from ...core.settings import FusionSettings
-from ...core.stack.calibration import STEP_AXES
+from ...core.settings import FusionSettings, check_names
+from ...core.stack.calibration import STEP_AXES, Calibration
+from ...core.version import __version__
 from ..naming.listing import PathLike, as_path
-from ..opening import Opening, SeriesChoice
-from ..reading import read_provenance
+from ..opening import Opening
+from ..origin import files_checksum
 from ..record import Record
-from ..sinks.targets import SUFFIXES, check_paths
+from ..settings import other_version
+from ..sinks.targets import SUFFIXES, beside, check_paths
 from ..sources.base import reading
+from ..sources.detect import open_source
 from ..stack import FileStack
 from ..writing import ENCODING, fuse_to_files, write_csv
 from .discovery import FoundStack, Survey, survey
 
 SUMMARY = "summary.csv"
-_COLUMNS = ("name", "source", "output", "status", "seconds", "message")
+_FIRST_COLUMNS = ("name", "source", "output", "status", "seconds", "message")
+_COLUMNS = (*_FIRST_COLUMNS, "corrections", "batch")
 _SAMPLES, _SAMPLE_BYTES = 4, 4096
+_FINGERPRINTED = (
+    *("scale", "units", "translate", "names"),
+    *("channel_names", "channel_colors", "z_positions", "position_names"),
+)
+_CHANGED = "its input has changed since"
 
 
 class BatchItem(NamedTuple):
     """What became of one stack.
 
     `status` is ``"done"``, ``"skipped"`` (its results were there already) or ``"failed"``.
-    `message` holds the error, or any warnings. `problems` holds the same as data.
+    `message` holds the error, or any warnings. `problems` holds the same as data. `details` are
+    further cells of its row in the summary, by column.
     """
 
     name: str
@@ -56,6 +71,7 @@ class BatchItem(NamedTuple):
     seconds: float
     message: str
     problems: tuple[Problem, ...] = ()
+    details: Mapping[str, str] = {}
 
 
 def run_batch(
@@ -63,20 +79,10 @@ def run_batch(
     output_folder: PathLike,
     settings: FusionSettings | None = None,
     *,
-    pattern: str | None = None,
-    axes: str | None = None,
-    pixel_size: float | None = None,
-    z_step: float | None = None,
-    series: SeriesChoice | None = None,
-    common_part: bool = False,
-    suffix: str = SUFFIXES[0],
-    overwrite: bool = False,
-    lazy: bool = False,
-    workers: int | None = None,
     progress: Progress | None = None,
     on_item: Callable[[BatchItem], object] | None = None,
     on_found: Callable[[Survey], object] | None = None,
-    **maps: bool,
+    **options: Any,
 ) -> list[BatchItem]:
     """Fuse the stacks that `survey` finds, and keep a summary table beside the results.
 
@@ -86,201 +92,292 @@ def run_batch(
 
     Parameters
     ----------
-    pattern, axes, pixel_size, z_step, series, common_part
-        As for `read_stack`. The field ``{stack}`` divides one folder into several stacks.
-    suffix
-        The ending of the results, which chooses their format.
-    **maps
-        Whether to write each of `MAPS` too. Beside PNG and JPEG results they are TIFF files.
-    overwrite
-        Whether to replace files that were made with other settings, from other inputs or by
-        something else. If not, such a stack fails.
-    lazy
-        Go through dask whatever the size, as a cluster needs.
-    workers, progress
-        As for `fuse`. Raising from `progress` ends the batch.
+    progress
+        As for `fuse`. Raising from it ends the batch.
     on_found, on_item
         Called with the stacks that were found, and after each stack.
+    **options
+        Those of `Batch.of`.
     """
-    check_choice("The format", suffix, SUFFIXES)
-    if workers is not None:
-        check_number("workers", workers, 1, 1024, whole=True)
-    opening = Opening(pattern, axes, pixel_size, z_step, series, common_part)
-    target = as_path(output_folder)
-    if target.resolve() == as_path(folder).resolve():
-        raise FusionError(f"{target} holds the inputs. Choose another folder for the results.")
+    batch = Batch.of(folder, output_folder, settings, **options)
     stacks: list[FoundStack] = []
-    map_suffix = ".tif" if suffix in (".png", ".jpg") else suffix
-    endings = {kind: f".{MAPS[kind].name}{map_suffix}" for kind in maps if maps[kind]}
-    task = _Task(settings or FusionSettings(), as_path(folder), opening, overwrite, lazy, workers)
     items: list[BatchItem] = []
 
-    def report(done: int, total: int) -> None:
-        try:
-            if progress is not None:
-                progress(len(items) * TOTAL + done * TOTAL // total, (len(stacks) or 1) * TOTAL)
-        except Exception as error:
-            raise _Cancelled(error) from None
+    def overall(done: int, total: int) -> None:
+        if progress is not None:
+            progress(len(items) * TOTAL + done * TOTAL // total, (len(stacks) or 1) * TOTAL)
 
-    try:
-        wanted: dict[str, Any] = {"pattern": pattern, "axes": axes, "series": opening.series}
-        surveyed = survey(folder, **wanted, skip=target, pulse=partial(report, 0, 1))
+    with cancellable(overall) as report:
+        surveyed = batch.survey(pulse=partial(report, 0, 1))
         stacks += surveyed.stacks
-        _make_folder(target)
-        with reserved(target):
-            summary = Summary(target, [found.name for found in stacks], overwrite=overwrite)
+        with batch.started() as summary:
             if on_found is not None:
                 on_found(surveyed)
             for found in stacks:
                 report(0, 1)
-                outputs = {
-                    k: target / (found.name + e) for k, e in {"image": suffix, **endings}.items()
-                }
-                items.append(task.attempt(found, outputs, summary.warning_of(found.name), report))
+                items.append(batch.attempt(found, summary, report))
                 summary.add(items[-1])
                 if on_item is not None:
                     on_item(items[-1])
         report(0, 1)
-    except _Cancelled as cancelled:
-        raise cancelled.args[0] from None
     return items
 
 
-def _make_folder(target: Path) -> None:
-    try:
-        target.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise FusionError(f"Cannot use the folder {target}: {error.strerror}.") from error
-
-
 class _Cancelled(BaseException):
-    """Carries what `progress` raised past the handler of a stack's own failures."""
+    """Carries what a progress callback raised past the handler of a stack's own failures."""
+
+
+@contextmanager
+def cancellable(progress: Progress) -> Iterator[Progress]:
+    """A callback whose exceptions end the whole batch, and not just one stack."""
+
+    def report(done: int, total: int) -> None:
+        try:
+            progress(done, total)
+        except Exception as error:
+            raise _Cancelled(error) from None
+
+    try:
+        yield report
+    except _Cancelled as cancelled:
+        raise cancelled.args[0] from None
 
 
 @dataclass(frozen=True)
-class _Task:
-    """What is done to each stack."""
+class Batch:
+    """Where the stacks and their results are, and what is done to each stack."""
 
-    settings: FusionSettings
     root: Path
+    target: Path
+    settings: FusionSettings
     opening: Opening
+    suffix: str
+    maps: tuple[str, ...]
     overwrite: bool
     lazy: bool
     workers: int | None
 
+    @classmethod
+    def of(
+        cls,
+        folder: PathLike,
+        output_folder: PathLike,
+        settings: FusionSettings | None = None,
+        *,
+        suffix: str = SUFFIXES[0],
+        overwrite: bool = False,
+        lazy: bool = False,
+        workers: int | None = None,
+        **options: Any,
+    ) -> Self:
+        """Check the options of a batch.
+
+        Parameters
+        ----------
+        suffix
+            The ending of the results, which chooses their format.
+        overwrite
+            Whether to replace files that were made with other settings, by another version, from
+            other inputs or by something else.
+        lazy
+            Go through dask whatever the size, as a cluster needs.
+        workers
+            As for `fuse`.
+        **options
+            Those of `read_stack`, where the field ``{stack}`` of a pattern divides one folder into
+            several stacks; and whether to write each of `MAPS` too.
+        """
+        check_choice("The format", suffix, SUFFIXES)
+        check_names(options, [*declared(Opening), *MAPS], "option")
+        if workers is not None:
+            check_number("workers", workers, 1, 1024, whole=True)
+        root, target = as_path(folder).absolute(), as_path(output_folder)
+        if target.resolve() == root.resolve():
+            raise FusionError(f"{target} holds the inputs. Choose another folder for the results.")
+        opening = Opening(**{name: value for name, value in options.items() if name not in MAPS})
+        maps = tuple(key for key in MAPS if options.get(key))
+        chosen = settings or FusionSettings()
+        return cls(root, target, chosen, opening, suffix, maps, overwrite, lazy, workers)
+
+    def survey(self, **options: Any) -> Survey:
+        """Find the stacks, with further `options` of `survey`."""
+        wanted = {name: getattr(self.opening, name) for name in ("pattern", "axes", "series")}
+        return survey(self.root, **wanted, skip=self.target, **options)
+
+    @contextmanager
+    def started(self) -> Iterator["Summary"]:
+        """Make the output folder, and keep other batches out of it."""
+        try:
+            self.target.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise FusionError(f"Cannot use the folder {self.target}: {error.strerror}.") from error
+        with reserved(self.target):
+            yield Summary(self)
+
+    def outputs(self, name: str) -> dict[str, Path]:
+        """The files of the result with this name, by ``"image"`` and the keys of `MAPS`."""
+        image = self.target / (name + self.suffix)
+        return {"image": image} | {key: beside(image, MAPS[key].name) for key in self.maps}
+
     def attempt(
-        self, found: FoundStack, outputs: dict[str, Path], earlier: str, report: Progress
+        self,
+        found: FoundStack,
+        summary: "Summary",
+        progress: Progress,
+        is_own: Callable[[Path], bool] | None = None,
     ) -> BatchItem:
-        """`earlier` is the message that the summary had for this stack."""
-        start = time.perf_counter()
+        """Fuse a stack, unless its results are there already.
+
+        With `is_own`, no file is replaced unless that allows it, and those that it allows are
+        made again when their input has changed.
+        """
+        start, outputs = time.perf_counter(), self.outputs(found.name)
         problems: tuple[Problem, ...]
         with gathered_warnings() as warned:
             try:
-                status, problems = self._fuse(found, outputs, earlier, report), tuple(warned)
+                earlier = summary.row_of(outputs["image"])
+                status, details = self._fuse(found, outputs, earlier, progress, is_own)
+                problems = tuple(warned)
             except Exception as error:  # whatever it is, the other stacks deserve their turn
                 parts = error.parts if isinstance(error, FusionError) else (repr(error),)
-                status, problems = "failed", (FusionError(*parts),)
+                status, details, problems = "failed", {}, (FusionError(*parts),)
         source = Path(os.path.commonpath(found.paths))
         seconds = round(time.perf_counter() - start, 2)
         message = " ".join(map(str, problems))
-        return BatchItem(found.name, source, outputs["image"], status, seconds, message, problems)
+        image = outputs["image"]
+        return BatchItem(found.name, source, image, status, seconds, message, problems, details)
 
     def _fuse(
-        self, found: FoundStack, outputs: dict[str, Path], earlier: str, report: Progress
-    ) -> str:
+        self,
+        found: FoundStack,
+        outputs: dict[str, Path],
+        earlier: Mapping[str, str],
+        progress: Progress,
+        is_own: Callable[[Path], bool] | None,
+    ) -> tuple[str, dict[str, str]]:
         with gathered_warnings():
             stack = found.open(**self.opening.keywords())
-        fingerprint = Fingerprint(stack, self.root)
-        due = {}
-        for kind, path in outputs.items():
-            reason = difference(path, self.settings, fingerprint) if path.exists() else "is missing"
-            if reason and path.exists() and not self.overwrite:
-                raise FusionError(
-                    f"{path} exists already, and {reason}. Choose another folder, or replace it "
-                    "with ",
-                    Setting("overwrite", True),
-                    ".",
-                )
-            if reason:
-                due[kind] = path
+        fingerprint = _Fingerprint(stack, self.root)
+        records = {kind: _record_in(path) for kind, path in outputs.items() if path.exists()}
+        image = records.get("image")
+        made = (image and image.provenance) or {}
+        details = {"corrections": made.get("summary") or earlier.get("corrections", "")}
+        may_replace = self.overwrite and (is_own is None or is_own(outputs["image"]))
+        if image and other_version(made) and fingerprint.matches(image) and not may_replace:
+            text = f"It was made by version {made['version']}, and this is version {__version__}."
+            advice = " It is kept. Make it again with ", Setting("overwrite", True), "."
+            warn(FusionWarning(text, *advice))
+            return "skipped", details
+        reasons = {kind: self._difference(record, fingerprint) for kind, record in records.items()}
+        due = {kind: path for kind, path in outputs.items() if reasons.get(kind, "is missing")}
         if not due:
             # A result that was streamed was written before its warnings were known.
-            texts = earlier_warnings(outputs["image"]) or [earlier] * bool(earlier)
-            warn(*([*map(FusionWarning, texts)] or stack.warnings))
-            return "skipped"
+            texts = made["input"].get("warnings", ())
+            if "summary" in made or not earlier.get("message"):
+                warn(*stack.warnings, *map(FusionWarning, texts))
+            else:
+                warn(FusionWarning(earlier["message"]))
+            return "skipped", details
+        due = outputs if "image" in due else due
+
+        def check_in_the_way() -> None:
+            for kind, path in due.items():
+                if path.exists():
+                    self._check_replaceable(path, reasons.get(kind, "has just appeared"), is_own)
+
+        check_in_the_way()
         warn(*stack.warnings)
-        fuse_to_files(
+        result = fuse_to_files(
             stack,
             self.settings,
             due,
-            overwrite=self.overwrite,
+            overwrite=True,
             lazy=self.lazy,
-            notes={"fingerprint": fingerprint.digest},
+            notes={"fingerprint": fingerprint.digest(stack.calibration)},
+            completes=None if "image" in due else image,
+            last_check=check_in_the_way,
             workers=self.workers,
-            progress=report,
+            progress=progress,
         )
-        return "done"
+        return "done", {"corrections": result.summary}
+
+    def _difference(self, record: Record | None, fingerprint: "_Fingerprint") -> str | None:
+        """How a file differs from what this batch would write, if it does."""
+        made = (record and record.provenance) or {}
+        try:
+            used, given = FusionSettings.from_dict(made), made["input"]
+        except (FusionError, KeyError):
+            return "is not a whole result of a batch"
+        if version := other_version(made):
+            return f"was made by version {version}, from other files"
+        dictionary = self.settings.to_dict().get("dictionary_hash")
+        if used != self.settings or made.get("dictionary_hash") != dictionary:
+            return "was made with other settings"
+        if any(given.get(name) != getattr(self.opening, name) for name in STEP_AXES):
+            return "was made with another pixel size or Z step"
+        return None if record and fingerprint.matches(record) else _CHANGED
+
+    def _check_replaceable(
+        self, path: Path, reason: str | None, is_own: Callable[[Path], bool] | None
+    ) -> None:
+        if reason is None:
+            return
+        if is_own is not None and not is_own(path):
+            raise FusionError(
+                f"{path} exists already, and {reason}. Watching replaces only its own results, "
+                "and none that was worked on. Move it away to have the stack fused."
+            )
+        if not (self.overwrite or (is_own is not None and reason == _CHANGED)):
+            raise FusionError(
+                f"{path} exists already, and {reason}. Choose another folder, or replace it with ",
+                Setting("overwrite", True),
+                ".",
+            )
 
 
-class Fingerprint:
+def _record_in(path: Path) -> Record | None:
+    try:
+        with gathered_warnings():
+            record = open_source(path).record
+    except FusionError:
+        return None
+    return record if record and isinstance(record.provenance, dict) else None
+
+
+class _Fingerprint:
     """What a stack was made of. Moving the batch's folder, `root`, does not change it."""
 
     def __init__(self, stack: FileStack, root: Path) -> None:
-        self._stack, self._root = stack, root
-        self._stamps = stack.stamps()
+        self._stack = stack
+        self._places = [os.path.relpath(path, root).replace(os.sep, "/") for path in stack.paths]
+        # A set, since a file behind a link is listed under both of its paths.
+        stamps = stack.stamps().items()
+        self._files = sorted({(*stamp[:2], _sampled(file, stamp[0])) for file, stamp in stamps})
 
-    @cached_property
-    def digest(self) -> str:
+    def digest(self, calibration: Calibration) -> str:
         """Of the planes' places and calibration, and of each file's size, time and some bytes."""
         stack = self._stack
-        places = [os.path.relpath(path, self._root).replace(os.sep, "/") for path in stack.paths]
-        described = json.loads(Record(stack.axes, stack.shape, stack.calibration).to_json())
-        known = {name: value for name, value in described["calibration"].items() if value}
-        # A set, since a file behind a link is listed under both of its paths.
-        files = {(*stamp[:2], _sampled(file, stamp[0])) for file, stamp in self._stamps.items()}
-        facts = [stack.axes, stack.shape, places, stack.request.get("series"), known, sorted(files)]
-        return f"2-{_hashed(facts)}"
+        described = json.loads(Record(stack.axes, stack.shape, calibration).to_json())
+        known = {n: value for n in _FINGERPRINTED if (value := described["calibration"][n])}
+        series = stack.request.get("series")
+        facts = [stack.axes, stack.shape, self._places, series, known, self._files]
+        return f"2-{hashed(facts)}"
 
-    def has_steps_of(self, recorded: dict[str, Any]) -> bool:
-        """Whether the same calibration was typed for a result's input as for this one."""
-        return all(recorded.get(name) == self._stack.request.get(name) for name in STEP_AXES)
-
-    def matches(self, recorded: dict[str, Any]) -> bool:
-        """Whether a result's record of its input describes this one."""
-        if str(recorded["fingerprint"]).startswith("2-"):
-            return bool(recorded["fingerprint"] == self.digest)
-        # The first version knew the files only by their last names, and had no further options.
-        stack = self._stack
-        facts: list[Any] = [stack.axes, stack.shape, [path.name for path in stack.paths]]
-        facts += [(file.name, *stamp[:2]) for file, stamp in self._stamps.items()]
-        options = stack.request.keys() - {"paths", "axes", "series"}
-        same_options = all(recorded.get(name) == stack.request[name] for name in options)
-        return same_options and recorded["fingerprint"] == _hashed(facts)
+    def matches(self, record: Record) -> bool:
+        """Whether a result was made from this stack."""
+        stack, made = self._stack, record.provenance or {}
+        given = made.get("input", {})
+        if "fingerprint" not in given:  # It was saved by hand, perhaps after retouching.
+            is_whole = math.prod(given.get("shape", ())) == math.prod(stack.shape)
+            same_files = given.get("checksum", "") == files_checksum(stack.files)
+            return is_whole and same_files and "series" not in stack.request
+        # Another version may have read another calibration from the same files.
+        calibrations = [stack.calibration, *[record.calibration] * bool(other_version(made))]
+        return given["fingerprint"] in map(self.digest, calibrations)
 
 
-def difference(path: Path, settings: FusionSettings, fingerprint: Fingerprint) -> str | None:
-    """How a file differs from the result of these settings and this input, if it does."""
-    try:
-        made = read_provenance(path)
-        same_input = fingerprint.matches(made["input"])
-        used = FusionSettings.from_dict(made)  # Earlier releases had fewer options.
-    except (FusionError, KeyError, TypeError):
-        return "is not a whole result of a batch"
-    if used != settings or made.get("dictionary_hash") != settings.to_dict().get("dictionary_hash"):
-        return "was made with other settings"
-    if same_input:
-        return None
-    if not fingerprint.has_steps_of(made["input"]):
-        return "was made with another pixel size or Z step"
-    return "its input has changed since"
-
-
-def earlier_warnings(path: Path) -> list[str]:
-    """The warnings that a batch's result was written with."""
-    return list(read_provenance(path)["input"].get("warnings", ()))
-
-
-def _hashed(facts: list[Any]) -> str:
+def hashed(facts: Any) -> str:
+    """A short digest of anything that JSON holds."""
     return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:16]
 
 
@@ -295,34 +392,84 @@ def _sampled(path: Path, size: int) -> int:
 
 
 class Summary:
-    """The rows of the stacks with these `names`. One that is still to come keeps its old row."""
+    """The table beside the results, with the rows of earlier batches and any columns of the user's.
 
-    def __init__(self, folder: Path, names: Sequence[str], *, overwrite: bool) -> None:
-        self._path, self._names = folder / SUMMARY, names
-        lines = [""]
-        try:
-            if self._path.is_file():
-                lines = self._path.read_text(ENCODING, "replace").splitlines(keepends=True) or lines
-        except OSError as error:
-            raise FusionError(f"Cannot use {self._path}: {error.strerror}.") from error
-        # A spreadsheet may have saved our table again, with other quotes and separators.
-        is_ours = "".join(filter(str.isalpha, lines[0])) == "".join(_COLUMNS)
-        check_paths([self._path], overwrite=overwrite or is_ours, inputs=())
-        rows = [
-            row for row in csv.reader(lines[1:] if is_ours else []) if len(row) == len(_COLUMNS)
-        ]
-        # Names that look like formulas were given an apostrophe.
-        self._rows: dict[object, Sequence[object]] = {
-            name: row for row in rows for name in (row[0].removeprefix("'"), row[0])
-        }
+    It names files within the batch's two folders, and nothing above them. The column ``batch``
+    tells apart the folders from which stacks came.
+    """
 
-    def warning_of(self, name: str) -> str:
-        """What an earlier run warned of, if it has fused this stack."""
-        row = dict(zip(_COLUMNS, self._rows.get(name, ()), strict=False))
-        return str(row["message"]) if row.get("status") in ("done", "skipped") else ""
+    def __init__(self, batch: Batch) -> None:
+        self._path, self._root = batch.target / SUMMARY, batch.root
+        self._batch = "#" + hashed(str(batch.root.resolve()))[:6]
+        folders = batch.target, batch.root if batch.root.is_dir() else batch.root.parent
+        spellings = {str(path) for f in folders for path in (f, f.absolute(), f.resolve())} - {"."}
+        names = "|".join(map(re.escape, sorted(spellings, key=len, reverse=True)))
+        absolute = "|".join(re.escape(s) for s in sorted(spellings, key=len) if Path(s).anchor)
+        self._folders = re.compile(rf"(?<![\w/\\])(?:(?:{names})[/\\]|({absolute})(?![\w/\\-]))")
+        self._columns, self._rows = _read_table(self._path)
+        is_ours = self._columns[: len(_FIRST_COLUMNS)] == list(_FIRST_COLUMNS)
+        check_paths([self._path], overwrite=batch.overwrite or is_ours, inputs=())
+        if not is_ours:
+            self._columns, self._rows = [], []
+        self._columns += [column for column in _COLUMNS if column not in self._columns]
 
-    def add(self, item: Sequence[object]) -> None:
-        """Write the table anew, with a `BatchItem`."""
-        self._rows[item[0]] = item[: len(_COLUMNS)]
-        rows = [self._rows[name] for name in self._names if name in self._rows]
-        write_csv(self._path, _COLUMNS, rows, overwrite=True)
+    def row_of(self, output: Path) -> dict[str, str]:
+        """The row of the run that made a result, or nothing."""
+        made = (row for row in self._rows if row["status"] != "failed")
+        return next((row for row in made if _output_of(row) == output.name), {})
+
+    def add(self, item: BatchItem) -> None:
+        """Write the table anew, with this stack's row in place of its earlier one."""
+        row: dict[str, Any] = {name: getattr(item, name) for name in _FIRST_COLUMNS}
+        for name in ("source", "output", "message"):
+            row[name] = self._folders.sub(lambda found: "." if found[1] else "", str(row[name]))
+        row |= {**item.details, "output": item.output.name, "batch": self._batch}
+
+        def is_outdated(old: Mapping[str, str]) -> bool:
+            is_from_here = old.get("batch") == self._batch or old["source"] == str(item.source)
+            is_same_file = "failed" not in (old["status"], item.status)
+            return _output_of(old) == item.output.name and (is_from_here or is_same_file)
+
+        places = [number for number, old in enumerate(self._rows) if is_outdated(old)]
+        if places:
+            own = {k: v for k, v in self._rows[places[0]].items() if k not in _COLUMNS}
+            self._rows[places[0]] = own | row
+            self._rows = [old for n, old in enumerate(self._rows) if n not in places[1:]]
+        else:
+            self._rows.append(row)
+        cells = [[each.get(column) for column in self._columns] for each in self._rows]
+        write_csv(self._path, self._columns, cells, overwrite=True)
+
+
+def _output_of(row: Mapping[str, str]) -> str:
+    """The name of a row's result. Earlier releases wrote its whole path."""
+    return re.split(r"[/\\]", row["output"])[-1]
+
+
+def _read_table(path: Path) -> tuple[list[str], list[dict[str, Any]]]:
+    """A summary's columns and rows, also if a spreadsheet has saved it again in its own way."""
+    try:
+        data = path.read_bytes() if path.is_file() else b""
+    except OSError as error:
+        raise FusionError(f"Cannot use {path}: {error.strerror}.") from error
+    try:
+        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else ENCODING)
+    except UnicodeDecodeError:
+        text = data.decode("cp1252", "replace")
+    text = re.sub(r"\Asep=.", "", text).lstrip()
+    separator = next(iter(re.findall("[,;\t]", text[:12])), ",")
+    try:
+        header, *lines = csv.reader(io.StringIO(text, newline=""), delimiter=separator)
+    except (csv.Error, ValueError):
+        return [], []
+    columns = [name.strip() for name in header]
+    columns[: len(_FIRST_COLUMNS)] = map(str.lower, columns[: len(_FIRST_COLUMNS)])
+    rows = []
+    for line in filter(any, lines):
+        # Text that looks like a formula was given an apostrophe.
+        cells = [re.sub(r"\A'(?=\s*[=+\-@＝＋－＠])", "", cell) for cell in line]
+        row: dict[str, Any] = dict.fromkeys(columns, "") | dict(zip(columns, cells, strict=False))
+        with suppress(KeyError, ValueError):
+            row["seconds"] = float(row["seconds"].replace(",", "."))
+        rows.append(row)
+    return columns, rows

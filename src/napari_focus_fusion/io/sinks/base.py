@@ -12,7 +12,6 @@ import numpy as np
 from ...core.base.arrays import Array, is_dask
 from ...core.base.budgets import WRITTEN_TILE
 from ...core.base.computing import Put, Region, compute_into
-from ...core.base.errors import FusionWarning
 from ...core.base.run import Progress
 from ...core.base.window import Window
 from ..record import Record
@@ -36,15 +35,15 @@ class Sink(ABC):
 def stream(
     arrays: Sequence[Any],
     sinks: Sequence[Sink],
-    warnings: Any,
+    values: Sequence[Any],
     *,
     workers: int | None,
     progress: Progress | None,
-) -> list[FusionWarning]:
+) -> list[Any]:
     """Fill each sink from its array, whose axes are those of the sink's record.
 
     Dask arrays run on the current `distributed` client if there is one, and on threads otherwise.
-    A lazy result's delayed `warnings` are computed with them, and returned instead of issued.
+    `values`, such as a lazy result's warnings, are returned with delayed ones computed.
     """
     lock, closed = threading.Lock(), threading.Event()
 
@@ -66,13 +65,12 @@ def stream(
             if progress is not None:
                 progress(done, len(regions))
     if not lazy:
-        return []
+        return list(values)
     try:
-        (found,) = compute_into(lazy, [warnings], workers=workers, progress=progress)
+        return compute_into(lazy, values, workers=workers, progress=progress)
     finally:
         with lock:  # tasks that outlive a failure must not write after the clean-up
             closed.set()
-    return list(found) if hasattr(warnings, "dask") else []
 
 
 def _regions(axes: str, shape: tuple[int, ...]) -> list[Region]:

@@ -20,7 +20,7 @@ from ...core.settings import METHODS, FusionSettings
 from ...core.sparse.dictionary import Dictionary
 from ...core.stack.calibration import STEP_AXES, Calibration
 from ...io.opening import Opening
-from ...io.settings import load_input, load_settings, save_settings
+from ...io.settings import load_template, save_settings
 from ..specimen.session import recalibrate, settle_calibration
 from ..specimen.specimen import LayerInput
 from ..tasks import notifying
@@ -384,9 +384,10 @@ class SettingsForm:
 
     def _load(self) -> None:
         if path := self._panel.ask_to_open("Load settings", f"{_SETTINGS_FILES};;Any file (*)"):
-            self.show(load_settings(path))
+            settings, recorded = load_template(path, None)
+            self.show(settings)
             if self._opening is not None:
-                self._opening.show(values_of(load_input(path).opening))
+                self._opening.show(values_of(recorded.opening))
 
     def _save(self) -> None:
         settings, opening = self.value(), self._opening.values() if self._opening else {}

@@ -15,7 +15,8 @@ from qtpy.QtCore import QTimer
 from ...core.base.errors import FusionError
 from ...core.base.run import Progress
 from ...io.reading import read_stack
-from ...io.saved import SavedResult, WrongSource, map_paths, strokes_path
+from ...io.saved import SavedResult, WrongSource
+from ...io.writing import saved_paths
 from ..specimen.canvas import one_view
 from ..specimen.layers import main_specs
 from ..specimen.reader import DERIVED, ORIGIN, LayerData, channel_layers, loaded, name_of
@@ -148,7 +149,7 @@ class Reopening:
             except FusionError as error:
                 return error
             try:
-                retouch = saved.restore(part.stack, progress)
+                retouch, _ = saved.restore(part.stack, progress)
             except WrongSource as error:
                 return error
             job = retouch.job
@@ -213,22 +214,17 @@ def save_result(panel: Panel, fusion: FinishedFusion, *, with_maps: bool) -> Non
     proposed = fusion.saved_as or proposed_path(fusion, ending)
     if not (path := panel.ask_to_save("Save the result", str(proposed), IMAGE_FILES)):
         return
-    maps = map_paths(path) if with_maps else {}
-    beside = [*maps.values(), *[strokes_path(path)] * (with_maps and fusion.retouch.edited)]
-    earlier = SavedResult.find(path)  # Its maps go with the image that the user has given up.
-    if not ((earlier and earlier.maps == maps) or panel.may_replace(beside)):
+    _, *beside = saved_paths(path, with_maps or fusion.series is not None).values()
+    # An earlier result's files go with the image that the user has given up.
+    if not (SavedResult.find(path) or panel.may_replace(beside)):
         return
 
     def done(_: None) -> None:
         fusion.saved_as = path
-        note = ""
-        if SavedResult.find(path):
-            note = " Open it in Fuse to go on another day."
-        elif fusion.retouch.edited:
-            note = " To go on retouching another day, save it with maps, and not as JPEG."
+        note = " Open it in Fuse to go on another day."
         panel.say(f"Saved {path.name}{' and its maps' * with_maps}.{note}")
 
-    panel.start("Saving", partial(save_fusion, fusion, path, maps), done)
+    panel.start("Saving", partial(save_fusion, fusion, path, with_maps), done)
 
 
 class ResultPanel(Panel):

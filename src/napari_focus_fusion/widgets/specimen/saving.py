@@ -1,7 +1,5 @@
 """Write a fusion to files, with its edits, calibration and provenance."""
 
-from collections.abc import Mapping
-from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,9 +12,9 @@ from ...core.result import FusionResult
 from ...core.stack.calibration import STEP_AXES
 from ...io.opening import Opening
 from ...io.reading import read_stack
-from ...io.saved import strokes_beside, strokes_path
 from ...io.stack import FileStack
-from ...io.writing import write_result
+from ...io.work import Work
+from ...io.writing import save_work, saved_paths
 from .reader import ORIGIN
 from .specimen import FinishedFusion, LayerInput
 
@@ -86,29 +84,25 @@ def check_not_source(path: Path, source: LayerInput) -> None:
             raise FusionError(f"{path} is among the files of this stack. Choose another name.")
 
 
-def save_fusion(
-    fusion: FinishedFusion, path: Path, maps: Mapping[str, Any], progress: Progress
-) -> None:
+def save_fusion(fusion: FinishedFusion, path: Path, maps: bool, progress: Progress) -> None:
     """Write the result, in place of any files of these names. A series is fused as it goes."""
     source = fusion.requested
-    for target in (path, *maps.values(), *[strokes_path(path)] * bool(maps)):
+    for target in saved_paths(path, maps).values():
         check_not_source(target, source)
 
-    def write(result: FusionResult) -> None:
-        write_result(result, path, overwrite=True, progress=progress, **maps)
+    def write(result: FusionResult, **more: Any) -> None:
+        work = Work(_with_origin(result, source), **more)
+        files, stack = source_files(source), source.stack
+        save_work(
+            work, path, source=files, stack=stack, maps=maps, overwrite=True, progress=progress
+        )
 
     if fusion.series is not None:
-        write(_with_origin(fuse(source.stack.data, **fusion.settings.keywords()), source))
-        return
-    if slab := fusion.settings.slab:
-        write(_with_origin(fusion.project(slab), source))
+        write(fuse(source.stack.data, **fusion.settings.keywords()))
         return
     with fusion.retouch.settled() as settled:
-        result = _with_origin(settled, source)
-        with (
-            strokes_beside(fusion.retouch, result, path) if maps else nullcontext(result) as result
-        ):
-            write(result)
+        slab, strokes = fusion.settings.slab, fusion.retouch.strokes()
+        write(fusion.project(slab) if slab else settled, fused=slab and settled, strokes=strokes)
 
 
 def _with_origin(result: FusionResult, source: LayerInput) -> FusionResult:
