@@ -315,6 +315,19 @@ def test_unsaved_work_is_found_once_it_is_released_and_only_changes_are_written(
     assert Recovery.found() == []
 
 
+def test_a_stack_that_no_file_holds_is_kept_with_the_unsaved_work():
+    job, recovery = FusionJob(banded(3)), Recovery()
+    first = Retouch(job, fuse_whole(job))
+    first.result.provenance["input"]["region"] = {"X": [100, 196]}
+    recovery.keep(work_on(first), "from the console", stack=job.stack)
+    recovery.release()
+    (saved,) = Recovery.found()
+    source = saved.open_source(saved.locate_source())
+    equal(source, banded(3))
+    assert saved.region == {}
+    assert_same(saved.restore(source)[0].result, first.result)
+
+
 def test_unsaved_work_outlives_a_crash():
     first, recovery = fused(), Recovery()
     recovery.keep(work_on(first), "bracket")

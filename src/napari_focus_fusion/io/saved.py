@@ -6,6 +6,7 @@ import threading
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
+from datetime import datetime
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Self
@@ -51,10 +52,10 @@ from .work import (
     update_work,
     work_path,
 )
-from .writing import origin_of, record_of
+from .writing import origin_of, record_of, write_image
 
 _CHECKED_SIDE, _CHECKED_PARTS = 96, 3
-_BYTES_PER_PIXEL = 12
+_BYTES_PER_PIXEL, _COPIED_BYTES = 12, 2**29
 _LOCK, _NAME = "lock", "name.txt"
 
 
@@ -126,6 +127,12 @@ class SavedResult:
     def name(self) -> str:
         """What to call it."""
         return (self.path / _NAME).read_text("utf-8") if self.is_autosave else self.path.name
+
+    @property
+    def modified(self) -> datetime:
+        """When it was last written."""
+        path = self.path / CONTENTS if self.is_autosave else self.path
+        return datetime.fromtimestamp(path.stat().st_mtime)
 
     @property
     def provenance(self) -> dict[str, Any]:
@@ -254,9 +261,7 @@ class SavedResult:
             if not is_known:
                 self._check_pixels(job, result, strokes, run)
         # The source may have moved, and whoever saves it again knows where to.
-        reopened = {*SOURCE_ENTRIES, *declared(Opening), "region"}
-        given = {k: v for k, v in saved.provenance["input"].items() if k not in reopened}
-        provenance = saved.provenance | values_of(NO_SLAB) | {"input": given}
+        provenance = _without_source(saved.provenance) | values_of(NO_SLAB)
         if strokes.any():
             provenance.pop("retouched", None)
         summary = saved.summary or result.summary
@@ -461,6 +466,7 @@ class Recovery:
     def __init__(self) -> None:
         self._folder = recovery_folder() / uuid4().hex
         self._origin: dict[str, Any] | None = None
+        self._copy: FileStack | None = None
         self._held, self._turn = ExitStack(), threading.Lock()
 
     def keep(
@@ -468,20 +474,32 @@ class Recovery:
     ) -> None:
         """Write what has changed since the last call. `source` and `stack` are as for `save_work`.
 
-        The result must be in memory.
+        The result must be in memory. A `stack` that no files hold is kept too, if it is not large.
         """
         with self._turn:
             try:
                 if self._origin is None:
                     self._folder.mkdir(0o700, parents=True, exist_ok=True)
                     self._held.enter_context(locket.lock_file(self._folder / _LOCK))
+                    self._copy = None if source or stack is None else self._copied(stack)
+                    source = source or self._copy
                     self._origin = origin_of(work.result, source, stack, with_pixels=True)
                 (self._folder / _NAME).write_text(name, "utf-8", "replace")
-                update_work(self._folder, work, record_of(work.result, self._origin))
+                result = work.result
+                if self._copy is not None:  # It is just the region, and needs no options.
+                    result = replace(result, provenance=_without_source(result.provenance))
+                update_work(self._folder, work, record_of(result, self._origin))
             except OSError as error:
                 raise FusionError(
                     f"Cannot keep unsaved work in {self._folder}: {error}."
                 ) from error
+
+    def _copied(self, stack: Stack) -> FileStack | None:
+        if math.prod(stack.shape) * stack.dtype.itemsize > _COPIED_BYTES:
+            return None
+        path = self._folder / "stack.ome.tif"
+        write_image(stack, path, axes=stack.axes, calibration=stack.calibration, overwrite=True)
+        return read_stack(path)
 
     def release(self) -> None:
         """Leave what was kept to be `found`, as the end of the process does."""
@@ -497,16 +515,14 @@ class Recovery:
     @staticmethod
     def found() -> list[SavedResult]:
         """The autosaves that nothing uses any more, newest first."""
-        found = {}
-        for contents in recovery_folder().glob(f"*/{CONTENTS}"):
-            folder = contents.parent
+        found = []
+        for folder in (contents.parent for contents in recovery_folder().glob(f"*/{CONTENTS}")):
             with (
                 suppress(locket.LockError, OSError, FusionError),
                 locket.lock_file(folder / _LOCK, timeout=0),
             ):
-                age = -contents.stat().st_mtime_ns, folder
-                found[age] = SavedResult(folder, read_contents(folder).record)
-        return [found[age] for age in sorted(found)]
+                found.append(SavedResult(folder, read_contents(folder).record))
+        return sorted(found, key=lambda saved: saved.modified, reverse=True)
 
 
 def recovery_folder() -> Path:
@@ -514,6 +530,13 @@ def recovery_folder() -> Path:
     from platformdirs import user_state_path
 
     return user_state_path("napari-focus-fusion", appauthor=False) / "unsaved"
+
+
+def _without_source(provenance: dict[str, Any]) -> dict[str, Any]:
+    """A provenance without what says where its source is, and how to open it."""
+    left_out = {*SOURCE_ENTRIES, *declared(Opening), "region"}
+    given = {name: value for name, value in provenance["input"].items() if name not in left_out}
+    return provenance | {"input": given}
 
 
 def _is_result(record: Record) -> bool:

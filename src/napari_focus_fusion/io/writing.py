@@ -123,14 +123,16 @@ def origin_of(
     result: FusionResult, source: FileStack | None, stack: Stack | None, *, with_pixels: bool
 ) -> dict[str, Any]:
     """The entries of a provenance's ``"input"`` that tell which source a result has."""
-    found = {"checksum": files_checksum(result.source_paths)}
+    found: dict[str, Any] = {}
     if source is not None:
         found = source_entries(source)
         if stack is None and list(source.shape) == result.provenance.get("input", {}).get("shape"):
             stack = source
+    elif result.source_paths:
+        found["checksum"] = files_checksum(result.source_paths)
     if stack is not None and with_pixels:
         found["pixels"] = pixels_checksum(stack)
-    return {name: value for name, value in found.items() if value is not None}
+    return found
 
 
 def record_of(result: FusionResult, origin: Mapping[str, Any]) -> Record:
