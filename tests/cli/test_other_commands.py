@@ -4,8 +4,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from simulation import simulate
 
 import napari_focus_fusion as ff
+from napari_focus_fusion.core.metrics.verdicts import LEADING
 from napari_focus_fusion.io.settings import load_settings
 from napari_focus_fusion.io.writing import write_image
 
@@ -51,8 +53,8 @@ def test_evaluate_prints_the_apis_scores(command, sharp):
 def test_evaluate_leads_with_the_safe_scores_and_says_what_each_compares(command, sharp):
     good, blank = (command("evaluate", "stack.tif", "--fused", f"planes/z{z}.png") for z in (10, 8))
     lines = {line.split()[0]: line for line in blank.out.splitlines()}
-    assert list(lines)[:3] == ["false_edges", "detail_kept", "strong_detail"]
-    assert "sharpest plane" in lines["detail_kept"]
+    assert list(lines)[:4] == ["blurred_area", "halos", "false_edges", "strong_detail"]
+    assert "sharpest plane" in lines["halos"]
     assert "blurred ones too" in lines["psnr"]
     assert ("keeps detail" in good.err, "loses most detail" in blank.err) == (True, True)
 
@@ -82,11 +84,16 @@ def test_the_demo_says_how_to_get_qt(command, monkeypatch):
     assert "napari-focus-fusion[all]" in command("demo").err
 
 
-@pytest.mark.parametrize("align", ["none", "translation"])
-def test_evaluate_warns_that_an_aligned_result_scores_too_low(command, sharp, align):
-    command("fuse", "stack.tif", "-o", "out.png", "--align", align)
-    outcome = command("evaluate", "stack.tif", "--fused", "out.png", "--metric", "q_mi")
-    assert (outcome.status, "out.png was aligned" in outcome.err) == (0, align != "none")
+@pytest.mark.parametrize("crop", ["--crop", "--no-crop"])
+def test_evaluate_aligns_the_planes_as_the_result_did(command, sharp, crop):
+    planes = simulate("tissue", seed=1, size=200).stack[::2]
+    drifting = np.stack([p[3 * z : 3 * z + 160, 2 * z : 2 * z + 160] for z, p in enumerate(planes)])
+    write_image(drifting, "drifting.tif", axes="ZYXS")
+    command("fuse", "drifting.tif", "-o", "out.png", "--align", "translation", crop)
+    outcome = command(
+        "evaluate", "drifting.tif", "--fused", "out.png", "--metric", ",".join(LEADING)
+    )
+    assert outcome.err.endswith("Verdict on out.png: keeps detail.\n")
 
 
 @pytest.mark.parametrize("words", [(), ("fuse",), ("train",), ("evaluate",)])

@@ -100,7 +100,7 @@ def test_names_and_headers_say_in_which_settings_results_differ(user, viewer, st
     assert [scored.name for scored in widget.scores] == names
     labels = [header.splitlines()[0] for header in widget.table.row_headers]
     assert labels == ["select", "smooth", "select, leave out 0"]
-    assert widget.table.column_headers[:2] == ("False\nedges ↓", "Detail\nkept ↑")
+    assert widget.table.column_headers[:2] == ("Blurred\narea ↓", "Halos ↓")
 
 
 @pytest.mark.filterwarnings("ignore:The planes drift")
@@ -118,7 +118,7 @@ def test_an_aligned_result_is_scored_on_its_aligned_planes_and_a_saved_one_warns
     user.press(widget.evaluate_button)
     _, aligned, cropped, from_file = widget.scores
     assert [aligned.verdict, cropped.verdict] == ["keeps detail"] * 2
-    assert aligned.values["detail_kept"] > from_file.values["detail_kept"] + 0.05
+    assert aligned.values["strong_detail"] > from_file.values["strong_detail"] + 0.05
     assert from_file.verdict == "aligned: no verdict"
     assert not np.any(bold(widget))  # No two were scored on the same planes.
     warned = [line.partition(" was aligned")[0] for line in widget.warnings.value.splitlines()]

@@ -10,10 +10,12 @@ import click
 import numpy as np
 
 from ..core.base.options import declared
+from ..core.base.run import Run
 from ..core.stack.axes import rearranged
+from ..core.stack.stack import Stack
 from ..io.opening import Opening
 from ..io.reading import read_stack
-from ..io.record import warn_if_aligned
+from ..io.settings import load_settings
 from ..io.stack import FileStack
 from . import options
 from .messages import working
@@ -49,20 +51,19 @@ def evaluate(
 ) -> None:
     """Score a fused image against its sources and a reference.
 
-    SOURCE is the stack or the planes that were fused.
+    SOURCE is the stack or the planes that were fused. They are aligned and evened out as the
+    fused image's record says.
     """
     from ..core import metrics as scoring
     from ..core.metrics import verdicts
 
     stack = read_stack(list(sources), **options.given(Opening, typed))
-    result = read_stack(fused)
-    record = result.sources[0].record
-    aligned = record and warn_if_aligned(fused, record.provenance)
-    image = _like_a_plane(result, stack)
+    image = _like_a_plane(read_stack(fused), stack)
     truth = None if reference is None else _like_a_plane(read_stack(reference), stack)
     names = ",".join(metrics).replace(",", " ").split() if metrics else None
     with working("Scoring") as progress:
-        scores = scoring.evaluate(stack, image, truth, names, workers=workers, progress=progress)
+        planes = _as_fused(stack, fused, image, workers)
+        scores = scoring.evaluate(planes, image, truth, names, workers=workers, progress=progress)
     if as_json:  # JSON has no NaN and no infinity
         print(json.dumps({k: v if math.isfinite(v) else None for k, v in scores.items()}, indent=2))
         return
@@ -71,9 +72,24 @@ def evaluate(
         better = f"{'higher' if metric.higher_is_better else 'lower'} is better"
         against = f"{metric.title}, against {verdicts.compared_with(name)}"
         print(f"{name:<15}{scores[name]:>12.6g}  {better:<18}{against}")
-    if not aligned and (verdict := verdicts.verdict(scores)):
+    if verdict := verdicts.verdict(scores):
         # Standard output keeps to one line for each score, for the programs that read it.
         print(f"Verdict on {fused}: {verdict}.", file=sys.stderr)
+
+
+def _as_fused(stack: FileStack, fused: Path, image: Any, workers: int | None) -> Stack:
+    """The planes as the fusion that wrote `fused` saw them."""
+    from ..core.engine.aligned import AlignedStack
+    from ..core.engine.job import FusionJob
+
+    record = read_stack(fused).sources[0].record
+    made = (record and record.provenance) or {}
+    if made.get("align", "none") == "none" and not made.get("match_exposure"):
+        return stack
+    job = FusionJob(stack, None, load_settings(fused))
+    with Run(workers) as run:
+        job.crop(run)
+    return AlignedStack(job, np.asarray(image))
 
 
 def _like_a_plane(image: FileStack, stack: FileStack) -> Any:

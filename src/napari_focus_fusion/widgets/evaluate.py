@@ -227,7 +227,7 @@ def legend(images: list[Scored]) -> str:
             "A result that was aligned or evened out is compared with its corrected planes, so "
             "the scores do not show whether correcting helped."
         )
-    bold = "Bold: the best of those that keep the strong detail. Look at the pictures too."
+    bold = "Bold: the best of those with no visible fault. Look at the pictures too."
     return "\n\n".join([*parts, *[bold] * (len(images) > 1)])
 
 
@@ -257,7 +257,9 @@ def _title(name: str) -> str:
 
 def _number(name: str, value: float) -> str:
     if name in MEANINGS or name == SECONDS:
-        return f"{value:.1f}" if name == "false_edges" else f"{value:.2f}"
+        return (
+            f"{value:.1f}" if name in ("blurred_area", "halos", "false_edges") else f"{value:.2f}"
+        )
     return f"{value:#.4g}".rstrip(".")
 
 

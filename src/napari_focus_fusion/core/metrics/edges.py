@@ -4,7 +4,7 @@ Both look at d = |LoG| with σ = 0.8 px, in grey. The *ceiling* at a pixel is th
 source in the 3 × 3 around it: no edge that was recorded there is stronger.
 """
 
-from functools import cache, partial, reduce
+from functools import partial, reduce
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -24,6 +24,12 @@ _DETAILED_SHARE = 0.3
 _STRONG_SHARE = 0.01
 # As a part of the fused image's range. Anything weaker is rounding.
 _FAINTEST = 1e-6
+
+_BELL = gaussian_taps(2 * _EDGE_RADIUS + 1, _EDGE_SIGMA)
+_SQUARES = np.arange(-_EDGE_RADIUS, _EDGE_RADIUS + 1) ** 2
+EDGE_TAPS = _BELL, _BELL * (_SQUARES - _BELL @ _SQUARES) / _EDGE_SIGMA**4
+"""A Gaussian and its second derivative, which sums to 0 so that brightness is no edge."""
+POOL_TAPS = gaussian_taps(2 * _POOL_RADIUS + 1, _POOL_SIGMA)
 
 
 def false_edges(levels: Levels, run: Run) -> Quality:
@@ -97,22 +103,18 @@ def _edges(levels: Levels, run: Run) -> _Edges:
     return _measured[levels]
 
 
-def _strength(low: float, span: float, picture: Array, fused: Array) -> Array:
+def grey_of(low: float, span: float, picture: Array, fused: Array) -> Array:
+    """The mean of the colours, from `low` in units of `span`. Missing pixels are the fused ones."""
     if picture.dtype.kind == "f":
         picture = np.where(np.isfinite(picture), picture, np.where(np.isfinite(fused), fused, low))
     # NumPy's mean along so short an axis would take longer than the filters.
     colours = [picture[..., k].astype(np.float64) for k in range(picture.shape[2])]
-    grey = (reduce(np.add, colours) / len(colours) - low) / span
-    bell, bend = _edge_taps()
+    return (reduce(np.add, colours) / len(colours) - low) / span
+
+
+def _strength(low: float, span: float, picture: Array, fused: Array) -> Array:
+    grey, (bell, bend) = grey_of(low, span, picture, fused), EDGE_TAPS
     return np.abs(smooth(grey, bell, "mirror", bend) + smooth(grey, bend, "mirror", bell))
-
-
-@cache
-def _edge_taps() -> tuple[Array, Array]:
-    """A Gaussian and its second derivative, which sums to 0 so that brightness is no edge."""
-    bell = gaussian_taps(2 * _EDGE_RADIUS + 1, _EDGE_SIGMA)
-    squares = np.arange(-_EDGE_RADIUS, _EDGE_RADIUS + 1) ** 2
-    return bell, bell * (squares - bell @ squares) / _EDGE_SIGMA**4
 
 
 def _widened(strength: Array) -> Array:
@@ -122,4 +124,4 @@ def _widened(strength: Array) -> Array:
 
 
 def _energy(strength: Array) -> Array:
-    return smooth(strength**2, gaussian_taps(2 * _POOL_RADIUS + 1, _POOL_SIGMA), "mirror")
+    return smooth(strength**2, POOL_TAPS, "mirror")

@@ -11,7 +11,7 @@ import numpy as np
 from ..base.arrays import Array
 from ..base.errors import FusionError, FusionWarning, check_choice, warn
 from ..base.run import Progress, Run
-from . import edges, phase, pixel_error, transfer, wavelet
+from . import defects, edges, phase, pixel_error, transfer, wavelet
 from .inputs import Inputs, Levels
 from .tiling import Quality
 
@@ -76,6 +76,18 @@ METRICS: Mapping[str, Metric] = MappingProxyType(
         ),
         "ssim": Metric("SSIM with the sources", transfer.ssim),
         "psnr": Metric("PSNR with the sources (dB)", of_inputs=pixel_error.psnr, has_map=False),
+        "blurred_area": Metric(
+            "Blurred area (%)",
+            defects.blurred_area,
+            higher_is_better=False,
+            max_pixels=MAX_TRANSFORM_PIXELS,
+        ),
+        "halos": Metric(
+            "Halos (per 1000 pixels)",
+            defects.halos,
+            higher_is_better=False,
+            max_pixels=MAX_TRANSFORM_PIXELS,
+        ),
         "false_edges": Metric(
             "False edges (per 1000 pixels)",
             edges.false_edges,

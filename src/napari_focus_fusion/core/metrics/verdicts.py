@@ -16,23 +16,30 @@ from ..stack.reading import cast_like
 from ..stack.stack import Stack
 from .scoring import METRICS
 
-LEADING = ("false_edges", "detail_kept", "strong_detail")
+LEADING = ("blurred_area", "halos", "false_edges", "strong_detail")
 """The metrics that need no reference, and that are safe to go by."""
 
 _SHARPEST = "the sharpest plane at each place"
 _TRUTH = "the reference"
+_NOISIEST = "the most detailed plane at each place, so noise and glow can win"
 _ALL = "all planes, blurred ones too, so lost detail can win"
 
 MEANINGS = {
-    "false_edges": "of 1000 pixels, those with an edge that no plane has. A blur has none",
-    "detail_kept": "the share of the recorded detail, noise included",
-    "strong_detail": "the same for the strongest 1%, where noise hardly counts",
+    "blurred_area": "of the area that some plane shows in focus, the percentage left blurred",
+    "halos": "of 1000 pixels, those in a halo or blotch that no plane has",
+    "false_edges": "of 1000 pixels, those with an edge that no plane has",
+    "strong_detail": "the share that is kept of the strongest 1% of the recorded detail",
+    "detail_kept": "the share that is kept of the recorded detail, noise and glow included",
 }
 
+_SOME_BLUR = 5.0
+_MOSTLY_BLUR = 50.0
+_MANY_HALOS = 15.0
 _MANY_FALSE_EDGES = 5.0
 _LITTLE_DETAIL = 0.9
 _HARDLY_ANY_DETAIL = 0.5
-_AS_GOOD = 0.03
+_AS_DETAILED = 0.03
+_AS_SHARP = 2.0
 
 Scores = Mapping[str, float]
 
@@ -41,12 +48,14 @@ def compared_with(metric: str) -> str:
     """What a metric compares the fused image with."""
     if metric in LEADING:
         return _SHARPEST
+    if metric == "detail_kept":
+        return _NOISIEST
     return _TRUTH if METRICS[metric].needs_reference else _ALL
 
 
 def in_reading_order(metrics: Sequence[str]) -> list[str]:
     """The leading metrics, then those with a reference, then the papers'."""
-    order = (_SHARPEST, _TRUTH, _ALL)
+    order = (_SHARPEST, _TRUTH, _NOISIEST, _ALL)
     return sorted(metrics, key=lambda name: order.index(compared_with(name)))
 
 
@@ -60,34 +69,52 @@ def verdict(scores: Scores) -> str:
 
     Examples
     --------
-    >>> verdict({"false_edges": 0.0, "strong_detail": 0.02})
-    'loses most detail'
+    >>> verdict({"blurred_area": 11, "halos": 0, "false_edges": 0, "strong_detail": 0.98})
+    'partly blurred'
     """
-    if not {"false_edges", "strong_detail"} <= set(scores):
+    if not set(LEADING) <= set(scores):
         return ""
-    faults = []
-    if (detail := scores["strong_detail"]) < _LITTLE_DETAIL:
-        faults.append("loses most detail" if detail < _HARDLY_ANY_DETAIL else "loses detail")
-    if scores["false_edges"] > _MANY_FALSE_EDGES:
-        faults.append("adds false edges")
-    return ", ".join(faults) or "keeps detail"
+    return ", ".join(_losses(scores) + _artefacts(scores)) or "keeps detail"
+
+
+def _losses(scores: Scores) -> list[str]:
+    detail, blur = scores["strong_detail"], scores["blurred_area"]
+    if detail < _LITTLE_DETAIL:
+        return ["loses most detail" if detail < _HARDLY_ANY_DETAIL else "loses detail"]
+    if blur > _SOME_BLUR:
+        return ["mostly blurred" if blur > _MOSTLY_BLUR else "partly blurred"]
+    return []
+
+
+def _artefacts(scores: Scores) -> list[str]:
+    found = {
+        "adds halos": scores["halos"] > _MANY_HALOS,
+        "adds false edges": scores["false_edges"] > _MANY_FALSE_EDGES,
+    }
+    return [fault for fault, present in found.items() if present]
+
+
+def _contenders(images: Sequence[Scores]) -> dict[int, Scores]:
+    """The faultless images if there are any, and of those only the ones about as sharp as any.
+
+    Any plane is free of halos and false edges, and a halo adds to the detail.
+    """
+    every = dict(enumerate(images))
+    field = {n: s for n, s in every.items() if not _losses(s) + _artefacts(s)} or every
+    enough = max(s["strong_detail"] for s in field.values()) - _AS_DETAILED
+    field = {n: s for n, s in field.items() if s["strong_detail"] >= enough}
+    tolerated = min(s["blurred_area"] for s in field.values()) + _AS_SHARP
+    return {n: s for n, s in field.items() if s["blurred_area"] <= tolerated}
 
 
 def winners(metric: str, images: Sequence[Scores]) -> list[int]:
-    """Which of several images deserve to be marked as best on a metric.
-
-    Without a reference, only those compete that keep about as much strong detail as any does.
-    """
-    entrants = dict(enumerate(images))
-    if compared_with(metric) == _ALL or len(entrants) < 2:
+    """Which of several images deserve to be marked as best on a metric."""
+    if len(images) > 1 and compared_with(metric) == _TRUTH:
+        entrants = dict(enumerate(images))
+    elif len(images) > 1 and metric in LEADING and set(LEADING) <= set(images[0]):
+        entrants = _contenders(images)
+    else:
         return []
-    if metric in LEADING:
-        if "strong_detail" not in images[0]:
-            return []
-        enough = max(scores["strong_detail"] for scores in images) - _AS_GOOD
-        entrants = {
-            n: scores for n, scores in entrants.items() if scores["strong_detail"] >= enough
-        }
     values = {n: scores[metric] for n, scores in entrants.items() if not math.isnan(scores[metric])}
     best = (max if METRICS[metric].higher_is_better else min)(values.values(), default=math.nan)
     return [
