@@ -6,18 +6,18 @@ from scipy import ndimage
 import napari_focus_fusion as ff
 from napari_focus_fusion.core.stack.calibration import Calibration
 
-REDUCE = {"max": np.max, "min": np.min, "mean": np.mean, "sum": np.sum}
+REDUCE = {"max": np.ma.max, "min": np.ma.min, "mean": np.ma.mean, "sum": np.ma.sum}
 RNG = np.random.default_rng(0)
 STACK = RNG.uniform(0, 100, (9, 2, 20, 30)).astype(np.float32)
-HEIGHT = RNG.uniform(0, 8, (20, 30)).astype(np.float32)
+HEIGHT = (RNG.integers(0, 128, (20, 30)) / 16).astype(np.float32)
 RAMP = np.arange(0, 100, 10, np.uint8)[:, None, None].repeat(2, 1).repeat(2, 2)
 
 
 def samples(stack, height, thickness):
-    """The slab of a ZYX stack, by scipy."""
+    """The slab of a ZYX stack, by scipy. It is NaN beyond the stack."""
     steps = np.arange(thickness) - (thickness - 1) / 2
     places = np.broadcast_arrays(height + steps[:, None, None], *np.indices(height.shape))
-    return ndimage.map_coordinates(stack, places, order=1, mode="nearest")
+    return ndimage.map_coordinates(stack, places, order=1, cval=np.nan)
 
 
 @pytest.mark.parametrize("thickness", [1, 4, 25])
@@ -26,8 +26,8 @@ def test_a_slab_is_centred_on_each_channels_offset(thickness, reduce):
     offsets = (-1.25, 2)
     slab = np.stack([samples(STACK[:, c], HEIGHT + offsets[c], thickness) for c in (0, 1)], 1)
     found = ff.project(STACK, HEIGHT, "ZCYX", thickness, offsets, reduce)
-    expected = slab if reduce == "none" else REDUCE[reduce](slab, axis=0)
-    np.testing.assert_allclose(found, expected, atol=2e-3)
+    expected = slab if reduce == "none" else REDUCE[reduce](np.ma.masked_invalid(slab), axis=0)
+    np.testing.assert_allclose(found, np.ma.filled(expected, np.nan), atol=2e-3)
     assert found.axes == ("ZCYX" if reduce == "none" else "CYX")
 
 
@@ -46,6 +46,40 @@ def test_missing_samples_and_excluded_planes_are_passed_over():
     stack[4:6] = 1000
     found = ff.project(stack, height + 0.5, thickness=2, reduce="none", exclude=[4, 5])
     np.testing.assert_allclose(found[:, 1, 1], [40, 50], rtol=1e-6)
+
+
+def test_a_slab_beyond_the_stack_invents_no_samples():
+    height = np.full((2, 2), 9)
+    assert ff.project(RAMP, height, thickness=5, reduce="mean")[0, 0] == 80
+    assert ff.project(RAMP, height, thickness=3, reduce="none")[:, 0, 0].tolist() == [80, 90, 0]
+    assert np.isnan(ff.project(RAMP.astype(float), height, offset=1)).all()
+
+
+def stored(folder, pixels, positions):
+    known = Calibration().with_steps(1, 2).with_z_positions(positions)
+    ff.write_image(pixels, folder / "stack.ome.tif", axes="ZYX", calibration=known)
+    return ff.read_stack(folder / "stack.ome.tif")
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_slab_is_evenly_spaced_in_z_where_the_planes_are_not(tmp_path, sign):
+    z = np.array([0, 2, 4, 10, 12, 12.5, 13, 15, 17], np.float32)
+    stack = stored(tmp_path, z[:, None, None].repeat(2, 1).repeat(2, 2), 100 + sign * z)
+    found = ff.project(stack, np.full((2, 2), 2.5), thickness=7, reduce="none", exclude=[3])
+    np.testing.assert_allclose(found[:, 0, 0], [1, 3, 5, 7, 9, 11, 13], atol=1e-5)
+    assert found.calibration.scale["Z"] == 2
+
+
+@pytest.mark.parametrize("held", [np.ma.asarray, da.from_array])
+def test_a_masked_height_keeps_its_mask(held):
+    height = np.ma.masked_invalid(np.where(HEIGHT > 6, np.nan, HEIGHT))
+    lazy = held is da.from_array
+    found = ff.project(da.from_array(STACK) if lazy else STACK, held(height), "ZCYX", 3)
+    assert found.axes == "CYX"
+    found = found.compute() if lazy else found
+    np.testing.assert_array_equal(found.mask, [HEIGHT > 6] * 2)
+    expected = np.where(HEIGHT > 6, np.nan, ff.project(STACK, HEIGHT, "ZCYX", 3))
+    np.testing.assert_array_equal(found.data, expected)
 
 
 @pytest.mark.parametrize("reduce", ["mean", "none"])

@@ -14,7 +14,7 @@ from .engine.whole import compose_whole, fuse_whole
 from .methods.base import Method
 from .result import FusionResult
 from .settings import FusionSettings
-from .stack.axes import rearranged
+from .stack.axes import Layout, rearranged
 
 _DEFAULT = FusionSettings()
 
@@ -224,12 +224,16 @@ def compose_by(
     if settings.crop:
         with Run(workers, progress and (lambda _, total: progress(0, total))) as run:
             job.crop(run)
-    map_axes = job.layout.map_axes
-    shape = job.layout.shape_of(map_axes)
+    return job, compose_whole(job, on_map_axes(planes, job.layout, title), workers, progress)
+
+
+def on_map_axes(planes: Any, layout: Layout, title: str) -> Any:
+    """A map that may lack C, or all axes but Y and X, with all the axes of a result's maps."""
+    map_axes = layout.map_axes
+    shape = layout.shape_of(map_axes)
     for given in (map_axes, map_axes.replace("C", ""), "".join(a for a in map_axes if a in "YX")):
-        if planes.shape == job.layout.shape_of(given):
-            planes = np.broadcast_to(rearranged(planes, given, map_axes), shape)
-            return job, compose_whole(job, planes, workers, progress)
+        if planes.shape == layout.shape_of(given):
+            return np.broadcast_to(rearranged(planes, given, map_axes), shape)
     raise FusionError(
         f"The {title} has shape {planes.shape}, but these images need {shape} "
         f"({map_axes}). Use a map that was made from a stack of this size. For that of a cropped "

@@ -1,16 +1,19 @@
 """`project`: a slab of the stack around a surface that is already known."""
 
 from collections.abc import Iterable
+from importlib import import_module
 from typing import Any
 
 import numpy as np
 
-from .api import compose_by
+from .api import compose_by, on_map_axes
 from .base.arrays import is_dask
 from .base.run import Progress
 from .compose.slab import Slab
 from .settings import FusionSettings
+from .stack.axes import Layout, rearranged
 from .stack.calibration import Calibration
+from .stack.stack import is_masked
 
 
 class Projection(np.ndarray[Any, Any]):
@@ -55,11 +58,11 @@ def project(
         As for `fuse`.
     height : array
         The surface in planes, such as a result's `height`: with the axes of a result's map, with
-        or without C; or one 2-D map for everything.
+        or without C; or one 2-D map for everything. Where it is masked, so is the outcome.
     thickness
-        How many samples to take. They are one plane apart and centred on ``height + offset``.
+        How many samples to take. They are one Z step apart and centred on ``height + offset``.
     offset
-        In planes, towards higher ones: one number, or one for each channel.
+        In Z steps, towards higher planes: one number, or one for each channel.
     reduce
         ``"max"``, ``"min"``, ``"mean"`` or ``"sum"`` of the samples; or ``"none"``, which keeps
         them along Z.
@@ -76,9 +79,9 @@ def project(
 
     Notes
     -----
-    Samples are interpolated linearly between planes. Beyond the stack the first or the last plane
-    stands in. Samples that are NaN, masked or outside an aligned plane are passed over;
-    where none is left, floats are NaN and integers 0.
+    Samples are interpolated linearly between the true positions of the planes. Those that lie
+    beyond the stack or outside an aligned plane, or are NaN or masked, are passed over; where
+    none is left, floats are NaN and integers 0.
 
     Examples
     --------
@@ -87,10 +90,30 @@ def project(
     [[20, 35]]
     """
     settings = _Projecting.among(locals())
+    mask = None
+    if is_masked(height):
+        ma = _masked_arrays(height)
+        height, mask = ma.filled(height, 0), ma.getmaskarray(height)
     job, image = compose_by(height, images, axes, settings, transforms, workers, progress)
-    image = image if is_dask(image) else image.view(Projection)
+    if mask is not None:
+        image = _with_mask(image, mask, job.layout)
+    elif not is_dask(image):
+        image = image.view(Projection)
     image.axes, image.calibration = job.layout.image_axes.upper(), job.calibration
     if job.layout.flattened:  # Z now counts from the surface, not along the stage.
         known = job.calibration
         image.calibration = known.with_axis("Z", known.scale.get("Z", 1), known.units.get("Z"), 0)
     return image
+
+
+def _with_mask(image: Any, mask: Any, layout: Layout) -> Any:
+    """Mask an image where its map is, over the values that missing samples give."""
+    mask = rearranged(on_map_axes(mask, layout, "mask"), layout.map_axes, layout.image_axes)
+    mask = np.broadcast_to(mask if is_dask(image) else np.asarray(mask), image.shape)
+    blank = image.dtype.type(np.nan if image.dtype.kind == "f" else 0)
+    return _masked_arrays(image).masked_array(np.where(mask, blank, image), mask, fill_value=blank)
+
+
+def _masked_arrays(like: Any) -> Any:
+    """NumPy's module of masked arrays, or dask's."""
+    return import_module("dask.array.ma") if is_dask(like) else np.ma

@@ -37,6 +37,8 @@ class Choice:
         As in a result. They are None if only an index map was given, as to `compose`.
     fallback
         The plane to try where the chosen one has no data, or None if `index` must stand.
+    heights
+        The place of each of the `planes` in order of focus, if that is not its number.
     blank
         Planes that show nothing, and fill an aligned rim only as a last resort.
     wanted
@@ -50,6 +52,7 @@ class Choice:
     confidence: Array | None = None
     fallback: Array | None = None
     _: KW_ONLY
+    heights: Sequence[float] = ()
     blank: Sequence[int] = ()
     wanted: Window | None = None
 

@@ -1,13 +1,16 @@
 """Composing by projection: samples along Z around the surface, reduced to one or kept."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from ..base.arrays import Array, cast_like, working_dtype
 from ..base.run import Run
+from ..heights import physical_height
+from ..stack.calibration import Calibration
 from ..stack.reading import CorrectedStack
 from .base import Blend, Choice
 
@@ -19,14 +22,15 @@ REDUCTIONS = {
     "none": "the stack, flattened",
 }
 _JOINS = {"max": np.fmax, "min": np.fmin, "mean": np.add, "sum": np.add}
+_ROUNDING = 0.01  # A sample this many steps beyond the stack still lies on its end.
 
 
 @dataclass(frozen=True)
 class Slab(Blend):
-    """`thickness` samples, one plane apart and centred on the height plus a channel's offset.
+    """`thickness` samples, one Z step apart and centred on the height plus a channel's offset.
 
-    Samples are interpolated between the planes that take part, and beyond them the end plane
-    stands in. Missing samples, which are NaN or outside an aligned plane, do not count.
+    Samples are interpolated between the planes that take part, at their true positions. Missing
+    ones do not count: those beyond the stack, outside an aligned plane, or NaN.
     """
 
     thickness: int
@@ -48,12 +52,12 @@ class Slab(Blend):
         """The (Y, X, C, S) image, with one more axis if the samples are kept."""
         assert choice.height is not None
         offsets = np.broadcast_to(self.offset, stack.stored.layout.size("C"))[stack.channels]
-        first = choice.height[..., None] + (offsets - (self.thickness - 1) / 2)
-        first = first.clip(choice.planes[0] - self.thickness, choice.planes[-1])
+        centres = _in_steps(choice.height, stack.stored.calibration)
+        first = centres[..., None] + (offsets - (self.thickness - 1) / 2)
         shape, work = choice.window.shape + stack.sample_shape, working_dtype(stack.dtype)
         samples = _samples(stack, choice, first, self.thickness, run)
         if self.kept:
-            image = np.empty((*shape, self.kept), work)
+            image = np.full((*shape, self.kept), np.nan, work)
             for at, number, values in samples:
                 image[*at, :, number] = values
         else:
@@ -75,29 +79,32 @@ class Slab(Blend):
         return np.divide(total, count if self.reduce == "mean" else 1, out=image, where=count > 0)
 
 
+def _in_steps(heights: Array, calibration: Calibration) -> Array:
+    """The true Z of heights, counted in usual Z steps from height 0 towards higher ones."""
+    if not calibration.z_positions:
+        return heights
+    start = physical_height(np.zeros(1), calibration)
+    direction = np.sign(physical_height(np.ones(1), calibration) - start)
+    z = physical_height(heights.astype(np.float64), calibration)
+    return (z - start) * direction / abs(calibration.scale.get("Z", 1))
+
+
 def _samples(
     stack: CorrectedStack, choice: Choice, first: Array, count: int, run: Run
 ) -> Iterator[tuple[Any, Array, Array]]:
     """Stream the planes past (Y, X, C) columns of `count` samples that start at `first`.
 
-    For each gap between two planes, yield the index of the columns that have a sample there,
-    its number in each, and its (N, S) values.
+    For each sample between two planes, yield the index of the columns that have one there, its
+    number in each, and its (N, S) values. Each plane is read once, and two are held.
     """
-    starts = np.floor(first).astype(np.int32)
-    shares = (first - starts).astype(np.float32)
-    levels = range(int(starts.min()), int(starts.max()) + count + 1)
-    planes = _planes_at(stack, choice, levels, run)
-    lower = next(planes)
-    for z, upper in zip(levels, planes, strict=False):
-        at = np.nonzero((starts <= z) & (starts > z - count))
-        yield at, z - starts[at], _between(lower[at], upper[at], shares[at][:, None])
-        lower = upper
-
-
-def _planes_at(stack: CorrectedStack, choice: Choice, levels: range, run: Run) -> Iterator[Array]:
-    """The window at each level, as floats. Each plane is read once, and two are held."""
-    places = np.interp(levels, choice.planes, np.arange(len(choice.planes)))
-    needed: Sequence[int] = choice.planes[int(places[0]) : int(np.ceil(places[-1])) + 1]
+    planes, heights = np.array(choice.planes), np.array(choice.heights or choice.planes, float)
+    shown = ~np.isin(planes, choice.blank)
+    if shown.sum() > 1:
+        planes, heights = planes[shown], heights[shown]
+    positions = _in_steps(heights, stack.stored.calibration)
+    edges = np.concatenate([positions[:1] - _ROUNDING, positions[1:-1], positions[-1:] + _ROUNDING])
+    start, stop = np.searchsorted(edges, [first.min(), first.max() + count - 1], side="right")
+    needed = slice(max(start - 1, 0), stop + 1)
 
     def read(z: int) -> Array:
         pixels, inside = stack.read(z, choice.window)
@@ -106,19 +113,26 @@ def _planes_at(stack: CorrectedStack, choice: Choice, levels: range, run: Run) -
             values[~inside] = np.nan
         return values
 
-    planes, reached = run.map(read, needed), int(places[0])
-    lower = upper = next(planes)
-    for place in places:
-        while reached < place:
-            lower, upper, reached = upper, next(planes), reached + 1
-        yield upper if place == reached else _between(lower, upper, np.float32(place % 1))
+    def before(edge: float) -> Array:
+        return np.ceil(edge - first).clip(0, count).astype(np.int32)
+
+    pixels = run.map(read, planes[needed].tolist())
+    ends = zip(pixels, positions[needed], map(before, edges[needed]), strict=True)
+    for (lower, bottom, done), (upper, top, until) in pairwise(ends):
+        for extra in range(int((until - done).max())):
+            at = np.nonzero(until - done > extra)
+            number = done[at] + extra
+            share = ((first[at] + number - bottom) / (top - bottom)).clip(0, 1)
+            yield at, number, _between(lower[at], upper[at], share.astype(np.float32)[:, None])
 
 
 def _between(lower: Array, upper: Array, share: Any) -> Array:
     """Interpolate. Where one of the two is not finite, take the nearer if it is there at all."""
     with np.errstate(invalid="ignore", over="ignore"):
-        values = lower + share * (upper - lower)
+        values = np.where(share < 1, lower + share * (upper - lower), upper)
     if (doubtful := ~np.isfinite(values)).any():
-        take_upper = np.where(share < 0.5, np.isnan(lower) & (share > 0), ~np.isnan(upper))
+        take_upper = np.where(
+            share < 0.5, np.isnan(lower) & (share > 0), ~np.isnan(upper) | (share == 1)
+        )
         np.copyto(values, np.where(take_upper, upper, lower), where=doubtful)
     return values

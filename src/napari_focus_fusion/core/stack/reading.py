@@ -29,6 +29,7 @@ class StoredStack:
         """The type that is read: that of the image, or a float if masked pixels must be NaN."""
         self._stack = stack
         self._fixed = dict(zip(layout.stack_axes, at, strict=True))
+        self.calibration = stack.calibration.at(self._fixed.get("P", 0))
         chunks = stack.chunks
         self._chunk_depth = chunks[layout.axes.index("Z")] if chunks else 1
         in_parts = chunks and max(chunks[layout.axes.index(a)] for a in "YX") <= budgets.PIECE
