@@ -17,9 +17,9 @@ DATA_SETS = ("lytro", "lytro-jpeg", "mffw", "grey")
 TEMPLATE = """\
 # Reproducing the papers
 
-    python benchmarks/reproduce.py DATA_FOLDER
-
-writes this page, in about 8 minutes of CPU time. [metrics.md](metrics.md) defines the scores.
+This page compares our results with the tables of the CNNSR and ND-CNPFuse papers.
+`python benchmarks/reproduce.py DATA_FOLDER` writes it, in about 8 minutes of CPU time.
+[metrics.md](metrics.md#published-metrics) defines the scores.
 
 ## The data
 
@@ -36,19 +36,18 @@ format and extension. The authors of the Lytro set ask to be cited.
 
 ## CNNSR
 
-The Lytro scores reproduce. Two claims do not hold here: that the Laplacian term clearly helps at
-the paper's α₂, and that the number of atoms is independent of λ₂.
+We reproduce the paper's scores on Lytro. We do not find that the Laplacian term clearly helps at
+the paper's α₂, or that the number of atoms is independent of λ₂.
 [cnnsr.md](cnnsr.md#which-claims-hold) goes through each claim and each departure.
 
 {cnnsr_tables}
 ## ND-CNPFuse
 
-Ours is a reconstruction from the paper's appendix, and not the authors' code. It comes close to
-their scores, but for SSIM. The claim that coupled neurons far outdo LIF neurons does not hold
-here, and the Laplacian with no neurons does as well as either.
+Our reconstruction comes close to the authors' scores, except for SSIM. Coupled neurons do no
+better here than LIF neurons, or than the Laplacian with no neurons.
 [ndcnp.md](ndcnp.md#which-claims-hold) goes through each claim and each departure.
 
-An infinite PSNR is a failure: for some pair, the result is simply one of the two sources.
+An infinite PSNR marks a failure, in which the result for some pair is simply one of its sources.
 
 {ndcnp_tables}"""
 

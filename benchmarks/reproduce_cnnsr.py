@@ -169,6 +169,8 @@ def weight_table(number, symbol, published, train):
         "simulated pair: a photograph with a disc blur of radius 3 on either side of a line, and "
         "noise of σ = 1. The paper's figures, in brackets, are for a pair of its own."
     )
+    if number > 1:
+        note = "The training and the pair are those of Table 1."
     header = [symbol, "Atoms left", "Training error", "MSE", "DC"]
     return section(f"CNNSR Table {number}: the weight {symbol}", note, header, rows)
 

@@ -9,6 +9,7 @@ from typing import Any
 import click
 import numpy as np
 
+from ..core.base.errors import gathered_warnings
 from ..core.base.options import declared
 from ..core.base.run import Run
 from ..core.stack.axes import rearranged
@@ -86,7 +87,8 @@ def _as_fused(stack: FileStack, fused: Path, image: Any, workers: int | None) ->
     made = (record and record.provenance) or {}
     if made.get("align", "none") == "none" and not made.get("match_exposure"):
         return stack
-    job = FusionJob(stack, None, load_settings(fused))
+    with gathered_warnings():  # That another release would fuse otherwise does not matter here.
+        job = FusionJob(stack, None, load_settings(fused))
     with Run(workers) as run:
         job.crop(run)
     return AlignedStack(job, np.asarray(image))

@@ -39,7 +39,7 @@ _MANY_FALSE_EDGES = 5.0
 _LITTLE_DETAIL = 0.9
 _HARDLY_ANY_DETAIL = 0.5
 _AS_DETAILED = 0.03
-_AS_SHARP = 2.0
+_AS_SHARP = 1.0
 
 Scores = Mapping[str, float]
 
