@@ -80,7 +80,9 @@ def figures(values):
 
 
 def index_maps(pairs, method):
-    return [ff.fuse(pair, method=method).index_map for pair in pairs]
+    return [
+        ff.fuse(pair, align="none", match_exposure=False, method=method).index_map for pair in pairs
+    ]
 
 
 def mean_scores(pairs, maps):
@@ -126,7 +128,10 @@ def ablation_table(pairs):
     rows = []
     for name, methods in variants.items():
         maps = []
-        fused = (ff.fuse(p, method=m).index_map for p, m in zip(pairs, methods, strict=True))
+        fused = (
+            ff.fuse(p, align="none", match_exposure=False, method=m).index_map
+            for p, m in zip(pairs, methods, strict=True)
+        )
         milliseconds = timed(maps.extend, fused).cpu * 1000 / count
         cells = mean_scores(pairs, maps)
         if name in TABLE_3:
@@ -159,7 +164,9 @@ def weight_table(number, symbol, published, train):
     rows = []
     for weight, (mse, dc, atoms) in published.items():
         dictionary = train(weight)
-        fused = ff.fuse(pair, method=rectified(dictionary=dictionary)).image
+        fused = ff.fuse(
+            pair, align="none", match_exposure=False, method=rectified(dictionary=dictionary)
+        ).image
         ours = ff.evaluate(pair, fused, reference=truth, metrics=["mse", "dc"])
         error, left = dictionary.history[-1]
         scores = f"{ours['mse']:.4f} ({mse:.4f})", f"{ours['dc']:.4f} ({dc:.4f})"

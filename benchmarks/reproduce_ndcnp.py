@@ -46,7 +46,7 @@ TABLE_3 = {
 
 
 def by_neurons(pair, **settings):
-    return ff.fuse(pair, method=ff.NDCNP(**settings)).index_map
+    return ff.fuse(pair, align="none", match_exposure=False, method=ff.NDCNP(**settings)).index_map
 
 
 def by_laplacian(pair):

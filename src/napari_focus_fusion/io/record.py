@@ -12,8 +12,7 @@ from typing import Any
 import numpy as np
 
 from ..core.base.arrays import Array
-from ..core.base.errors import FusionError, FusionWarning
-from ..core.base.warning import warn
+from ..core.base.errors import FusionError, FusionWarning, warn
 from ..core.stack.calibration import LENGTHS, Calibration
 
 KEY = "napari-focus-fusion"

@@ -13,9 +13,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..core.base.atomic import whole_file
-from ..core.base.errors import FusionError, FusionWarning, Setting
+from ..core.base.errors import FusionError, FusionWarning, Setting, warn
 from ..core.base.options import Flag, declared, values_of
-from ..core.base.warning import warn
 from ..core.settings import METHODS, FusionSettings, check_names
 from ..core.version import __version__
 from .naming.listing import PathLike, as_path, as_paths

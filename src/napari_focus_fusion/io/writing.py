@@ -14,9 +14,8 @@ import numpy as np
 from ..core.base import budgets
 from ..core.base.arrays import Array, ArrayLike, is_dask
 from ..core.base.atomic import whole_file
-from ..core.base.errors import FusionError, Setting
+from ..core.base.errors import FusionError, Setting, warn
 from ..core.base.run import TOTAL, Progress
-from ..core.base.warning import warn
 from ..core.drawing import Drawing
 from ..core.engine.job import FusionJob
 from ..core.engine.whole import fuse_whole
