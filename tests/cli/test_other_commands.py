@@ -81,7 +81,7 @@ def test_the_demo_says_when_there_is_no_display(command, monkeypatch):
 def test_the_demo_says_how_to_get_qt(command, monkeypatch):
     monkeypatch.setenv("DISPLAY", ":0")
     monkeypatch.setitem(sys.modules, "qtpy.QtWidgets", None)
-    assert "napari-focus-fusion[all]" in command("demo").err
+    assert "napari[bermuda,pyqt6]" in command("demo").err
 
 
 @pytest.mark.parametrize("crop", ["--crop", "--no-crop"])

@@ -51,3 +51,23 @@ def test_a_typed_z_step_keeps_each_start_the_direction_and_gaps():
     assert TILES.with_steps(z_step=5).z_by_position == ((10, 15, 20), (30, 35, 40))
     gap = TILES.at(0).with_z_positions([18, 16, 12, 10])
     assert gap.with_steps(z_step=1).z_positions == (18, 17, 15, 14)
+
+
+def test_stacks_in_files_of_their_own_are_positions_if_the_stage_says_so(tmp_path, noise):
+    pixels = noise(2, 3, 8, 8)
+    for n in range(2):
+        ff.write_image(pixels[n], tmp_path / f"{n}.ome.tif", axes="ZYX", calibration=TILES.at(n))
+    stack = ff.read_stack(tmp_path)
+    known = stack.calibration
+    assert (known.stage_positions, known.z_by_position) == (STAGE, TILES.z_by_position)
+    np.testing.assert_array_equal(stack, pixels)
+
+
+def test_tiles_with_a_file_for_each_plane_may_differ_in_depth(tmp_path, noise):
+    pixels = noise(2, 4, 2, 8, 8)
+    for p, z, c in np.ndindex(2, 4, 2):
+        if p or z < 2:
+            tifffile.imwrite(tmp_path / f"s_XY0{p}_Z00{z}_CH{c}.tif", pixels[p, z, c])
+    stack = ff.read_stack(tmp_path, tiles=True)
+    assert (stack.axes, stack.missing) == ("PZCYX", [(0, z, c) for z in (2, 3) for c in (0, 1)])
+    assert (stack[...] == pixels).all()

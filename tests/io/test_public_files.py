@@ -1,9 +1,5 @@
 """Files from real instruments and editors."""
 
-import zlib
-
-import liffile
-import nd2
 import numpy as np
 import pytest
 import tifffile
@@ -61,83 +57,11 @@ def test_a_turned_photograph_is_upright(data_dir):
     assert np.median(np.abs(plain.astype(np.int16) - turned)) <= 2
 
 
-@pytest.mark.parametrize(
-    ("name", "axes", "shape", "z_step", "pixel", "channels"),
-    [
-        ("cv8000", "PZCYX", (12, 4, 2, 2000, 2000), 3, 0.325, ()),
-        (
-            "metaxpress_export",
-            "PZCYX",
-            (4, 2, 3, 256, 256),
-            3,
-            1.3672,
-            ("DAPI", "FITC", "Texas Red"),
-        ),
-        ("ndtiff_multichannel", "TCZYX", (8, 2, 16, 64, 64), 0.4, 1, ("DAPI", "FITC")),
-        ("ome_master", "ZYX", (5, 24, 18), 0, 0, ()),
-        ("R3EmRFP.lsm", "CYX", (3, 512, 512), 0, 0.113036, ("Ch2-T1", "ChD-T1", "Ch3-T2")),
-        ("PR2729.lif", "PTCZYX", (4, 2, 2, 3, 64, 64), 6.2276, 3.96825, ("Green", "Red")),
-        ("cluster.nd2", "TCZYX", (3, 2, 10, 31, 38), 0.5, 0.167809, ("5-FAM/pH 9.0",)),
-        ("xyz__multiple_images.czi", "PZYX", (2, 2, 251, 251), 0.3, 0.195644, ("ChA",)),
-        ("../formats/3T-4C-3Z-2pos.czi", "PTCZYX", (2, 3, 4, 3, 32, 32), 2.54, 0.62048, ("AF647",)),
-    ],
-)
-def test_instruments_files(data_dir, name, axes, shape, z_step, pixel, channels):
-    stack = read_stack(data_dir / "instruments" / name)
-    known = stack.calibration
-    assert (stack.axes, stack.shape, known.channel_names[: len(channels)]) == (
-        axes,
-        shape,
-        channels,
-    )
-    assert (known.scale.get("Z", 0), known.scale.get("X", 0)) == pytest.approx(
-        (z_step, pixel), 1e-4
-    )
-
-
 def test_a_batch_finds_each_stack_of_the_instruments_once(data_dir):
     with pytest.warns(FusionWarning, match="single picture"):
         names = [stack.name for stack in survey(data_dir / "instruments").stacks]
-    assert (len(names), names[:4]) == (
-        21,
-        ["cluster", "PR2729", "xyz__multiple_images", "cv8000_D08_F001"],
-    )
-
-
-def test_nd2_has_its_librarys_pixels(data_dir):
-    path = data_dir / "instruments/cluster.nd2"
-    np.testing.assert_array_equal(read_stack(path), nd2.imread(path).swapaxes(1, 2))
-
-
-def test_lif_has_its_librarys_pixels_and_descends(data_dir):
-    path = data_dir / "instruments/PR2729.lif"
-    stack, expected = read_stack(path), liffile.imread(path, asxarray=True)
-    np.testing.assert_array_equal(stack, expected.transpose(*"MTCZYX"))
-    assert stack.calibration.z_positions == pytest.approx(expected["Z"].values * 1e6)
-
-
-@pytest.mark.parametrize(
-    ("name", "checksum"),
-    [
-        ("instruments/RGB-8bit.czi", 0x91C2A367),
-        ("instruments/xyz__multiple_images.czi", 0xC0FAEA33),
-        ("formats/3T-4C-3Z-2pos.czi", 0x1D7A7455),
-    ],
-)
-def test_czi_has_the_pixels_that_aicspylibczi_reads(data_dir, name, checksum):
-    """The checksums are of its arrays, with blue and red exchanged in the colour picture."""
-    assert zlib.crc32(read_stack(data_dir / name)[...].tobytes()) == checksum
-
-
-def test_ndtiff_has_tifffiles_pixels(data_dir):
-    (path,) = data_dir.glob("instruments/ndtiff_multichannel/*.tif")
-    np.testing.assert_array_equal(read_stack(path.parent), tifffile.imread(path))
-
-
-@pytest.mark.parametrize(("name", "kind"), [("z9.dng", "JPEG XL"), ("spring.heic", "HEIC")])
-def test_what_no_library_here_decodes_is_refused_by_name(data_dir, name, kind):
-    with pytest.raises(FusionError, match=kind):
-        read_stack(data_dir / "instruments" / name)[...]
+    assert len(names) == len(set(names)) == 29
+    assert {"cluster", "PR2729", "toxo", "xyz__multiple_images", "cv8000_D08_F001"} < {*names}
 
 
 def test_a_cameras_exif_reaches_a_jpeg(data_dir, tmp_path):

@@ -75,7 +75,7 @@ def test_a_window_decodes_only_its_own_tiles(tmp_path, noise):
 def test_a_stitched_plane_is_read_by_tiles(tmp_path):
     shape = (2, 30_000, 30_000)
     zarr.create_array(tmp_path / "a.zarr", shape=shape, chunks=(1, 500, 500), dtype="u2")[
-        1, -1, -1
+        :, -1, -1
     ] = 7
     stack = read_stack(tmp_path / "a.zarr")
     assert stack.chunks == (1, 1000, 1000)
@@ -164,7 +164,7 @@ def test_an_ome_tiff_spread_over_files_is_one_stack(tmp_path, noise):
         assert len(read_stack(path).files) == 3
     assert [found.name for found in survey(tmp_path).stacks] == ["z0"]
     (tmp_path / "z2.ome.tif").unlink()
-    with pytest.warns(FusionWarning, match="1 of the 3 planes"):
+    with pytest.warns(FusionWarning, match="1 of the 3 planes.*left out: Z2"):
         np.testing.assert_array_equal(read_stack(tmp_path / "z0.ome.tif")[:2], pixels[:2])
 
 

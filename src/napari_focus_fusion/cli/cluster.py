@@ -18,7 +18,7 @@ def connected(address: str | None) -> Iterator[None]:
         from distributed import Client, KilledWorker
     except ImportError as error:
         raise FusionError(
-            '--scheduler needs an extra: pip install "napari-focus-fusion[distributed]"'
+            '--scheduler needs another library: pip install "dask[distributed]"'
         ) from error
     try:
         # A default client stays the default though it fails to connect, and hangs later work.

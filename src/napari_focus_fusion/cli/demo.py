@@ -24,7 +24,7 @@ def demo() -> None:
     except ImportError as error:
         raise FusionError(
             f"The demo needs Qt, which did not load ({error}). Install it with: "
-            'pip install "napari-focus-fusion[all]"'
+            'pip install "napari[bermuda,pyqt6]"'
         ) from error
     from ..widgets.demo import run_demo
 

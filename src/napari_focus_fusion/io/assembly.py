@@ -2,8 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -29,21 +28,37 @@ _BREAK_TO_USUAL_PAUSE = 5
 class Assembler:
     """How files are opened.
 
-    `complete` adds what an instrument keeps in files beside them. Unless `checked`, planes may
-    differ, which is enough to describe them.
+    Unless `checked`, planes may differ, which is enough to describe them.
     """
 
     gather_samples: bool = True
     common_part: bool = False
-    complete: Callable[[Source], Source] | None = None
+    tiles: bool = False
     checked: bool = True
+    _opened: dict[Path, list[Source]] = field(default_factory=dict)
+
+    def linked(self, files: list[Path]) -> Listing | None:
+        """Most of these files, if the first says that they are one data set."""
+        try:
+            named = set().union(*(source.files for source in self._open(files[0])))
+        except FusionError:
+            return None  # it fails again if it is part of the stack
+        own = [file for file in files if file.resolve() in named] if len(named) > 1 else []
+        return Listing(own, UNNAMED) if len(own) > max(len(files) / 2, 1) else None
+
+    def _open(self, path: Path) -> list[Source]:
+        if path not in self._opened:
+            self._opened[path] = open_series(
+                path, gather_samples=self.gather_samples, tiles=self.tiles
+            )
+        return self._opened[path]
 
     def series_in(self, listing: Listing) -> list[Series]:
         """The series of one file or of one set of linked files, or else one of all the files."""
         if listing.problem is not None:
             raise listing.problem
         path = listing.files[0]
-        sources = open_series(path, gather_samples=self.gather_samples)
+        sources = self._open(path)
         if len(listing.files) == 1:
             # A file that only points to its description stands for its own positions.
             own = [s for s in sources if not s.is_part or path.resolve() in s.files]
@@ -55,12 +70,21 @@ class Assembler:
         opened = {path: sources} if self.gather_samples else {}
         for file in listing.files:
             if file not in opened:
-                opened[file] = open_series(file)
-        return [self._of_files(listing, {file: self._member(s) for file, s in opened.items()})]
+                opened[file] = open_series(file, tiles=self.tiles)
+        members = {file: self._member(sources) for file, sources in opened.items()}
+        if listing.axes == UNNAMED and self._are_positions([*members.values()]):
+            return [
+                replace(members[file], name=file.name.partition(".")[0]) for file in listing.files
+            ]
+        return [self._of_files(listing, members)]
+
+    def _are_positions(self, members: list[Series]) -> bool:
+        """Whether each file is a stack, and the stage or the user says that each lies elsewhere."""
+        places = {member.calibration.stage_positions for member in members}
+        are_apart = len(places) == len(members) and all(len(place) == 1 for place in places)
+        return (self.tiles or are_apart) and all(member.depth > 1 for member in members)
 
     def _member(self, sources: list[Source]) -> Series:
-        if self.complete is not None:
-            sources = [*map(self.complete, sources)]
         found = [series_of(source) for source in sources]
         return found[0] if len(found) == 1 else join(usual_group(found, str(sources[0].path)))
 
@@ -170,7 +194,8 @@ def _calibration(grid: Any, listing: Listing) -> Calibration:
         elif axis in ("Z", UNNAMED):
             found = _with_stage(found, lines)
         elif axis == "P":
-            found = replace(found, position_names=listing.labels[place])
+            stage = tuple(at for member in lines[0] for at in member.calibration.stage_positions)
+            found = replace(found, position_names=listing.labels[place], stage_positions=stage)
     return found
 
 

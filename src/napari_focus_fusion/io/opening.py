@@ -69,6 +69,13 @@ class Opening:
         bool,
         Flag("Common part", "If the planes differ in size, read the middle that all of them have."),
     ] = False
+    tiles: Annotated[
+        bool,
+        Flag(
+            "Separate tiles",
+            "Read each tile of a scan as a position, also those of a CZI and of differing depth.",
+        ),
+    ] = False
 
     def __post_init__(self) -> None:
         validate(self)

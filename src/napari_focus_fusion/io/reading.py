@@ -1,5 +1,6 @@
 """Open files as a stack, with its axes and calibration."""
 
+import os
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
@@ -10,9 +11,10 @@ from ..core.base.warning import gathered_warnings, warn
 from ..core.stack.axes import SPARE_LETTERS
 from ..core.stack.calibration import Calibration
 from .assembly import Assembler, bursts_of
+from .naming.folders import image_names
 from .naming.listing import Contents, Listing, PathLike, as_path, as_paths, list_files, list_images
 from .opening import Opening, SeriesChoice
-from .series import Series, join, numbers_of, usual_group
+from .series import Series, as_tiles, join, numbers_of, usual_group
 from .sources.base import UNNAMED
 from .sources.detect import open_source
 from .stack import FileStack
@@ -45,6 +47,7 @@ def read_stack(
     z_step: float | None = None,
     series: SeriesChoice | None = None,
     common_part: bool = False,
+    tiles: bool = False,
 ) -> FileStack:
     """Open a stack, or a single image, without reading its pixels.
 
@@ -67,6 +70,9 @@ def read_stack(
         the axis P, and a warning lists the others.
     common_part
         Whether planes of different sizes are cut to the middle part that all of them have.
+    tiles
+        Whether the series are tiles of a scan. A CZI's tiles are then positions along P, and not
+        pasted together. Tiles may differ in depth: the planes that one lacks are masked.
 
     Returns
     -------
@@ -79,14 +85,13 @@ def read_stack(
     if axes is not None and not isinstance(axes, str):
         raise FusionError(f"axes must be letters such as 'ZCYX'; got {axes!r}.")
     axes = axes.upper() if axes else None
-    opening = Opening(pattern, axes, pixel_size, z_step, series, common_part)
+    opening = Opening(pattern, axes, pixel_size, z_step, series, common_part, tiles)
     request = {"paths": [str(path) for path in inputs], "pattern": None, "axes": None}
     request |= opening.keywords()
     subject = _subject(inputs)
     with gathered_warnings() as doubts:
-        contents = list_files(inputs, pattern or None)
-        gather_samples = axes is None or axes.endswith("S")
-        assembler = Assembler(gather_samples, common_part, _completion(contents))
+        assembler = Assembler(axes is None or axes.endswith("S"), common_part, tiles)
+        contents = _contents(inputs, pattern or None, assembler)
         chosen = join(_choose(contents, assembler, opening.series, subject))
         warn(*(doubt for source in chosen.sources for doubt in source.warnings))
     warn(*doubts)
@@ -104,14 +109,14 @@ def read_stack(
 
 
 def list_series(
-    paths: PathLike | Iterable[PathLike], *, pattern: str | None = None
+    paths: PathLike | Iterable[PathLike], *, pattern: str | None = None, tiles: bool = False
 ) -> list[SeriesInfo]:
     """The series of a file, the fields of a plate or the bursts in a folder, from their headers.
 
-    `paths` and `pattern` are as for `read_stack`. A plain stack is one series without a name.
+    The arguments are as for `read_stack`. A plain stack is one series without a name.
     """
-    contents = list_files(as_paths(paths), pattern or None)
-    found = _all_series(contents, Assembler(complete=_completion(contents), checked=False))
+    assembler = Assembler(tiles=tiles, checked=False)
+    found = _all_series(_contents(as_paths(paths), pattern or None, assembler), assembler)
     described = []
     for number, series in enumerate(bursts_of(found[0]) if len(found) == 1 else found):
         calibration = _fitted(series, dict(zip(series.axes, series.shape, strict=True)))
@@ -162,12 +167,20 @@ def _subject(inputs: list[Path]) -> str:
     return str(inputs[0]) if len(inputs) == 1 else f"The list that starts with {inputs[0]}"
 
 
-def _completion(contents: Contents) -> Any:
-    return contents.scheme.complete if contents.scheme else None
+def _contents(inputs: list[Path], pattern: str | None, assembler: Assembler) -> Contents:
+    """The files of the stack. What TIFFs say of each other outranks their names."""
+    files = inputs
+    if len(inputs) == 1 and os.path.isdir(inputs[0]):  # noqa: PTH112 (never raises)
+        files = [inputs[0] / name for name in image_names(inputs[0])]
+    tiffs = [file for file in files if file.suffix.lower() in (".tif", ".tiff", ".btf")]
+    if pattern is None and len(tiffs) > 1 and (listing := assembler.linked(tiffs)):
+        return Contents([listing], tuple(sorted({*files} - {*listing.files})))
+    return list_files(inputs, pattern)
 
 
 def _all_series(contents: Contents, assembler: Assembler) -> list[Series]:
-    return [series for listing in contents.listings for series in assembler.series_in(listing)]
+    found = [series for listing in contents.listings for series in assembler.series_in(listing)]
+    return as_tiles(found) if assembler.tiles else found
 
 
 def _choose(
@@ -255,10 +268,13 @@ def _fitted(series: Series, sizes: dict[str, int]) -> Calibration:
     found = series.calibration
     if "C" not in sizes and len(series.sources) == 1 and series.sources[0].record is not None:
         return found  # a map keeps the channels and planes of the stack that it came from
-    lists = {"channel_names": "C", "channel_colors": "C", "position_names": "P"}
+    lists = {"channel_names": "C", "channel_colors": "C"}
+    lists |= dict.fromkeys(("position_names", "stage_positions", "z_by_position"), "P")
     if "Z" in sizes:
         lists["z_positions"] = "Z"
     unfit: dict[str, Any] = {
         name: () for name, axis in lists.items() if len(getattr(found, name)) != sizes.get(axis, 1)
     }
+    if "Z" in sizes and any(len(own) != sizes["Z"] for own in found.z_by_position):
+        unfit["z_by_position"] = ()
     return replace(found, **unfit)

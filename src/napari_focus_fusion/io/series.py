@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -12,10 +13,9 @@ from ..core.base.errors import FusionError, FusionWarning, Setting
 from ..core.base.warning import warn
 from ..core.stack.calibration import Calibration
 from .opening import SeriesChoice
-from .sources.base import UNNAMED, Source
+from .sources.base import LACKING, UNNAMED, Source, all_planes
+from .units import Z_TOLERANCE, of_positions, planes_z
 
-# A stage repeats its steps only roughly. Series whose planes lie this close, in steps, are alike.
-_Z_TOLERANCE = 0.15
 _MOST_LISTED = 12
 
 
@@ -23,7 +23,8 @@ _MOST_LISTED = 12
 class Series:
     """Sources that make one array. `lead` has the letter and length of each axis before Y.
 
-    `by_time` marks a camera's frames, which may be several bursts.
+    `by_time` marks a camera's frames, which may be several bursts. A series that `is_tile` is
+    like others whatever its Z positions.
     """
 
     name: str
@@ -31,6 +32,7 @@ class Series:
     lead: list[tuple[str, int]]
     calibration: Calibration
     by_time: bool = False
+    is_tile: bool = False
 
     @property
     def plane_shape(self) -> tuple[int, ...]:
@@ -57,6 +59,46 @@ class Series:
 
     def __str__(self) -> str:
         return f"{self.axes} {' × '.join(map(str, self.shape))}"
+
+
+def as_tiles(found: Sequence[Series]) -> list[Series]:
+    """Give stacks that differ only in depth that of the deepest, with planes that are masked."""
+
+    def form(series: Series) -> tuple[Any, ...]:
+        lead = tuple((axis, axis in ("Z", UNNAMED) or size) for axis, size in series.lead)
+        return lead, series.plane_shape, round(series.calibration.scale.get("X", 0), 3)
+
+    depths: dict[Any, int] = {}
+    for series in found:
+        depths[form(series)] = max(series.depth, depths.get(form(series), 0))
+    return [replace(_padded(series, depths[form(series)]), is_tile=True) for series in found]
+
+
+def _padded(series: Series, depth: int) -> Series:
+    axes, shape = [axis for axis, _ in series.lead], [size for _, size in series.lead]
+    places = [place for place, axis in enumerate(axes) if axis in ("Z", UNNAMED)]
+    if depth == series.depth or len(places) != 1:
+        return series
+    (z,), sources = places, series.sources
+    extra, inner = depth - series.depth, math.prod(shape[z + 1 :])
+    if math.prod(shape[: z + 1]) > len(sources):  # Z lies within each file
+        for_each = []
+        for source in sources:
+            stored = all_planes(source.lead_shape) if source.stored is None else source.stored
+            stored = stored.reshape(-1, series.depth, inner)
+            stored = np.pad(stored, [(0, 0), (0, extra), (0, 0)], constant_values=LACKING)
+            for_each.append(
+                replace(source, lead_axes=UNNAMED * 3, lead_shape=stored.shape, stored=stored)
+            )
+        sources = for_each
+    else:
+        blank = replace(sources[0], stored=np.full(sources[0].lead_shape, LACKING), warnings=())
+        files = np.array(sources, object).reshape(math.prod(shape[:z]), series.depth, -1)
+        sources = [*np.pad(files, [(0, 0), (0, extra), (0, 0)], constant_values=blank).flat]
+    found = series.calibration
+    found = found.with_z_positions(planes_z(found, depth)) if found.z_positions else found
+    lead = [*zip(axes, [*shape[:z], depth, *shape[z + 1 :]], strict=True)]
+    return replace(series, sources=sources, lead=lead, calibration=found)
 
 
 def groups_of(found: Sequence[Series]) -> list[list[int]]:
@@ -133,22 +175,8 @@ def join(found: Sequence[Series]) -> Series:
             f"The series {pair} differ in size or calibration. Choose one by its number, or fuse "
             "them as a batch."
         )
-    names = tuple(series.name for series in found)
-    calibration = replace(first.calibration, position_names=names if all(names) else ())
-    stage = tuple(place for series in found for place in series.calibration.stage_positions)
-    calibration = replace(calibration, stage_positions=stage if len(stage) == len(found) else ())
-    starts = [series.calibration.translate.get("Z", 0.0) for series in found]
-    if np.ptp(starts) > _Z_TOLERANCE * calibration.scale.get("Z", 0.0):
-        # No one origin is true of all.
-        calibration = replace(
-            calibration,
-            translate={a: start for a, start in calibration.translate.items() if a != "Z"},
-            z_positions=tuple(z - starts[0] for z in calibration.z_positions),
-        )
-    rows = [start + _z_offsets(series) for start, series in zip(starts, found, strict=True)]
-    if "Z" in calibration.scale and np.ptp(rows, axis=0).any():
-        own = tuple(tuple(row.round(9).tolist()) for row in rows)
-        calibration = replace(calibration, z_by_position=own)
+    calibrations, names = [s.calibration for s in found], [s.name for s in found]
+    calibration = of_positions(calibrations, names, first.depth)
     sources = [source for series in found for source in series.sources]
     return Series("", sources, [("P", len(found)), *first.lead], calibration)
 
@@ -160,15 +188,17 @@ def _alike(one: Series, other: Series) -> bool:
         forms[0] == forms[1]
         and (a.units, a.scale.keys(), a.channel_names) == (b.units, b.scale.keys(), b.channel_names)
         and all(math.isclose(a.scale[k], b.scale[k], rel_tol=1e-3) for k in a.scale if k in "YX")
-        and np.abs(_z_offsets(one) - _z_offsets(other)).max() <= _Z_TOLERANCE * a.scale.get("Z", 1)
+        and (
+            (one.is_tile and other.is_tile)
+            or np.abs(_z_offsets(one) - _z_offsets(other)).max()
+            <= Z_TOLERANCE * a.scale.get("Z", 1)
+        )
     )
 
 
 def _z_offsets(series: Series) -> Array:
-    found = series.calibration
-    if len(found.z_positions) == series.depth:
-        return np.subtract(found.z_positions, found.z_positions[0])
-    return np.arange(series.depth) * found.scale.get("Z", 1.0)
+    z = planes_z(series.calibration, series.depth)
+    return z - z[0]
 
 
 def _listed(found: Sequence[Series], numbers: Sequence[int]) -> str:

@@ -1,5 +1,6 @@
 """The lazy array that `read_stack` returns."""
 
+import math
 import operator
 from collections.abc import Sequence
 from itertools import product
@@ -13,7 +14,7 @@ from ..core.base.budgets import CACHE_BYTES, CHUNK
 from ..core.base.window import Window
 from ..core.stack.calibration import Calibration
 from ..core.stack.stack import Stack
-from .sources.base import Source, reading, stamp
+from .sources.base import LACKING, Source, reading, stamp
 
 
 class FileStack(Stack):
@@ -55,6 +56,23 @@ class FileStack(Stack):
         ]
         self.chunks = (*[1] * len(lead_shape), *tile, *plane_shape[2:])
         self.cache_bytes = CACHE_BYTES if any(s.piece != (1, 1) for s in sources) else 0
+        self.value_unit = sources[0].record and sources[0].record.value_unit
+        self.masked = any(source.masked for source in sources)
+
+    @property
+    def pasted_tiles(self) -> int:
+        """The most tiles that were pasted together to make a plane, or 0. See `read_stack`."""
+        return max(source.pasted_tiles for source in self.sources)
+
+    @property
+    def missing(self) -> list[tuple[int, ...]]:
+        """The indexes of the planes that the files lack. They are read as masked zeros."""
+        each = math.prod(self.lead_shape) // len(self.sources)
+        lacking = [
+            np.zeros(each, bool) if s.stored is None else s.stored.ravel() == LACKING
+            for s in self.sources
+        ]
+        return [*map(tuple, np.argwhere(np.reshape(lacking, self.lead_shape)).tolist())]
 
     @property
     def paths(self) -> tuple[Path, ...]:
@@ -97,14 +115,17 @@ class FileStack(Stack):
         steps = (slice(None, None, rows.step), slice(None, None, columns.step))
         inside = steps + tuple(slice(s[0], None if s.stop < 0 else s.stop, s.step) for s in samples)
         places = list(product(*ranges[:count]))
-        if len(places) == 1:
+        if len(places) == 1 and not self.masked:
             pixels = self._read(places[0], window)[inside]
             # A view would keep a whole decoded plane alive for the sake of a small window.
             return np.ascontiguousarray(pixels).reshape(shape)[kept]
         block = np.empty((len(places), *shape[count:]), self.dtype)
-        for slot, place in zip(block, places, strict=True):
-            slot[...] = self._read(place, window)[inside]
-        return block.reshape(shape)[kept]
+        holes = np.zeros(block.shape, bool) if self.masked else None
+        for number, place in enumerate(places):
+            block[number] = pixels = self._read(place, window)[inside]
+            if holes is not None:
+                holes[number] = np.ma.getmask(pixels)
+        return (block if holes is None else np.ma.masked_array(block, holes)).reshape(shape)[kept]
 
     def _read(self, place: tuple[int, ...], window: Window) -> Array:
         number, planes = 0, 1
@@ -116,7 +137,8 @@ class FileStack(Stack):
         pixels = source.read(plane, window.shifted(*(spare // 2).tolist()))
         if source.plane_shape[2:] != self.plane_shape[2:]:  # RGB among RGBA
             opaque = 1 if self.dtype.kind == "f" else np.iinfo(self.dtype).max
-            pixels = np.dstack([pixels, np.full(window.shape, opaque, self.dtype)])
+            join = np.ma.dstack if source.masked else np.dstack
+            pixels = join([pixels, np.full(window.shape, opaque, self.dtype)])
         return pixels
 
 

@@ -1,6 +1,8 @@
 """Photographs, RAW files and videos."""
 
+import multiprocessing
 import sys
+from io import BytesIO
 
 import cv2
 import numpy as np
@@ -88,7 +90,7 @@ def test_the_colour_profile_and_the_camera_reach_the_result(tmp_path, focal_stac
             assert (shot[42036], shot[36867]) == ("Macro 100", "2024:05:01 10:10:10")
 
 
-def write_dng(path, level, neutral=(1, 2, 1, 1, 1, 2)):
+def write_dng(path, level, neutral=(1, 2, 1, 1, 1, 2), wide=1):
     """A Bayer sensor that sees grey, with red and blue half as sensitive as green."""
     mosaic = np.tile(np.array([[1, 2], [2, 1]], np.uint16) * level, (24, 32))
     tags = [
@@ -99,6 +101,7 @@ def write_dng(path, level, neutral=(1, 2, 1, 1, 1, 2)):
         (50717, "H", 1, 4095),
         (50721, "2i", 9, [part for n in np.eye(3, dtype=int).flat for part in (n, 1)]),
         (50728, "2I", 3, neutral),
+        (50718, "2I", 2, (wide, 1, 1, 1)),
     ]
     tifffile.imwrite(path, mosaic, photometric="cfa", extratags=tags, metadata=None)
 
@@ -116,12 +119,10 @@ def test_raw_frames_are_developed_alike_in_16_bits(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["a.dng", "a.tif"])
-def test_without_rawpy_a_mosaic_is_refused_and_the_error_names_the_extra(
-    tmp_path, monkeypatch, name
-):
+def test_without_rawpy_a_mosaic_is_refused_and_the_error_names_it(tmp_path, monkeypatch, name):
     monkeypatch.setitem(sys.modules, "rawpy", None)
     write_dng(tmp_path / name, 200)
-    with pytest.raises(ff.FusionError, match=r"napari-focus-fusion\[raw\]"):
+    with pytest.raises(ff.FusionError, match="pip install rawpy"):
         ff.read_stack(tmp_path / name)
 
 
@@ -133,12 +134,68 @@ def test_of_jpeg_and_raw_twins_one_kind_is_read_and_the_other_counted(tmp_path):
     assert (order(stack), len(stack.passed_over)) == ([0, 1, 2], 3)
 
 
-def test_a_folder_of_heic_is_refused_by_that_name(tmp_path):
+def test_raw_with_oblong_pixels_has_the_size_that_libraw_gives_it(tmp_path):
+    rawpy = pytest.importorskip("rawpy")
+    write_dng(tmp_path / "a.dng", 200, wide=2)
+    with rawpy.imread(str(tmp_path / "a.dng")) as raw:
+        assert (
+            ff.read_stack(tmp_path / "a.dng")[...].shape == raw.postprocess().shape == (48, 128, 3)
+        )
+
+
+@pytest.mark.parametrize(("space", "index", "is_adobe"), [(65535, "R03", True), (1, "R98", False)])
+def test_a_jpeg_that_exif_calls_adobe_rgb_keeps_its_colours(tmp_path, space, index, is_adobe):
+    exif = Image.Exif()
+    exif[34665] = {40961: space, 40965: {1: index}}
+    Image.new("RGB", (8, 8), (100, 200, 100)).save(tmp_path / "a.jpg", exif=exif)
+    stack = ff.read_stack(tmp_path / "a.jpg")
+    ff.write_image(stack[...], tmp_path / "b.png", axes="YXS", calibration=stack.calibration)
+    with Image.open(tmp_path / "b.png") as image:
+        own = BytesIO(image.info.get("icc_profile", PROFILE))
+        shown = ImageCms.profileToProfile(image, own, BytesIO(PROFILE)).getpixel((0, 0))
+    assert shown == pytest.approx((0, 201, 92) if is_adobe else (100, 200, 100), abs=3)
+
+
+def test_heic_frames_are_turned_alike(tmp_path):
+    heif = pytest.importorskip("pillow_heif")
+    pixels = np.zeros((64, 96, 3), np.uint8)
+    pixels[:32, :32, 0] = 200
+    for z, orientation in enumerate([6, 1, 6]):
+        exif = Image.Exif()
+        exif[274] = orientation
+        picture = heif.from_bytes("RGB", (96, 64), pixels.tobytes())
+        picture.save(tmp_path / f"IMG_000{z}.HEIC", exif=exif.tobytes(), quality=-1, chroma=444)
+    np.testing.assert_allclose(ff.read_stack(tmp_path), [np.rot90(pixels, -1)] * 3, atol=2)
+
+
+def test_without_pillow_heif_the_error_says_how_to_install_it(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pillow_heif", None)
     for z in range(3):
         (tmp_path / f"IMG_000{z}.HEIC").write_bytes(b"\0\0\0\x18ftypheic" + bytes(40))
     for attempt in (lambda: ff.read_stack(tmp_path), survey(tmp_path).stacks[0].open):
-        with pytest.raises(ff.FusionError, match="in HEIC format"):
+        with pytest.raises(ff.FusionError, match=r"HEIC format.*pip install pillow-heif"):
             attempt()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="forks")
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_forked_processes_read_the_right_frames_of_a_video(tmp_path):
+    video = cv2.VideoWriter(str(tmp_path / "a.avi"), cv2.VideoWriter.fourcc(*"MJPG"), 25, (64, 48))
+    for z in range(20):
+        video.write(np.full((48, 64, 3), 10 * z, np.uint8))
+    video.release()
+    stack = ff.read_stack(tmp_path / "a.avi")
+    expected = stack[...]
+
+    def read():
+        sys.exit(any((stack[z % 20] != expected[z % 20]).any() for z in range(0, 14_000, 7)))
+
+    children = [multiprocessing.get_context("fork").Process(target=read) for _ in range(3)]
+    for child in children:
+        child.start()
+    for child in children:
+        child.join(60)
+    assert [child.exitcode for child in children] == [0] * 3
 
 
 @pytest.mark.parametrize(("name", "codec"), [("sweep.mp4", "mp4v"), ("sweep.avi", "MJPG")])

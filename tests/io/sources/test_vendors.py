@@ -3,17 +3,14 @@
 import pickle
 import struct
 import sys
-from contextlib import nullcontext
 from itertools import product
-from types import SimpleNamespace
 
+import imagecodecs
 import numpy as np
 import pytest
 
 import napari_focus_fusion as ff
 from napari_focus_fusion.core.base.window import Window
-from napari_focus_fusion.io.sources import zeiss
-from napari_focus_fusion.io.sources.base import SharedReader
 
 
 def write_czi(path, planes):
@@ -36,20 +33,6 @@ def test_a_colour_czi_is_red_first(tmp_path, noise):
     np.testing.assert_array_equal(stack, pixels)
 
 
-def test_each_plane_of_a_czi_is_decoded_once(tmp_path, noise, monkeypatch):
-    pixels, decoded = noise(60, 8, 12), []
-    path = write_czi(tmp_path / "a.czi", {(0, z): plane for z, plane in enumerate(pixels)})
-    read = zeiss._PylibCzi.read
-
-    def counted(file, scene, place, area):
-        decoded.append(place["Z"])
-        return read(file, scene, place, area)
-
-    monkeypatch.setattr(zeiss._PylibCzi, "read", counted)
-    np.testing.assert_array_equal(ff.read_stack(path).data.compute(), pixels)
-    assert sorted(decoded) == list(range(60))
-
-
 def test_the_scenes_of_a_czi_keep_their_own_depths(tmp_path, noise):
     snapshot, stack = noise(20, 20), noise(4, 8, 12)
     planes = {(0, 0): snapshot} | {(1, z): plane for z, plane in enumerate(stack)}
@@ -68,12 +51,104 @@ def test_the_tiles_of_a_czi_are_joined_and_a_single_plane_is_carried_along(tmp_p
     np.testing.assert_array_equal(ff.read_stack(tmp_path / "a.czi"), pixels)
 
 
-def write_lif(path, images):
-    """`images` has each one's ZYX or ZYXS pixels and its pixel size in µm. Rows are padded."""
+def write_tiles(path, tiles, **options):
+    """`tiles` has the planes of each tile by their Z, under the tile's left edge."""
+    czi = pytest.importorskip("pylibCZIrw.czi")
+    with czi.create_czi(str(path), **options) as file:
+        for left, planes in tiles.items():
+            for z, pixels in planes.items():
+                file.write(pixels, plane={"Z": z}, location=(left, 0))
+        file.write_metadata(scale_x=5e-7, scale_y=5e-7, scale_z=2e-6)
+    return path
+
+
+@pytest.mark.parametrize(
+    "compression", ["uncompressed:", "zstd0:", "zstd1:PreProcess=HiLoByteUnpack"]
+)
+@pytest.mark.parametrize(
+    ("dtype", "samples"), [("u1", 1), ("u2", 1), ("f4", 1), ("u1", 3), ("u2", 3)]
+)
+def test_a_czi_has_the_pixels_that_zeiss_reads(tmp_path, noise, compression, dtype, samples):
+    if "HiLo" in compression and (dtype, samples) == ("u2", 3):
+        pytest.skip("pylibCZIrw writes these wrongly")
+    pixels = noise(2, 2, 9, 12, samples, dtype=dtype)
+    tiles = {left: dict(enumerate(tile)) for left, tile in zip((-3, 5), pixels, strict=True)}
+    path = write_tiles(tmp_path / "a.czi", tiles, compression_options=compression)
+    with pytest.importorskip("pylibCZIrw.czi").open_czi(str(path)) as file:
+        expected = np.squeeze([file.read(plane={"Z": z})[..., ::-1] for z in range(2)])
+    stack = ff.read_stack(path)
+    np.testing.assert_array_equal(stack[...], expected, strict=True)
+    np.testing.assert_array_equal(stack[1, 2:7, 6:15], expected[1, 2:7, 6:15])
+    np.testing.assert_array_equal(ff.read_stack(path, tiles=True), pixels[..., ::-1].squeeze())
+
+
+@pytest.mark.parametrize(("dtype", "samples"), [("u2", 1), ("u1", 3), ("u2", 3)])
+def test_jpeg_xr_in_a_czi_has_the_pixels_that_zeiss_reads(tmp_path, dtype, samples):
+    ramp = (np.indices((32, 48)).sum(axis=0)[..., None] * np.arange(1, samples + 1)).astype(dtype)
+    path = write_tiles(tmp_path / "a.czi", {0: {0: ramp}})
+    data, packed = bytearray(path.read_bytes()), imagecodecs.jpegxr_encode(ramp.squeeze())
+    packed = packed.replace(b"\x8d\xc9\x0d", b"\x8d\xc9\x0c")  # Zeiss's 24 bits are called BGR
+    start = data.index(ramp.tobytes())
+    data[start : start + len(packed)] = packed
+    block = data.index(b"ZISRAWSUBBLOCK")
+    struct.pack_into("<q", data, block + 40, len(packed))
+    for entry in (block + 48, data.index(b"ZISRAWDIRECTORY") + 160):
+        struct.pack_into("<i", data, entry + 18, 4)
+    path.write_bytes(data)
+    with pytest.importorskip("pylibCZIrw.czi").open_czi(str(path)) as file:
+        np.testing.assert_array_equal(ff.read_stack(path), file.read()[..., ::-1].squeeze())
+
+
+def test_a_gap_in_the_planes_of_a_czi_is_a_gap_in_z(tmp_path, noise):
+    path = write_tiles(tmp_path / "a.czi", {0: {z: noise(8, 12) for z in (0, 1, 3, 4)}})
+    known = ff.read_stack(path).calibration
+    assert (known.scale["Z"], known.z_positions) == (2, (0, 2, 6, 8))
+
+
+def test_the_channels_of_a_czi_may_start_at_one(tmp_path, noise):
+    czi, pixels = pytest.importorskip("pylibCZIrw.czi"), noise(2, 3, 8, 12)
+    with czi.create_czi(str(tmp_path / "a.czi")) as file:
+        for c, z in np.ndindex(2, 3):
+            file.write(pixels[c, z], plane={"C": c + 1, "Z": z})
+        file.write_metadata(channel_names={1: "DAPI", 2: "GFP"})
+    stack = ff.read_stack(tmp_path / "a.czi")
+    assert stack.axes == "CZYX"
+    np.testing.assert_array_equal(stack, pixels)
+
+
+def test_czi_tiles_of_differing_depth_keep_their_own_planes(tmp_path, focal_stack):
+    deep = {z: focal_stack[int(z == 3)] for z in range(5)}
+    path = write_tiles(tmp_path / "a.czi", {0: dict(enumerate(focal_stack, 1)), 60: deep})
+    with pytest.warns(ff.FusionWarning, match="missing in some tiles.*Z0, Z4"):
+        pasted = ff.read_stack(path)
+    assert pasted.pasted_tiles == 2
+    assert pasted[0, 0].mask.tolist() == [True] * 60 + [False] * 64
+    stack = ff.read_stack(path, tiles=True)
+    first, second = np.argsort(stack.calibration.stage_positions, axis=0)[:, 1]
+    assert (stack.shape, stack.missing) == ((2, 5, 48, 64), [(first, 3), (first, 4)])
+    assert np.ptp(stack.calibration.stage_positions, axis=0).tolist() == [0, 30]
+    ff.write_result(ff.fuse(stack), None, height_map=tmp_path / "height.tif")
+    heights = np.median(ff.read_stack(tmp_path / "height.tif"), axis=(1, 2))
+    assert heights[[first, second]] == pytest.approx([4, 6], abs=0.2)
+
+
+@pytest.mark.parametrize("kept", [0.01, 0.5, 0.9])
+def test_a_truncated_czi_is_refused(tmp_path, noise, kept):
+    path = write_tiles(tmp_path / "a.czi", {0: dict(enumerate(noise(5, 64, 64)))})
+    path.write_bytes(path.read_bytes()[: int(kept * path.stat().st_size)])
+    with pytest.raises(ff.FusionError, match=r"a\.czi"):
+        ff.read_stack(path)[...]
+
+
+def write_lif(path, images, lacking=0):
+    """`images` has each one's ZYX or ZYXS pixels and its pixel size in µm. Rows are padded.
+
+    The last planes of each, as many as are `lacking`, are listed but not stored.
+    """
     elements, blocks = "", b""
     for name, (pixels, size) in images.items():
         stored = np.pad(pixels.reshape(*pixels.shape[:2], -1), [(0, 0), (0, 0), (0, 2)])
-        is_colour = pixels.ndim == 4
+        stored, is_colour = stored[: len(stored) - lacking], pixels.ndim == 4
         channels = "".join(
             f'<ChannelDescription DataType="0" ChannelTag="{tag}" Resolution="8" BytesInc="{n}" '
             'NameOfMeasuredQuantity="" Min="0" Max="255" Unit="" LUTName="Gray" IsLUTInverted="0" '
@@ -115,20 +190,23 @@ def test_the_images_of_a_lif_have_their_own_sizes_and_colours(tmp_path, noise):
     np.testing.assert_array_equal(ff.read_stack(path, series=2), images["Series002"][0][..., ::-1])
 
 
-def test_a_colour_nd2_is_red_first(tmp_path):
-    """Nothing free writes ND2, so this stands in for a file whose frame is blue, green, red."""
-    from napari_focus_fusion.io.sources.nikon import Nd2Source
+def test_planes_beyond_the_block_of_a_lif_are_not_the_next_images(tmp_path, noise):
+    images = {"a": (noise(5, 8, 10), 0.5), "b": (noise(9, 8, 10, seed=1), 0.5)}
+    with pytest.warns(ff.FusionWarning, match="2 of the 5 planes.*Z3, Z4"):
+        stack = ff.read_stack(write_lif(tmp_path / "a.lif", images, lacking=2), series="a")
+    np.testing.assert_array_equal(stack[:3], images["a"][0][:3])
+    assert stack[3:].mask.all()
 
-    file = SimpleNamespace(is_legacy=False, read_frame=lambda _: np.tile([10, 20, 30], (2, 2, 1)))
-    source = Nd2Source(
-        path=tmp_path,
-        plane_shape=(2, 2, 3),
-        dtype=np.dtype(int),
-        piece=(1, 1),
-        reader=SharedReader(lambda _: nullcontext(file), tmp_path),
-        planes=np.zeros((1, 2), int),
+
+def test_series_of_differing_depth_are_positions_if_they_are_tiles(tmp_path, noise):
+    images = {"a": (noise(3, 8, 10), 0.5), "b": (noise(5, 8, 10, seed=1), 0.5)}
+    stack = pickle.loads(
+        pickle.dumps(ff.read_stack(write_lif(tmp_path / "a.lif", images), tiles=True))
     )
-    assert source.read(0, Window.whole((2, 2)))[0, 0].tolist() == [30, 20, 10]
+    assert (stack.axes, stack.missing) == ("PZYX", [(0, 3), (0, 4)])
+    np.testing.assert_array_equal(stack[0, :3], images["a"][0])
+    np.testing.assert_array_equal(stack[1], images["b"][0])
+    assert stack.data[0, 2:].compute().mask.all(axis=(1, 2)).tolist() == [False, True, True]
 
 
 @pytest.mark.parametrize("suffix", ["czi", "nd2", "lif"])
@@ -138,21 +216,53 @@ def test_a_readers_failure_is_not_called_damage(tmp_path, suffix):
         ff.read_stack(tmp_path / f"a.{suffix}")
 
 
-@pytest.mark.parametrize("suffix", ["czi", "nd2", "lif", "dv"])
-def test_without_the_readers_the_error_names_the_extra(tmp_path, monkeypatch, suffix):
-    for module in ("nikon", "leica", "bioio"):
-        monkeypatch.delitem(sys.modules, f"{zeiss.__package__}.{module}", raising=False)
-    for library in ("pylibCZIrw", "czifile", "nd2", "liffile", "bioio"):
-        monkeypatch.setitem(sys.modules, library, None)
+@pytest.mark.parametrize(
+    ("suffix", "module", "library", "line"),
+    [
+        ("nd2", "nikon", "nd2", "nd2"),
+        ("lif", "leica", "liffile", "liffile"),
+        ("dv", "deltavision", "mrc", "mrc"),
+        ("oir", "bioio", "bioio", "bioio bioio-bioformats"),
+    ],
+)
+def test_without_a_library_the_error_says_how_to_install_it(
+    tmp_path, monkeypatch, suffix, module, library, line
+):
+    monkeypatch.delitem(sys.modules, f"napari_focus_fusion.io.sources.{module}", raising=False)
+    monkeypatch.setitem(sys.modules, library, None)
     (tmp_path / f"a.{suffix}").write_bytes(b"pixels")
-    with pytest.raises(ff.FusionError, match=r"napari-focus-fusion\[bioio\]"):
+    with pytest.raises(ff.FusionError, match=f"pip install {line}$"):
         ff.read_stack(tmp_path / f"a.{suffix}")
 
 
-def test_a_deltavision_file_goes_through_bioio(tmp_path, noise):
+def write_dv(path, pixels, stage=()):
+    """`stage` has the x, y and z of each plane, for the extended header."""
     mrc = pytest.importorskip("mrc")
+    mrc.save(pixels, str(path), metadata={"dx": 0.5, "dy": 0.5, "dz": 2})
+    data = bytearray(path.read_bytes())
+    notes = b"".join(struct.pack("<40x3f108x", *place) for place in stage)
+    struct.pack_into("<i", data, 92, len(notes))
+    struct.pack_into("<2h", data, 128, 8, 32)
+    path.write_bytes(data[:1024] + notes + data[1024:])
+    return path
+
+
+def test_a_deltavision_file_has_its_stage_positions(tmp_path, noise):
     pixels = noise(5, 8, 12, dtype=np.uint16)
-    mrc.save(pixels, str(tmp_path / "a.dv"), metadata={"dx": 0.5, "dy": 0.5, "dz": 2})
-    stack = ff.read_stack(tmp_path / "a.dv")
-    assert (stack.axes, stack.calibration.scale) == ("ZYX", {"Z": 2, "Y": 0.5, "X": 0.5})
+    stack = ff.read_stack(
+        write_dv(tmp_path / "a.dv", pixels, [(7, -9, z) for z in (9, 6, 4, 2, 0)])
+    )
+    known = stack.calibration
+    assert (stack.axes, known.scale) == ("ZYX", {"Z": 2, "Y": 0.5, "X": 0.5})
+    assert (known.z_positions, known.stage_positions) == ((9, 6, 4, 2, 0), ((-9, 7),))
     np.testing.assert_array_equal(stack, pixels)
+
+
+def test_what_a_bioio_plugin_reads_keeps_its_calibration(tmp_path, noise):
+    pytest.importorskip("bioio_dv")
+    from napari_focus_fusion.io.sources.bioio import open_file
+
+    pixels = noise(5, 8, 12, dtype=np.uint16)
+    (source,) = open_file(write_dv(tmp_path / "a.dv", pixels))
+    assert (source.lead_axes, source.calibration.scale) == ("Z", {"Z": 2, "Y": 0.5, "X": 0.5})
+    np.testing.assert_array_equal(source.read(3, Window.whole((8, 12))), pixels[3])

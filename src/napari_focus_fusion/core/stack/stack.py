@@ -32,6 +32,8 @@ class Stack(ABC):
         The memory that its chunks are worth once they are decoded; 0 if nothing is decoded.
     masked
         Whether slices may be masked arrays. A masked pixel is missing, like NaN.
+    value_unit
+        The unit of the values, if they are heights that were written with one.
     files
         Every file that is read. No result is ever written over one.
     warnings
@@ -45,6 +47,7 @@ class Stack(ABC):
     chunks: tuple[int, ...] | None = None
     cache_bytes: int = 0
     masked: bool = False
+    value_unit: str | None = None
     files: Set[Path] = frozenset()
     warnings: tuple[FusionWarning, ...] = ()
 
@@ -65,7 +68,10 @@ class Stack(ABC):
         chunks = tuple(side if self.chunks or letter in "YXS" else 1 for letter, side in sides)
         meta = np.empty((0,) * self.ndim, self.dtype)
         name = f"stack-{uuid4().hex}"
-        array = dask.array.from_array(self, chunks, name=name, fancy=False, meta=meta)
+        meta = np.ma.masked_array(meta) if self.masked else meta
+        array = dask.array.from_array(
+            self, chunks, name, asarray=not self.masked, fancy=False, meta=meta
+        )
         array.made_from = {name: self}  # By name, which changes if the array is assigned to.
         return array
 

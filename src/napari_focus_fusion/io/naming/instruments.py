@@ -3,11 +3,7 @@
 To add an instrument, add a `Scheme` here and a row to ``tests/io/naming/test_instruments.py``.
 """
 
-from collections.abc import Callable
 from typing import NamedTuple
-
-from ..sources.base import Source
-from .cellvoyager import with_measurement
 
 
 class Scheme(NamedTuple):
@@ -30,14 +26,11 @@ class Scheme(NamedTuple):
             Marks a picture that is used only if its channel has no other, such as a projection.
     beside
         Matches the pictures that are saved beside the planes, which are passed over in silence.
-    complete
-        Adds to a plane what other files of the instrument say about it.
     """
 
     instrument: str
     planes: str
     beside: str = "(?!)"
-    complete: Callable[[Source], Source] | None = None
 
 
 _WELL = r"(?P<well>[A-Z]{1,2}\d\d?)"
@@ -53,7 +46,6 @@ SCHEMES = (
         "Yokogawa CellVoyager",
         rf"{_RUN}_{_WELL}_T<t>(?P<field>F\d+)L\d+A(?P<action>\d+)Z<z>C<c>",
         beside=r"(DC|SC|BP)_.*",
-        complete=with_measurement,
     ),
     Scheme("Yokogawa CQ1", r"(?:Image/)?(?P<well>W\d+)(?P<field>F\d+)T<t>Z<z>C<c>"),
     Scheme(

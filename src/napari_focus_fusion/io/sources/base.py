@@ -5,7 +5,7 @@ import os
 import threading
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -21,14 +21,13 @@ from ...core.stack.calibration import Calibration
 from ..record import Record
 
 UNNAMED = "?"
-# Suffix -> the bioio plugin that reads it, if the extra does not bring that.
-PLUGINS = {
-    **dict.fromkeys((".dv", ".r3d"), ""),
-    **dict.fromkeys((".oib", ".oif", ".oir", ".vsi", ".ims", ".zvi"), "bioio-bioformats"),
-}
+LACKING = -1
+"""In a table of stored planes, one that the file lists but does not hold."""
+
 MAX_DECODED_PIXELS = 2_000_000_000
 MAX_PLANES = 10_000_000
 """Over all axes of a file. The core has a lower limit for Z alone."""
+_MOST_NAMED = 6
 
 
 @dataclass(kw_only=True, eq=False)
@@ -47,6 +46,13 @@ class Source(ABC):
         Whether the file stores those values page by page, as it would store planes.
     piece
         The rows and columns of the least that can be read.
+    stored
+        The number in the file of each plane, or `LACKING`, in the shape `lead_shape`. Without
+        it the file holds all planes, in C order.
+    has_holes
+        Whether parts of a plane may be lacking, which are then masked.
+    pasted_tiles
+        The number of tiles that were pasted together to make a plane, if there are several.
     name
         What the file calls this series, if it can hold several.
     z_position
@@ -69,6 +75,9 @@ class Source(ABC):
     separate_samples: bool = False
     dtype: np.dtype[Any]
     piece: tuple[int, int]
+    stored: Array | None = field(default=None, repr=False)
+    has_holes: bool = False
+    pasted_tiles: int = 0
     calibration: Calibration = field(default_factory=Calibration)
     record: Record | None = None
     name: str = ""
@@ -88,16 +97,25 @@ class Source(ABC):
         return bool(self.record and self.record.provenance and "Z" not in self.record.axes)
 
     @property
+    def masked(self) -> bool:
+        """Whether `read` may return masked pixels, which stand for those that the file lacks."""
+        return self.has_holes or (self.stored is not None and bool(self.stored.min() == LACKING))
+
+    @property
     def files(self) -> set[Path]:
         """The files that hold the pixels, with links resolved."""
         return {self.path.resolve()}
 
     def file_of(self, plane: int) -> Path:
-        """The file that holds a plane."""
+        """The file that holds a stored plane."""
         return self.path
 
     def read(self, plane: int, window: Window) -> Array:
         """Read a window of one plane. Planes are counted through `lead_shape` in C order."""
+        if self.stored is not None and (plane := int(self.stored.flat[plane])) == LACKING:
+            return np.ma.masked_array(
+                np.zeros(window.shape + self.plane_shape[2:], self.dtype), True
+            )
         file = self.file_of(plane)
         with reading(file):
             try:
@@ -123,19 +141,70 @@ def changed(path: Path) -> FusionError:
     )
 
 
-def missing_planes(path: Path, missing: int, planes: int) -> tuple[FusionWarning, ...]:
-    """The warning for planes that a file lists but lacks, if there are any."""
+def all_planes(shape: Sequence[int]) -> Array:
+    """The table of stored planes of a file that holds them all."""
+    return np.arange(math.prod(shape)).reshape(shape)
+
+
+def arranged(labels: Mapping[str, Any], numbers: Any = None) -> tuple[str, Array]:
+    """The axes and the table of stored planes, from each plane's label on each axis.
+
+    The labels of an axis are sorted, and an axis with only one is dropped. The planes have
+    these `numbers` in the file, or are counted from 0.
+
+    Examples
+    --------
+    >>> axes, stored = arranged({"T": [1, 1, 1], "Z": [5, 5, 7], "C": [0, 1, 0]})
+    >>> axes, stored.tolist()
+    ('ZC', [[0, 1], [2, -1]])
+    """
+    places = {axis: np.unique(own, return_inverse=True)[1] for axis, own in labels.items()}
+    shape = {axis: int(own.max()) + 1 for axis, own in places.items()}
+    if math.prod(shape.values()) > MAX_PLANES:
+        raise ValueError(f"its planes lie on a grid of more than {MAX_PLANES:,}")
+    stored = np.full([*shape.values()], LACKING)
+    count = len(next(iter(places.values())))
+    stored[*places.values()] = np.arange(count) if numbers is None else numbers
+    return "".join(axis for axis in shape if shape[axis] > 1), stored.squeeze()
+
+
+def with_flat_channels(axes: str, stored: Array) -> Array:
+    """Show at every Z the plane of a channel that was only ever recorded at one."""
+    if "C" not in axes or "Z" not in axes:
+        return stored
+    stored = stored.copy()
+    channels = np.moveaxis(stored, (axes.index("C"), axes.index("Z")), (0, -1))
+    depths = [(channel != LACKING).sum(axis=-1).max() for channel in channels]
+    for channel, depth in zip(channels, depths, strict=True):
+        if depth == 1 < max(depths):
+            channel[...] = channel.max(axis=-1, keepdims=True)
+    return stored
+
+
+def missing_planes(
+    path: Path, axes: str, lacking: Array, how: str = "missing"
+) -> tuple[FusionWarning, ...]:
+    """The warning that names the planes that a file lists but lacks, if there are any."""
+    if not (count := int(lacking.sum())):
+        return ()
+    letters = axes.replace(UNNAMED, "Z")
+    names = [
+        " ".join(
+            f"{a}{n}" for a, n, size in zip(letters, place, lacking.shape, strict=True) if size > 1
+        )
+        for place in np.argwhere(lacking)[:_MOST_NAMED]
+    ]
     text = (
-        f"{missing} of the {planes} planes of {path} are missing and are read as black. "
-        "If the data set has more files, put them in the same folder."
+        f"{count} of the {lacking.size} planes of {path} are {how}, and are left out: "
+        f"{', '.join(names)}{' and more' * (count > _MOST_NAMED)} (counted from 0). If the data "
+        "set has more files, put them in the same folder; if a copy broke off, copy it again."
     )
-    return (FusionWarning(text),) if missing > 0 else ()
+    return (FusionWarning(text),)
 
 
-def needs_extra(path: Path, kind: str, extra: str, also: str = "") -> FusionError:
+def needs_library(path: Path, kind: str, libraries: str) -> FusionError:
     """The error for a format whose reader is not installed."""
-    command = f'pip install "napari-focus-fusion[{extra}]" {also}'.strip()
-    return FusionError(f"{path} is in {kind} format, which needs the {extra} extra: {command}")
+    return FusionError(f"{path} is in {kind} format. To read it: pip install {libraries}")
 
 
 @contextmanager
@@ -152,7 +221,7 @@ def reading(path: Path) -> Iterator[None]:
 
 
 @contextmanager
-def library_errors(path: Path) -> Iterator[None]:
+def library_errors(path: Path, libraries: str = "") -> Iterator[None]:
     """Report a reader's failure as that: these formats change, and the file may well be sound."""
     kind = path.suffix[1:].upper()
     try:
@@ -160,7 +229,7 @@ def library_errors(path: Path) -> Iterator[None]:
     except (FusionError, MemoryError):
         raise
     except ImportError as error:
-        raise needs_extra(path, kind, "bioio", PLUGINS.get(path.suffix.lower(), "")) from error
+        raise needs_library(path, kind, libraries or str(error.name)) from error
     except Exception as error:
         raise FusionError(
             f"The {kind} reader failed on {path} ({type(error).__name__}: {error}). If the "
@@ -181,10 +250,11 @@ class ChunkedSource(Source):
     order: tuple[int, ...]
 
     def _read(self, plane: int, window: Window) -> Array:
-        lead = [int(index) for index in np.unravel_index(plane, self.lead_shape or (1,))]
-        wanted = [*lead[: len(self.lead_shape)], *window.slices, slice(None)]
+        count = len(self.order) - len(self.plane_shape)
+        lead = np.unravel_index(plane, [self.array.shape[n] for n in self.order[:count]])
+        wanted = [*map(int, lead), *window.slices, slice(None)]
         key = tuple(wanted[self.order.index(place)] for place in range(len(self.order)))
-        kept = self.order[len(self.lead_shape) :]
+        kept = self.order[count:]
         pixels = to_numpy(self.array[key]).transpose([sorted(kept).index(k) for k in kept])
         return pixels.astype(self.dtype, copy=False)
 
@@ -208,12 +278,15 @@ def wrap_array(array: Any, axes: str, chunks: tuple[int, ...], **rest: Any) -> C
 
 
 class SharedReader:
-    """Opens a file on first use, lends it to one thread at a time, and closes it when dropped."""
+    """Opens a file on first use, lends it to one thread at a time, and closes it when dropped.
+
+    Each process opens its own, because a forked one shares its parent's place in an open file.
+    """
 
     def __init__(self, opener: Callable[[Path], AbstractContextManager[Any]], path: Path) -> None:
         self._opener, self._path = opener, path
-        self._lock = threading.Lock()
-        self._reader: Any = None
+        self._locks: dict[int, threading.Lock] = {}
+        self._readers: dict[int, Any] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return SharedReader, (self._opener, self._path)
@@ -221,12 +294,12 @@ class SharedReader:
     @contextmanager
     def use(self) -> Iterator[Any]:
         """Yield what the opener yields."""
-        with self._lock:
-            if self._reader is None:
+        with self._locks.setdefault(process := os.getpid(), threading.Lock()):
+            if process not in self._readers:
                 closer = ExitStack()
-                self._reader = closer.enter_context(self._opener(self._path))
+                self._readers[process] = closer.enter_context(self._opener(self._path))
                 weakref.finalize(self, closer.close)
-            yield self._reader
+            yield self._readers[process]
 
 
 def check_size(path: Path, rows: int, columns: int, planes: int = 1) -> None:

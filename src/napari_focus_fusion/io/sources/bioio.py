@@ -9,7 +9,7 @@ from bioio_base.exceptions import UnsupportedFileFormatError
 
 from ...core.base.errors import FusionError
 from ..units import calibrate
-from .base import PLUGINS, Source, check_size, needs_extra, wrap_array
+from .base import Source, check_size, needs_library, wrap_array
 
 
 def open_file(path: Path) -> list[Source]:
@@ -17,7 +17,7 @@ def open_file(path: Path) -> list[Source]:
     try:
         image = BioImage(path.absolute())
     except UnsupportedFileFormatError as error:
-        advice = needs_extra(path, path.suffix[1:].upper(), "bioio", PLUGINS[path.suffix.lower()])
+        advice = needs_library(path, path.suffix[1:].upper(), "bioio-bioformats")
         raise FusionError(f"{advice}. If that is installed, export it as OME-TIFF.") from error
     return [_scene(path, image, number) for number in range(len(image.scenes))]
 
@@ -29,6 +29,7 @@ def _scene(path: Path, image: Any, number: int) -> Source:
     steps = {axis: (getattr(sizes, axis), "µm") for axis in "ZYX"}
     calibration = calibrate(
         steps | {"T": (interval.total_seconds() if interval else None, "s")},
+        dims.Z if "Z" in dims.order else 1,
         channel_names=tuple(map(str, image.channel_names or ())),
     )
     # bioio adds axes of length 1 to make every image TCZYX.

@@ -4,8 +4,9 @@ from importlib import import_module
 from pathlib import Path
 
 from ...core.base.errors import FusionError
-from .base import PLUGINS, Source, library_errors, reading
-from .photos import open_picture, open_raw
+from .base import Source, library_errors, reading
+from .photos import open_heic, open_picture, open_raw
+from .sidecars import with_sidecar
 from .video import open_video
 
 
@@ -16,10 +17,19 @@ def _suffixes(names: str) -> frozenset[str]:
 PICTURE_SUFFIXES = _suffixes("png jpg jpeg jpe jfif bmp webp gif")
 RAW_SUFFIXES = _suffixes("dng nef nrw cr2 cr3 crw arw sr2 srf orf rw2 rwl raf pef srw 3fr iiq x3f")
 VIDEO_SUFFIXES = _suffixes("mp4 m4v mov avi mkv webm mpg mpeg mts m2ts wmv")
-REFUSED_SUFFIXES = _suffixes("heic heif hif avif jxl")
-# Suffix -> the module that reads a microscope maker's format. Each imports its library.
-_VENDORS = {".czi": "zeiss", ".nd2": "nikon", ".lif": "leica", **dict.fromkeys(PLUGINS, "bioio")}
-SUFFIXES = _suffixes("tif tiff btf tf8 lsm stk").union(
+REFUSED_SUFFIXES = _suffixes("avif jxl")
+# Suffix -> the module that reads a microscope maker's format, and the libraries that it imports.
+_VENDORS = {
+    ".czi": ("zeiss", ""),
+    ".nd2": ("nikon", "nd2"),
+    ".lif": ("leica", "liffile"),
+    **dict.fromkeys(_suffixes("dv r3d"), ("deltavision", "mrc")),
+    **dict.fromkeys(
+        _suffixes("oib oif oir vsi ims zvi mrc mrcs ics lof obf msr mrxs vms sld dm3 dm4 nrrd"),
+        ("bioio", "bioio bioio-bioformats"),
+    ),
+}
+SUFFIXES = _suffixes("tif tiff btf tf8 lsm stk svs ndpi scn bif qptiff heic heif hif").union(
     PICTURE_SUFFIXES, RAW_SUFFIXES, VIDEO_SUFFIXES, REFUSED_SUFFIXES, _VENDORS
 )
 _SIGNATURES = {
@@ -43,7 +53,9 @@ def kind_of(path: Path) -> str | None:
         return "WEBP"
     if head.startswith(b"BM") and head[15:] == bytes(3):
         return "BMP"
-    if head[4:12] in (b"ftypheic", b"ftypheix"):
+    if head[4:12] in (b"ftypheic", b"ftypheix") or (
+        head[4:12] == b"ftypmif1" and path.suffix.lower() not in REFUSED_SUFFIXES
+    ):
         return "HEIC"
     return next((kind for start, kind in _SIGNATURES.items() if head.startswith(start)), None)
 
@@ -53,8 +65,11 @@ def open_source(path: Path) -> Source:
     return open_series(path)[0]
 
 
-def open_series(path: Path, *, gather_samples: bool = True) -> list[Source]:
-    """Read the headers of every series in a file or Zarr folder. Most hold one."""
+def open_series(path: Path, *, gather_samples: bool = True, tiles: bool = False) -> list[Source]:
+    """Read the headers of every series in a file or Zarr folder. Most hold one.
+
+    With `tiles`, each tile of a CZI is a series. `open_tiff` explains `gather_samples`.
+    """
     suffix = path.suffix.lower()
     with reading(path):
         if path.is_dir():
@@ -71,20 +86,26 @@ def open_series(path: Path, *, gather_samples: bool = True) -> list[Source]:
         if kind == "TIFF":
             from .tiff import open_tiff
 
-            return open_tiff(path, gather_samples=gather_samples)
-        if kind == "HEIC" or (kind is None and suffix in REFUSED_SUFFIXES):
+            return [*map(with_sidecar, open_tiff(path, gather_samples=gather_samples))]
+        if kind == "HEIC":
+            return [open_heic(path)]
+        if kind is None and suffix in REFUSED_SUFFIXES:
             raise FusionError(
-                f"{path} is in {kind or suffix[1:].upper()} format, which cannot be read here. "
+                f"{path} is in {suffix[1:].upper()} format, which cannot be read here. "
                 "Export the pictures as TIFF or JPEG, or have the camera save JPEG or RAW."
             )
         if kind is not None:
             return [open_picture(path, kind)]
         if suffix in _VENDORS:
-            with library_errors(path):
-                return import_module(f".{_VENDORS[suffix]}", __package__).open_file(path)
+            name, libraries = _VENDORS[suffix]
+            with library_errors(path, libraries):
+                reader = import_module(f".{name}", __package__)
+                return (
+                    reader.open_tiles(path) if tiles and name == "zeiss" else reader.open_file(path)
+                )
         if suffix in VIDEO_SUFFIXES:
             return [open_video(path)]
     raise FusionError(
         f"{path} is not an image that can be read here. Use TIFF, OME-Zarr, PNG, JPEG, BMP, WebP "
-        "or a video, a microscope's own format with the bioio extra, or RAW with the raw extra."
+        "or a video, or a microscope's or camera's own format under its usual ending."
     )

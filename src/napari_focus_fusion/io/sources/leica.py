@@ -1,6 +1,6 @@
 """Leica LIF. Each image, and each tile of a tile scan, is a series."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,8 +12,8 @@ from ...core.base.arrays import Array
 from ...core.base.errors import FusionError
 from ...core.base.window import Window
 from ...core.stack.calibration import Calibration
-from ..units import calibrate, with_z_positions
-from .base import Source, check_size, damaged
+from ..units import calibrate, micrometres, planes_z, stage_at, with_z_positions
+from .base import LACKING, Source, all_planes, check_size, damaged, missing_planes
 
 # Besides these there are wavelengths, rotation and repeats.
 _LETTERS = dict(zip(range(1, 12), "XYZTEANQFML", strict=True))
@@ -80,6 +80,7 @@ def _tiles(path: Path, image: Any) -> list[Source]:
     if is_color:
         channels.sort(key=lambda channel: channel.get("ChannelTag"))
     calibration = _calibration(axes, [] if is_color else channels)
+    depth = axes.get("Z", _Axis(1, 0)).size
     rows, columns, tiles = axes.pop("Y"), axes.pop("X"), axes.pop("M", _Axis(1, 0))
     check_size(path, rows.size, columns.size, tiles.size * prod(a.size for a in axes.values()))
     if image.memory_block.offset + image.memory_block.size > path.stat().st_size:
@@ -90,22 +91,55 @@ def _tiles(path: Path, image: Any) -> list[Source]:
         offsets["C"], of_channels = of_channels, np.zeros(1, int)
     lead = sorted(offsets, key="TCZ".find)
     starts = sum(np.ix_(*(offsets[letter] for letter in lead), of_channels))
-    starts = np.reshape(starts, (-1, len(of_channels))) + image.memory_block.offset
-    return [
-        LifSource(
-            path=path,
-            name=f"{image.path}/Tile {tile + 1}" if tiles.size > 1 else image.path,
-            lead_axes="".join(lead),
-            lead_shape=tuple(len(offsets[letter]) for letter in lead),
-            plane_shape=(rows.size, columns.size, *(3,) * is_color),
-            dtype=image.dtype,
-            piece=(1, 1),
-            calibration=calibration,
-            starts=starts + tile * tiles.stride,
-            strides=(rows.stride, columns.stride),
+    starts = np.reshape(starts, (-1, len(of_channels)))
+    shape = tuple(len(offsets[letter]) for letter in lead)
+    extent = (
+        (rows.size - 1) * rows.stride + (columns.size - 1) * columns.stride + image.dtype.itemsize
+    )
+    sources: list[Source] = []
+    for tile, placed in enumerate(_placed(image, calibration, tiles.size, depth)):
+        own = starts + tile * tiles.stride
+        # An acquisition that was stopped lists all that was planned.
+        lacking = (own.max(axis=1) + extent > image.memory_block.size).reshape(shape)
+        sources.append(
+            LifSource(
+                path=path,
+                name=f"{image.path}/Tile {tile + 1}" if tiles.size > 1 else image.path,
+                lead_axes="".join(lead),
+                lead_shape=shape,
+                plane_shape=(rows.size, columns.size, *(3,) * is_color),
+                dtype=image.dtype,
+                piece=(1, 1),
+                stored=np.where(lacking, LACKING, all_planes(shape)),
+                calibration=placed,
+                warnings=missing_planes(path, "".join(lead), lacking),
+                starts=own + image.memory_block.offset,
+                strides=(rows.stride, columns.stride),
+            )
         )
-        for tile in range(tiles.size)
-    ]
+    return sources
+
+
+def _placed(image: Any, found: Calibration, count: int, depth: int) -> list[Calibration]:
+    """Each tile's calibration. The Z axis is that of the first, and a focus map moves the rest."""
+    tiles = image.xml_element.findall("Data/Image/Attachment[@Name='TileScanInfo']/Tile")
+    if len(tiles) < count:
+        stage = image.xml_element.find("Data/Image/Attachment//*[@StagePosX]")
+        if stage is None or count > 1:
+            return [found] * count
+        return [
+            replace(
+                found, stage_positions=stage_at(stage.get("StagePosY"), stage.get("StagePosX"), "m")
+            )
+        ]
+    placed, first = [], micrometres(tiles[0].get("PosZ"), "m") or 0.0
+    for tile in tiles[:count]:
+        own = replace(found, stage_positions=stage_at(tile.get("PosY"), tile.get("PosX"), "m"))
+        lift = (micrometres(tile.get("PosZ"), "m") or 0.0) - first
+        placed.append(
+            own.with_z_positions(planes_z(own, depth) + lift) if "Z" in own.scale else own
+        )
+    return placed
 
 
 def _calibration(axes: dict[str, _Axis], channels: list[Any]) -> Calibration:

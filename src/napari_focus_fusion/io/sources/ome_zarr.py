@@ -14,10 +14,20 @@ from ...core.base.errors import FusionError
 from ...core.base.window import Window
 from ...core.stack.calibration import Calibration
 from ..record import KEY, parse_record, still_describes
-from ..units import calibrate
-from .base import UNNAMED, ChunkedSource, Source, check_piece, check_size, wrap_array
+from ..units import calibrate, stage_at
+from .base import (
+    LACKING,
+    UNNAMED,
+    ChunkedSource,
+    Source,
+    all_planes,
+    check_piece,
+    check_size,
+    missing_planes,
+    wrap_array,
+)
 
-_LETTER_OF_TYPE = {"time": "T", "channel": "C"}
+_LETTER_OF_TYPE = {"time": "T", "channel": "C", "fov": "P", "position": "P"}
 
 
 @dataclass(kw_only=True, eq=False)
@@ -27,7 +37,7 @@ class _Positions(Source):
     images: list[ChunkedSource]
 
     def _read(self, plane: int, window: Window) -> Array:
-        position, plane = divmod(plane, math.prod(self.lead_shape[1:]))
+        position, plane = divmod(plane, math.prod(self.images[0].lead_shape))
         return self.images[position].read(plane, window)
 
 
@@ -50,6 +60,8 @@ def open_zarr(path: Path) -> list[Source]:
             piece=first.piece,
             calibration=record.calibration,
             record=record,
+            has_holes=any(source.masked for source in sources),
+            warnings=tuple(doubt for source in sources for doubt in source.warnings),
             images=sources,
         )
     ]
@@ -57,11 +69,11 @@ def open_zarr(path: Path) -> list[Source]:
 
 def _open_image(path: Path) -> ChunkedSource:
     node: Any = zarr.open(path.absolute(), mode="r")
-    if isinstance(node, zarr.Array):
+    if "multiscales" not in _ome(node):
+        if not isinstance(node, zarr.Array):
+            raise FusionError(f"{path} is a Zarr group with no image in it.")
         array, axes, calibration = node, _plain_axes(node), Calibration()
     else:
-        if "multiscales" not in _ome(node):
-            raise FusionError(f"{path} is a Zarr group with no image in it.")
         multiscale = _ome(node)["multiscales"][0]
         version = str(_ome(node).get("version") or multiscale.get("version") or "0.5")
         if not re.match(r"0\.[1-5]\b", version):
@@ -69,8 +81,9 @@ def _open_image(path: Path) -> ChunkedSource:
                 f"{path} is OME-Zarr {version}, and versions up to 0.5 can be read. Save it as "
                 "OME-Zarr 0.5 or as OME-TIFF."
             )
-        array = node[multiscale["datasets"][0]["path"]]
-        axes, calibration = _describe(multiscale, _ome(node).get("omero") or {})
+        # Squid describes an array in its own attributes, with no group around it.
+        array = node if isinstance(node, zarr.Array) else node[multiscale["datasets"][0]["path"]]
+        axes, calibration = _describe(multiscale, _ome(node).get("omero") or {}, array.shape)
     if array.ndim < 2 or array.ndim != len(axes) or array.dtype.kind not in "buif":
         raise FusionError(f"{path} is not an image: it holds {array.shape} {array.dtype}.")
     record = parse_record(node.attrs.get(KEY), path)
@@ -83,7 +96,36 @@ def _open_image(path: Path) -> ChunkedSource:
     )
     check_size(path, source.plane_shape[0], source.plane_shape[1], math.prod(source.lead_shape))
     check_piece(path, *array.chunks)
+    if {"Z", UNNAMED} & {*source.lead_axes} and (lacking := _unwritten(source)).any():
+        source.stored = np.where(lacking, LACKING, all_planes(source.lead_shape))
+        source.warnings = missing_planes(path, source.lead_axes, lacking)
     return source
+
+
+def _unwritten(source: ChunkedSource) -> Array:
+    """The planes of which no chunk is stored, which zarr would read as its fill value."""
+    array, lead = source.array, source.order[: len(source.lead_shape)]
+    folder, sides = Path(array.store.root, array.path), array.shards or array.chunks
+    written = np.ones([-(-array.shape[axis] // sides[axis]) for axis in lead], bool)
+
+    def first_chunk(place: tuple[int, ...]) -> Path:
+        index = dict(zip(lead, place, strict=True))
+        key = tuple(index.get(axis, 0) for axis in range(array.ndim))
+        return folder / array.metadata.encode_chunk_key(key)
+
+    if not all(first_chunk(place).exists() for place in np.ndindex(written.shape)):
+        written[...] = False
+        for file in folder.rglob("*[0-9]"):
+            key = re.findall(r"\d+", file.relative_to(folder).as_posix())
+            if len(key) == array.ndim:
+                written[*(slice(int(key[axis]), int(key[axis]) + 1) for axis in lead)] = True
+    lacking = ~written[np.ix_(*(np.arange(array.shape[axis]) // sides[axis] for axis in lead))]
+    if (
+        "C" in source.lead_axes and not lacking.all()
+    ):  # a channel that is black has no chunks either
+        others = tuple(n for n, axis in enumerate(source.lead_axes) if axis != "C")
+        lacking &= ~lacking.all(axis=others, keepdims=True)
+    return lacking
 
 
 def images_inside(path: Path) -> list[Path]:
@@ -115,7 +157,9 @@ def _plain_axes(array: Any) -> str:
     return plane.rjust(array.ndim, UNNAMED)
 
 
-def _describe(multiscale: dict[str, Any], omero: dict[str, Any]) -> tuple[str, Calibration]:
+def _describe(
+    multiscale: dict[str, Any], omero: dict[str, Any], shape: tuple[int, ...]
+) -> tuple[str, Calibration]:
     entries = [
         {"name": entry} if isinstance(entry, str) else entry
         for entry in multiscale.get("axes", "tczyx")
@@ -130,15 +174,20 @@ def _describe(multiscale: dict[str, Any], omero: dict[str, Any]) -> tuple[str, C
         else:
             axes += _LETTER_OF_TYPE.get(kind, name if name in set("TCZYXP") else UNNAMED)
     scale, shift = np.ones(len(axes)), np.zeros(len(axes))
+    is_placed = False
     for owner in (multiscale["datasets"][0], multiscale):
         for step in owner.get("coordinateTransformations") or ():
-            factor = step.get("scale", 1.0)
+            factor, is_placed = step.get("scale", 1.0), is_placed or "translation" in step
             scale, shift = scale * factor, shift * factor + step.get("translation", 0.0)
     channels = omero.get("channels") or ()
     names = tuple(str(channel.get("label") or "") for channel in channels)
     colors = tuple(str(channel.get("color") or "").lstrip("#").lower() for channel in channels)
+    units = {axis: entry.get("unit") for axis, entry in zip(axes, entries, strict=True)}
+    corner = dict(zip(axes, shift, strict=True)) if is_placed and units.get("X") else {}
     return axes, calibrate(
-        {a: (step, entry.get("unit")) for a, step, entry in zip(axes, scale, entries, strict=True)},
+        {axis: (step, units[axis]) for axis, step in zip(axes, scale, strict=True)},
+        dict(zip(axes, shape, strict=False)).get("Z", 1),
+        stage_positions=stage_at(corner.get("Y"), corner.get("X"), units.get("X")),
         translate={axis: float(start) for axis, start in zip(axes, shift, strict=True) if start},
         channel_names=names if all(names) else (),
         channel_colors=tuple(f"#{c}" for c in colors) if all(len(c) == 6 for c in colors) else (),

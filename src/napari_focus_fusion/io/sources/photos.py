@@ -1,4 +1,4 @@
-"""Pictures that are decoded whole: JPEG, PNG and the like, and cameras' RAW files."""
+"""Pictures that are decoded whole: JPEG, PNG, HEIC and the like, and cameras' RAW files."""
 
 import struct
 import threading
@@ -21,9 +21,10 @@ from ...core.base.errors import FusionError
 from ...core.base.window import Window
 from ...core.stack.calibration import Calibration
 from ..record import KEY, find_record
-from .base import Source, check_piece, damaged, needs_extra, too_short
+from .base import Source, check_piece, damaged, needs_library, too_short
 
 _ORIENTATION, _EXIF_DIRECTORY, _TAKEN, _TAKEN_FRACTION = 274, 34665, 36867, 37521
+_COLOR_SPACE, _INTEROPERABILITY, _PRIMARIES = 40961, 40965, 319
 # What is as true of a fused picture as of its first frame. Sizes, previews, the focus distance
 # and the maker's notes are not.
 _KEPT_OF_FILE = (271, 272, 306, 315, 33432)  # make, model, time, artist, copyright
@@ -41,11 +42,12 @@ _ORIENTATION_OF_FLIP = (1, 2, 4, 3, 5, 8, 6, 7)
 
 
 class Exif(NamedTuple):
-    """The orientation, the time of capture, and an EXIF block for the result."""
+    """The orientation, the time of capture, a block for the result, and an implied ICC profile."""
 
     orientation: int = 1
     taken: float | None = None
     kept: bytes = b""
+    profile: bytes = b""
 
 
 @dataclass(kw_only=True, eq=False)
@@ -72,19 +74,21 @@ class Photo(Source):
         return self
 
     def _read(self, plane: int, window: Window) -> Array:
-        pixels = self._stored_pixels()
-        if self.orientation >= 5:
-            pixels = pixels.swapaxes(0, 1)
-        if self.orientation in (3, 4, 7, 8):
-            pixels = pixels[::-1]
-        if self.orientation in (2, 3, 6, 7):
-            pixels = pixels[:, ::-1]
+        pixels = _upright(self._stored_pixels(), self.orientation)
         if pixels.shape != self.plane_shape:
             raise damaged(self.path, "its pixels do not match its header")
         return pixels[window.slices]
 
     @abstractmethod
     def _stored_pixels(self) -> Array: ...
+
+
+def _upright(pixels: Array, orientation: int) -> Array:
+    if orientation >= 5:
+        pixels = pixels.swapaxes(0, 1)
+    return pixels[
+        :: -1 if orientation in (3, 4, 7, 8) else 1, :: -1 if orientation in (2, 3, 6, 7) else 1
+    ]
 
 
 def as_one_shoot(sources: Sequence[Source]) -> list[Source]:
@@ -119,9 +123,24 @@ def read_exif(data: bytes | BinaryIO) -> Exif:
             kept.update({tag: found[tag] for tag in _KEPT_OF_FILE if tag in found})
             if of_shot := {tag: shot[tag] for tag in _KEPT_OF_SHOT if tag in shot}:
                 kept[_EXIF_DIRECTORY] = of_shot
-            return Exif(orientation, _seconds(shot), kept.tobytes() if len(kept) else b"")
+            block = kept.tobytes() if len(kept) else b""
+            return Exif(orientation, _seconds(shot), block, _implied_profile(found, shot))
     except (SyntaxError, ValueError, TypeError, OSError, struct.error):
         return Exif(orientation)
+
+
+def _implied_profile(exif: Any, shot: dict[int, Any]) -> bytes:
+    """Cameras embed no profile for Adobe RGB, and mark it by the index R03 or its primaries."""
+    space = shot.get(_COLOR_SPACE)
+    index = exif.get_ifd(_INTEROPERABILITY).get(1) if _INTEROPERABILITY in shot else None
+    green = tuple(round(float(part), 2) for part in exif.get(_PRIMARIES, ())[2:4])
+    if space != 2 and (space == 1 or (index != "R03" and green != (0.21, 0.71))):
+        return b""
+    import imagecodecs
+
+    profile = bytearray(imagecodecs.cms_profile("adobergb"))
+    profile[24:36] = struct.pack(">6H", 2000, 1, 1, 0, 0, 0)  # its date, or no two would be equal
+    return bytes(profile)
 
 
 def _seconds(shot: dict[int, Any]) -> float | None:
@@ -190,7 +209,7 @@ def open_picture(path: Path, kind: str) -> Photo:
     record = find_record(image.info.get(KEY) or b"".join(comments).decode("latin-1"), path)
     if record and (record.sizes.get("Y"), record.sizes.get("X")) != (rows, columns):
         record = None
-    profile = image.info.get("icc_profile") or b""
+    profile = image.info.get("icc_profile") or exif.profile
     calibration = record.calibration if record else Calibration()
     source = PictureSource(
         path=path,
@@ -232,6 +251,44 @@ def _samples(image: Any) -> tuple[int, ...]:
 
 
 @dataclass(kw_only=True, eq=False)
+class HeicSource(Photo):
+    """A HEIC picture. Its decoder turns it upright, from the orientation `recorded` in its EXIF."""
+
+    recorded: int
+
+    def _stored_pixels(self) -> Array:
+        # Turned back, so that all frames of a stack can be turned alike.
+        return _upright(np.array(_heif(self.path)), {6: 8, 8: 6}.get(self.recorded, self.recorded))
+
+
+def open_heic(path: Path) -> Photo:
+    """Read the header of a HEIC picture. One of more than 8 bits is read as 16."""
+    image = _heif(path)
+    columns, rows = image.size
+    check_piece(path, rows, columns)
+    exif, (bands, _, bits) = read_exif(image.info.get("exif") or b""), image.mode.partition(";")
+    profile = image.info.get("icc_profile") or exif.profile
+    return HeicSource(
+        path=path,
+        plane_shape=(rows, columns, *[len(bands)] * (len(bands) > 1)),
+        dtype=np.dtype(np.uint16 if bits else np.uint8),
+        piece=(rows, columns),
+        calibration=Calibration(icc_profile=profile, exif=exif.kept),
+        taken=exif.taken,
+        orientation=exif.orientation,
+        recorded=exif.orientation,
+    )
+
+
+def _heif(path: Path) -> Any:
+    try:
+        import pillow_heif
+    except ImportError as error:
+        raise needs_library(path, "HEIC", "pillow-heif") from error
+    return pillow_heif.open_heif(path, convert_hdr_to_8bit=False)
+
+
+@dataclass(kw_only=True, eq=False)
 class RawSource(Photo):
     """A RAW file as 16-bit sRGB. Nothing adapts to the frame, so all of a stack come out alike."""
 
@@ -269,12 +326,20 @@ def open_raw(path: Path) -> Photo:
     with _opened(path) as raw:
         sizes = raw.sizes
         exif = _exif(path, raw)
-    check_piece(path, sizes.height, sizes.width)
+        shape = (sizes.height, sizes.width)
+        check_piece(path, *shape)
+        # LibRaw resamples pixels that are oblong, or lie diagonally, and only then tells the size.
+        if (
+            sizes.pixel_aspect != 1
+            or sizes.height > sizes.raw_height
+            or sizes.width > sizes.raw_width
+        ):
+            shape = raw.postprocess(user_flip=0).shape[:2]
     source = RawSource(
         path=path,
-        plane_shape=(sizes.height, sizes.width, 3),
+        plane_shape=(*shape, 3),
         dtype=np.dtype(np.uint16),
-        piece=(sizes.height, sizes.width),
+        piece=shape,
         calibration=Calibration(exif=exif.kept),
         taken=exif.taken,
     )
@@ -296,7 +361,7 @@ def _opened(path: Path) -> Iterator[Any]:
     try:
         import rawpy
     except ImportError as error:
-        raise needs_extra(path, "a camera's RAW", "raw") from error
+        raise needs_library(path, "a camera's RAW", "rawpy") from error
     try:
         # By name, LibRaw reads only what it needs, but it cannot take every name.
         with rawpy.imread(str(path) if str(path).isascii() else BytesIO(path.read_bytes())) as raw:

@@ -1,5 +1,6 @@
 """TIFF files: their series, and windows that are read from only the strips or tiles they touch."""
 
+import logging
 import math
 import re
 from collections.abc import Callable
@@ -20,22 +21,37 @@ from ...core.base.errors import FusionError, FusionWarning
 from ...core.base.window import Window
 from ..record import still_describes
 from .base import (
+    LACKING,
     UNNAMED,
     Source,
+    all_planes,
     check_piece,
     check_size,
     damaged,
     missing_planes,
     stamp,
     too_short,
+    with_flat_channels,
 )
 from .photos import Exif, open_raw, read_exif
-from .tiff_metadata import Metadata, master_of, ome_images, read_metadata
+from .tiff_metadata import (
+    Metadata,
+    are_time_points,
+    master_of,
+    names_missing_files,
+    ome_images,
+    read_metadata,
+    read_ome_image,
+)
+
+# tifffile only logs what is wrong with a file. What matters of that is told in errors and warnings.
+logging.getLogger("tifffile").addHandler(logging.NullHandler())
 
 _LETTERS = {"Q": UNNAMED, "I": UNNAMED, "S": "C", "R": "P"}
 _COLOR = (tifffile.PHOTOMETRIC.RGB, tifffile.PHOTOMETRIC.YCBCR)
 _SENSOR = (tifffile.PHOTOMETRIC.CFA, tifffile.PHOTOMETRIC.LINEAR_RAW)
 _LARGEST_PREVIEW = 1 / 4
+_OF_A_SLIDE = ("Label", "Macro", "Map", "Overview", "Thumbnail")
 _JPEG = (COMPRESSION.OJPEG, COMPRESSION.JPEG, COMPRESSION.ALT_JPEG, COMPRESSION.JPEG_LOSSY)
 _SIGNED_SHIFT = 32768
 
@@ -57,7 +73,7 @@ class TiffSource(Source):
     Attributes
     ----------
     pages
-        In the order of the planes. None stands for a plane that was never acquired.
+        In the order of the stored planes. None stands for one that the file lacks.
     page_shape
         tifffile's five: separate samples, depth, rows, columns, interleaved samples.
     raw_dtype
@@ -86,27 +102,31 @@ class TiffSource(Source):
         return {path.resolve() for path in {page.path for page in self.pages if page}}
 
     def file_of(self, plane: int) -> Path:
-        """The file that holds a plane."""
-        page = self.pages[plane * len(self.pages) // math.prod(self.lead_shape)]
-        return page.path if page else self.path
+        """The file that holds a stored plane."""
+        return self._locate(plane)[0].path
 
-    def _read(self, plane: int, window: Window) -> Array:
+    def _locate(self, plane: int) -> tuple[Page, int, range, int]:
+        """A plane's run of pages, its page in that, and its separate samples and layer in that."""
         separate, depth = self.page_shape[:2]
         gathered = separate if len(self.plane_shape) == 3 else 1
         rest, z = divmod(plane, depth)
         number, first = divmod(rest, separate // gathered)
         page = self.pages[number // self.run]
-        if page is None:
-            return np.zeros(window.shape + self.plane_shape[2:], self.dtype)
+        assert page is not None
+        return page, number % self.run, range(first, first + gathered), z
+
+    def _read(self, plane: int, window: Window) -> Array:
+        separate, depth = self.page_shape[:2]
+        page, number, samples, z = self._locate(plane)
         parts = []
         with page.path.open("rb", buffering=0) as file:
-            for sample in range(first, first + gathered):
+            for sample in samples:
                 if self.raw_dtype is None:
                     parts.append(self._decode(file, page, sample, z, window))
                 else:
-                    layer = (number % self.run * separate + sample) * depth + z
+                    layer = (number * separate + sample) * depth + z
                     parts.append(self._read_rows(file, page, layer, window))
-        pixels = np.concatenate(parts, axis=-1) if gathered > 1 else parts[0]
+        pixels = np.concatenate(parts, axis=-1) if len(parts) > 1 else parts[0]
         if self.convert is not None:
             pixels = self.convert(pixels)
         return pixels.reshape(window.shape + self.plane_shape[2:]).astype(self.dtype, copy=False)
@@ -138,7 +158,8 @@ class TiffSource(Source):
             data = bytearray(int(page.lengths[index]))
             file.seek(int(page.offsets[index]))
             _fill(file, memoryview(data), page.path)
-            piece = model.decode(data, index, jpegtables=page.jpeg_tables)[0][z % deep]
+            tables = {"jpegtables": page.jpeg_tables, "jpegheader": model.jpegheader}
+            piece = model.decode(data, index, **tables)[0][z % deep]
             top, left = max(window.top, j * high), max(window.left, i * wide)
             part = piece[
                 top - j * high : window.bottom - j * high, left - i * wide : window.right - i * wide
@@ -200,31 +221,33 @@ def open_tiff(path: Path, *, gather_samples: bool = True) -> list[Source]:
 
 
 def _all_series(tiff: Any, path: Path, gather_samples: bool) -> list[TiffSource]:
-    images = ome_images(tiff)
-    is_ome = tiff.series[0].kind == "ome"
-    groups = [[series] for series in tiff.series] if is_ome else [_main_series(tiff, path)]
-    found = [
-        read_metadata(tiff, group[0], images[number] if images else None, path)
-        for number, group in enumerate(groups)
-    ]
-    record = found[0].record
-    if record and record.positions == len(groups) > 1 and len({g[0].shape for g in groups}) == 1:
-        return [_source(tiff, path, tiff.series, found[0], gather_samples)]  # one image of ours
+    if tiff.series[0].kind != "ome":
+        group = _main_series(tiff, path)
+        return [_source(tiff, path, group, read_metadata(tiff, group, path), gather_samples)]
+    group, images = tiff.series, ome_images(tiff)
+    found = [read_ome_image(image, path) for image in images]
+    if len(group) > 1 and len({series.shape for series in group}) == 1:
+        if (record := found[0].record) and record.positions == len(group):  # one image of ours
+            return [_source(tiff, path, group, found[0], gather_samples, "P")]
+        if are_time_points(tiff, found):
+            return [_source(tiff, path, group, found[0], gather_samples, "T")]
     sources = [
-        _source(tiff, path, *pair, gather_samples) for pair in zip(groups, found, strict=True)
+        _source(tiff, path, [s], own, gather_samples) for s, own in zip(group, found, strict=True)
     ]
-    if is_ome and len(sources) > 1:
-        for source, series in zip(sources, tiff.series, strict=True):
-            source.name = series.name
-    elif tiff.series[0].kind == "mmstack" and sources[0].lead_axes.count("P"):
-        names = tuple(image.get("Name", "") for image in images)
-        sources[0].calibration = replace(sources[0].calibration, position_names=names)
+    for source, series in zip(sources, group, strict=True):
+        source.name = series.name if len(group) > 1 else ""
     return sources
 
 
 def _source(
-    tiff: Any, path: Path, group: list[Any], found: Metadata, gather_samples: bool
+    tiff: Any,
+    path: Path,
+    group: list[Any],
+    found: Metadata,
+    gather_samples: bool,
+    along: str = UNNAMED,
 ) -> TiffSource:
+    """The series in `group` as one, in which they follow each other `along` an axis."""
     first, model = group[0], group[0].keyframe
     _check_page(model, path)
     separate, _, rows, columns, interleaved = model.shaped
@@ -234,10 +257,20 @@ def _source(
     samples = interleaved * (separate if gathered else 1)
     lead_axes, lead_shape = _lead(first, gathered)
     if len(group) > 1:
-        lead_axes = ("P" if first.kind == "ome" else UNNAMED) + lead_axes
-        lead_shape = (len(group), *lead_shape)
+        lead_axes, lead_shape = along + lead_axes, (len(group), *lead_shape)
     check_size(path, rows, columns, math.prod(lead_shape))
     pages, run, raw = _locate(group)
+    held = np.repeat([page is not None for page in pages], math.prod(lead_shape) // len(pages))
+    if raw and pages[-1] and {"Z", UNNAMED} & {*lead_axes}:
+        count = len(pages) * run
+        held[len(held) // count * (count - _zeroed_pages(pages[-1], count, model.nbytes)) :] = False
+    lead_axes, stored = found.layout or (lead_axes, all_planes(lead_shape))
+    # Planes that lie in zeros or in a lost file were recorded, so their channel is not flat.
+    is_whole = held.sum() == len(held) // len(pages) * (len(pages) - pages.count(None))
+    stored = np.where(held[stored], stored, LACKING)
+    if is_whole and stored.min() == LACKING and not names_missing_files(tiff):
+        stored = with_flat_channels(lead_axes, stored)
+    lead_shape = stored.shape
     convert = true_values(tiff, first, path)
     pixel = np.zeros((1, 1, samples), np.uint8 if model.dtype == bool else model.dtype)
     pixel = convert(pixel) if convert else pixel
@@ -259,18 +292,40 @@ def _source(
         separate_samples=gathered and separate > 1,
         dtype=pixel.dtype,
         piece=(1, 1) if raw else (min(high, rows), min(wide, columns)),
-        calibration=replace(calibration, icc_profile=model.iccprofile or b"", exif=exif.kept),
+        calibration=replace(
+            calibration, icc_profile=model.iccprofile or exif.profile, exif=exif.kept
+        ),
         record=record,
         z_position=found.z_position,
         is_projection=found.is_projection,
         taken=exif.taken,
-        warnings=missing_planes(path, pages.count(None), len(pages)),
+        warnings=missing_planes(path, lead_axes, stored == LACKING),
+        stored=stored,
         pages=pages,
         page_shape=model.shaped,
         raw_dtype=np.dtype(model.dtype).newbyteorder(tiff.byteorder) if raw else None,
         run=run,
         convert=convert,
     )
+
+
+def _zeroed_pages(last: Page, count: int, size: int) -> int:
+    """How many of `count` pages of `size` bytes reach into a tail of zeros that ends the file.
+
+    A copy that broke off leaves one. Less than a page of zeros may well be black pixels.
+    """
+    end = int(last.offsets[-1] + last.lengths[-1])
+    if count == 1 or end != last.path.stat().st_size:
+        return 0
+    zeros, kept = 0, 0
+    with last.path.open("rb") as file:
+        while zeros < end and not kept:
+            piece = min(end - zeros, max(zeros, 256), 2**22)
+            file.seek(end - zeros - piece)
+            kept = len(file.read(piece).rstrip(b"\0"))
+            zeros += piece - kept
+    whole, rest = divmod(zeros, size)
+    return whole + (rest > size / 100) if 0 < whole < count else 0
 
 
 def _check_claims(tiff: Any, path: Path) -> None:
@@ -285,16 +340,21 @@ def _check_claims(tiff: Any, path: Path) -> None:
     if tiff.is_imagej:
         counts = [tiff.imagej_metadata.get(name, 1) for name in ("channels", "slices", "frames")]
         check_size(path, 1, 1, max(math.prod(counts), tiff.imagej_metadata.get("images", 1)))
-    # tifffile only logs a chain of pages that breaks off, and gives the pages before the break.
-    tiff.filehandle.seek(tiff.pages.next_page_offset)
-    ends_well = tiff.filehandle.read(tiff.tiff.offsetsize) == bytes(tiff.tiff.offsetsize)
-    if not (ends_well or tiff.is_scanimage):  # whose pages tifffile counts without the chain
-        raise damaged(path, f"it breaks off after page {len(tiff.pages)}")
+    if not (tiff.is_scanimage or _ends_well(tiff)):  # whose pages tifffile counts without the chain
+        raise damaged(path, f"it breaks off at page {len(tiff.pages)}")
     if tiff.is_imagej and tiff.series[0].size < page.size * tiff.imagej_metadata.get("images", 1):
         # Editors keep ImageJ's description on a single plane that they cut out of a stack.
         spare_bytes = tiff.filehandle.size - sum(page.databytecounts)
         if len(tiff.pages) > 1 or spare_bytes > page.nbytes:
             raise damaged(path, "it has fewer planes than its header says")
+
+
+def _ends_well(tiff: Any) -> bool:
+    """Whether the chain of pages neither breaks off nor runs into zeros, as tifffile lets it."""
+    last, form = tiff.pages.get(len(tiff.pages) - 1, aspage=True), tiff.tiff
+    tiff.filehandle.seek(tiff.pages.next_page_offset - form.tagsize)
+    tag, pointer = tiff.filehandle.read(form.tagsize), tiff.filehandle.read(form.offsetsize)
+    return len(last.tags) > 0 and any(tag) and pointer == bytes(form.offsetsize)
 
 
 def _check_page(page: Any, path: Path) -> None:
@@ -320,9 +380,10 @@ def _check_page(page: Any, path: Path) -> None:
 
 def _main_series(tiff: Any, path: Path) -> list[Any]:
     """The largest image and those like it, which are planes that were appended one by one."""
-    main = max(tiff.series, key=lambda series: series.keyframe.size)
+    pictures = [series for series in tiff.series if series.name not in _OF_A_SLIDE] or tiff.series
+    main = max(pictures, key=lambda series: series.keyframe.size)
     group = []
-    for series in tiff.series:
+    for series in pictures:
         page = series.keyframe
         alike = (page.shaped, page.dtype) == (main.keyframe.shaped, main.dtype)
         area = math.prod(page.shaped[2:4]) / math.prod(main.keyframe.shaped[2:4])
@@ -342,7 +403,8 @@ def _lead(series: Any, gathered: bool) -> tuple[str, tuple[int, ...]]:
     separate, _, rows, columns, interleaved = series.keyframe.shaped
     axes, shape = list(series.axes), list(series.shape)
     taken = 1
-    while taken < rows * columns * interleaved or "Y" in axes:
+    # NDTiff calls the rows of a grid of tiles Y too.
+    while taken < rows * columns * interleaved or ("Y" in axes and series.kind != "ndtiff"):
         axes.pop()
         taken *= shape.pop()
     if gathered and separate > 1:

@@ -1,9 +1,13 @@
-"""Calibration as OME-TIFF and the other dialects of TIFF store it."""
+"""Calibration and the order of pages, as OME-TIFF and the other dialects of TIFF store them."""
 
 import json
 import re
+import struct
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
 from xml.etree import ElementTree
@@ -13,55 +17,76 @@ from xml.sax.saxutils import unescape
 import numpy as np
 import tifffile
 
+from ...core.base.arrays import Array
 from ...core.stack.calibration import Calibration
 from ..record import Record, find_record
-from ..units import LENGTHS, calibrate, finite, unit_symbol, with_z_positions
+from ..units import (
+    LENGTHS,
+    calibrate,
+    finite,
+    micrometres,
+    of_positions,
+    stage_at,
+    unit_symbol,
+    with_z_positions,
+)
+from .base import LACKING, UNNAMED, arranged
 
 # Coarser resolutions in the plain tags are meant for screens and printers, not for specimens.
 _FINEST_PRINT_PIXEL = 1e-5
 _METRES_PER_RESOLUTION_UNIT = {2: 0.0254, 3: 1e-2, 4: 1e-3, 5: 1e-6}
 _CENTIMETRE = 3
 _FINEST_LIGHT_PIXEL = 0.01  # µm
+_HARMONY_DESCRIPTION, _NDPI_Z = 65500, 65424
+_NDTIFF_LETTERS = {
+    "time": "T",
+    "channel": "C",
+    "z": "Z",
+    **dict.fromkeys(("position", "row", "column"), "P"),
+}
+# MetaMorph's tags, and the numbers that its entries have for each plane.
+_UIC1, _UIC2, _UIC4 = 33628, 33629, 33631
+_STAGE, _CHIP, _LABELS, _ABSOLUTE_Z, _Z_IS_VALID = 28, 29, 37, 40, 41
+_NUMBERS_PER_PLANE = {_STAGE: 4, _CHIP: 4, _ABSOLUTE_Z: 2, _Z_IS_VALID: 1}
 
 
 class Metadata(NamedTuple):
-    """What a file says about one series. `Source` explains the entries."""
+    """What a file says about one series. `Source` explains the entries.
+
+    `layout` has the axes before Y and the table of stored planes, where tifffile's are wrong.
+    """
 
     calibration: Calibration
     record: Record | None = None
     z_position: float | None = None
     is_projection: bool = False
+    layout: tuple[str, Array] | None = None
 
 
-def ome_images(tiff: Any) -> list[ElementTree.Element]:
-    """The ``Image`` element of each series of an OME-TIFF; none for other files."""
-    try:
-        images = ElementTree.fromstring(tiff.ome_metadata or "<OME/>").findall("{*}Image")
-    except ElementTree.ParseError:
-        return []  # the pixels are still good
-    if len(images) == len(tiff.series) or tiff.series[0].kind != "ome":
-        return images
-    # tifffile leaves out images whose files are all missing.
-    by_name = {image.get("Name", ""): image for image in images}
-    unknown = ElementTree.Element("Image")
-    return [by_name.get(series.name, unknown) if series.name else unknown for series in tiff.series]
-
-
-def read_metadata(
-    tiff: Any, series: Any, image: ElementTree.Element | None, path: Path
-) -> Metadata:
-    """Read whichever dialect the file speaks. `image` is the series' OME element, if it has one."""
-    page = series.keyframe
-    with suppress(ElementTree.ParseError, KeyError, TypeError):  # the pixels are still good
-        if image is not None:
-            record = find_record(image.findtext("{*}Description"), path)
-            return Metadata(read_ome_image(image), record, stage_z(image))
+def read_metadata(tiff: Any, group: list[Any], path: Path) -> Metadata:
+    """Read whichever dialect describes the series in `group`, which make one stack."""
+    series, page = group[0], group[0].keyframe
+    with suppress(
+        ElementTree.ParseError, KeyError, TypeError, struct.error
+    ):  # the pixels are still good
+        if series.kind == "mmstack" and tiff.is_ome:
+            return _micro_manager_stack(tiff, series, path)
+        if (
+            tiff.is_ome
+            and (image := ElementTree.fromstring(tiff.ome_metadata).find("{*}Image")) is not None
+        ):
+            return read_ome_image(image, path)
         if tiff.is_lsm:
             return Metadata(_lsm(tiff.lsm_metadata))
         if tiff.is_stk and not tiff.is_metaseries:
-            return _stk(tiff.stk_metadata)
+            return _stk(tiff)
         if series.kind == "ndtiff":
-            return Metadata(_ndtiff(path))
+            return _ndtiff(series, path)
+        if tiff.is_scanimage:
+            with suppress(ValueError):  # settings that tifffile cannot parse
+                return _scanimage(tiff)
+        if tiff.is_svs or tiff.is_ndpi:
+            return Metadata(_slide(series))
         if len(tiff.pages) == 1 and (entries := page.tags.valueof("MicroManagerMetadata")):
             return _micro_manager(entries)
         if tiff.is_imagej:
@@ -70,8 +95,52 @@ def read_metadata(
         if tiff.is_metaseries:
             return _metamorph(tiff)
         if tiff.is_shaped:
+            if "z_level" in tiff.shaped_metadata[0] and len(series) == 1:
+                return _squid(tiff.shaped_metadata[: len(group)])
             return Metadata(_plain(page), find_record(tiff.shaped_metadata[0].get("record"), path))
     return Metadata(_plain(page))
+
+
+def _by_planes(
+    labels: dict[str, Sequence[Any]],
+    describe: Callable[[int], Metadata],
+    numbers: Sequence[int] | None = None,
+) -> Metadata:
+    """Lay out pages by their `labels`. `describe` gives what is noted beside one of them."""
+    axes, stored = arranged(labels, numbers)
+
+    def along(axis: str, table: Array, letters: str) -> Array:
+        """The table's lines along an axis, as rows."""
+        if axis not in letters:
+            return table.reshape(-1, 1)
+        return np.moveaxis(table, letters.index(axis), -1).reshape(
+            -1, table.shape[letters.index(axis)]
+        )
+
+    found = []
+    for position in np.moveaxis(stored, axes.index("P"), 0) if "P" in axes else [stored]:
+        sweep = max(
+            along("Z", position, axes.replace("P", "")), key=lambda line: (line != LACKING).sum()
+        )
+        notes = [None if number == LACKING else describe(number) for number in sweep]
+        first = next(note for note in notes if note)
+        found.append(with_z_positions(first.calibration, [n and n.z_position for n in notes], "µm"))
+    channels = along("C", stored, axes).max(axis=0)
+    names = tuple(name for n in channels for name in describe(n).calibration.channel_names)
+    whole = of_positions(found, (), len(sweep)) if len(found) > 1 else found[0]
+    z = first.z_position if stored.size == 1 else None
+    return Metadata(replace(whole, channel_names=names), z_position=z, layout=(axes, stored))
+
+
+def _ranks(labels: Sequence[Any]) -> list[int]:
+    """Numbers for labels: in their own order if they are numbers, otherwise as they appear."""
+    distinct = list(dict.fromkeys(labels))
+    if not any(
+        isinstance(part, str) for label in distinct for part in np.ravel(np.array(label, object))
+    ):
+        distinct.sort()
+    ranks = {label: rank for rank, label in enumerate(distinct)}
+    return [ranks[label] for label in labels]
 
 
 def _pixel_size(page: Any) -> dict[str, float]:
@@ -84,6 +153,8 @@ def _pixel_size(page: Any) -> dict[str, float]:
 
 
 def _plain(page: Any) -> Calibration:
+    if page.tags.valueof("Make") == "PerkinElmer" and _HARMONY_DESCRIPTION in page.tags:
+        return Calibration()  # Harmony writes one resolution, whatever the objective
     metres = _METRES_PER_RESOLUTION_UNIT.get(page.resolutionunit, 0.0)
     sizes = {axis: size * metres for axis, size in _pixel_size(page).items()}
     return calibrate(
@@ -103,14 +174,15 @@ def _imagej(entries: dict[str, Any], page: Any) -> Calibration:
     # ImageJ leaves out a spacing of 1, and so do programs that do not know the spacing.
     steps["Z"] = (entries.get("spacing"), entries.get("zunit", unit))
     steps["T"] = (entries.get("finterval"), entries.get("tunit", "s"))
-    scale = calibrate(steps).scale
+    signed = {**calibrate(steps).scale, "Z": finite(entries.get("spacing")) or 1.0}
     origins = {axis: finite(entries.get(f"{axis.lower()}origin")) for axis in "ZYX"}
     tables = entries.get("LUTs", [])
     if len(tables) != entries.get("channels", 1) or entries.get("mode") == "grayscale":
         tables = []
     return calibrate(
         steps,
-        translate={a: -origin * scale.get(a, 1.0) for a, origin in origins.items() if origin},
+        entries.get("slices", entries.get("images", 1)),
+        translate={a: -origin * signed.get(a, 1.0) for a, origin in origins.items() if origin},
         channel_colors=tuple("#" + bytes(table[:, -1].tolist()).hex() for table in tables),
     )
 
@@ -128,22 +200,51 @@ def _lsm(entries: dict[str, Any]) -> Calibration:
     ]
     return calibrate(
         steps | {"T": (entries.get("TimeIntervall"), "s")},
+        entries["DimensionZ"],
         channel_names=tuple(channels.get("ColorNames", ())),
         channel_colors=tuple(f"#{color.hex()}" for color in colors),
     )
 
 
-def _stk(entries: dict[str, Any]) -> Metadata:
+def _stk(tiff: Any) -> Metadata:
+    """The positions are read here, because tifffile takes their signed numbers for unsigned."""
+    tags, file = tiff.pages.first.tags, tiff.filehandle
+    entries = tags.valueof(_UIC1)
     unit = entries.get("CalibrationUnits")
     axes = "YX" if entries.get("SpatialCalibration", True) and unit_symbol(unit) else ""
     found = calibrate({axis: (entries.get(f"{axis}Calibration"), unit) for axis in axes})
-    distances = np.asarray(entries.get("ZDistance", [0.0]), float)
-    # Each plane has its distance from the one before, which for the first is arbitrary.
-    found = with_z_positions(found, np.cumsum(distances) - distances[0], "µm")
-    stage: Any = entries.get("AbsoluteZ", ()) if np.all(entries.get("AbsoluteZValid", True)) else ()
-    if np.shape(stage) != distances.shape:
+    if _UIC2 not in tags:
         return Metadata(found)
-    return Metadata(with_z_positions(found, stage, "µm"), z_position=finite(stage[0]))
+
+    def numbers(per_plane: int) -> Array:
+        return file.read_array("<i4", per_plane * tags[_UIC2].count).reshape(-1, per_plane)
+
+    def ratios(rows: Array) -> Array:
+        return rows[:, 0] / np.where(rows[:, 1], rows[:, 1], np.nan)
+
+    file.seek(tags[_UIC2].valueoffset)
+    # Each plane has its distance from the one before, which for the first is arbitrary.
+    found = with_z_positions(found, np.cumsum([0, *ratios(numbers(6))[1:]]), "µm")
+    of_planes = {}
+    file.seek(tags[_UIC1].valueoffset)
+    for code, offset in file.read_array("<u4", 2 * tags[_UIC1].count).reshape(-1, 2).tolist():
+        if code in _NUMBERS_PER_PLANE and 8 <= offset < file.size - 16 * tags[_UIC2].count:
+            file.seek(offset)
+            of_planes[code] = numbers(_NUMBERS_PER_PLANE[code])
+    if _UIC4 in tags:
+        file.seek(tags[_UIC4].valueoffset)
+        while (code := struct.unpack("<H", file.read(2))[0]) in (*_NUMBERS_PER_PLANE, _LABELS):
+            if code != _LABELS:
+                of_planes[code] = numbers(_NUMBERS_PER_PLANE[code])
+            for _ in range(tags[_UIC2].count * (code == _LABELS)):
+                file.seek(struct.unpack("<I", file.read(4))[0], 1)
+    if _STAGE in of_planes:
+        x, y = ratios(of_planes[_STAGE][0].reshape(2, 2))
+        found = replace(found, stage_positions=stage_at(y, x))
+    if _ABSOLUTE_Z not in of_planes or not np.all(of_planes.get(_Z_IS_VALID, True)):
+        return Metadata(found)
+    z = ratios(of_planes[_ABSOLUTE_Z])
+    return Metadata(with_z_positions(found, z, "µm"), z_position=finite(z[0]))
 
 
 def _metamorph(tiff: Any) -> Metadata:
@@ -154,6 +255,7 @@ def _metamorph(tiff: Any) -> Metadata:
     found = calibrate(
         {axis: (entries.get(f"spatial-calibration-{axis.lower()}"), unit) for axis in axes},
         channel_names=(name,) if name else (),
+        stage_positions=stage_at(entries.get("stage-position-y"), entries.get("stage-position-x")),
     )
     if len(tiff.pages) > 1:
         texts = (tiff.pages.get(n, aspage=True).description for n in range(len(tiff.pages)))
@@ -164,30 +266,154 @@ def _metamorph(tiff: Any) -> Metadata:
     )
 
 
+def _slide(series: Any) -> Calibration:
+    """Aperio's SVS and Hamamatsu's NDPI note the focal plane of each page."""
+    pages = [page.aspage() for page in series]
+    if series.keyframe.is_ndpi:
+        # In nanometres, and signed even where the tag's type is not.
+        offsets = np.array([page.tags.valueof(_NDPI_Z, 0) for page in pages]).astype(np.int32)
+        return with_z_positions(_plain(series.keyframe), offsets / 1000, "µm")
+    notes = [dict(re.findall(r"\|\s*([^|=]+?)\s*=([^|]*)", page.description)) for page in pages]
+    found = calibrate(dict.fromkeys("YX", (notes[0].get("MPP"), "µm")))
+    return with_z_positions(found, [note.get("OffsetZ") for note in notes], "µm")
+
+
+def _scanimage(tiff: Any) -> Metadata:
+    """Pages run through the channels, the frames of a slice, the slices and then the volumes.
+
+    A volume may end in frames of the flyback, and a file may start anywhere in the sequence.
+    """
+    page = tiff.pages.first
+    entries = tiff.scanimage_metadata.get("FrameData") or tifffile.matlabstr2py(
+        page.software if page.software.startswith("SI.") else page.description
+    )
+    settings = {name.rpartition(".")[2]: value for name, value in entries.items()}
+
+    def number(*names: str) -> int:
+        """The first of these that is set: versions of ScanImage name their settings differently."""
+        return next((int(n) for name in names if (n := finite(settings.get(name)))), 1)
+
+    saved = next((settings[n] for n in ("channelSave", "channelsSave") if n in settings), 1)
+    channels = number("numberOfChannelsSave") * np.size(saved)
+    averaged = number("logAverageFactor", "loggingAveragingFactor")
+    is_stack = entries.get("SI.hStackManager.enable", True)
+    slices = (
+        number("actualNumSlices", "numSlices", "stackNumSlices", "numberOfZSlices")
+        if is_stack
+        else 1
+    )
+    is_fast = entries.get("SI.hFastZ.enable") and settings.get("stackMode", "fast") == "fast"
+    repeats = number("framesPerSlice", "acqNumFrames", "numberOfFrames") // averaged
+    repeats = 1 if slices == 1 or settings.get("averaging") == 1 else max(repeats, 1)
+    period = slices * repeats
+    if is_fast and slices > 1:
+        flyback = settings.get("numDiscardFlybackFrames", 0) * settings.get(
+            "discardFlybackFrames", 0
+        )
+        period = max(period + flyback, number("numFramesPerVolumeWithFlyback") // averaged)
+    start = re.search(r"frameNumberAcquisition *= *(\d+)", page.description)
+    frames, channel = np.divmod(np.arange(len(tiff.pages)), channels)
+    volume, frame = np.divmod(
+        frames + (max(int(start[1]) - 1, 0) // averaged if start else 0), period
+    )
+    z, repeat = np.divmod(frame, repeats)
+    labels = {"T": volume * repeats + repeat, "Z": z, "C": channel}
+    used = np.flatnonzero(z < slices)
+    layout = arranged({axis: own[used] for axis, own in labels.items()}, used)
+    step = finite(
+        settings.get(
+            "actualStackZStepSize", settings.get("stackZStepSize", settings.get("zStepSize"))
+        )
+    )
+    planned = np.ravel(settings.get("zs", ()))
+    if len(planned) not in (slices, slices * repeats * averaged):
+        planned = np.arange(slices) * (step or 0)
+    positions = planned[:: len(planned) // slices][np.unique(z[used])]
+    found = with_z_positions(_plain(page), positions, "µm")
+    return Metadata(found, z_position=float(positions[0]), layout=layout)
+
+
+def _squid(notes: list[dict[str, Any]]) -> Metadata:
+    """Squid notes each page's plane and channel, and appends the pages as they come."""
+
+    def describe(number: int) -> Metadata:
+        note = notes[number]
+        stage = stage_at(note.get("y_mm"), note.get("x_mm"), "mm")
+        found = Calibration(channel_names=(str(note["channel"]),), stage_positions=stage)
+        return Metadata(found, z_position=micrometres(note.get("z_mm"), "mm"))
+
+    places = [(note["z_level"], note["channel"]) for note in notes]
+    counters: dict[Any, Iterator[int]] = defaultdict(count)
+    visits = [next(counters[place]) for place in places]
+    z, channels = zip(*places, strict=True)
+    return _by_planes({"T": visits, "Z": z, "C": _ranks(channels)}, describe)
+
+
 def _micro_manager(entries: dict[str, Any]) -> Metadata:
     """What Micro-Manager notes beside a single plane."""
     size = entries.get("PixelSizeUm", entries.get("PixelSize_um"))
     name = entries.get("Channel")
-    found = calibrate(dict.fromkeys("YX", (size, "µm")), channel_names=(str(name),) if name else ())
-    position = entries.get("ZPositionUm", entries.get("ZPosition_um_Intended"))
-    return Metadata(found, z_position=finite(position))
-
-
-def _ndtiff(path: Path) -> Calibration:
-    """NDTiff's index names each plane's axes, and says where its notes lie."""
-    index = list(tifffile.read_ndtiff_index(path.parent / "NDTiff.index"))
-    sweep = {}
-    for axes, name, *_, start, length, _ in index:
-        if axes | {"z": 0} == index[0][0] | {"z": 0}:
-            with (path.parent / name).open("rb") as file:
-                file.seek(start)
-                sweep[axes.get("z", 0)] = _micro_manager(json.loads(file.read(length)))
-    names = dict.fromkeys(axes.get("channel") for axes, *_ in index)
-    found = replace(
-        sweep[min(sweep)].calibration,
-        channel_names=tuple(name for name in names if isinstance(name, str)),
+    z, y, x = (
+        entries.get(f"{a}PositionUm", entries.get(f"{a}Position_um_Intended")) for a in "ZYX"
     )
-    return with_z_positions(found, [sweep[z].z_position for z in sorted(sweep)], "µm")
+    found = calibrate(
+        dict.fromkeys("YX", (size, "µm")),
+        channel_names=(str(name),) if name else (),
+        stage_positions=stage_at(y, x),
+    )
+    return Metadata(found, z_position=finite(z))
+
+
+def _micro_manager_stack(tiff: Any, series: Any, path: Path) -> Metadata:
+    """The OME-XML of any file has an image for each position, also for those in missing files."""
+    images = ElementTree.fromstring(tiff.ome_metadata).findall("{*}Image")
+    sizes = dict(zip(series.axes, series.shape, strict=True))
+    if len(images) > sizes.get("R", 1):
+        files = {page.parent.filename for page in series if page}
+        images = [i for i in images if files & {e.get("FileName") for e in i.iter()}] or images
+    found = [read_ome_image(image, path) for image in images]
+    if len(found) != sizes.get("R"):
+        return found[0] if found else Metadata(_plain(series.keyframe))
+    names = [image.get("Name", "") for image in images]
+    if len(set(names)) < len(names):  # they are those of the file that holds them all
+        listed = tiff.micromanager_metadata["Summary"].get("StagePositions") or ()
+        names = [str(position.get("Label") or position.get("label") or "") for position in listed]
+    return Metadata(of_positions([own.calibration for own in found], names, sizes.get("Z", 1)))
+
+
+def _ndtiff(series: Any, path: Path) -> Metadata:
+    """NDTiff's index names each plane's axes, and says where its notes lie."""
+    pages = {(p.parent.filename, p.dataoffsets[0]): number for number, p in enumerate(series) if p}
+    index = {
+        pages[name, pixels]: (axes, name, start, length)
+        for axes, name, pixels, *_, start, length, _ in tifffile.read_ndtiff_index(
+            path.parent / "NDTiff.index"
+        )
+        if (name, pixels) in pages
+    }
+    places = [axes for axes, *_ in index.values()]
+
+    def describe(number: int) -> Metadata:
+        axes, name, start, length = index[number]
+        with (path.parent / name).open("rb") as file:
+            file.seek(start)
+            notes = json.loads(file.read(length))
+        channel = axes.get("channel")
+        return _micro_manager(notes | {"Channel": channel} if isinstance(channel, str) else notes)
+
+    names: dict[str, list[str]] = {}
+    for name in sorted(places[0], reverse=True):  # rows before columns
+        names.setdefault(_NDTIFF_LETTERS.get(name.lower(), UNNAMED), []).append(name)
+    labels = {
+        axis: _ranks([tuple(place[name] for name in names[axis]) for place in places])
+        for axis in sorted(names, key=lambda axis: series.axes.find(axis.replace("P", "R")))
+    }
+    if "P" in labels and "Z" in labels:  # each position counts from its own first plane
+        position, z = np.array(labels["P"]), np.array(labels["Z"])
+        lowest = np.full(position.max() + 1, z.max())
+        np.minimum.at(lowest, position, z)
+        labels["Z"] = (z - lowest[position]).tolist()
+    return _by_planes({**labels}, describe, [*index])
 
 
 def master_of(path: Path, xml: str | None) -> Path | None:
@@ -196,50 +422,79 @@ def master_of(path: Path, xml: str | None) -> Path | None:
     return path.parent / unescape(pointer[2]).replace("\\", "/") if pointer else None
 
 
-def read_ome_image(image: Element) -> Calibration:
-    """The calibration of one ``Image`` element."""
+def names_missing_files(tiff: Any) -> bool:
+    """Whether the OME-XML puts planes in a file that is not there."""
+    names = set(re.findall(r"\bFileName=[\"'](.+?)[\"']", tiff.ome_metadata or ""))
+    # A file that stands alone may have been renamed.
+    return len(names) > 1 and not all(
+        Path(tiff.filehandle.dirname, unescape(n)).exists() for n in names
+    )
+
+
+def ome_images(tiff: Any) -> list[Element]:
+    """The ``Image`` element of each series of an OME-TIFF."""
+    images = ElementTree.fromstring(tiff.ome_metadata).findall("{*}Image")
+    if len(images) == len(tiff.series):
+        return images
+    # tifffile leaves out images whose files are all missing.
+    by_name = {image.get("Name"): image for image in images if image.get("Name")}
+    return [by_name.get(series.name, Element("Image")) for series in tiff.series]
+
+
+def are_time_points(tiff: Any, found: list[Metadata]) -> bool:
+    """Whether an OME-TIFF's images are Prairie View's cycles through one stack at one place."""
+    return (
+        tiff.pages.first.software.startswith("Prairie View")
+        and "T" not in tiff.series[0].axes
+        and len({own.calibration.stage_positions for own in found}) == 1
+    )
+
+
+def read_ome_image(image: Element, path: Path) -> Metadata:
+    """What one ``Image`` element says."""
     pixels = image.find("{*}Pixels")
     if pixels is None:
-        return Calibration()
-    steps = {
+        return Metadata(Calibration())
+    steps: dict[str, tuple[object, object]] = {
         axis: (pixels.get(f"PhysicalSize{axis}"), pixels.get(f"PhysicalSize{axis}Unit", "µm"))
         for axis in "ZYX"
     }
     steps["T"] = (pixels.get("TimeIncrement"), pixels.get("TimeIncrementUnit", "s"))
-    planes = pixels.findall("{*}Plane")
-    translate = {}
-    for plane in planes[:1]:
-        for axis, unit in calibrate(steps).units.items():
-            position = finite(plane.get(f"Position{axis}"))
-            stage_unit = unit_symbol(plane.get(f"Position{axis}Unit"))
-            if position and stage_unit in LENGTHS and unit in LENGTHS:
-                translate[axis] = position * (LENGTHS[stage_unit][1] / LENGTHS[unit][1])
+    planes, label = pixels.findall("{*}Plane"), image.find("{*}StageLabel")
+    first, units = planes[0].attrib if planes else {}, calibrate(steps).units
+    named = {} if label is None else label.attrib
+    stage, translate = {}, {}
+    for axis in "ZYX":
+        entries, key = (first, f"Position{axis}") if f"Position{axis}" in first else (named, axis)
+        stage[axis] = at = micrometres(entries.get(key), entries.get(f"{key}Unit"))
+        if (
+            at
+            and entries is first
+            and units.get(axis) in LENGTHS
+            and unit_symbol(first.get(f"{key}Unit"))
+        ):
+            translate[axis] = at * (1e-6 / LENGTHS[units[axis]][1])
     channels = pixels.findall("{*}Channel")
     names = tuple(channel.get("Name", "") for channel in channels)
     colors = [finite(channel.get("Color")) for channel in channels]
     known = tuple(f"#{int(rgba) >> 8 & 0xFFFFFF:06x}" for rgba in colors if rgba is not None)
+    depth = int(finite(pixels.get("SizeZ")) or 1)
     found = calibrate(
         steps,
+        depth,
         translate=translate,
         channel_names=names if all(names) else (),
         channel_colors=known if len(known) == len(channels) else (),
+        stage_positions=stage_at(stage["Y"], stage["X"]),
     )
-    # The first channel that has every plane of the first time point speaks for all.
+    # The channel that has the most planes of the first time point speaks for all.
     sweeps: dict[str | None, dict[float, Element]] = {}
     for plane in planes:
         if not finite(plane.get("TheT")):
             sweeps.setdefault(plane.get("TheC"), {})[finite(plane.get("TheZ")) or 0] = plane
-    for sweep in sweeps.values():
-        if len(sweep) == finite(pixels.get("SizeZ")):
-            positions = [sweep[z].get("PositionZ") for z in sorted(sweep)]
-            return with_z_positions(found, positions, sweep[min(sweep)].get("PositionZUnit"))
-    return found
-
-
-def stage_z(image: Element) -> float | None:
-    """Where the stage stood at the first plane, in µm."""
-    for plane in image.findall("{*}Pixels/{*}Plane")[:1]:
-        position, unit = finite(plane.get("PositionZ")), unit_symbol(plane.get("PositionZUnit"))
-        if position is not None and unit in LENGTHS:
-            return position * (LENGTHS[unit][1] / 1e-6)
-    return None
+    if sweep := max(sweeps.values(), key=len, default=None):
+        positions = [sweep[z].get("PositionZ") if z in sweep else None for z in range(depth)]
+        found = with_z_positions(found, positions, sweep[min(sweep)].get("PositionZUnit"))
+    is_known = unit_symbol(first.get("PositionZUnit")) in LENGTHS
+    record = find_record(image.findtext("{*}Description"), path)
+    return Metadata(found, record, stage["Z"] if is_known else None)

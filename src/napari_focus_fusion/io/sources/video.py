@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
@@ -34,7 +34,7 @@ class VideoSource(Source):
             file.seek((plane * rows + window.top) * columns * samples)
             if file.readinto(pixels.data) != pixels.nbytes:
                 raise _undecodable(self.path)
-        return pixels[:, window.left : window.right]
+        return pixels[:, window.left : window.right, ::-1]  # OpenCV gives blue first
 
 
 def open_video(path: Path) -> Source:
@@ -65,13 +65,12 @@ def open_video(path: Path) -> Source:
 
 @contextmanager
 def _decoded(path: Path) -> Iterator[IO[bytes]]:
-    import cv2
-
-    with closing(tempfile.TemporaryFile()) as file:
+    # A buffer would move the place in the file when a forked process closes its copy.
+    with tempfile.TemporaryFile(buffering=0) as file:
         with _capture(path) as video:
             try:
                 while video.grab():
-                    file.write(cv2.cvtColor(video.retrieve()[1], cv2.COLOR_BGR2RGB).data)
+                    file.write(video.retrieve()[1].data)
             except OSError as error:
                 raise FusionError(
                     f"The frames of {path} do not fit in {tempfile.gettempdir()} "
