@@ -13,11 +13,13 @@ def test_a_drawing_comes_back_whole_from_json():
         base=[[(0, 0), (5, 9)], [(0, 0), (5, 9), (7, 1)]],
         regions=[{"points": [(0, 0), (20, 10)], "form": "ellipse"}],
         z_down=np.True_,
+        title="Lot 7",
         depth_factor=np.float32(1.5),
     )
     assert Drawing.from_dict(json.loads(json.dumps(drawing.to_dict()))) == drawing
     assert [shape.form for shape in drawing.shapes] == ["line", "rectangle", "polygon", "ellipse"]
     assert drawing.line_names + drawing.region_names == ["µ =1", "Base 1", "Base 2", "Region 1"]
+    assert drawing.with_shape(2, name="Left").region_names == ["Base 1", "Left", "Region 1"]
     assert drawing.shifted(1, 10).lines[0].points == ((2, 12), (4, 14.5))
 
 

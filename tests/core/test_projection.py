@@ -82,6 +82,18 @@ def test_a_masked_height_keeps_its_mask(held):
     np.testing.assert_array_equal(found.data, expected)
 
 
+def test_a_height_file_in_micrometres_is_converted_or_refused(scene, tmp_path):
+    pixels = scene("tissue").stack[..., 1]
+    stack = stored(tmp_path, pixels, 8 - np.cumsum(np.resize([0.5, 0.5, 0.9], len(pixels))))
+    result = ff.fuse(stack)
+    ff.write_result(result, None, height_map=tmp_path / "height.tif")
+    file, expected = ff.read_stack(tmp_path / "height.tif"), ff.project(stack, result.height)
+    for height in (file, file.data):
+        np.testing.assert_allclose(ff.project(stack, height), expected, rtol=1e-3, atol=1)
+    with pytest.raises(ff.FusionError, match="other Z positions"):
+        ff.project(ff.read_stack(tmp_path / "stack.ome.tif", z_step=3), file)
+
+
 @pytest.mark.parametrize("reduce", ["mean", "none"])
 def test_lazy_input_in_any_order_of_axes_gives_the_same(reduce):
     stack = np.random.default_rng(1).integers(0, 255, (2, 5, 2, 140, 150, 3), np.uint8)

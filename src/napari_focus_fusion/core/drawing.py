@@ -22,6 +22,7 @@ DEPTH_FACTORS = (0.1, 10.0)
 OPEN_FORMS = ("line", "path")
 CLOSED_FORMS = ("rectangle", "ellipse", "polygon")
 
+_ROLES = ("lines", "base", "regions")
 _FARTHEST = 1e9
 _ELLIPSE_CORNERS = 256
 
@@ -87,6 +88,8 @@ class Drawing:
     depth_factor
         Multiplies every height. Under glass or in water, it is about the refractive index around
         the specimen over that in front of the objective.
+    title, notes
+        The user's own words for the top of the report.
 
     Examples
     --------
@@ -105,9 +108,11 @@ class Drawing:
     threshold: float = TRUSTED
     z_down: bool = False
     depth_factor: float = 1.0
+    title: str = ""
+    notes: str = ""
 
     def __post_init__(self) -> None:
-        for role in ("lines", "base", "regions"):
+        for role in _ROLES:
             given = getattr(self, role)
             if not isinstance(given, list | tuple | np.ndarray):
                 raise FusionError(Setting(role), f" must be a list of shapes; got {given!r:.80}.")
@@ -116,6 +121,9 @@ class Drawing:
             if not isinstance(value := getattr(self, name), bool | np.bool_):
                 raise FusionError(Setting(name), f" must be True or False; got {value!r:.80}.")
             object.__setattr__(self, name, bool(value))
+        for name in ("title", "notes"):
+            if not isinstance(value := getattr(self, name), str):
+                raise FusionError(Setting(name), f" must be text; got {value!r:.80}.")
         for name, limits in (("threshold", (0, 1)), ("depth_factor", DEPTH_FACTORS)):
             check_number(Setting(name), getattr(self, name), *limits)
             object.__setattr__(self, name, float(getattr(self, name)))
@@ -137,6 +145,14 @@ class Drawing:
         base = [s.name or ("Base" if alone else f"Base {n}") for n, s in enumerate(self.base, 1)]
         return base + [shape.name or f"Region {n}" for n, shape in enumerate(self.regions, 1)]
 
+    def with_shape(self, number: int, **changes: Any) -> Self:
+        """The same drawing, with other fields for one of its `shapes`."""
+        shapes = list(self.shapes)
+        shapes[number] = replace(shapes[number], **changes)
+        rest = iter(shapes)
+        roles: dict[str, Any] = {role: [next(rest) for _ in getattr(self, role)] for role in _ROLES}
+        return replace(self, **roles)
+
     def shifted(self, down: float, right: float) -> Self:
         """The same drawing, moved by so many pixels."""
         moved: dict[str, Any] = {
@@ -144,7 +160,7 @@ class Drawing:
                 replace(shape, points=tuple((y + down, x + right) for y, x in shape.points))
                 for shape in getattr(self, role)
             ]
-            for role in ("lines", "base", "regions")
+            for role in _ROLES
         }
         return replace(self, **moved)
 

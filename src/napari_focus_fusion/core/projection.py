@@ -8,12 +8,14 @@ import numpy as np
 
 from .api import compose_by, on_map_axes
 from .base.arrays import is_dask
+from .base.errors import FusionError, Setting
 from .base.run import Progress
 from .compose.slab import Slab
+from .heights import physical_height
 from .settings import FusionSettings
 from .stack.axes import Layout, rearranged
 from .stack.calibration import Calibration
-from .stack.stack import is_masked
+from .stack.stack import Stack, as_stack, is_masked
 
 
 class Projection(np.ndarray[Any, Any]):
@@ -58,7 +60,8 @@ def project(
         As for `fuse`.
     height : array
         The surface in planes, such as a result's `height`: with the axes of a result's map, with
-        or without C; or one 2-D map for everything. Where it is masked, so is the outcome.
+        or without C; or one 2-D map for everything. A height file that `read_stack` has opened is
+        converted from its own unit. Where the height is masked, so is the outcome.
     thickness
         How many samples to take. They are one Z step apart and centred on ``height + offset``.
     offset
@@ -90,7 +93,7 @@ def project(
     [[20, 35]]
     """
     settings = _Projecting.among(locals())
-    mask = None
+    height, mask = _in_planes(height, images, axes), None
     if is_masked(height):
         ma = _masked_arrays(height)
         height, mask = ma.filled(height, 0), ma.getmaskarray(height)
@@ -104,6 +107,37 @@ def project(
         known = job.calibration
         image.calibration = known.with_axis("Z", known.scale.get("Z", 1), known.units.get("Z"), 0)
     return image
+
+
+def _in_planes(height: Any, images: Any, axes: str | None) -> Any:
+    """Heights from a file in the unit of Z, as counted in planes. Any others stay as they are."""
+    file = getattr(height, "made_from", {}).get(height.name) if is_dask(height) else height
+    if not isinstance(file, Stack) or file.value_unit in (None, "plane"):
+        return height
+    stack, axes, _ = as_stack(images, axes)
+    planes = np.arange(stack.shape[axes.index("Z")], dtype=np.float64)
+    parts = np.moveaxis(np.asarray(file), file.axes.index("P"), 0) if "P" in file.axes else [file]
+    converted = []
+    for position, part in enumerate(parts):
+        theirs, ours = file.calibration.at(position), stack.calibration.at(position)
+        z = physical_height(planes, theirs)
+        tolerance = abs(z[1] - z[0]) / 100
+        agree = ours.units.get("Z") == theirs.units.get("Z") and np.allclose(
+            physical_height(planes, ours), z, rtol=0, atol=tolerance
+        )
+        values = np.asarray(part)
+        fits = not (np.abs(values - (z[0] + z[-1]) / 2) > np.ptp(z) / 2 + tolerance).any()
+        if not fits or ("Z" in ours.scale and not agree):
+            raise FusionError(
+                f"The heights are in {file.value_unit}, and were found in planes that lie at other "
+                "Z positions than these. Open the stack that they were made from, with the same ",
+                Setting("z_step"),
+                ", or pass heights that are counted in planes.",
+            )
+        order = np.argsort(z)
+        converted.append(np.interp(values, z[order], planes[order]).astype(np.float32))
+    found = np.stack(converted, file.axes.index("P")) if "P" in file.axes else converted[0]
+    return np.ma.masked_invalid(found) if np.isnan(found).any() else found
 
 
 def _with_mask(image: Any, mask: Any, layout: Layout) -> Any:

@@ -66,7 +66,7 @@ def write_report(
     path
         Ends in ``.pdf``.
     title, notes
-        Your own words for the top of the first page.
+        Your own words for the top of the first page. By default, the drawing's.
     """
     from matplotlib.backends.backend_pdf import PdfPages
 
@@ -75,12 +75,12 @@ def write_report(
     found = measure_surface(surface, drawing)
     view = View.of(result, drawing, at, looks, most_pixels=_MOST_PIXELS)
     view = replace(view, levelled=found.levelled)
-    title = " ".join(storable(str(title)).split()) or "Measurement report"
+    title = " ".join(storable(str(title or drawing.title)).split()) or "Measurement report"
     with figure.plain_style(_SMALL), whole_file(path, overwrite=overwrite) as written:
         pages = _Pages()
         pages.paragraph(title, 17, weight="bold", after=2)
         pages.paragraph(_subject(result, surface, at or {}), color=_GREY)
-        if notes:
+        if notes := notes or drawing.notes:
             pages.paragraph(str(notes))
         _add_pictures(pages, view, drawing, _channels(result, view))
         _add_regions(pages, found, surface)
