@@ -91,3 +91,13 @@ def test_the_program_leaves_with_its_status_and_its_output(source, status, sharp
     outcome = subprocess.run(words, capture_output=True, text=True)
     assert outcome.returncode == status
     assert outcome.stdout.endswith("Wrote a.tif\n") == Path("a.tif").exists() == (status == 0)
+
+
+@posix
+def test_ctrl_c_ends_watching_with_its_tally_and_leaves_only_results(sharp):
+    stop = "signal.signal(signal.SIGINT, signal.default_int_handler)\n"
+    stop += on_write("signal.raise_signal(signal.SIGINT)", "planes.tif")
+    outcome = run(["batch", ".", "-o", "out", "--watch", "--settle", "0.1"], stop)
+    assert (outcome.returncode, "Traceback" in outcome.stderr) == (130, False)
+    assert "1 done, 0 skipped, 0 failed" in outcome.stdout
+    assert {p.name for p in Path("out").iterdir()} == {"stack.tif", "summary.csv", ".watched.json"}

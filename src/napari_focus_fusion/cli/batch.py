@@ -39,7 +39,18 @@ _FORMATS = [suffix.removeprefix(".") for suffix in SUFFIXES]
         ),
         *options.map_flags(is_flag=True),
         flag(
-            "--overwrite", is_flag=True, help="Replace results of other settings or changed inputs."
+            "--overwrite",
+            is_flag=True,
+            help="Replace results of other settings, of other versions or of changed inputs.",
+        ),
+        flag(
+            "--watch", is_flag=True, help="Go on fusing stacks as they are written, until Ctrl-C."
+        ),
+        flag(
+            "--settle",
+            type=float,
+            metavar="SECONDS",
+            help="With --watch: how long a stack must be unchanged to be fused.  [default: 5]",
         ),
         *options.SETTINGS,
         options.WORKERS,
@@ -52,6 +63,8 @@ def batch(
     output: Path,
     file_format: str,
     overwrite: bool,
+    watch: bool,
+    settle: float | None,
     workers: int | None,
     scheduler: str | None,
     **typed: Any,
@@ -61,28 +74,46 @@ def batch(
     FOLDER holds stack files, or folders of planes. Run it again to do only what is missing.
     """
     from ..io.batch.running import SUMMARY, run_batch
+    from ..io.batch.watching import SETTLE_SECONDS, watch_batch
 
+    if settle is not None and not watch:
+        raise click.BadParameter("It needs --watch.", param_hint="--settle")
     settings, (_, opening) = options.gather_settings(typed, None)
-    maps: dict[str, Any] = {key: bool(typed[key]) for key in MAPS}
-    with connected(scheduler), working("Fusing") as progress:
-        items = run_batch(
-            folder,
-            output,
-            settings,
-            **opening.keywords(),
-            suffix="." + file_format.lower().removeprefix("."),
-            **maps,
-            overwrite=overwrite,
-            lazy=scheduler is not None,
-            workers=workers,
-            progress=progress,
-            on_found=lambda found: print(f"Found {found.report}"),
-            on_item=_show,
+    statuses: dict[str, str] = {}
+
+    def note(item: "BatchItem") -> None:
+        statuses[item.name] = item.status
+        _show(item)
+
+    def sum_up() -> None:
+        counts = Counter(statuses.values())
+        tally = ", ".join(f"{counts[status]} {status}" for status in ("done", "skipped", "failed"))
+        print(f"{tally}. The summary is {output / SUMMARY}" if statuses else "No stack came.")
+
+    arguments: dict[str, Any] = {
+        **opening.keywords(),
+        **{key: bool(typed[key]) for key in MAPS},
+        "suffix": "." + file_format.lower().removeprefix("."),
+        "overwrite": overwrite,
+        "lazy": scheduler is not None,
+        "workers": workers,
+        "on_item": note,
+    }
+    with connected(scheduler), working("Watching" if watch else "Fusing") as progress:
+        arguments["progress"] = progress
+        if watch:
+            print(f"Watching {folder}. Press Ctrl-C to stop.")
+            try:
+                seconds = SETTLE_SECONDS if settle is None else settle
+                watch_batch(folder, output, settings, settle=seconds, **arguments)
+            except KeyboardInterrupt:
+                sum_up()
+                raise
+        run_batch(
+            folder, output, settings, on_found=lambda f: print(f"Found {f.report}"), **arguments
         )
-    counts = Counter(item.status for item in items)
-    tally = ", ".join(f"{counts[status]} {status}" for status in ("done", "skipped", "failed"))
-    print(f"{tally}. The summary is {output / SUMMARY}")
-    if counts["failed"]:
+    sum_up()
+    if "failed" in statuses.values():
         raise click.exceptions.Exit(1)
 
 

@@ -74,6 +74,7 @@ def survey(
     series: SeriesChoice | None = None,
     skip: PathLike | None = None,
     pulse: Callable[[], object] = lambda: None,
+    is_known: Callable[[Path], bool] = lambda _: False,
 ) -> Survey:
     """Search a folder and those below it, other than `skip`, or else the series of one file.
 
@@ -81,13 +82,16 @@ def survey(
     field of a plate, a folder of single planes or each burst in it, or a folder with a folder per
     plane or channel. With a `pattern` it is each folder that has matches, or each value of the
     field ``{stack}``. With `series`, it is that series of each file or plate. `pulse` is called
-    for each folder and file, and ends the search by raising.
+    for each folder and file, and ends the search by raising. A folder or a stack file that
+    `is_known` is not opened.
     """
     root = as_path(folder).absolute()
     with reading(root):
         if not root.exists():
             raise FusionError(f"There is no folder {root}. Name a folder that holds stacks.")
-    search = _Search(pattern or None, axes or None, None if series == "" else series, pulse)
+    search = _Search(
+        pattern or None, axes or None, None if series == "" else series, pulse, is_known
+    )
     if skip is not None:
         search.skipped.add(as_path(skip).resolve())
     found = list(search.below(root, ()) if root.is_dir() else search.among([root], ()))
@@ -112,12 +116,13 @@ class _Search:
     axes: str | None
     series: SeriesChoice | None
     pulse: Callable[[], object]
+    is_known: Callable[[Path], bool]
     skipped: set[Path] = field(default_factory=set)
     taken: set[Path] = field(default_factory=set)
     passed_over: list[str] = field(default_factory=list)
 
     def below(self, folder: Path, place: Place) -> Iterator[FoundStack]:
-        if folder.resolve() in self.skipped:
+        if self.is_known(folder) or folder.resolve() in self.skipped:
             return
         self.skipped.add(folder.resolve())
         self.pulse()
@@ -194,7 +199,9 @@ class _Search:
                 continue
             name = "_".join((*place, without_suffix(file.name)))
             stacks[file] = [FoundStack(name, (file,))]
-            if kind_of_shot(file.name) == "video":
+            if self.is_known(file):
+                kinds[file], stacks[file] = "stack", []
+            elif kind_of_shot(file.name) == "video":
                 kinds[file] = "plane" if file.stem in stills else "stack"
             elif kind_of_shot(file.name) != "plain":
                 kinds[file] = "plane"

@@ -61,7 +61,7 @@ class BatchItem(NamedTuple):
 
     `status` is ``"done"``, ``"skipped"`` (its results were there already) or ``"failed"``.
     `message` holds the error, or any warnings. `problems` holds the same as data. `details` are
-    further cells of its row in the summary, by column.
+    further cells of its row in the summary, by column. `written` holds the files that were made.
     """
 
     name: str
@@ -72,6 +72,7 @@ class BatchItem(NamedTuple):
     message: str
     problems: tuple[Problem, ...] = ()
     details: Mapping[str, str] = {}
+    written: tuple[Path, ...] = ()
 
 
 def run_batch(
@@ -236,16 +237,22 @@ class Batch:
         with gathered_warnings() as warned:
             try:
                 earlier = summary.row_of(outputs["image"])
-                status, details = self._fuse(found, outputs, earlier, progress, is_own)
-                problems = tuple(warned)
+                written, details = self._fuse(found, outputs, earlier, progress, is_own)
+                status, problems = "done" if written else "skipped", tuple(warned)
             except Exception as error:  # whatever it is, the other stacks deserve their turn
                 parts = error.parts if isinstance(error, FusionError) else (repr(error),)
-                status, details, problems = "failed", {}, (FusionError(*parts),)
-        source = Path(os.path.commonpath(found.paths))
-        seconds = round(time.perf_counter() - start, 2)
-        message = " ".join(map(str, problems))
-        image = outputs["image"]
-        return BatchItem(found.name, source, image, status, seconds, message, problems, details)
+                status, problems, written, details = "failed", (FusionError(*parts),), (), {}
+        return BatchItem(
+            name=found.name,
+            source=Path(os.path.commonpath(found.paths)),
+            output=outputs["image"],
+            status=status,
+            seconds=round(time.perf_counter() - start, 2),
+            message=" ".join(map(str, problems)),
+            problems=problems,
+            details=details,
+            written=written,
+        )
 
     def _fuse(
         self,
@@ -254,10 +261,10 @@ class Batch:
         earlier: Mapping[str, str],
         progress: Progress,
         is_own: Callable[[Path], bool] | None,
-    ) -> tuple[str, dict[str, str]]:
+    ) -> tuple[tuple[Path, ...], dict[str, str]]:
         with gathered_warnings():
             stack = found.open(**self.opening.keywords())
-        fingerprint = _Fingerprint(stack, self.root)
+        fingerprint = _Fingerprint(stack, self.root, thorough=is_own is not None)
         records = {kind: _record_in(path) for kind, path in outputs.items() if path.exists()}
         image = records.get("image")
         made = (image and image.provenance) or {}
@@ -267,7 +274,7 @@ class Batch:
             text = f"It was made by version {made['version']}, and this is version {__version__}."
             advice = " It is kept. Make it again with ", Setting("overwrite", True), "."
             warn(FusionWarning(text, *advice))
-            return "skipped", details
+            return (), details
         reasons = {kind: self._difference(record, fingerprint) for kind, record in records.items()}
         due = {kind: path for kind, path in outputs.items() if reasons.get(kind, "is missing")}
         if not due:
@@ -277,7 +284,7 @@ class Batch:
                 warn(*stack.warnings, *map(FusionWarning, texts))
             else:
                 warn(FusionWarning(earlier["message"]))
-            return "skipped", details
+            return (), details
         due = outputs if "image" in due else due
 
         def check_in_the_way() -> None:
@@ -299,7 +306,7 @@ class Batch:
             workers=self.workers,
             progress=progress,
         )
-        return "done", {"corrections": result.summary}
+        return tuple(due.values()), {"corrections": result.summary}
 
     def _difference(self, record: Record | None, fingerprint: "_Fingerprint") -> str | None:
         """How a file differs from what this batch would write, if it does."""
@@ -345,10 +352,13 @@ def _record_in(path: Path) -> Record | None:
 
 
 class _Fingerprint:
-    """What a stack was made of. Moving the batch's folder, `root`, does not change it."""
+    """What a stack was made of. Moving the batch's folder, `root`, does not change it.
 
-    def __init__(self, stack: FileStack, root: Path) -> None:
-        self._stack = stack
+    A `thorough` one also compares the checksum of the source, which reads more of it.
+    """
+
+    def __init__(self, stack: FileStack, root: Path, *, thorough: bool) -> None:
+        self._stack, self._thorough = stack, thorough
         self._places = [os.path.relpath(path, root).replace(os.sep, "/") for path in stack.paths]
         # A set, since a file behind a link is listed under both of its paths.
         stamps = stack.stamps().items()
@@ -371,6 +381,8 @@ class _Fingerprint:
             is_whole = math.prod(given.get("shape", ())) == math.prod(stack.shape)
             same_files = given.get("checksum", "") == files_checksum(stack.files)
             return is_whole and same_files and "series" not in stack.request
+        if self._thorough and given.get("checksum") not in (None, files_checksum(stack.files)):
+            return False
         # Another version may have read another calibration from the same files.
         calibrations = [stack.calibration, *[record.calibration] * bool(other_version(made))]
         return given["fingerprint"] in map(self.digest, calibrations)
@@ -439,6 +451,10 @@ class Summary:
             self._rows.append(row)
         cells = [[each.get(column) for column in self._columns] for each in self._rows]
         write_csv(self._path, self._columns, cells, overwrite=True)
+
+    def remove(self, output: Path) -> None:
+        """Drop the row of a result that is gone, from the next time that the table is written."""
+        self._rows = [row for row in self._rows if _output_of(row) != output.name]
 
 
 def _output_of(row: Mapping[str, str]) -> str:
