@@ -19,7 +19,7 @@ from skimage.morphology import disk
 from skimage.util import view_as_blocks
 
 import napari_focus_fusion as ff
-from napari_focus_fusion.core.methods.cnnsr.rectification import fold_pairs
+from napari_focus_fusion.core.methods.cnnsr_paper import fold_pairs
 from napari_focus_fusion.core.sparse.bundle import IMAGES
 from napari_focus_fusion.core.sparse.solver import CodingSettings, patch_laplacian, solve
 

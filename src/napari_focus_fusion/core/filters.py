@@ -76,16 +76,19 @@ def blur_row(image: Array, y: int, taps: Array, line: Array, out: Array) -> None
             out[x - reach] += taps[reach + step] * (line[x - step] + line[x + step])
 
 
-def block_means(image: Array, side: int = PATCH) -> Array:
-    """The mean of each square of a 2-D array, as float32. The last ones may be smaller."""
+def block_means(image: Array, side: int = PATCH, *, roots: bool = False) -> Array:
+    """The mean of each square of a 2-D array, as float32. The last ones may be smaller.
+
+    With `roots` it is that of the square roots, in which negative values count as 0.
+    """
     image = plain_floats(image)
     means = np.empty((-(-image.shape[0] // side), -(-image.shape[1] // side)), np.float32)
-    _block_means(image, side, means)
+    _block_means(image, side, roots, means)
     return means
 
 
 @kernel
-def _block_means(image: Array, side: int, means: Array) -> None:
+def _block_means(image: Array, side: int, roots: bool, means: Array) -> None:
     rows, columns = image.shape
     line = np.empty(means.shape[1] * side, np.float32)
     for row in range(means.shape[0]):
@@ -93,8 +96,12 @@ def _block_means(image: Array, side: int, means: Array) -> None:
         line[:] = 0
         for y in range(top, bottom):
             source = image[y]
-            for x in range(columns):
-                line[x] += source[x]
+            if roots:
+                for x in range(columns):
+                    line[x] += np.sqrt(max(source[x], np.float32(0)))
+            else:
+                for x in range(columns):
+                    line[x] += source[x]
         out = means[row]
         # Constant steps let the usual sides be vectorised.
         if side == 2:
@@ -165,3 +172,53 @@ def repeat_blocks(grid: Array, window: Window, side: int = PATCH) -> Array:
     rows = np.arange(window.top, window.bottom) // side
     columns = np.arange(window.left, window.right) // side
     return grid[rows].take(columns, axis=1)
+
+
+def interpolate_labels(grid: Array, window: Window, side: int = PATCH) -> Array:
+    """Like `repeat_blocks`, but with corners rounded: the four nearest squares vote by nearness."""
+    out = np.empty(window.shape, grid.dtype)
+    rows = neighbour_cells(window.top, window.bottom, side, grid.shape[0])
+    _vote(grid, *rows, *neighbour_cells(window.left, window.right, side, grid.shape[1]), out)
+    return out
+
+
+@kernel
+def _vote(
+    grid: Array,
+    above: Array,
+    below: Array,
+    down: Array,
+    before: Array,
+    after: Array,
+    across: Array,
+    out: Array,
+) -> None:
+    for y in range(len(out)):
+        near, far = (above[y], below[y]) if down[y] < 0.5 else (below[y], above[y])
+        for x in range(out.shape[1]):
+            own, other = (before[x], after[x]) if across[x] < 0.5 else (after[x], before[x])
+            label, rival = grid[near, own], grid[near, other]
+            if rival != label and rival == grid[far, own] == grid[far, other]:
+                weight = max(down[y], 1 - down[y]) * max(across[x], 1 - across[x])
+                label = rival if weight < 0.5 else label
+            out[y, x] = label
+
+
+def local_variance(values: Array, sigma: float, squares: Array | None = None) -> Array:
+    """The variance under a Gaussian. Values that are means come with the means of `squares`."""
+    variance = gaussian(np.square(values) if squares is None else squares, sigma)
+    variance -= np.square(gaussian(values, sigma))
+    return np.maximum(variance, 0, out=variance)
+
+
+def inpaint(weighted: Array, weight: Array) -> Array:
+    """``weighted / weight``, filled from ever wider surroundings where the weight is low.
+
+    This is the pull-push algorithm (Gortler et al., 1996). Weights run from 0 to 1.
+    """
+    if weight.size == 1:
+        return weighted / np.maximum(weight, np.float32(1e-30))
+    wider = inpaint(*(block_means(gaussian(level, 0.8), 2) for level in (weighted, weight)))
+    surroundings = interpolate_blocks(wider, Window.whole(weight.shape), 2)
+    stiffness = np.float32(0.01) * np.maximum(1 - weight, 0)
+    return (weighted + stiffness * surroundings) / (weight + stiffness)

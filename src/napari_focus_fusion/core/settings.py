@@ -21,6 +21,8 @@ from .base.options import (
 )
 from .compose.base import BLENDS, Blend, blend_named
 from .compose.slab import REDUCTIONS, Slab
+from .decision.sheet import Sheet
+from .decision.strategy import Strategy
 from .methods.base import Method
 from .methods.cnnsr.method import CNNSR
 from .methods.ndcnp.method import NDCNP
@@ -62,7 +64,7 @@ class _Grid(Option):
 
 _METHOD_USES = {
     "cnnsr": "suits most stacks",
-    "cnnsr-paper": "its paper to the letter",
+    "cnnsr-paper": "the CNNSR paper's rules, for comparison",
     "ndcnp": "spiking neurons",
 }
 ALIGNMENTS = {
@@ -191,7 +193,13 @@ class FusionSettings:
     @property
     def stages(self) -> tuple[str, ...]:
         """The decision maps before the final one. A sheet is fitted in one step."""
-        return self.method.stages if self.sheet is None else ()
+        return self.strategy.stages
+
+    @property
+    def strategy(self) -> Strategy:
+        """What decides the planes."""
+        steps = self.method.strategy
+        return steps if self.sheet is None else Sheet(steps, self.sheet)
 
     @property
     def slab(self) -> Slab | None:

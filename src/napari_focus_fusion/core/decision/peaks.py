@@ -10,7 +10,7 @@ from ..base.jit import kernel
 from ..base.run import Run
 from ..base.window import Window
 from ..stack.planes import Planes
-from .base import Decision
+from .strategy import Decision
 
 # With a preference, a peak counts as a surface once the curve has fallen to this part of it...
 _VALLEY = 0.6
@@ -32,12 +32,14 @@ class PeakTracker:
         Where the best plane is so only by preference, because a later one had more focus.
     """
 
-    def __init__(self, shape: tuple[int, int], prefer: str = "none", carried: int = 0) -> None:
+    def __init__(
+        self, shape: tuple[int, int], positions: Array, prefer: str = "none", carried: int = 0
+    ) -> None:
         self.index = np.zeros(shape, np.uint16)
         self.best = np.full(shape, -1, np.float32)
         self.carried = np.zeros((carried, *shape), np.float32)
         self.preferred = np.zeros(shape, bool)
-        self._prefer = prefer
+        self._positions, self._prefer = positions, prefer
         self._count = 0
         self._previous = np.full(shape, -1, np.float32)
         self._before, self._after = self._previous.copy(), self._previous.copy()
@@ -69,7 +71,7 @@ class PeakTracker:
         self._count += 1
 
     def decision(self, run: Run | None = None) -> Decision:
-        """The best plane, the top of a Gaussian through it and its neighbours, and its lead.
+        """The best plane, the top of a Gaussian through it and its neighbours, and a confidence.
 
         Confidence is one minus the ratio of the other planes' mean focus to the best.
         """
@@ -89,7 +91,7 @@ class PeakTracker:
         )
 
         def describe(top: int) -> None:
-            _describe(*(values[top : top + _ROWS_AT_ONCE].ravel() for values in maps))
+            _describe(self._positions, *(each[top : top + _ROWS_AT_ONCE].ravel() for each in maps))
 
         list((map if run is None else run.map)(describe, range(0, len(height), _ROWS_AT_ONCE)))
         # A surface that was kept may be far fainter than the one behind it, yet is no noise.
@@ -165,6 +167,7 @@ def _copy_plane(index: Array, z: int, source: Array, target: Array) -> None:
 
 @kernel
 def _describe(
+    positions: Array,
     index: Array,
     best: Array,
     before: Array,
@@ -175,31 +178,56 @@ def _describe(
     confidence: Array,
 ) -> None:
     for i in range(index.size):
-        height[i], confidence[i] = index[i], 0
+        z = int(index[i])
+        height[i], confidence[i] = positions[z], 0
         if best[i] <= 0 or seen[i] < 2:
             continue
         others = (total[i] - best[i]) / (seen[i] - 1)
         confidence[i] = min(max(1 - others / best[i], 0), 1)
         if before[i] > 0 and after[i] > 0:
-            rise, fall = np.log(best[i] / before[i]), np.log(best[i] / after[i])
-            if rise + fall > 0:
-                height[i] += min(max((rise - fall) / (2 * (rise + fall)), -0.5), 0.5)
+            height[i] = summit(positions, z, before[i], best[i], after[i])
 
 
-def plane_order(depth: int, prefer: str) -> range:
+@kernel
+def summit(positions: Array, z: int, before: float, peak: float, after: float) -> float:
+    """The top of a Gaussian through the positive focus of plane `z` and of its two neighbours."""
+    below, above = positions[z] - positions[z - 1], positions[z + 1] - positions[z]
+    rise, fall = above * np.log(peak / before), below * np.log(peak / after)
+    if not rise + fall > 0:
+        return positions[z]
+    twice = min(max((above * rise - below * fall) / (rise + fall), -below), above)
+    return positions[z] + twice / 2
+
+
+def plane_order(planes: Planes, prefer: str) -> range:
     """The planes from the preferred side to the other."""
-    return range(depth)[:: -1 if prefer == "far" else 1]
+    return range(planes.depth)[:: -1 if prefer == "far" else 1]
+
+
+def preferred_curves(roots: Array, prefer: str) -> Array:
+    """Hide what lies behind the preferred surface, in (..., planes) roots of the focus."""
+    if prefer == "none":
+        return roots
+    seen = roots.copy()
+    best, hidden = np.zeros_like(roots[..., 0]), np.zeros(roots.shape[:-1], bool)
+    for focus in np.moveaxis(seen, -1, 0)[:: -1 if prefer == "far" else 1]:
+        hidden &= focus < _OVERWHELMING**0.5 * best
+        valley = _VALLEY**0.5 * best
+        np.minimum(focus, valley / 2, out=focus, where=hidden)
+        hidden |= focus < valley
+        np.maximum(best, focus, out=best)
+    return seen
 
 
 def strongest_planes(
     method: Any, planes: Planes, survey: Any, window: Window, prefer: str, run: Run
 ) -> Decision:
     """Give each pixel of a window to the plane in which `method` measures most focus."""
-    order = plane_order(planes.depth, prefer)
+    order = plane_order(planes, prefer)
     measured: Iterable[dict[str, Array]] = run.map(
         lambda z: method.measure(planes, survey, z, window, run), order
     )
-    tracker = PeakTracker(window.shape, prefer)
+    tracker = PeakTracker(window.shape, planes.positions, prefer)
     for z, maps in zip(order, measured, strict=True):
         tracker.add(z, maps["focus"])
     return tracker.decision(run)

@@ -164,7 +164,7 @@ def _step(
 ) -> Any:
     with Run(workers) as run:
         outcome = step(job.pipeline(position, run, prepared), *inputs, run)
-    if step is Pipeline.fill:  # Every block waits for it, so whoever computes one is warned.
+    if step is Pipeline.solve:  # Every block waits for it, so whoever computes one is warned.
         warn(*outcome.warnings)
     return outcome
 

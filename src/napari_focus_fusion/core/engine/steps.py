@@ -24,25 +24,20 @@ class Do(Protocol):
 def take_steps(job: FusionJob, do: Do) -> Iterator[tuple[Window | None, Any]]:
     """Fuse one position. Yield each tile with its arrays by name, then None with the warnings.
 
-    `survey` and `fill` see the whole plane. They come between the tiles' steps so that no pixel
+    `survey` and `solve` see the whole plane. They come between the tiles' steps so that no pixel
     depends on how the plane was cut. Meanwhile the decisions wait: in memory, or in a lazy
     run over large planes on disk. Those of the largest planes are made again instead.
     """
     tiles, pixels = job.tiles, job.lazy * math.prod(job.layout.plane_shape)
     survey = do(Pipeline.survey, cost=1 if job.settings.method.compares_all_planes else 20)
-    decisions, pooled = {}, []
+    scans, tables = {}, []
     for tile in tiles:
-        if job.settings.sheet is not None:
-            pooled.append(do(Pipeline.sound, survey, tile, cost=10 / len(tiles)))
-            continue
-        decision = do(Pipeline.scan, survey, tile, cost=10 / len(tiles))
-        pooled.append(do(Pipeline.pool, survey, decision, tile))
-        if pixels <= budgets.DECIDED_PIXELS:
-            decisions[tile] = decision
-        elif pixels <= budgets.SPILLED_PIXELS:
-            decisions[tile] = do(Pipeline.spill, decision)
-    relief = do(Pipeline.fill, survey, tiles, pooled)
+        scan = do(Pipeline.scan, survey, tile, cost=10 / len(tiles))
+        tables.append(do(Pipeline.tabulate, survey, scan, tile))
+        if job.settings.strategy.refines_scan and pixels <= budgets.SPILLED_PIXELS:
+            scans[tile] = scan if pixels <= budgets.DECIDED_PIXELS else do(Pipeline.spill, scan)
+    solution = do(Pipeline.solve, survey, tiles, tables, cost=1)
     for tile in tiles:
         cost = job.blend.cost / len(tiles)
-        yield tile, do(Pipeline.finish, survey, decisions.pop(tile, None), relief, tile, cost=cost)
-    yield None, do(Pipeline.warnings, relief)
+        yield tile, do(Pipeline.finish, survey, scans.pop(tile, None), solution, tile, cost=cost)
+    yield None, do(Pipeline.warnings, solution)

@@ -37,7 +37,8 @@ class FocusPlanes:
     ) -> None:
         self.depth = len(planes)
         self.shape = corrections.shape or stored.layout.plane_shape
-        self.piece_side = stored.piece_side
+        self.positions = np.arange(self.depth, dtype=np.float32)
+        self.bin_side, self.piece_side = 1, stored.piece_side
         self._stored = stored
         self._planes = planes
         self._corrections = corrections

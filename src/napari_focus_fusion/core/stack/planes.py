@@ -40,6 +40,14 @@ class Planes(Protocol):
         """The rows and columns of each."""
 
     @property
+    def positions(self) -> Array:
+        """Where each lies along Z, as float32: rising from 0, with a usual step of 1."""
+
+    @property
+    def bin_side(self) -> int:
+        """How many recorded pixels wide each of their pixels is."""
+
+    @property
     def piece_side(self) -> int:
         """The side of the largest square to read at once. It is a multiple of `BLOCK`."""
 
@@ -56,7 +64,8 @@ class GreyStack:
     def __init__(self, planes: Sequence[Array] | Array) -> None:
         self._planes = planes
         self.depth = len(planes)
-        self.piece_side = LARGEST_TILE
+        self.positions = np.arange(self.depth, dtype=np.float32)
+        self.bin_side, self.piece_side = 1, LARGEST_TILE
         self.shape = (planes[0].shape[0], planes[0].shape[1])
 
     def read(self, z: int, window: Window, needed: Array | None = None) -> GreyPlane:
@@ -68,21 +77,23 @@ class BinnedPlanes:
     """`Planes` with each square of pixels replaced by its mean."""
 
     def __init__(self, planes: Planes, side: int) -> None:
-        self.depth = planes.depth
+        self.depth, self.positions = planes.depth, planes.positions
         self.shape = Window.whole(planes.shape).binned(side).shape
         self.piece_side = planes.piece_side // side
         self.source = planes
-        self.side = side
+        self.bin_side = side
 
     def read(self, z: int, window: Window, needed: Array | None = None) -> GreyPlane:
         """Read a window of bins."""
-        pixels = Window(*(self.side * edge for edge in window)).grown(0, self.source.shape)
+        pixels = Window(*(self.bin_side * edge for edge in window)).grown(0, self.source.shape)
         if needed is not None:
             rows, columns = pixels.shape
-            needed = needed.repeat(self.side, axis=1).repeat(self.side, axis=0)[:rows, :columns]
+            needed = needed.repeat(self.bin_side, axis=1).repeat(self.bin_side, axis=0)[
+                :rows, :columns
+            ]
         values, valid = self.source.read(z, pixels, needed)
-        whole = None if valid is None else block_means(valid, self.side) == 1
-        return GreyPlane(block_means(values, self.side), whole)
+        whole = None if valid is None else block_means(valid, self.bin_side) == 1
+        return GreyPlane(block_means(values, self.bin_side), whole)
 
 
 def binned(planes: Planes, side: int) -> Planes:
@@ -122,6 +133,11 @@ def grey_crops(planes: Planes, z: int) -> list[Array]:
     return sample_crops(
         lambda window: planes.read(z, window).with_nan(), planes.shape, planes.piece_side
     )
+
+
+def nearest_planes(heights: Array, positions: Array) -> Array:
+    """The plane that lies nearest to each height, as uint16."""
+    return np.searchsorted((positions[1:] + positions[:-1]) / 2, heights).astype(np.uint16)
 
 
 def planes_in(index: Array) -> list[int]:

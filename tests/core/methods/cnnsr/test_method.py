@@ -4,7 +4,7 @@ from scipy import ndimage
 
 import napari_focus_fusion as ff
 from napari_focus_fusion.core.base.run import Run
-from napari_focus_fusion.core.methods.cnnsr.binning import fitting_bin_side
+from napari_focus_fusion.core.methods.cnnsr.survey import find_bin_side
 from napari_focus_fusion.core.stack.planes import GreyStack
 
 
@@ -79,7 +79,7 @@ def test_only_oversampled_planes_are_binned(sigma, side):
     planes = [ndimage.gaussian_filter(shapes.astype("f4"), sigma + blur) for blur in (4, 0, 4)]
     planes += planes[-1:] * 6  # The sharp one is not among the five that are sampled.
     with Run() as run:
-        assert fitting_bin_side(GreyStack(planes), run) == side
+        assert find_bin_side(GreyStack(planes), run) == side
 
 
 @pytest.mark.parametrize(

@@ -1,1 +1,1 @@
-"""CNNSR: focus from non-negative sparse codes, under our rules or the paper's."""
+"""The default method. `decision.py` has its steps, and `constants.py` all its constants."""

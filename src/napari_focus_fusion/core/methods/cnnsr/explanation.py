@@ -11,9 +11,9 @@ from ...sparse.patches import grid_shape, patch_matrix
 from ...sparse.recognition import code_patches, corners, texture_of_bins
 from ...sparse.solver import patch_laplacian, solve
 from ...stack.planes import Planes, binned
-from .detail import BAND_REACH, detail
+from .focus import wanted_share
 from .method import CNNSR
-from .taught import wanted_share
+from .survey import BAND_RADIUS, detail
 
 STRONGEST = 3
 
@@ -48,7 +48,7 @@ def explain(method: CNNSR, planes: Planes, side: int, z: int, y: int, x: int) ->
         return _recognised(method.dictionary, planes, z, pixel)._replace(share=share.item())
     planes, pixel = binned(planes, side), pixel.binned(side)
     block = pixel.grown(0, planes.shape, snap=BLOCK)
-    read = block.grown(BAND_REACH, planes.shape)
+    read = block.grown(BAND_RADIUS, planes.shape)
     grey, paper = planes.read(z, read).values, method.rules == "paper"
     coded = (grey if paper else detail(grey))[block.within(read)].astype(np.float64)
     patches, grid = patch_matrix(coded, less_minimum=paper), grid_shape(block.shape)

@@ -2,23 +2,20 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import partial
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
 from ...base.arrays import Array
-from ...base.errors import FusionError, FusionWarning, Setting
+from ...base.errors import FusionError, Setting
 from ...base.options import Choice, Flag, Number
 from ...base.run import Run
 from ...base.window import Window
-from ...decision.base import Decision
+from ...decision.strategy import Strategy
 from ...sparse.dictionary import Dictionary
 from ...sparse.solver import CodingSettings
 from ...stack.planes import Planes
 from ..base import Method
-from .rectification import MIN_REGION
-
-if TYPE_CHECKING:  # The kernels load on first use, so that settings cost no time.
-    from .detail import Coder
+from ..cnnsr_paper import MIN_REGION, PaperRules
+from .decision import EnergyRules
 
 
 def _under_stack_rules(values: Mapping[str, Any]) -> bool:
@@ -43,7 +40,7 @@ class CNNSR(CodingSettings, Method):
     eta, rho, iterations
         The solver's first penalty, its growth per iteration, and the number of iterations.
     rules
-        ``"stack"`` makes one decision among all planes and places boundaries per pixel.
+        ``"stack"`` minimises one energy over all planes, and places boundaries per pixel.
         ``"paper"`` is Section 4.3 of the paper: patch by patch, and pair by pair.
     binning
         For the stack rules. Measure focus on squares of 1, 2 or 4 pixels, which suits images
@@ -125,7 +122,7 @@ class CNNSR(CodingSettings, Method):
     @property
     def stages(self) -> tuple[str, ...]:
         """The decision maps before the final one."""
-        return ("initial", "rectified") if self.rules == "paper" else ("initial", "pixels")
+        return self.strategy.stages
 
     @property
     def compares_all_planes(self) -> bool:
@@ -143,64 +140,24 @@ class CNNSR(CodingSettings, Method):
         own = self.dictionary
         return Dictionary.bundled() if own is None or own.lesson else own
 
-    def bin_side(self, planes: Planes, run: Run) -> int:
-        """By how much pixels are binned before focus is measured."""
-        from .binning import fitting_bin_side
-
-        return 1 if self.rules == "paper" else int(self.binning) or fitting_bin_side(planes, run)
+    @property
+    def strategy(self) -> Strategy:
+        """The rules that take the steps."""
+        if self.rules == "paper":
+            return PaperRules(self.measuring_atoms, self, self.rectify, self.min_region)
+        teacher = self.dictionary if self.is_taught else None
+        return EnergyRules(self.measuring_atoms, self, teacher, int(self.binning), self.quiet)
 
     def survey(self, planes: Planes, run: Run) -> Any:
-        """Find the stack's noise, or make all of the paper's decisions."""
-        from . import paper_rules
-        from .detail import find_noise_profile
-
-        if self.rules == "paper":
-            return paper_rules.survey(planes, self._coder(run), self.rectify, self.min_region, run)
-        return find_noise_profile(planes, self._coder(run), run)
-
-    def doubts(self, survey: Any) -> tuple[FusionWarning, ...]:
-        """Whether the paper's rules have erased small objects."""
-        from . import paper_rules
-
-        return paper_rules.doubts(survey) if self.rules == "paper" else ()
+        """The survey of the rules."""
+        return self.strategy.survey(planes, run)
 
     def measure(
         self, planes: Planes, survey: Any, z: int, window: Window, run: Run
     ) -> dict[str, Array]:
         """The length of each patch's code, and the focus that follows from it."""
-        from . import paper_rules, stack_rules
+        return self.strategy.measure(planes, survey, z, window, run)
 
-        if self.rules == "paper":
-            return paper_rules.measure(planes, z, window, self._coder(run))
-        measure = stack_rules.measurer(planes, self._coder(run), survey, self.dictionary)
-        return stack_rules.plane_maps(measure, z, window)
-
-    def scan(self, planes: Planes, survey: Any, window: Window, prefer: str, run: Run) -> Decision:
-        """Decide every pixel of a window."""
-        from . import paper_rules, stack_rules
-
-        if self.rules == "paper":
-            return paper_rules.scan(survey, window)
-        measure = stack_rules.measurer(planes, self._coder(run), survey, self.dictionary)
-        return stack_rules.scan(planes, window, measure, survey, prefer, run)
-
-    def settle(
-        self, planes: Planes, survey: Any, decision: Decision, window: Window, run: Run
-    ) -> Decision:
-        """Under the stack rules, choose planes by the filled and refined height."""
-        from . import stack_rules
-
-        if self.rules == "paper":
-            return super().settle(planes, survey, decision, window, run)
-        return stack_rules.settle(planes, decision, window, survey, self.quiet, run)
-
-    def _coder(self, run: Run) -> "Coder":
-        from ...sparse.activity import patch_activity
-
-        return partial(
-            patch_activity,
-            dictionary=self.measuring_atoms,
-            settings=self,
-            less_minimum=self.rules == "paper",
-            check=run.check,
-        )
+    def scan(self, planes: Planes, survey: Any, window: Window, prefer: str, run: Run) -> Any:
+        """The scan of the rules."""
+        return self.strategy.scan(planes, survey, window, prefer, run)

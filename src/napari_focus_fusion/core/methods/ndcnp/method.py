@@ -10,8 +10,8 @@ from ...base.arrays import Array
 from ...base.options import Choice, Flag, Number, validate
 from ...base.run import Run
 from ...base.window import Window
-from ...decision.base import Decision
 from ...decision.peaks import strongest_planes
+from ...decision.strategy import Decision
 from ...stack.planes import Planes
 from ..base import Method
 from .network import Network, fuse_pairs

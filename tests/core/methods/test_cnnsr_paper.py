@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from napari_focus_fusion.core.methods.cnnsr.rectification import (
+from napari_focus_fusion.core.methods.cnnsr_paper import (
     fold_pairs,
     remove_small_regions,
     vote,

@@ -1,8 +1,9 @@
-"""The band in which focus is measured, and what noise alone puts into it."""
+"""What the default method finds once for a stack: the size of its finest detail, and its noise."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache, partial, reduce
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,22 +11,33 @@ from ...base.arrays import Array, plain_floats
 from ...base.jit import kernel
 from ...base.run import Run
 from ...base.window import BLOCK
-from ...decision.sections import is_sectioned
 from ...filters import block_means, blur_row, gaussian, gaussian_reach, gaussian_taps
 from ...prepare.noise import NoiseModel, noise_samples, patch_samples, with_neighbours
+from ...sparse.activity import patch_activity
+from ...sparse.dictionary import Dictionary
+from ...sparse.solver import CodingSettings
 from ...stack.planes import Planes, grey_crops, sample_planes
+from .constants import BAND_SIGMAS, FEWEST_PIXELS_TO_BIN, JPEG_VARIANCE, OVERSAMPLED_RATIO
 
-Coder = Callable[[Array], Array]
-"""Gives the length of each patch's code."""
-
-_BAND_SIGMAS = (0.6, 1.9)
 # As in noise.py, for this band.
 _BAND_QUANTILE_BIAS = 0.83
 _LEAST_VARIANCE = 1e-8
-# The variance of compression artefacts, which the finest detail does not show.
-_FAINT = (1.3 / 255) ** 2
+_BIN_SIDES = (1, 2, 4)
 
-BAND_REACH = gaussian_reach(_BAND_SIGMAS[1])
+BAND_RADIUS = gaussian_reach(BAND_SIGMAS[1])
+
+
+class Coder(NamedTuple):
+    """Gives the length of the code of each patch of a plane's `detail`."""
+
+    atoms: Dictionary
+    settings: CodingSettings
+    run: Run
+
+    def __call__(self, band: Array) -> Array:
+        """Code one window."""
+        check = self.run.check
+        return patch_activity(band, self.atoms, self.settings, less_minimum=False, check=check)
 
 
 @dataclass(frozen=True)
@@ -41,21 +53,18 @@ class NoiseProfile:
         The middle variance of `band`.
     code_gain
         The squared length of a code, per unit of variance.
-    sectioned
-        Whether the planes are optical sections, which the same sample shows.
     """
 
     pixel: NoiseModel
     band: NoiseModel
     typical: float
     code_gain: float
-    sectioned: bool
 
 
 def detail(grey: Array) -> Array:
     """The magnitude of a difference of Gaussians, scaled to keep the variance of white noise."""
     band = np.empty(grey.shape, np.float32)
-    narrow, wide = map(gaussian_taps, _BAND_SIGMAS)
+    narrow, wide = map(gaussian_taps, BAND_SIGMAS)
     _detail(plain_floats(grey), narrow, wide, _band_gain(), band)
     return band
 
@@ -74,8 +83,8 @@ def _detail(grey: Array, narrow: Array, wide: Array, gain: np.float32, band: Arr
 
 @cache
 def _band_gain() -> np.float32:
-    impulse = np.pad(np.ones((1, 1)), BAND_REACH + 1)
-    return 1 / np.linalg.norm(np.subtract(*(gaussian(impulse, sigma) for sigma in _BAND_SIGMAS)))
+    impulse = np.pad(np.ones((1, 1)), BAND_RADIUS + 1)
+    return 1 / np.linalg.norm(np.subtract(*(gaussian(impulse, sigma) for sigma in BAND_SIGMAS)))
 
 
 def find_noise_profile(planes: Planes, code: Coder, run: Run) -> NoiseProfile:
@@ -94,17 +103,19 @@ def find_noise_profile(planes: Planes, code: Coder, run: Run) -> NoiseProfile:
     typical = float(np.median(band.variances))
     noise = np.random.default_rng(0).standard_normal((BLOCK, 2 * BLOCK), np.float32)
     gain = np.mean(code(detail(noise * np.float32(0.02))) ** 2, dtype=np.float64) / 0.02**2
-    return NoiseProfile(pixel, band, typical, float(gain) or 1.0, is_sectioned(crops))
+    return NoiseProfile(pixel, band, typical, float(gain) or 1.0)
 
 
 def _band_noise(samples: list[Array], pixel: NoiseModel) -> NoiseModel:
     quiet = NoiseModel.fit(samples, bias=_BAND_QUANTILE_BIAS)
     white = pixel.variance(quiet.levels)
     # Where every plane has texture everywhere, even the quietest patches are not noise.
-    variances = np.minimum(quiet.variances, 6 * white + _FAINT)
+    variances = np.minimum(quiet.variances, 6 * white + JPEG_VARIANCE)
     # JPEG flattens some patches and rings in others, so its noise has a long tail.
     usual = NoiseModel.fit(samples, quantile=0.65, bias=1.1).variances
-    variances = np.maximum(variances, np.minimum.reduce([usual, white + _FAINT, 5 * variances]))
+    variances = np.maximum(
+        variances, np.minimum.reduce([usual, white + JPEG_VARIANCE, 5 * variances])
+    )
     # Shot noise grows no faster than the light. A brightness with far more has only texture.
     light = np.maximum(quiet.levels / max(np.median(quiet.levels), 1e-6), 1)
     variances = np.minimum(variances, 8 * light * np.median(variances))
@@ -113,8 +124,36 @@ def _band_noise(samples: list[Array], pixel: NoiseModel) -> NoiseModel:
     return NoiseModel(quiet.levels, np.maximum(variances, least))
 
 
-def presence(grey: Array, energy: Array, profile: NoiseProfile) -> Array:
-    """From 0 to 1, how clearly the squared `detail` around each pixel stands out from noise."""
-    expected = profile.band.variance(gaussian(grey, 2.0))
-    excess = np.maximum(gaussian(energy, 4.0) / expected - np.float32(1.4), 0)
-    return excess / (excess + np.float32(0.4))
+def find_bin_side(planes: Planes, run: Run) -> int:
+    """The smallest bin at which the strongest edges of the planes look sharp.
+
+    In a band that is finer than the optics resolve, noise and ringing decide, and the result
+    is speckled.
+    """
+    pixels = planes.shape[0] * planes.shape[1]
+    if pixels < FEWEST_PIXELS_TO_BIN:
+        return 1
+
+    def band_energies(z: int) -> Array:
+        crops = grey_crops(planes, z)
+        return np.array(
+            [np.hstack([_energies(crop, side) for crop in crops]) for side in _BIN_SIDES]
+        )
+
+    def side_for(numbers: Sequence[int]) -> int:
+        sharpest = reduce(np.maximum, run.map(band_energies, numbers))
+        strongest = sharpest[:, np.argsort(sharpest[1])[-sharpest.shape[1] // 50 :]]
+        for side, finer, coarser in zip(_BIN_SIDES, strongest, strongest[1:], strict=False):
+            sharp = np.mean(finer >= OVERSAMPLED_RATIO * coarser) > 0.3
+            if sharp or pixels < side**2 * FEWEST_PIXELS_TO_BIN:
+                return side
+        return _BIN_SIDES[-1]
+
+    side = side_for(sample := sample_planes(planes.depth))
+    # A few planes can show that a stack is sharp. If they are blurred, they may have missed it.
+    return side if side == 1 or len(sample) == planes.depth else side_for(range(planes.depth))
+
+
+def _energies(crop: Array, side: int) -> Array:
+    """The energy of the binned detail in each square of 16 pixels; 0 where data is missing."""
+    return np.nan_to_num(block_means(detail(block_means(crop, side)) ** 2, 16 // side)).ravel()

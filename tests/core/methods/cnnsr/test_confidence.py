@@ -3,7 +3,6 @@ import pytest
 from simulation import simulate
 
 import napari_focus_fusion as ff
-from napari_focus_fusion.core.decision.confidence import RivalPeaks
 
 
 @pytest.mark.parametrize("name", ["steps", "cells", "fibres", "noisy"])
@@ -24,15 +23,3 @@ def test_confidence_is_low_beside_a_jump(method, bands):
     jump = np.abs(np.diff(result.height, axis=1)) > 3
     assert jump.any()
     assert np.median(result.confidence[:, 1:][jump]) < 0.5 * np.quantile(result.confidence, 0.8)
-
-
-@pytest.mark.parametrize(
-    ("curve", "height", "rivalry"),
-    [([1, 8, 2, 1, 0, 0], 1, 0), ([1, 8, 2, 1, 2, 4], 1, 0.5), ([1, 8, 2, 1, 4, 2], 4, 1)],
-)
-def test_a_rival_is_the_strongest_peak_in_another_plane(curve, height, rivalry):
-    peaks = RivalPeaks((1, 1))
-    for z, focus in enumerate(curve):
-        peaks.add(z, np.full((1, 1), focus, np.float32))
-    found = peaks.rivalry(np.full((8, 8), height, np.float32), 0.0)
-    np.testing.assert_allclose(found, rivalry, atol=1e-6)

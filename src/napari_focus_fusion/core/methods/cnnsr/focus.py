@@ -9,6 +9,8 @@ With d the band-passed plane and v the variance that noise alone gives it:
 3. The energy d² around a pixel puts boundaries and thin objects in their place. It counts as far
    as it passes a threshold tv, and the codes support it: focus = c + max(d² − tv, 0) · a / (a + v),
    with a pooled near. So without codes no plane is preferred.
+
+A taught dictionary then keeps of the focus only the share that shows the wanted texture.
 """
 
 import math
@@ -25,21 +27,29 @@ from ...filters import (
     gaussian,
     gaussian_reach,
     gaussian_taps,
+    interpolate_blocks,
     neighbour_cells,
     widened,
 )
-from ...stack.planes import Planes
-from .detail import BAND_REACH, Coder, NoiseProfile, detail
+from ...sparse.dictionary import Dictionary
+from ...sparse.recognition import log_odds
+from ...stack.planes import BinnedPlanes, Planes
+from .constants import (
+    FOCUS_FLOOR,
+    FOCUS_TRACE,
+    PIXEL_SIGMA,
+    PIXEL_THRESHOLD,
+    POOLS,
+    TAUGHT_FLOOR,
+    TAUGHT_ODDS,
+)
+from .survey import BAND_RADIUS, Coder, NoiseProfile, detail
 
-POOLS = ((1.0, 0.3, 0.16), (2.5, 0.12, 0.07))
-"""For each pool: its width in patches, its threshold in units of v, its weight in the context."""
-_PIXEL_SIGMA = 1.3
 _STRIP = 32
-# The context of a plane in which nothing stands out, so that it still beats a blank plane.
 _LEAST_COVER = 0.01
-_CONTEXT_FLOOR = 0.08
-_CONTEXT_TRACE = 0.002
-_POOL_REACH = PATCH * (gaussian_reach(POOLS[-1][0]) + 1)
+_POOL_RADIUS = PATCH * (gaussian_reach(POOLS[-1][0]) + 1)
+# Shares below e⁻⁴⁰ would make later products subnormal, and slow.
+_LEAST_LOG_SHARE = -40
 
 
 class Measurement(NamedTuple):
@@ -49,32 +59,23 @@ class Measurement(NamedTuple):
     ----------
     focus, grey, detail
         Per pixel. The focus is −1 where the plane has no data.
-    activity
-        The length of the code of each of the window's patches.
-    excess
-        The energy of each patch's code beyond that of noise.
-    pooled
-        The energy of the codes around each patch, for each of the `POOLS`, as if the noise were
-        the same at every brightness.
-    extremes
-        The brightness of the darkest and of the brightest patch in and around the window.
+    activity, brightness
+        Per patch: the length of its code, and its mean grey value.
     """
 
     focus: Array
     grey: Array
     detail: Array
     activity: Array
-    excess: Array
-    pooled: list[Array]
-    extremes: tuple[float, float]
+    brightness: Array
 
 
 def measure_focus(
     planes: Planes, z: int, window: Window, code: Coder, profile: NoiseProfile
 ) -> Measurement:
     """Measure a window of one plane."""
-    coded = window.grown(_POOL_REACH, planes.shape, snap=BLOCK)
-    read = coded.grown(BAND_REACH, planes.shape)
+    coded = window.grown(_POOL_RADIUS, planes.shape, snap=BLOCK)
+    read = coded.grown(BAND_RADIUS, planes.shape)
     grey, valid = planes.read(z, read)
     band = detail(grey)
     if valid is not None:
@@ -86,20 +87,19 @@ def measure_focus(
     energy = np.square(activity) / np.float32(profile.code_gain)
 
     pooled = _pooled(energy, None if valid is None else block_means(valid[coded.within(read)]))
-    context = _CONTEXT_FLOOR * profile.typical + _CONTEXT_TRACE * pooled[-1]
+    context = FOCUS_FLOOR * profile.typical + FOCUS_TRACE * pooled[-1]
     # The more planes there are, the higher noise reaches in one of them.
-    chance, levelled = max(math.log(planes.depth) / 2.3, 1), []
+    chance = max(math.log10(planes.depth), 1)
     for (_, margin, weight), around, noise in zip(POOLS, pooled, _pooled(variance), strict=True):
-        levelled.append(np.maximum(around - noise + profile.typical, 0) * (around > 0))
         context += weight * np.maximum(around - (1 + margin * chance) * noise, 0)
-    threshold = (2 + 0.9 * math.log(planes.depth)) * variance
+    threshold = (PIXEL_THRESHOLD[0] + PIXEL_THRESHOLD[1] * math.log(planes.depth)) * variance
     support = pooled[0] / (pooled[0] + variance)
 
     inner = window.shifted(-coded.top, -coded.left)
     focus = np.empty(window.shape, np.float32)
     _combine(
         band,
-        gaussian_taps(_PIXEL_SIGMA),
+        gaussian_taps(PIXEL_SIGMA),
         inner.top,
         inner.left,
         widened(np.stack([threshold, support, context], axis=1), inner),
@@ -114,9 +114,7 @@ def measure_focus(
         plain_floats(grey[window.within(read)]),
         plain_floats(band[inner.slices]),
         activity[patches],
-        np.maximum(energy - np.float32(1.5) * variance, 0)[patches],
-        [around[patches] for around in levelled],
-        (float(brightness.min()), float(brightness.max())),
+        brightness[patches],
     )
 
 
@@ -165,3 +163,27 @@ def _combine(
             factor = upper[1, x] + down * (lower[1, x] - upper[1, x])
             base = upper[2, x] + down * (lower[2, x] - upper[2, x])
             row[x] = base + factor * max(local[x] - threshold, np.float32(0))
+
+
+def wanted_share(planes: Planes, z: int, window: Window, dictionary: Dictionary) -> Array:
+    """From 0 to 1, how far each of ``window.patches`` shows the wanted texture in plane `z`."""
+    # The atoms know the texture at the size at which they saw it, whatever focus is binned by.
+    source, side = planes.source if isinstance(planes, BinnedPlanes) else planes, planes.bin_side
+    pixels = Window(*(PATCH * side * edge for edge in window.patches)).grown(0, source.shape)
+    odds = block_means(log_odds(source, z, pixels, dictionary.scales()), side)
+    # A logistic function would fall so soon that it pushed the peak away from the other layer.
+    log_share = -np.square(np.maximum(TAUGHT_ODDS[0] - odds, 0) / TAUGHT_ODDS[1])
+    return np.exp(np.maximum(log_share, _LEAST_LOG_SHARE), dtype=np.float64).astype(np.float32)
+
+
+def weighted_by_teaching(
+    plain: Measurement, planes: Planes, z: int, window: Window, dictionary: Dictionary, noise: float
+) -> Measurement:
+    """Keep the wanted share of each measure of a window."""
+    around = window.grown(PATCH, planes.shape, snap=PATCH)
+    inner = window.shifted(-around.top, -around.left)
+    shares = wanted_share(planes, z, around, dictionary)
+    focus = plain.focus * interpolate_blocks(shares, inner) + np.float32(TAUGHT_FLOOR * noise)
+    np.copyto(focus, plain.focus, where=plain.focus < 0)
+    activity = plain.activity * np.sqrt(shares[inner.patches.slices])
+    return plain._replace(focus=focus, activity=activity)

@@ -1,0 +1,298 @@
+"""The default decision: one energy chooses the planes of the patches, and pixels may leave them.
+
+1. `scan` measures every plane. It keeps each pixel's own sharpest plane, and a table of each
+   patch's focus and grey value in all planes.
+2. `solve` minimises the energy of `energy.py` over that table, and fits each patch's focus peak.
+3. `refine` lets a pixel take its own plane where the detail that it gains pays for the change in
+   brightness around it. A hair does; the glow of a blurred edge does not.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from ...base.arrays import Array
+from ...base.run import Run
+from ...base.window import BLOCK, PATCH, Window, bounding_box
+from ...decision.peaks import PeakTracker, plane_order, preferred_curves
+from ...decision.strategy import Decision, Solution, Strategy, range_warnings, reliability
+from ...filters import (
+    block_means,
+    gaussian,
+    inpaint,
+    interpolate_blocks,
+    interpolate_labels,
+    repeat_blocks,
+)
+from ...prepare.noise import NoiseModel
+from ...sparse.dictionary import Dictionary
+from ...sparse.solver import CodingSettings
+from ...stack.planes import GreyPlane, Planes, planes_in
+from . import heights
+from .constants import (
+    HEAVY_NOISE,
+    LEAST_SHOWN,
+    LEAVE_PRICE,
+    LEAVE_SIGMAS,
+    PIXEL_SIGMA,
+    QUIET_LIMIT,
+    QUIET_SIGMA,
+    TABLE_ENTRIES,
+)
+from .energy import best_planes
+from .focus import Measurement, measure_focus, weighted_by_teaching
+from .survey import Coder, NoiseProfile, detail, find_bin_side, find_noise_profile
+
+
+@dataclass(frozen=True)
+class Scan:
+    """What streaming the planes past a window leaves.
+
+    Attributes
+    ----------
+    own, grey, detail
+        Each pixel's own sharpest plane, and its grey value and detail there.
+    preferred
+        Where that plane is so only by `prefer`.
+    initial
+        The plane in which each 8 × 8 patch has its longest code.
+    table
+        For each patch: the root of its focus in every plane, its grey value in every plane, and
+        its grey value if every pixel takes its own plane.
+    """
+
+    own: Decision
+    grey: Array
+    detail: Array
+    preferred: Array
+    initial: Array
+    table: Array
+
+
+@dataclass(frozen=True)
+class PatchPlanes(Solution):
+    """The plane of each patch, its focus peak, and the detail that leaving it must gain.
+
+    `held` is how far a patch's plane is a preferred surface or the middle of an unstained cell,
+    which no sharper plane may show through.
+    """
+
+    planes: Array
+    peaks: heights.Peaks
+    unit: float
+    leave_price: Array
+    held: Array
+
+
+@dataclass(frozen=True)
+class EnergyRules(Strategy):
+    """The steps of `CNNSR` with ``rules="stack"``. `teacher` is a taught dictionary, if any."""
+
+    atoms: Dictionary
+    coding: CodingSettings
+    teacher: Dictionary | None
+    binning: int
+    quiet: bool
+
+    plane_stages: ClassVar[Mapping[str, str]] = {"activity": "float32", "focus": "float32"}
+    margin: ClassVar[int] = 40
+
+    @property
+    def stages(self) -> tuple[str, ...]:
+        """The longest code, each pixel's own plane, and the minimum of the energy."""
+        return "initial", "pixels", "patches"
+
+    def bin_side(self, planes: Planes, run: Run) -> int:
+        """By how much pixels are binned before focus is measured."""
+        return self.binning or find_bin_side(planes, run)
+
+    def patch_side(self, planes: Planes) -> int:
+        """8 pixels, or as many more as keep the table small. So memory is nearly flat in depth."""
+        pixels, side = planes.shape[0] * planes.shape[1], PATCH
+        entries = np.clip(pixels // 2, *TABLE_ENTRIES)
+        largest = BLOCK // planes.bin_side
+        while pixels * planes.depth > entries * side**2 and side < largest:
+            side *= 2
+        return side
+
+    def survey(self, planes: Planes, run: Run) -> NoiseProfile:
+        """Find the stack's noise."""
+        return find_noise_profile(planes, Coder(self.atoms, self.coding, run), run)
+
+    def measure(
+        self, planes: Planes, survey: NoiseProfile, z: int, window: Window, run: Run
+    ) -> dict[str, Array]:
+        """The length of each patch's code, and the focus that follows from it."""
+        plane = self._measured(planes, survey, z, window, run)
+        activity = repeat_blocks(plane.activity, window.in_bins(window.patches, PATCH))
+        return {"activity": activity, "focus": plane.focus}
+
+    def scan(
+        self, planes: Planes, survey: NoiseProfile, window: Window, prefer: str, run: Run
+    ) -> Scan:
+        """Follow the focus of every pixel and patch through the planes."""
+        side, depth, order = self.patch_side(planes), planes.depth, plane_order(planes, prefer)
+        pixels = PeakTracker(window.shape, planes.positions, prefer, carried=2)
+        codes = PeakTracker(window.patches.shape, planes.positions, prefer)
+        table = np.empty((2 * depth + 1, *window.binned(side).shape), np.float32)
+
+        def measure(z: int) -> Measurement:
+            plane = self._measured(planes, survey, z, window, run)
+            table[z] = block_means(plane.focus, side, roots=True)
+            table[depth + z] = block_means(plane.brightness, side // PATCH)
+            return plane
+
+        for z, plane in zip(order, run.map(measure, order), strict=True):
+            pixels.add(z, plane.focus, plane.grey, plane.detail)
+            codes.add(z, plane.activity)
+        grey, own_detail = pixels.carried
+        table[-1] = block_means(block_means(grey), side // PATCH)
+        own = pixels.decision(run)
+        return Scan(own, grey, own_detail, pixels.preferred, codes.index, np.moveaxis(table, 0, 2))
+
+    def tabulate(self, planes: Planes, scan: Scan) -> Array:
+        """The scan has made its table already."""
+        return scan.table
+
+    def solve(
+        self, planes: Planes, survey: NoiseProfile, table: Array, prefer: str, run: Run
+    ) -> PatchPlanes:
+        """Minimise the energy, and find the patches' heights."""
+        side, depth = self.patch_side(planes), planes.depth
+        focus, grey, own_grey = np.split(table, [depth, 2 * depth], axis=2)
+        top, noise = focus.max(axis=2), survey.typical**0.5
+        if prefer == "none":
+            focus, held = heights.centre_unstained(focus, grey, planes.positions, noise)
+        else:
+            focus = preferred_curves(focus, prefer)
+            held = (focus.max(axis=2) < top).astype(np.float32)
+        chosen = best_planes(focus, grey, side, noise, run)
+
+        change = np.abs(own_grey - np.take_along_axis(grey, chosen[..., None], 2))[..., 0]
+        # In a larger patch, more of the change cancels.
+        price = LEAVE_PRICE * (side / PATCH) ** 0.5 * gaussian(change, LEAVE_SIGMAS[1] / side)
+        price += 2 * held * top
+
+        peaks = heights.fit_peaks(focus, chosen, planes.positions)
+        # The trace settles a stack in which nothing at all is reliable.
+        weight = reliability(peaks.prominence) + np.float32(1e-6)
+        sure = peaks.prominence > 0.5
+        warnings = range_warnings(sure, sure & (chosen == 0), sure & (chosen == depth - 1), depth)
+        filled = inpaint(weight * peaks.height, weight)
+        return PatchPlanes(filled, warnings, chosen, peaks, peaks.unit, price, held)
+
+    def refine(
+        self,
+        planes: Planes,
+        survey: NoiseProfile,
+        scan: Scan,
+        solution: PatchPlanes,
+        window: Window,
+        run: Run,
+    ) -> Decision:
+        """Let pixels leave their patches' planes, and give them heights and confidence."""
+        side, own, unit = self.patch_side(planes), scan.own, np.float32(solution.unit)
+        gathering, comparing, judging, quieting = run.split(4, 1, 1, 2)
+        patches = interpolate_labels(solution.planes, window, side)
+        grey, valid = _gathered(planes, patches, window, gathering)
+        band, shown = comparing.map(detail, [grey, scan.grey])
+        claimed, shown, lost = comparing.map(_strength, [scan.detail, shown, band])
+        # Just outside a blur disc, a plane has detail of which the picture would show nothing.
+        gained = np.minimum(claimed, shown) * (shown > LEAST_SHOWN * claimed)
+        gain = gaussian(gained - lost, LEAVE_SIGMAS[0])
+        leaves = (gain > interpolate_blocks(solution.leave_price, window, side)) | scan.preferred
+        if valid is not None:
+            leaves |= ~valid
+        index = np.where(leaves, own.index, patches)
+        grey, band = np.where(leaves, scan.grey, grey), np.where(leaves, scan.detail, band)
+
+        def fitted_height() -> Array:
+            around = interpolate_blocks(solution.heights, window, side)
+            offset = own.height - around
+            share = reliability(own.confidence)
+            share *= interpolate_blocks(1 - solution.held, window, side)
+            share *= np.abs(own.height - planes.positions.take(index)) <= 1.5 * unit
+            # On one surface both are estimates of the same height, and their mean is better.
+            share[np.abs(offset) <= unit] *= 0.5
+            return around + share * offset
+
+        def signal() -> tuple[Array, Array]:
+            energy = heights.coarse(np.square(band))
+            return energy, heights.signal_share(heights.coarse(grey), energy, survey.band)
+
+        height, (energy, present) = judging.together(fitted_height, signal)
+        prominence, second_peak = (
+            interpolate_blocks(values, window.binned(2), side // 2)
+            for values in (solution.peaks.prominence, solution.peaks.second_peak)
+        )
+        prominence = np.maximum(prominence, heights.coarse(own.confidence))
+        confidence = heights.consistency(height / unit, own.height / unit, energy, second_peak)
+        confidence *= present * np.minimum(4 * prominence, 1)
+        if self.quiet and survey.pixel.variances.max() >= HEAVY_NOISE**2:
+            specimen = heights.at_pixels(present * prominence, window.shape) > 0.02
+            index = _quietest(planes, index, grey, specimen, survey.pixel, window, quieting)
+        initial = repeat_blocks(scan.initial, Window.whole(window.shape))
+        stages = {"initial": initial, "pixels": own.index, "patches": patches}
+        return Decision(index, height, heights.at_pixels(confidence, window.shape), stages)
+
+    def _measured(
+        self, planes: Planes, noise: NoiseProfile, z: int, window: Window, run: Run
+    ) -> Measurement:
+        plain = measure_focus(planes, z, window, Coder(self.atoms, self.coding, run), noise)
+        if self.teacher is None:
+            return plain
+        return weighted_by_teaching(plain, planes, z, window, self.teacher, noise.typical)
+
+
+def _strength(band: Array) -> Array:
+    """The root mean square of the detail around each pixel."""
+    return np.sqrt(gaussian(np.square(band), PIXEL_SIGMA))
+
+
+def _gathered(planes: Planes, index: Array, window: Window, run: Run) -> GreyPlane:
+    """The grey picture that an index map gives."""
+    grey, covered = np.empty(window.shape, np.float32), np.ones(window.shape, bool)
+
+    def copy_from(z: int) -> None:
+        box = bounding_box(wanted := index == z)
+        wanted = wanted[box.slices]
+        values, valid = planes.read(z, box.shifted(window.top, window.left), wanted)
+        np.copyto(grey[box.slices], values, where=wanted)
+        if valid is not None:
+            np.copyto(covered[box.slices], valid, where=wanted)
+
+    list(run.map(copy_from, planes_in(index)))
+    return GreyPlane(grey, covered)
+
+
+def _quietest(
+    planes: Planes,
+    index: Array,
+    grey: Array,
+    specimen: Array,
+    noise: NoiseModel,
+    window: Window,
+    run: Run,
+) -> Array:
+    """In heavy noise, choose whichever of a plane and its two neighbours has the middle value.
+
+    This holds only on the `specimen`, and where both neighbours differ from the chosen plane by
+    no more than noise, so they are as sharp as it is. The median of three has less than half
+    their variance, and is still a recorded value.
+    """
+    variance = noise.variance(gaussian(grey, QUIET_SIGMA))
+    eligible = specimen & (variance >= HEAVY_NOISE**2) & (index > 0) & (index < planes.depth - 1)
+    if not eligible.any():
+        return index
+    beside = np.maximum(index, 1) - 1, np.minimum(index + 1, planes.depth - 1)
+    before, after = (
+        _gathered(planes, each, window, part).with_nan()
+        for each, part in zip(beside, run.split(1, 1), strict=True)
+    )
+    for neighbour in (before, after):
+        eligible &= gaussian((neighbour - grey) ** 2, QUIET_SIGMA) < QUIET_LIMIT * 2 * variance
+    earlier = eligible & ((before - grey) * (before - after) < 0)
+    later = eligible & ((after - grey) * (after - before) < 0)
+    return index + later - earlier

@@ -1,0 +1,135 @@
+"""The planes of the patches, as the minimum of one energy: seams made, less detail gained.
+
+With zₚ the plane of patch p, s the side of a patch, fₚ(z) the mean root of its focus in plane z,
+and gₚq(z) the mean grey value of two neighbouring patches there:
+
+    E = − s Σₚ fₚ(zₚ) + Σₚq [ λ |gₚq(zₚ) − gₚq(z_q)| + μₚ (zₚ ≠ z_q) ]
+
+The glow of a blurred edge has some detail too, but it is brighter or darker than the ground
+around it, so its seam costs more than it gains. This is the patch-level consistency of the CNNSR
+paper, extended to many planes. Nothing in it depends on the order of the planes.
+
+It is minimised by sequential tree-reweighted message passing, from large patches to small ones.
+A message is a distance transform over the planes sorted by grey value, so it takes linear time.
+
+References
+----------
+V. Kolmogorov, "Convergent tree-reweighted message passing for energy minimization", 2006.
+"""
+
+import numpy as np
+
+from ...base.arrays import Array
+from ...base.jit import kernel
+from ...base.run import Run
+from ...filters import gaussian
+from .constants import LEVELS, SEAM_PRICE, SWEEPS, SWITCH_PRICE
+
+_ACROSS, _DOWN = 0, 1
+
+
+def best_planes(focus: Array, grey: Array, side: int, noise: float, run: Run) -> Array:
+    """The plane of each patch, as uint16.
+
+    Parameters
+    ----------
+    focus, grey : (rows, columns, planes) float32 arrays
+        f, and the mean grey value of each patch.
+    side
+        s, in pixels.
+    noise
+        The standard deviation of the noise, which sets μ together with the detail nearby.
+
+    Examples
+    --------
+    The middle patch is a little sharper in plane 1, but much brighter there:
+
+    >>> focus = np.array([[[0.1, 0], [0, 0.02], [0.1, 0]]], np.float32)
+    >>> grey = np.array([[[0.2, 0.6]] * 3], np.float32)
+    >>> with Run() as run:
+    ...     best_planes(focus, grey, 8, 0.001, run).tolist()
+    [[0, 0, 0]]
+    """
+    levels = [(focus, grey)]
+    for _ in range(LEVELS - 1):
+        levels.append((_halved(levels[-1][0]), _halved(levels[-1][1])))
+    # The message on the edge to each patch's right, and on the edge below it.
+    messages = np.zeros((2, *levels[-1][0].shape), np.float32)
+    for level, (focus, grey) in reversed(list(enumerate(levels))):
+        rows, columns = focus.shape[:2]
+        if level < LEVELS - 1:
+            messages = messages.take(np.arange(rows) // 2, 1).take(np.arange(columns) // 2, 2)
+            messages[_ACROSS, :, -1] = messages[_DOWN, -1] = 0
+        cost = focus * np.float32(-side * 2**level)
+        switch = SWITCH_PRICE[0] * noise + SWITCH_PRICE[1] * gaussian(focus.max(axis=2), 1.0)
+        seams = np.zeros_like(messages)
+        seams[_ACROSS, :, :-1], seams[_DOWN, :-1] = grey[:, 1:] + grey[:, :-1], grey[1:] + grey[:-1]
+        seams *= np.float32(SEAM_PRICE / 2)
+        order = np.stack(list(run.map(lambda edges: edges.argsort().astype(np.uint16), [*seams])))
+        for backwards in (False, True) * SWEEPS:
+            run.check()
+            _sweep(cost, seams, order, switch, backwards, messages)
+    return _read_off(cost, seams, switch, messages)
+
+
+def _halved(table: Array) -> Array:
+    even = np.pad(table, ((0, len(table) % 2), (0, table.shape[1] % 2), (0, 0)), "edge")
+    rows = even[::2] + even[1::2]
+    return (rows[:, ::2] + rows[:, 1::2]) / 4
+
+
+@kernel
+def _sweep(
+    cost: Array, seams: Array, order: Array, switch: Array, backwards: bool, messages: Array
+) -> None:
+    """Visit the patches in turn. Each edge holds the message to the patch that it is visited by."""
+    rows, columns, depth = cost.shape
+    belief, offer = np.empty(depth, np.float32), np.empty(depth, np.float32)
+    back, half = int(backwards), np.float32(0.5)
+    for n in range(rows * columns):
+        y, x = divmod(rows * columns - 1 - n if backwards else n, columns)
+        # Left of the first column and above the first row, −1 finds the zeros of the last.
+        left, above = messages[_ACROSS, y, x - 1], messages[_DOWN, y - 1, x]
+        own, right, below = cost[y, x], messages[_ACROSS, y, x], messages[_DOWN, y, x]
+        for z in range(depth):
+            belief[z] = half * (own[z] + right[z] + below[z] + left[z] + above[z])
+        for way in (_ACROSS, _DOWN):
+            i, j = y - back * way, x - back * (1 - way)
+            if i >= 0 and j >= 0 and i + way < rows and j + 1 - way < columns:
+                edge = way, i, j
+                _send(belief, seams[edge], order[edge], switch[i, j], offer, messages[edge])
+
+
+@kernel
+def _send(
+    belief: Array, grey: Array, order: Array, switch: float, offer: Array, message: Array
+) -> None:
+    """Replace a message by min over a of offer[a] + |grey[a] − grey[b]| + switch (a ≠ b)."""
+    least = darker = brighter = np.float32(np.inf)
+    for z in order:
+        offer[z] = belief[z] - message[z]
+        least, darker = min(least, offer[z]), min(darker, offer[z] - grey[z])
+        message[z] = darker + grey[z]
+    for z in order[::-1]:
+        brighter = min(brighter, offer[z] + grey[z])
+        message[z] = min(offer[z], min(message[z], brighter - grey[z]) + switch) - least
+
+
+@kernel
+def _read_off(cost: Array, seams: Array, switch: Array, messages: Array) -> Array:
+    """Choose in reading order, given the choices before and the messages of the patches after."""
+    rows, columns, depth = cost.shape
+    planes = np.empty((rows, columns), np.uint16)
+    for y in range(rows):
+        for x in range(columns):
+            least = np.inf
+            for z in range(depth):
+                total = cost[y, x, z] + messages[_ACROSS, y, x, z] + messages[_DOWN, y, x, z]
+                for way in (_ACROSS, _DOWN):
+                    i, j = y - way, x - 1 + way
+                    if i >= 0 and j >= 0 and planes[i, j] != z:
+                        jump = seams[way, i, j, z] - seams[way, i, j, planes[i, j]]
+                        total += abs(jump) + switch[i, j]
+                if total < least:
+                    least, planes[y, x] = total, z
+    return planes

@@ -1,1 +1,0 @@
-"""The specimen as one continuous surface, and slabs along it."""
