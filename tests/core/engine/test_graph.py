@@ -77,10 +77,13 @@ def test_a_cluster_gives_the_same_though_a_worker_is_killed(scene, tmp_path):
     ):
         image, height = da.compute(result.image, result.height)
         from_cluster_memory = ff.fuse(source.persist()).image.compute()
+        rechunked = da.from_array(stack, (-1, 60, 60)).rechunk((1, -1, -1), method="p2p")
+        from_rechunked = ff.fuse(rechunked).image.compute()
     assert fatal.exists()
     np.testing.assert_array_equal(image, expected.image)
     np.testing.assert_array_equal(height, expected.height)
     np.testing.assert_array_equal(from_cluster_memory, expected.image)
+    np.testing.assert_array_equal(from_rechunked, expected.image)
 
 
 def test_building_the_graph_does_not_spell_out_the_tasks_of_the_input():

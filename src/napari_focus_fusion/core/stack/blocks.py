@@ -20,6 +20,10 @@ class DaskBlocks:
     """
 
     def __init__(self, array: Any) -> None:
+        # Only a cluster's scheduler can rechunk peer to peer, so it does that once for all reads.
+        layers = array.dask.layers  # one alone, once it is persisted
+        if len(layers) > 1 and any("rechunk-p2p" in str(name) for name in layers):
+            array = array.persist()
         self.array, self.on_cluster = array, is_on_cluster(array)
         self.shape, self.dtype, self.chunks = array.shape, array.dtype, array.chunksize
         self._edges = [list(accumulate(sizes, initial=0)) for sizes in array.chunks]
