@@ -131,6 +131,34 @@ def tiff_windows():
                 yield compared(f"Windows of a TIFF in {name}", ours, **rival)
 
 
+def czi_windows():
+    from pylibCZIrw import czi
+
+    plane, depth = RNG.poisson(100, (2048, 2048)).astype(np.uint16), 8
+
+    def read(stack, side):
+        return [stack[z, :side, :side] for z in range(depth)]
+
+    def read_by_zeiss(file, side):
+        return [file.read((0, 0, side, side), {"Z": z})[..., 0] for z in range(depth)]
+
+    for name, option in {"raw": "uncompressed:", "zstd": "zstd1:PreProcess=HiLoByteUnpack"}.items():
+        with tempfile.TemporaryDirectory() as folder:
+            path = str(Path(folder, "stack.czi"))
+            with czi.create_czi(path, compression_options=option) as file:
+                for z in range(depth):
+                    file.write(plane, plane={"Z": z})
+            with czi.open_czi(path) as file:
+                for side in (2048, 512):
+                    ours, rival = (
+                        partial(read, ff.read_stack(path), side),
+                        partial(read_by_zeiss, file, side),
+                    )
+                    yield compared(f"{side} × {side} of a {name} CZI", ours, pylibCZIrw=rival)
+
+
 if __name__ == "__main__":
     cv2.setNumThreads(1)
-    print_table(["Job", "Costs, ours being 1"], [*filters(), *products(), *tiff_windows()])
+    print_table(
+        ["Job", "Costs, ours being 1"], [*filters(), *products(), *tiff_windows(), *czi_windows()]
+    )

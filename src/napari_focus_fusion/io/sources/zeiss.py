@@ -8,7 +8,10 @@ the pixels, and the tests compare them with pylibCZIrw's.
 import re
 import struct
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from io import BufferedReader
+from math import prod
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 from xml.etree import ElementTree
@@ -69,18 +72,21 @@ class CziSource(Source):
     covered: list[Window]
 
     def _read(self, plane: int, window: Window) -> Array:
-        pixels = np.zeros(window.shape + self.plane_shape[2:], self.dtype)
+        parts = [(block, block.area.overlap(window)) for block in self.planes[plane]]
+        parts = [(block, part) for block, part in parts if min(part.shape) > 0]
         with self.path.open("rb") as file:
-            for block in self.planes[plane]:
-                if min((part := block.area.overlap(window)).shape) > 0:
-                    pixels[part.within(window)] = _pixels(file, block, part)
+            if len(parts) == 1 and parts[0][1] == window:
+                return _pixels(file, *parts[0])
+            pixels = np.zeros(window.shape + self.plane_shape[2:], self.dtype)
+            for block, part in parts:
+                pixels[part.within(window)] = _pixels(file, block, part)
         if not self.has_holes:
             return pixels
         holes = np.zeros(pixels.shape, bool)
-        for areas, is_hole in ((self.covered, True), ([b.area for b in self.planes[plane]], False)):
-            for part in (area.overlap(window) for area in areas):
-                if min(part.shape) > 0:
-                    holes[part.within(window)] = is_hole
+        for part in (area.overlap(window) for area in self.covered):
+            holes[part.within(window)] |= min(part.shape) > 0
+        for _, part in parts:
+            holes[part.within(window)] = False
         return np.ma.masked_array(pixels, holes)
 
 
@@ -91,26 +97,43 @@ def open_file(path: Path, *, tiles: bool = False) -> list[Source]:
         scenes = defaultdict(list)
         for block in blocks:
             scenes[block.scene].append(block)
-        sources: list[Source] = []
-        for number, own in sorted(scenes.items()):
-            found = root.find(f"{_DIMENSIONS}/S/Scenes/Scene[@Index='{number}']")
-            scene = ElementTree.Element("Scene") if found is None else found
-            parts, whole = _tiles(own), _bounds(own)
-            apart = tiles and len(parts) > 1 and len({block.area.shape for block in own}) == 1
-            for count, group in enumerate([[part] for part in parts] if apart else [parts], 1):
-                source = _source(path, group)
-                source.name = "/".join(filter(None, [_name(scene), f"Tile {count}" * apart]))
-                known = _with_z(_calibration(root, own), root, file, group, len(scenes) == 1)
-                area = _bounds([block for part in group for block in part])
-                stage = _stage(scene, known, area, whole, is_alone=len(scenes) == 1 and not apart)
-                source.calibration = replace(known, stage_positions=stage)
-                sources.append(source)
-    return sources
+        return [
+            source
+            for _, own in sorted(scenes.items())
+            for source in _scene(path, file, root, own, tiles=tiles, is_only=len(scenes) == 1)
+        ]
 
 
 def open_tiles(path: Path) -> list[Source]:
     """Describe each tile of each scene."""
     return open_file(path, tiles=True)
+
+
+def _scene(
+    path: Path,
+    file: BinaryIO,
+    root: ElementTree.Element,
+    blocks: list[Subblock],
+    *,
+    tiles: bool,
+    is_only: bool,
+) -> Iterator[Source]:
+    described = root.find(f"{_DIMENSIONS}/S/Scenes/Scene[@Index='{blocks[0].scene}']")
+    scene = ElementTree.Element("Scene") if described is None else described
+    found, parts, whole = _calibration(root, blocks), _tiles(blocks), _bounds(blocks)
+    # Subblocks of several sizes are the pieces of a picture that was stitched already.
+    apart = tiles and len(parts) > 1 and len({block.area.shape for block in blocks}) == 1
+    groups = [parts]
+    if apart:  # A tile is the camera's frame, wherever the stage had drifted.
+        groups = [[[block._replace(area=part[0].area) for block in part]] for part in parts]
+    for count, group in enumerate(groups, 1):
+        area = group[0][0].area if apart else whole
+        stage = _stage(scene, found, area, whole, is_alone=is_only and not apart)
+        yield replace(
+            _source(path, group),
+            name="/".join(filter(None, [_name(scene), f"Tile {count}" * apart])),
+            calibration=replace(_with_z(found, root, file, group, is_only), stage_positions=stage),
+        )
 
 
 def _contents(file: BinaryIO, path: Path) -> tuple[list[Subblock], ElementTree.Element]:
@@ -121,7 +144,7 @@ def _contents(file: BinaryIO, path: Path) -> tuple[list[Subblock], ElementTree.E
     (count,) = struct.unpack("<i124x", file.read(128))
     check_size(path, 1, 1, count)
     blocks = [_entry(file) for _ in range(count)]
-    zooms = [block.shape[1] / block.area.shape[1] for block in blocks]
+    zooms = [prod(block.shape) / prod(block.area.shape) for block in blocks]
     finest = min(max(zooms), 1)  # the others are a pyramid's
     blocks = [block for block, zoom in zip(blocks, zooms, strict=True) if zoom > 0.99 * finest]
     if not metadata:
@@ -162,23 +185,31 @@ def _open_subblock(file: BinaryIO, block: Subblock) -> tuple[int, int]:
     return notes, size
 
 
-def _pixels(file: BinaryIO, block: Subblock, part: Window) -> Array:
+def _pixels(file: BufferedReader, block: Subblock, part: Window) -> Array:
     """A part of a subblock's area, with red first."""
     notes, size = _open_subblock(file, block)
     kind, samples = _PIXEL_TYPES[block.pixel_type]
     dtype, shape = np.dtype(f"<{kind}"), (*block.shape, samples)
     file.seek(notes, 1)
+    rows, columns = part.within(block.area)
+    is_whole = block.shape == block.area.shape
     if block.compression == _RAW:
-        pixels: Array = np.memmap(file, dtype, "r", file.tell(), shape)[..., ::-1]
+        first, last, _ = (rows if is_whole else slice(None)).indices(block.shape[0])
+        pixels = np.empty((last - first, *shape[1:]), dtype)
+        file.seek(first * pixels[0].nbytes, 1)
+        if file.readinto(pixels.data) < pixels.nbytes or size < last * pixels[0].nbytes:
+            raise ValueError("its pixels end early")
+        if is_whole:
+            return pixels[:, columns, slice(None, None, -1) if samples > 1 else 0]
+        pixels = pixels[..., ::-1]
     elif block.compression in (_JPEG, _JPEG_XR):
         decode = (
             imagecodecs.jpeg_decode if block.compression == _JPEG else imagecodecs.jpegxr_decode
         )
         pixels = np.atleast_3d(decode(file.read(size)))
     else:
-        data = _unpacked(file.read(size), block.compression, dtype.itemsize * np.prod(shape))
+        data = _unpacked(file.read(size), block.compression, dtype.itemsize * prod(shape))
         pixels = np.frombuffer(data, dtype).reshape(shape)[..., ::-1]
-    rows, columns = part.within(block.area)
     if pixels.shape[:2] != block.area.shape:  # it is stored at another resolution
         for axis, span in enumerate((rows, columns)):
             centres = np.arange(span.start, span.stop) + 0.5
@@ -192,12 +223,13 @@ def _pixels(file: BinaryIO, block: Subblock, part: Window) -> Array:
 
 def _unpacked(data: bytes, compression: int, size: int) -> Any:
     if compression == _LZW:
-        return imagecodecs.lzw_decode(data, out=int(size))
+        return imagecodecs.lzw_decode(data, out=size)
     header = data[: data[0]] if compression == _ZSTD_WITH_HEADER else b""
-    unpacked = imagecodecs.zstd_decode(memoryview(data)[len(header) :], out=int(size))
+    unpacked = imagecodecs.zstd_decode(memoryview(data)[len(header) :], out=size)
     if header[1:] == b"\1\1":  # the low bytes of all samples precede the high ones
         low, high = np.frombuffer(unpacked, np.uint8).reshape(2, -1)
-        return (high.astype("<u2") << 8) | low
+        samples = np.left_shift(high, 8, dtype="<u2")
+        return np.bitwise_or(samples, low, out=samples)
     return unpacked
 
 
@@ -268,7 +300,7 @@ def _check_readable(path: Path, blocks: list[Subblock]) -> None:
         raise ValueError(f"its compression, number {min(unknown)}, cannot be read")
     if max(block.offset for block in blocks) >= path.stat().st_size:
         raise damaged(path, "its pixels end early")
-    check_piece(path, *max((block.shape for block in blocks), key=lambda s: s[0] * s[1]))
+    check_piece(path, *max((block.shape for block in blocks), key=prod))
 
 
 def _name(scene: ElementTree.Element) -> str:
