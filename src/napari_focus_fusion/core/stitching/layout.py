@@ -1,6 +1,5 @@
 """The first guess of where the tiles lie: from the stage, from their names or from a grid."""
 
-import math
 from collections import Counter
 from collections.abc import Callable, Mapping
 from functools import cache
@@ -194,9 +193,7 @@ def _oriented(tiles: Tiles, stage: Array, run: Run) -> Array:
     def evidence(task: tuple[int, int, int]) -> float:
         way, first, second = task
         found = match(tiles, first, second, guesses[way][second] - guesses[way][first], radius)
-        return (
-            0.0 if found is None else -math.log(1.02 - found.correlation) * _trust(found.features)
-        )
+        return found.evidence if found else 0.0
 
     scores, batch = np.zeros((len(guesses), 2)), _SAMPLED_PAIRS // 2
     for start in range(0, 6 * batch, batch):  # A sparse specimen takes several rounds.
@@ -216,10 +213,6 @@ def _oriented(tiles: Tiles, stage: Array, run: Run) -> Array:
     return guesses[np.argmax(possible & (totals >= 0.9 * totals.max() - 0.5))]
 
 
-def _trust(features: float) -> float:
-    return min(0.3 + features / 10, 1.0)
-
-
 def _spaced(tiles: Tiles, grids: tuple[Array, ...], run: Run) -> Array:
     """The grid in which neighbours match best, with the steps that they show."""
     binning = -(-max(tiles.shape) // _THUMBNAIL)
@@ -236,7 +229,7 @@ def _spaced(tiles: Tiles, grids: tuple[Array, ...], run: Run) -> Array:
         guess = binning * _common_peak(list(maps), radius / binning)
         matches = run.map(lambda pair: match(tiles, *pair, guess, radius), pairs)
         found = [each for each in matches if each]
-        score = sum(-math.log(1.02 - m.correlation) * _trust(m.features) for m in found)
+        score = sum(each.evidence for each in found)
         step = np.median([each.shift for each in found], axis=0) if found else guess
         return step, score / len(pairs)
 

@@ -7,7 +7,8 @@ soft pictures. A band-pass filter first takes out shading and noise.
 """
 
 import math
-from typing import NamedTuple
+from functools import cache
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
@@ -21,14 +22,20 @@ LEAST_OVERLAP = 5
 """In pixels. Narrower overlaps are not matched."""
 _SEARCHED_PIXELS = 50_000
 """Overlaps are binned to about this size for the search, and then refined at full size."""
-_LEAST_CORRELATION = 0.4
+_LEAST_CORRELATION = {False: 0.4, True: 0.2}
+"""By whether the contrast is evened out. If it is not, one chance detail can weigh a lot."""
+_CLEAR_CORRELATION = 0.8
+_CHANCE = 8
+"""Over the root of an area in pixels, about the highest correlation that noise reaches there."""
 _LEAST_SIGNIFICANCE = 7.0
 """In standard deviations of chance. The best of a thousand wrong shifts reaches about 4."""
 _RIVALS, _RIVAL_SHARE = 6, 0.85
 """So many peaks of at least this share of the highest are refined, for repetitive textures."""
+_BETTER = 0.35
+"""The evidence by which a peak must beat one that is nearer to the guess."""
+_CLIMB = 6
 _TEXTURED = 1.6
-"""Neighbouring pixels of band-passed noise differ by half its contrast, and those of a texture
-by less: this many times less, at least."""
+"""A texture has at least this many times the detail of noise that is as rough."""
 
 
 class Match(NamedTuple):
@@ -42,12 +49,20 @@ class Match(NamedTuple):
         (2, 2), the weight of each direction. Along stripes or a single edge it is nearly 0.
     features
         About how many separate details agree. One or two may do so by chance.
+    significance
+        The correlation, in standard deviations of that of two unrelated textures.
     """
 
     shift: Array
-    correlation: float
     information: Array
     features: float
+    correlation: float
+    significance: float
+
+    @property
+    def evidence(self) -> float:
+        """How well the tiles agree, whatever the size of their overlap: from 0 to about 4."""
+        return -math.log(1.02 - self.correlation) * min(0.5 + self.features / 10, 1)
 
 
 def search_radius(shape: tuple[int, int]) -> float:
@@ -55,7 +70,7 @@ def search_radius(shape: tuple[int, int]) -> float:
     return min(max(0.1 * max(shape), 40), 0.3 * min(shape))
 
 
-def shared(shape: tuple[int, int], shift: Array, margin: float = 0) -> tuple[Window, Window]:
+def shared(shape: tuple[int, ...], shift: Any, margin: float = 0) -> tuple[Window, Window]:
     """What two tiles may have in common, in each of them, if `shift` is off by up to `margin`."""
     down, right = (round(float(step)) for step in shift)
     whole, more = Window.whole(shape), math.ceil(margin)
@@ -64,37 +79,22 @@ def shared(shape: tuple[int, int], shift: Array, margin: float = 0) -> tuple[Win
 
 
 def match(tiles: Tiles, first: int, second: int, guess: Array, radius: float) -> Match | None:
-    """The shift within `radius` of `guess` at which two tiles agree beyond chance, if any.
-
-    Of several that are as good, as on a grating, it is the one nearest to the guess.
-    """
+    """The shift within `radius` of `guess` at which two tiles agree beyond chance, if any."""
     here, there = shared(tiles.shape, guess, radius)
     if min(here.shape) < LEAST_OVERLAP:
         return None
-    width = min(here.shape) - radius
-    side = max(round(min(math.sqrt(math.prod(here.shape) / _SEARCHED_PIXELS), width / 12)), 1)
-    a, b = tiles.grey(first, here), tiles.grey(second, there)
-    scores, area = correlations(detail(a, side), detail(b, side))
-    origin = np.subtract(here[:2], there[:2])
-    rows, columns = (
-        start + side * (np.arange(length) - length // 2)
-        for start, length in zip(origin, scores.shape, strict=True)
-    )
-    is_near = np.outer(abs(rows - guess[0]) <= radius, abs(columns - guess[1]) <= radius)
-    # Few pixels correlate well by chance, so their score is lowered by that much.
-    merit = np.where(is_near, scores - 6 / np.sqrt(area), 0).astype(np.float32)
-    is_peak = (merit == cv2.dilate(merit, np.ones((3, 3)))) & (scores >= _LEAST_CORRELATION)
-    y, x = np.nonzero(is_peak & (merit > max(_RIVAL_SHARE * merit.max(), 0)))
-    if not y.size:
-        return None
-    peaks = np.column_stack([rows[y], columns[x]])
-    nearest = np.argsort(np.hypot(*(peaks - guess).T))[:_RIVALS]
-    best = None
-    for peak in peaks[list(dict.fromkeys([*nearest, merit[y, x].argmax()]))]:
-        found = _refined(a, b, peak - origin, side)
-        if found and (best is None or 1.02 - found.correlation < 0.7 * (1.02 - best.correlation)):
-            best = found._replace(shift=found.shift + origin)
-    return best
+    width, origin = min(here.shape) - radius, np.subtract(here[:2], there[:2])
+    binning = max(round(min(math.sqrt(math.prod(here.shape) / _SEARCHED_PIXELS), width / 12)), 1)
+    greys = tiles.grey(first, here), tiles.grey(second, there)
+    # A few bright specks on a noisy ground match only as they are. Faint texture beside glare,
+    # debris or a halo that one tile alone has matches only once its contrast is evened out.
+    found = []
+    for evened in (False, True):
+        found.append(_search(greys, guess - origin, radius, binning, evened))
+        if found[-1] and found[-1].correlation > _CLEAR_CORRELATION:
+            break
+    best = max(filter(None, found), key=lambda each: each.significance, default=None)
+    return best and best._replace(shift=best.shift + origin)
 
 
 def is_textured(tiles: Tiles, tile: int, window: Window) -> bool:
@@ -110,8 +110,11 @@ def is_textured(tiles: Tiles, tile: int, window: Window) -> bool:
     return bool(ours > _TEXTURED * theirs)
 
 
-def detail(grey: Array, binning: int = 1, sigma: float = 1.0) -> Array:
-    """A picture without its hot pixels, binned, and band-passed from `sigma` to 4 `sigma`."""
+def detail(grey: Array, binning: int = 1, sigma: float = 1.0, evened: bool = False) -> Array:
+    """A picture without its hot pixels, binned, and band-passed from `sigma` to 4 `sigma`.
+
+    If `evened`, no part of it has much more contrast than is usual.
+    """
     rows, columns = (max(length // binning, 1) for length in grey.shape)
     grey = cv2.medianBlur(np.ascontiguousarray(grey[: rows * binning, : columns * binning]), 3)
     small = cv2.resize(grey, (columns, rows), interpolation=cv2.INTER_AREA)
@@ -119,7 +122,12 @@ def detail(grey: Array, binning: int = 1, sigma: float = 1.0) -> Array:
     # Shading goes on beyond the border. Were it mirrored, the fold would look like an edge.
     margin = round(12 * sigma)
     padded = np.pad(fine, margin, "reflect", reflect_type="odd")
-    return fine - cv2.GaussianBlur(padded, (0, 0), 4 * sigma)[margin:-margin, margin:-margin]
+    kernel = (2 * margin + 1,) * 2
+    band = fine - cv2.GaussianBlur(padded, kernel, 4 * sigma)[margin:-margin, margin:-margin]
+    if not evened:
+        return band
+    energy = cv2.GaussianBlur(band * band, (0, 0), 2 * sigma)
+    return band / np.sqrt(energy + np.median(energy[::3, ::3]) + 1e-4 * energy.mean() + 1e-20)
 
 
 def correlations(a: Array, b: Array) -> tuple[Array, Array]:
@@ -147,45 +155,83 @@ def _overlap_sums(values: Array) -> Array:
     return values
 
 
-def _refined(a: Array, b: Array, shift: Array, radius: int) -> Match | None:
-    """The match near a whole `shift`, on the finest detail that stands out of the noise."""
-    here, there = shared(a.shape, shift)
+def _search(
+    greys: tuple[Array, Array], guess: Array, radius: float, binning: int, evened: bool
+) -> Match | None:
+    """The best peak near a guess. Of several as good, as on a grating, it is the nearest."""
+    scores, area = correlations(*(detail(grey, binning, evened=evened) for grey in greys))
+    rows, columns = (binning * (np.arange(length) - length // 2) for length in scores.shape)
+    is_near = np.outer(abs(rows - guess[0]) <= radius, abs(columns - guess[1]) <= radius)
+    # Few pixels correlate well by chance, so their score is lowered by that much.
+    merit = np.where(is_near, scores - _CHANCE / np.sqrt(area), 0).astype(np.float32)
+    is_peak = (merit == cv2.dilate(merit, np.ones((3, 3)))) & (scores >= _LEAST_CORRELATION[evened])
+    y, x = np.nonzero(is_peak & (merit > max(_RIVAL_SHARE * merit.max(), 0)))
+    if not y.size:
+        return None
+    peaks = np.column_stack([rows[y], columns[x]])
+    nearest = np.argsort(np.hypot(*(peaks - guess).T))[:_RIVALS]
     best = None
-    for sigma in (1.0, 3.0):
-        found = _peak(a[here.slices], b[there.slices], radius + round(sigma), sigma)
-        if found and (best is None or found.correlation > best.correlation):
-            best = found._replace(shift=found.shift + shift)
-        if best and best.correlation > 0.6:
-            break
+    for peak in peaks[list(dict.fromkeys([*nearest, merit[y, x].argmax()]))]:
+        found = _refined(greys, peak, binning, evened)
+        if found and (best is None or found.evidence > best.evidence + _BETTER):
+            best = found
     return best
 
 
-def _peak(a: Array, b: Array, radius: int, sigma: float) -> Match | None:
-    """Fit a paraboloid to the correlation of two pictures that agree within `radius` pixels."""
-    if min(a.shape) < max(LEAST_OVERLAP, 2 * radius + 2):
+def _refined(greys: tuple[Array, Array], shift: Array, binning: int, evened: bool) -> Match | None:
+    """The match near a binned `shift`, on the finest detail that stands out of the noise."""
+
+    def climbed(start: Array, sigma: float) -> Match | None:
+        windows = shared(greys[0].shape, start)
+        if min(windows[0].shape) < LEAST_OVERLAP:
+            return None
+        parts = (grey[window.slices] for grey, window in zip(greys, windows, strict=True))
+        found = _summit(*(detail(part, sigma=sigma, evened=evened) for part in parts))
+        return found and found._replace(shift=found.shift + start)
+
+    coarse = climbed(shift, binning / 2) if binning > 3 else None
+    fine = climbed(shift if coarse is None else np.rint(coarse.shift), 1.0)
+    if coarse is None and (fine is None or fine.correlation < 0.6):
+        coarse = climbed(shift, 2.5)
+    found = [each for each in (fine, coarse) if each and each.significance > _LEAST_SIGNIFICANCE]
+    return max(found, key=lambda each: each.significance, default=None)
+
+
+def _summit(a: Array, b: Array) -> Match | None:
+    """Climb the correlation of two pictures that nearly agree, and fit a paraboloid to its top."""
+
+    def common(shift: Any) -> tuple[Array, Array]:
+        here, there = shared(a.shape, shift)
+        return a[here.slices], b[there.slices]
+
+    @cache
+    def score(*shift: int) -> float:
+        p, q = common(shift)
+        pq, pp, qq = (float(np.einsum("ij,ij", *each)) for each in ((p, q), (p, p), (q, q)))
+        return pq / (math.sqrt(pp * qq) or 1)
+
+    top = np.zeros(2, int)
+    for _ in range(min(_CLIMB, min(a.shape) - 2)):
+        near = np.array([[score(top[0] + y, top[1] + x) for x in (-1, 0, 1)] for y in (-1, 0, 1)])
+        if near.max() < near[1, 1] + 1e-3:
+            break
+        top += np.subtract(divmod(near.argmax(), 3), 1)
+    else:
         return None
-    a, b = detail(a, sigma=sigma), detail(b, sigma=sigma)
-    middle = b[radius:-radius, radius:-radius]
-    scores = cv2.matchTemplate(a, middle, cv2.TM_CCORR_NORMED).astype(float)
-    y, x = np.add(np.unravel_index(scores[1:-1, 1:-1].argmax(), (2 * radius - 1,) * 2), 1)
-    near = scores[y - 1 : y + 2, x - 1 : x + 2]
     slope = np.array([near[2, 1] - near[0, 1], near[1, 2] - near[1, 0]]) / 2
     twist = (near[0, 2] + near[2, 0] - near[0, 0] - near[2, 2]) / 4
     bends = (-np.diff(near[:, 1], 2)[0], -np.diff(near[1], 2)[0])
     curvatures, directions = np.linalg.eigh([[bends[0], twist], [twist, bends[1]]])
-    if curvatures[1] <= 0:
+    if curvatures[1] <= 0 or near[1, 1] <= 0:
         return None
     is_sharp = curvatures > 0.03 * curvatures[1]
     curvatures = np.where(is_sharp, curvatures, 1e-9)
     offset = directions @ np.clip(is_sharp * (slope @ directions) / curvatures, -1, 1)
-    correlation = min(near[1, 1] + slope @ offset / 2, 0.999)
-    if correlation <= 0:
-        return None
-    # The narrower the peak, the more independent samples the overlap holds.
-    samples = middle.size * curvatures.sum() / (4 * np.pi * correlation)
-    if math.atanh(correlation) * math.sqrt(samples) < _LEAST_SIGNIFICANCE:
-        return None
-    products = (a[y : y + middle.shape[0], x : x + middle.shape[1]] * middle).astype(float)
-    features = products.sum() ** 2 / np.square(products).sum() * samples / middle.size
+    correlation = min(near[1, 1] + slope @ offset / 2, 0.995)
+    # The narrower the peak, the more independent samples a pixel is worth.
+    density = curvatures.sum() / (4 * np.pi * correlation)
+    products = np.multiply(*common(top), dtype=float)
+    features = products.sum() ** 2 / np.square(products).sum() * density
+    significance = math.atanh(correlation) * math.sqrt(products.size * density)
     information = directions * curvatures @ directions.T * min(features, 50) / (1.05 - correlation)
-    return Match(np.array([y, x]) - radius + offset, correlation, information, features)
+    return Match(top + offset, information, features, correlation, significance)

@@ -21,7 +21,7 @@ from .tiles import Tiles
 Pair = tuple[int, int]
 
 _TETHER = 1e-4
-_SURE_FEATURES = 8
+_SURE_FEATURES = 4
 """A match of fewer details is believed only as far from the guess as the sure ones lie."""
 _TOLERANCE = 2.0
 """In pixels. An overlap that misses the solution by more, and by far more than most, is wrong."""
@@ -111,10 +111,10 @@ def _solved(guess: Array, matches: dict[Pair, Match]) -> tuple[Array, dict[Pair,
     if not matches:
         return guess, {}
     pairs = np.array(list(matches))
-    shifts, _, weights, features = map(np.array, zip(*matches.values(), strict=True))
+    shifts, weights, features, correlations, _ = map(np.array, zip(*matches.values(), strict=True))
     guess = _turned(guess, pairs, shifts, weights)
     errors = _weighted_length(shifts - differences(pairs, len(guess)) @ guess, weights)
-    is_sure = features > _SURE_FEATURES
+    is_sure = features * correlations > _SURE_FEATURES
     usual = np.median(errors[is_sure] if is_sure.sum() > 2 else errors)
     kept = is_sure | (errors <= 3.5 * usual + _TOLERANCE)
     corners = adjusted(guess, pairs[kept], shifts[kept], weights[kept], _TOLERANCE)
