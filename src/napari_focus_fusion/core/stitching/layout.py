@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Mapping
-from functools import cache
+from functools import cache, partial
 from itertools import product
 from typing import NamedTuple
 
@@ -17,7 +17,7 @@ from ..base.errors import FusionError, Setting
 from ..base.run import Run
 from ..base.window import Window
 from ..stack.calibration import LENGTHS, Calibration
-from .matching import LEAST_OVERLAP, correlations, detail, match, search_radius
+from .matching import LEAST_OVERLAP, Match, aperiodic, correlations, detail, match, search_radius
 from .tiles import Tiles
 
 Shape = tuple[int, int]
@@ -29,6 +29,8 @@ _WIDEST_GAP = 0.01
 _LARGEST_OVERLAP = 0.9
 _THUMBNAIL = 320
 _SAMPLED_PAIRS = 8
+_DECISIVE = 6
+"""An orientation whose evidence lags by this much is not tried further."""
 _ORIENTATIONS = [
     np.diag(signs)[order] for order in ([0, 1], [1, 0]) for signs in product((1, -1), repeat=2)
 ]
@@ -181,36 +183,31 @@ def _richest_first(tiles: Tiles) -> Callable[[Array], Array]:
 
 def _oriented(tiles: Tiles, stage: Array, run: Run) -> Array:
     """The stage positions, mirrored and swapped in the way in which the tiles match best."""
-    guesses = [stage @ orientation for orientation in _ORIENTATIONS]
     richest_first, radius = _richest_first(tiles), search_radius(tiles.shape)
-    queues = []
-    for guess in guesses:
-        pairs = richest_first(neighbours(guess, tiles.shape))
-        steps = np.abs(guess[pairs[:, 1]] - guess[pairs[:, 0]]) / tiles.shape
-        # Each direction must have its say, or a mirror across it would go unnoticed.
-        queues.append([pairs[steps.argmax(axis=1) == axis] for axis in (0, 1)])
+    guesses, queues = [], []
+    for guess in (stage @ orientation for orientation in _ORIENTATIONS):
+        if len(pairs := richest_first(neighbours(guess, tiles.shape))):
+            # Each direction must have its say, or a mirror across it would go unnoticed.
+            along = np.abs((guess[pairs[:, 1]] - guess[pairs[:, 0]]) / tiles.shape).argmax(axis=1)
+            queues.append([pairs[along == axis].tolist() for axis in np.unique(along)])
+            guesses.append(guess)
 
-    def evidence(task: tuple[int, int, int]) -> float:
-        way, first, second = task
-        found = match(tiles, first, second, guesses[way][second] - guesses[way][first], radius)
-        return found.evidence if found else 0.0
+    def tried(guess: Array, pair: list[int]) -> Match | None:
+        return match(tiles, pair[0], pair[1], guess[pair[1]] - guess[pair[0]], radius)
 
-    scores, batch = np.zeros((len(guesses), 2)), _SAMPLED_PAIRS // 2
-    for start in range(0, 6 * batch, batch):  # A sparse specimen takes several rounds.
-        for axis in (0, 1):
-            tasks = [
-                (way, first, second)
-                for way, queue in enumerate(queues)
-                for first, second in queue[axis][start : start + batch].tolist()
-            ]
-            for (way, *_), score in zip(tasks, run.map(evidence, tasks), strict=True):
-                scores[way, axis] += score
-        if scores[scores.sum(axis=1).argmax()].min() > 3:
-            break
-    totals = scores.sum(axis=1)
-    # Of those that are about as good, the plainest in which any tiles touch.
-    possible = np.array([any(map(len, queue)) for queue in queues])
-    return guesses[np.argmax(possible & (totals >= 0.9 * totals.max() - 0.5))]
+    scores, sure = np.zeros(len(guesses)), np.zeros((len(guesses), 2), int)
+    for turn, way in product(range(2 * _SAMPLED_PAIRS), range(len(guesses))):
+        if turn >= _SAMPLED_PAIRS // 2 and scores[way] < scores.max() - _DECISIVE:
+            continue
+        sample = {axis: queue[turn] for axis, queue in enumerate(queues[way]) if turn < len(queue)}
+        matches = run.map(partial(tried, guesses[way]), list(sample.values()))
+        for axis, found in zip(sample, matches, strict=True):
+            if found:
+                scores[way] += found.evidence
+                sure[way, axis] += found.is_sure and not found.has_rivals
+        if sure[way, : len(queues[way])].all() and scores[way] >= scores.max():
+            return guesses[way]
+    return guesses[np.argmax(scores >= 0.9 * scores.max() - 0.5)]  # The plainest that is as good.
 
 
 def _spaced(tiles: Tiles, grids: tuple[Array, ...], run: Run) -> Array:
@@ -220,7 +217,7 @@ def _spaced(tiles: Tiles, grids: tuple[Array, ...], run: Run) -> Array:
 
     @cache
     def thumbnail(tile: int) -> Array:
-        return detail(tiles.grey(tile, Window.whole(tiles.shape)), binning)
+        return aperiodic(detail(tiles.grey(tile, Window.whole(tiles.shape)), binning))
 
     @cache
     def step_of(pairs: tuple[tuple[int, int], ...]) -> tuple[Array, float]:

@@ -29,8 +29,9 @@ _CHANCE = 8
 """Over the root of an area in pixels, about the highest correlation that noise reaches there."""
 _LEAST_SIGNIFICANCE = 7.0
 """In standard deviations of chance. The best of a thousand wrong shifts reaches about 4."""
-_RIVALS, _RIVAL_SHARE = 6, 0.85
+_RIVALS, _RIVAL_SHARE = 4, 0.85
 """So many peaks of at least this share of the highest are refined, for repetitive textures."""
+_SURE_FEATURES = 4
 _BETTER = 0.35
 """The evidence by which a peak must beat one that is nearer to the guess."""
 _CLIMB = 6
@@ -51,6 +52,8 @@ class Match(NamedTuple):
         About how many separate details agree. One or two may do so by chance.
     significance
         The correlation, in standard deviations of that of two unrelated textures.
+    has_rivals
+        Whether other shifts looked nearly as good, as on a repetitive texture.
     """
 
     shift: Array
@@ -58,11 +61,17 @@ class Match(NamedTuple):
     features: float
     correlation: float
     significance: float
+    has_rivals: bool = False
+
+    @property
+    def is_sure(self) -> bool:
+        """Whether so many details agree that chance is no explanation."""
+        return self.features * self.correlation > _SURE_FEATURES
 
     @property
     def evidence(self) -> float:
-        """How well the tiles agree, whatever the size of their overlap: from 0 to about 4."""
-        return -math.log(1.02 - self.correlation) * min(0.5 + self.features / 10, 1)
+        """How well the tiles agree, whatever the size of their overlap: from 0 to about 5."""
+        return -math.log(1.005 - self.correlation) * min(0.5 + self.features / 10, 1)
 
 
 def search_radius(shape: tuple[int, int]) -> float:
@@ -130,6 +139,14 @@ def detail(grey: Array, binning: int = 1, sigma: float = 1.0, evened: bool = Fal
     return band / np.sqrt(energy + np.median(energy[::3, ::3]) + 1e-4 * energy.mean() + 1e-20)
 
 
+def aperiodic(band: Array) -> Array:
+    """A picture without the peaks of its spectrum. Of a grating, only the flaws are left."""
+    spectrum = fft.rfft2(band)
+    size = np.abs(spectrum) + np.float32(1e-20)
+    usual = np.exp(cv2.blur(np.log(size), (15, 15)))
+    return np.asarray(fft.irfft2(spectrum * np.minimum(2 * usual / size, 1), band.shape))
+
+
 def correlations(a: Array, b: Array) -> tuple[Array, Array]:
     """The correlation of two band-passed pictures of one size, and their common area, by shift.
 
@@ -159,7 +176,8 @@ def _search(
     greys: tuple[Array, Array], guess: Array, radius: float, binning: int, evened: bool
 ) -> Match | None:
     """The best peak near a guess. Of several as good, as on a grating, it is the nearest."""
-    scores, area = correlations(*(detail(grey, binning, evened=evened) for grey in greys))
+    details = [detail(grey, binning, evened=evened) for grey in greys]
+    scores, area = correlations(*details)
     rows, columns = (binning * (np.arange(length) - length // 2) for length in scores.shape)
     is_near = np.outer(abs(rows - guess[0]) <= radius, abs(columns - guess[1]) <= radius)
     # Few pixels correlate well by chance, so their score is lowered by that much.
@@ -169,12 +187,15 @@ def _search(
     if not y.size:
         return None
     peaks = np.column_stack([rows[y], columns[x]])
-    nearest = np.argsort(np.hypot(*(peaks - guess).T))[:_RIVALS]
+    tried = [*np.argsort(np.hypot(*(peaks - guess).T))[:_RIVALS], merit[y, x].argmax()]
+    if len(peaks) > _RIVALS:
+        irregular = correlations(*map(aperiodic, details))[0] * np.sqrt(area)
+        tried.append(irregular[y, x].argmax())
     best = None
-    for peak in peaks[list(dict.fromkeys([*nearest, merit[y, x].argmax()]))]:
+    for peak in peaks[list(dict.fromkeys(tried))]:
         found = _refined(greys, peak, binning, evened)
         if found and (best is None or found.evidence > best.evidence + _BETTER):
-            best = found
+            best = found._replace(has_rivals=len(peaks) > 1)
     return best
 
 
@@ -227,7 +248,7 @@ def _summit(a: Array, b: Array) -> Match | None:
     is_sharp = curvatures > 0.03 * curvatures[1]
     curvatures = np.where(is_sharp, curvatures, 1e-9)
     offset = directions @ np.clip(is_sharp * (slope @ directions) / curvatures, -1, 1)
-    correlation = min(near[1, 1] + slope @ offset / 2, 0.995)
+    correlation = min(near[1, 1] + slope @ offset / 2, 0.999)
     # The narrower the peak, the more independent samples a pixel is worth.
     density = curvatures.sum() / (4 * np.pi * correlation)
     products = np.multiply(*common(top), dtype=float)

@@ -21,8 +21,6 @@ from .tiles import Tiles
 Pair = tuple[int, int]
 
 _TETHER = 1e-4
-_SURE_FEATURES = 4
-"""A match of fewer details is believed only as far from the guess as the sure ones lie."""
 _TOLERANCE = 2.0
 """In pixels. An overlap that misses the solution by more, and by far more than most, is wrong."""
 
@@ -63,7 +61,9 @@ def place_tiles(tiles: Tiles, guess: Array, run: Run) -> Placement:
     loose = [pair for pair in pairs if joined[pair[0]] != joined[pair[1]]]
     loose = [pair for pair in loose if all(_textures(tiles, pair, corners))]
     far = matched(loose, corners, 3 * radius, checking)
-    matches |= {p: m for p, m in far.items() if m.features > _SURE_FEATURES and m.correlation > 0.7}
+    matches |= {
+        p: m for p, m in far.items() if m.is_sure and not m.has_rivals and m.correlation > 0.7
+    }
     corners, matches = _solved(guess, matches)
     # On a repetitive texture, the right peak is the one that agrees with the other overlaps.
     matches |= matched([p for p in pairs if p not in matches], corners, 2 * _TOLERANCE, checking)
@@ -111,10 +111,11 @@ def _solved(guess: Array, matches: dict[Pair, Match]) -> tuple[Array, dict[Pair,
     if not matches:
         return guess, {}
     pairs = np.array(list(matches))
-    shifts, weights, features, correlations, _ = map(np.array, zip(*matches.values(), strict=True))
+    shifts, weights, *_ = map(np.array, zip(*matches.values(), strict=True))
     guess = _turned(guess, pairs, shifts, weights)
     errors = _weighted_length(shifts - differences(pairs, len(guess)) @ guess, weights)
-    is_sure = features * correlations > _SURE_FEATURES
+    # A match of few details is believed only as far from the guess as the sure ones lie.
+    is_sure = np.array([each.is_sure for each in matches.values()])
     usual = np.median(errors[is_sure] if is_sure.sum() > 2 else errors)
     kept = is_sure | (errors <= 3.5 * usual + _TOLERANCE)
     corners = adjusted(guess, pairs[kept], shifts[kept], weights[kept], _TOLERANCE)
