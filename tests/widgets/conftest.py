@@ -1,9 +1,13 @@
-"""One real window for all widget tests, emptied between them: opening one takes seconds."""
+"""A viewer without a window for logic, and one real window for the docks.
+
+The window is emptied between tests, because opening one takes seconds.
+"""
 
 import gc
 import os
 import sys
 import time
+from functools import partial
 
 import numpy as np
 import pytest
@@ -143,13 +147,18 @@ class User:
 
 
 @pytest.fixture(scope="session")
-def window(tmp_path_factory):
-    if sys.platform == "linux" and not {"DISPLAY", "WAYLAND_DISPLAY"} & set(os.environ):
-        pytest.skip("napari needs a display: run the tests under xvfb-run")
-    import napari
+def napari_settings(tmp_path_factory):
     from napari.settings import get_settings
 
     get_settings(tmp_path_factory.mktemp("napari") / "settings.yaml")
+
+
+@pytest.fixture(scope="session")
+def window(napari_settings):
+    if sys.platform == "linux" and not {"DISPLAY", "WAYLAND_DISPLAY"} & set(os.environ):
+        pytest.skip("napari needs a display: run the tests under xvfb-run")
+    import napari
+
     viewer = napari.Viewer()
     viewer.window.resize(1280, 720)
     gc.freeze()  # napari collects garbage for each layer that it removes.
@@ -164,6 +173,7 @@ def user(window, monkeypatch, qtbot):
     from qtpy.QtCore import QCoreApplication, QEvent
 
     from napari_focus_fusion.widgets.common.forms import SHELF
+    from napari_focus_fusion.widgets.common.panel import session_of
 
     person = User(window, monkeypatch)
     monkeypatch.setattr("napari_focus_fusion.widgets.fuse.widget._get_ready", lambda _: None)
@@ -173,19 +183,49 @@ def user(window, monkeypatch, qtbot):
     window.window.remove_dock_widget("all")
     person.wait()
     window.canvas.grid.enabled = False
-    window.layers.clear()
+    session, autosaver = session_of(window)
+    for specimen in session.specimens:
+        specimen.abandon()
+    session.take_out(session.layers)
+    for specimen in list(session.specimens):
+        session.close(specimen)
+    autosaver.give_up(autosaver.found)
+    person.wait()
     window.dims.ndisplay = 2
     # Outside its event loop Qt deletes nothing, and old layer controls would slow each test.
     QCoreApplication.sendPostedEvents(None, QEvent.Type.DeferredDelete)
     SHELF.names.clear()
     SHELF.paths.clear()
-    SHELF.chosen = None
     assert person.errors() == []
 
 
 @pytest.fixture
 def viewer(user):
     return user.viewer
+
+
+@pytest.fixture
+def model(napari_settings):
+    from napari.components import ViewerModel
+    from npe2 import PluginManager
+
+    PluginManager.instance().discover()  # Which a window does when it opens.
+    return ViewerModel()
+
+
+@pytest.fixture
+def session(model):
+    from napari_focus_fusion.widgets.common.panel import session_of
+
+    return session_of(model)[0]
+
+
+@pytest.fixture
+def fuse(model):
+    """`fuse_layer` without a window."""
+    import napari_focus_fusion as ff
+
+    return partial(ff.fuse_layer, viewer=model)
 
 
 @pytest.fixture(scope="session")

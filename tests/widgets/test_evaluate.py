@@ -67,7 +67,7 @@ def test_compare_methods_shows_each_result_side_by_side_with_its_time(user, view
     widget = user.open("Evaluate")
     widget.metrics.value = ["q_mi"]
     user.press(widget.compare_button)
-    expected = {f"cnnsr, {blend}": ff.fuse(stack, blend=blend).image for blend in BLENDS}
+    expected = {blend: ff.fuse(stack, blend=blend).image for blend in BLENDS}
     expected |= {name: ff.fuse(stack, method=name).image for name in METHODS if name != "cnnsr"}
     expected |= {"maximum": stack.max(0), "mean": stack.mean(0).round(), "best plane": stack[2]}
     assert widget.table.row_headers == tuple(expected)
@@ -75,7 +75,7 @@ def test_compare_methods_shows_each_result_side_by_side_with_its_time(user, view
     shown = [layer for layer in viewer.layers if layer.visible]
     assert viewer.canvas.grid.enabled
     for (name, image), layer in zip(expected.items(), shown, strict=True):
-        assert layer.name.startswith(name)
+        assert layer.name == name
         np.testing.assert_array_equal(layer.data, image)
 
 
@@ -96,7 +96,7 @@ def test_names_and_headers_say_in_which_settings_results_differ(user, viewer, st
         ff.fuse_layer(layer, **settings)
     widget = user.open("Evaluate")
     user.press(widget.evaluate_button)
-    names = ["s fused", "s fused (smooth)", "s fused (leave out 0)"]
+    names = ["s fused", "smooth: s fused", "leave out 0: s fused"]
     assert [scored.name for scored in widget.scores] == names
     labels = [header.splitlines()[0] for header in widget.table.row_headers]
     assert labels == ["select", "smooth", "select, leave out 0"]

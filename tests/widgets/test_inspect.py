@@ -50,7 +50,7 @@ def test_shares_show_the_planes_in_use_and_a_clicked_one_is_left_out(user, viewe
     assert widget.exclude.value == "2"
     user.press(widget.again_button)
     assert 2 in viewer.layers["s index map"].data
-    assert 2 not in viewer.layers["s index map (leave out 2)"].data
+    assert 2 not in viewer.layers["leave out 2: s index map"].data
     assert widget.chosen_bars.opts["height"][2] == 0
 
 

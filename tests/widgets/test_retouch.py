@@ -12,6 +12,13 @@ from napari_focus_fusion.widgets.retouch import PLANE, PLANES
 equal = np.testing.assert_array_equal
 
 
+def apply_to(widget, data, **keywords):
+    """Add another stack, go back to the result, and choose that stack under Apply to."""
+    fusion, layer = widget.fusion, widget.viewer.add_image(data, **keywords)
+    widget.result.value = fusion
+    widget.reuse.target.value = layer
+
+
 def test_the_mouse_paints_from_the_plane_in_view_in_every_channel(user, viewer, make_stack):
     channels = np.stack([make_stack(seed)[0] for seed in range(2)])
     fused = ff.fuse_layer(viewer.add_image(channels, channel_axis=0, name=["a", "b"]))
@@ -135,10 +142,10 @@ def test_an_edited_map_saves_loads_and_applies_to_another_stack(user, viewer, ma
     equal(index.data, edited)
     equal(fused.data, ff.compose(stack, edited))
 
-    widget.reuse.target.value = viewer.add_image(other, name="other")
+    apply_to(widget, other, name="other")
     user.press(widget.reuse.apply_button)
     equal(viewer.layers["other composed"].data, ff.compose(other, edited))
-    widget.reuse.target.value = viewer.add_image(other[:4], name="shallow")
+    apply_to(widget, other[:4], name="shallow")
     user.press(widget.reuse.apply_button)
     assert "'shallow' has 4 along Z" in user.errors()[0]
 
@@ -153,14 +160,6 @@ def test_an_edited_map_saves_loads_and_applies_to_another_stack(user, viewer, ma
         user.press(widget.reuse.load_button)
         assert complaint in user.errors()[0]
     equal(index.data, edited)
-
-
-def test_an_array_assigned_to_the_map_is_an_edit(user, viewer, stack):
-    ff.fuse_layer(viewer.add_image(stack))
-    fused, index = viewer.layers[1:]
-    index.data = np.full((64, 96), 4)
-    user.wait()
-    equal(fused.data, stack[4])
 
 
 def test_with_a_map_per_channel_the_selected_one_is_painted_and_applied(user, viewer, stack):
@@ -193,7 +192,7 @@ def test_a_cropped_result_lies_on_its_source_and_can_be_painted_and_applied(user
     index.paint((40, 40), 0)
     user.wait()
     equal(fused.data, beneath)
-    widget.reuse.target.value = viewer.add_image(layer.data * 2, name="other", translate=(0, 5, 7))
+    apply_to(widget, layer.data * 2, name="other", translate=(0, 5, 7))
     user.press(widget.reuse.apply_button)
     equal(viewer.layers["other composed"].data, 2 * result.image)
     equal(viewer.layers["other composed"].translate, (5 + top, 7 + left))
@@ -220,8 +219,9 @@ def test_another_result_is_painted_in_with_a_soft_edge(user, viewer, stack):
     ours = ff.fuse_layer(layer, blend="smooth").image
     theirs = ff.fuse_layer(layer, exclude=[1, 2, 3]).image
     before, widget = ours.copy(), user.open("Retouch")
-    widget.result.value = viewer.layers["s fused"]
-    widget.donor.value = viewer.layers[3]
+    first, second = widget.session.results
+    widget.result.value = first
+    widget.donor.value = second
     assert (widget.looking_at.value, viewer.layers[3].visible) == ("result", False)
     widget.brush.value, widget.softness.value = 31, 50
     user.press(widget.tools["paint"])
@@ -246,7 +246,7 @@ def test_a_result_that_was_aligned_otherwise_is_refused_as_a_source(user, viewer
     with warnings.catch_warnings(action="ignore"):  # They drift.
         ff.fuse_layer(layer)
     widget = user.open("Retouch")
-    widget.donor.value = viewer.layers["s fused"]
+    widget.donor.value = widget.session.results[0]
     assert "aligned in another way" in user.errors()[0]
     assert widget.donor.value == PLANES
 

@@ -103,11 +103,11 @@ def test_the_slab_changes_without_measuring_again_and_is_saved(
 
 def test_compare_methods_includes_the_last_dictionary(user, viewer, stack, tmp_path, monkeypatch):
     monkeypatch.setattr(scoring, "METHODS", {"cnnsr": ff.CNNSR()})  # The others only take time.
-    monkeypatch.setattr(scoring, "BLENDS", {})
+    monkeypatch.setattr(scoring, "BLENDS", ["select"])
     viewer.add_image(stack, name="s")
     ff.Dictionary(ff.Dictionary.bundled().atoms[:, ::2]).save(tmp_path / "half.npz")
     user.will_choose(tmp_path / "half.npz")
     user.press(user.open("Train dictionary").load_button)
     widget = user.open("Evaluate")
     user.press(widget.compare_button)
-    assert {"cnnsr, select", "cnnsr, half.npz"} <= {scored.name for scored in widget.scores}
+    assert {"select", "half.npz"} <= {scored.name for scored in widget.scores}

@@ -17,10 +17,10 @@ from ..io.batch.discovery import Survey, survey
 from ..io.batch.running import BatchItem, run_batch
 from ..io.opening import Opening
 from .common.controls import button, choice, column, form, row, table
+from .common.files import created, layers_of
 from .common.forms import OptionForm, SettingsForm
 from .common.panel import Lookup, Panel
-from .open_stack import add_opened, layers_of
-from .specimen.reader import ORIGIN
+from .specimen.specimen import Specimen
 from .tasks import Task, Work, worded
 
 _FORMATS = (".ome.tif", ".tif", ".ome.zarr", ".png", ".jpg")
@@ -47,6 +47,7 @@ class BatchWidget(Panel):
         self._listing = self._shown = _Listing()
         self._ended = 0
         self._opener: Task | None = None
+        self._opened: Specimen | None = None
         self.folder = FileEdit(
             mode=_FOLDER, label="Stacks in", tooltip="Files, or folders of planes."
         )
@@ -144,13 +145,14 @@ class BatchWidget(Panel):
             self._open(self.items[line].output.absolute())
 
     def _open(self, result: Path) -> None:
-        """Open a result in place of any earlier view of it. A running batch goes on."""
+        """Open a result in place of the last that was looked at. A running batch goes on."""
 
-        def replace(layers: Any) -> None:
-            for layer in list(self.viewer.layers):
-                if layer.metadata.get(ORIGIN, {}).get("paths") == [str(result)]:
-                    self.viewer.layers.remove(layer)
-            add_opened(self.viewer, layers)
+        def replace(found: Any) -> None:
+            before = self._opened
+            self.session.open(created(found))
+            self._opened = self.session.current
+            if before in self.session.specimens and before and not before.results:
+                self.session.close(before)
 
         if self._opener is not None:
             self._opener.cancel()

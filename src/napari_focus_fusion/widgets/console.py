@@ -9,11 +9,10 @@ from ..core.base.errors import FusionError
 from ..core.base.run import Progress
 from ..core.result import FusionResult
 from ..core.settings import FusionSettings
-from .common.panel import unwrapped
-from .specimen.canvas import guard_removals
-from .specimen.recognition import adopt_file_calibration
-from .specimen.session import FuseRequest, present_extras
-from .specimen.specimen import LayerInput
+from .common.panel import session_of, unwrapped
+from .specimen.layers import prepare
+from .specimen.specimen import Request
+from .specimen.view import present_extras
 
 
 def fuse_layer(
@@ -54,17 +53,17 @@ def fuse_layer(
     viewer = unwrapped(napari.current_viewer() if viewer is None else viewer)
     if viewer is None:
         raise FusionError("There is no viewer. Open one with napari.Viewer(), or call fuse().")
-    guard_removals(viewer)
+    session, _ = session_of(viewer)
+    session.catch_up()
     several = isinstance(layer, Iterable) and not hasattr(layer, "shape")
     layers = [unwrapped(item) for item in layer] if several else [unwrapped(layer)]
-    chosen = FusionSettings(**settings)
-    LayerInput.of(layers, axes)  # Refuse bad input before any layer is touched.
-    adopt_file_calibration(viewer, layers)
-    source = LayerInput.of(layers, axes).cropped(region or {})
-    request = FuseRequest(
-        source, chosen, (extras,) if isinstance(extras, str) else (*extras,), browse
-    )
-    frame = request.compute(viewer.dims.point, progress, workers)
-    request.show(viewer, frame)
-    present_extras(viewer, frame[0])
-    return frame[0].projection or frame[0].result
+    specimen, chosen = session.specimen_of(layers, axes), FusionSettings(**settings)
+    wanted = (extras,) if isinstance(extras, str) else (*extras,)
+    request = Request(specimen, chosen, dict(region or {}), wanted, browse)
+    session.choose(specimen)
+    session.adopt_file_calibration(specimen)
+    prepared = prepare(request, viewer.dims.point, progress, workers)
+    specimen.use(chosen)
+    session.show(prepared)
+    present_extras(viewer, prepared.fusion)
+    return prepared.fusion.projection or prepared.fusion.result

@@ -2,14 +2,16 @@
 
 import textwrap
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from magicgui.widgets import Table
+from napari.layers import Image
 from qtpy.QtGui import QFont
 
 from ..core.api import fuse
@@ -17,7 +19,6 @@ from ..core.base.errors import FusionError, FusionWarning, gathered_warnings, wa
 from ..core.base.run import TOTAL, Progress
 from ..core.compose.base import BLENDS
 from ..core.differences import differences
-from ..core.engine.aligned import AlignedStack
 from ..core.metrics import METRICS, evaluate, quality_map
 from ..core.metrics.verdicts import (
     BASELINES,
@@ -37,6 +38,7 @@ from .common.controls import (
     button,
     choice,
     collapsed,
+    distinct,
     fill_table,
     form,
     layer_list,
@@ -47,12 +49,11 @@ from .common.controls import (
 )
 from .common.forms import SHELF
 from .common.panel import Panel
-from .common.stack_picker import StackPicker, image_layers
+from .common.stack_picker import StackPicker
 from .specimen.canvas import side_by_side
-from .specimen.layers import LayerSpec, image_specs, placed
-from .specimen.reader import DERIVED, ORIGIN
-from .specimen.session import Frame, FuseRequest, add_layers
-from .specimen.specimen import ROLES, FinishedFusion, LayerInput, LayerStack, full_resolution
+from .specimen.layers import LayerSpec, Prepared, image_specs, placed, prepare
+from .specimen.recognition import DERIVED, ORIGIN, has_planes, originals, picture_size
+from .specimen.specimen import Fusion, LayerStack, Region, Request, Specimen, full_resolution
 
 SECONDS = "seconds"
 
@@ -66,8 +67,8 @@ class Candidate(NamedTuple):
 
     Attributes
     ----------
-    source, planes
-        What it lies on, and what it is scored against.
+    region, planes
+        The part of the specimen that it lies on, and what it is scored against.
     corrections
         How those planes were aligned, evened out and cropped. Empty if they are as recorded.
     """
@@ -75,7 +76,7 @@ class Candidate(NamedTuple):
     name: str
     image: Any
     provenance: Any
-    source: LayerInput
+    region: Region
     planes: Stack
     corrections: tuple[object, ...] = ()
 
@@ -84,16 +85,16 @@ class Candidate(NamedTuple):
         return not self.corrections and warn_if_aligned(self.name, self.provenance)
 
 
-def candidates(source: LayerInput, layers: Sequence[Any]) -> list[Candidate]:
+def candidates(specimen: Specimen, layers: Sequence[Any]) -> list[Candidate]:
     """One candidate per layer or, if the source's channels are layers, per set of as many."""
-    count = len(source.members) if source.across == "C" else 1
+    count = len(specimen.layers) if specimen.across == "C" else 1
     if len(layers) % count:
         raise FusionError(
             f"The source has {count} channel layers, so select {count} layers for each fused "
             "image, and for the reference."
         )
     groups = [layers[start : start + count] for start in range(0, len(layers), count)]
-    return [_candidate(source, group) for group in groups]
+    return [_candidate(specimen, group) for group in groups]
 
 
 def labels(images: Sequence[Candidate]) -> list[str]:
@@ -106,47 +107,43 @@ def labels(images: Sequence[Candidate]) -> list[str]:
     ]
 
 
-def contenders(own: Mapping[str, FusionSettings]) -> dict[str, FusionSettings]:
-    """What Compare methods fuses with: each method, each blend of the default one, and `own`."""
-    usual = FusionSettings()
-    blends = {name: replace(usual, blend=name) for name in BLENDS if name != usual.blend}
-    methods = {name: FusionSettings(method) for name, method in METHODS.items()}
-    return {
-        f"{usual.method.name}, {usual.blend}": methods.pop(usual.method.name),
-        **{f"{usual.method.name}, {name}": settings for name, settings in blends.items()},
-        **own,
-        **methods,
-    }
+def contenders(chosen: FusionSettings) -> dict[str, FusionSettings]:
+    """What Compare methods fuses with: each blend, any dictionary that is `chosen`, each method."""
+    usual = FusionSettings(exclude=chosen.exclude, match_exposure=chosen.match_exposure)
+    found = {blend: replace(usual, blend=blend) for blend in BLENDS}
+    if (dictionary := getattr(chosen.method, "dictionary", None)) is not None:
+        taught = replace(usual, method=chosen.method, focus_channel=chosen.focus_channel)
+        found[SHELF.names.get(dictionary, "own dictionary")] = taught
+    others = {name: each for name, each in METHODS.items() if each != usual.method}
+    return found | {name: replace(usual, method=method) for name, method in others.items()}
 
 
-def _candidate(source: LayerInput, layers: Sequence[Any]) -> Candidate:
-    first, corrections = layers[0], tuple[object, ...]()
-    planes: Stack = source.stack
-    if first in ROLES and _corrected_from(fusion := ROLES[first].fusion, source):
-        source, planes = fusion.source, AlignedStack(fusion.job, fusion.result.image)
-        corrections = fusion.settings.align, fusion.settings.match_exposure, fusion.job.window
-    image = _image_of(source, layers)
-    return Candidate(first.name, image, _provenance(first), source, planes, corrections)
+def _candidate(specimen: Specimen, layers: Sequence[Any]) -> Candidate:
+    first = layers[0]
+    fusion = next((each for each in specimen.results if first in each.roles), None)
+    given = first.metadata.get(DERIVED) or first.metadata.get(ORIGIN, {}).get("provenance")
+    if given and "method" not in given:
+        given = None
+    if fusion is not None and fusion.retouch.edited:
+        given = {**(given or {}), "retouched": True}
+    region, planes, corrections = _scored_on(specimen, fusion)
+    image = _image_of(specimen, planes, layers)
+    return Candidate(first.name, image, given, region, planes, corrections)
 
 
-def _corrected_from(fusion: FinishedFusion, source: LayerInput) -> bool:
-    """Whether a fusion is of this whole source, and aligned or evened out its planes."""
-    settings, fused = fusion.settings, fusion.uncropped or fusion.source
-    ours, theirs = ([member.layer() for member in each.members] for each in (fused, source))
-    same = ours == theirs and (fused.layer_axes, fused.region) == (source.layer_axes, source.region)
-    return same and (settings.align != "none" or settings.match_exposure)
+def _scored_on(specimen: Specimen, fusion: Fusion | None) -> tuple[Region, Stack, tuple[Any, ...]]:
+    """The region and the planes that a result is scored against, and what was done to them."""
+    if fusion is None:
+        return {}, specimen.stack(), ()
+    if not fusion.corrected:
+        return fusion.region, specimen.stack(fusion.region), ()
+    corrections = fusion.result.summary, *fusion.region.items()
+    return fusion.region, fusion.planes(filled=True), corrections
 
 
-def _provenance(layer: Any) -> Any:
-    if layer in ROLES and ROLES[layer].fusion.retouch.edited:
-        return {**layer.metadata.get(DERIVED, {}), "retouched": True}
-    return layer.metadata.get(DERIVED) or layer.metadata.get(ORIGIN, {}).get("provenance")
-
-
-def _image_of(source: LayerInput, layers: Sequence[Any]) -> Any:
-    axes = source.stack.axes.replace("Z", "")
-    sizes = dict(zip(source.stack.axes, source.stack.shape, strict=True))
-    wanted = [sizes[letter] for letter in source.layer_axes if letter != "Z"]
+def _image_of(specimen: Specimen, planes: Stack, layers: Sequence[Any]) -> Any:
+    sizes = dict(zip(planes.axes, planes.shape, strict=True))
+    wanted = [sizes[letter] for letter in specimen.layer_axes if letter != "Z"]
     parts = []
     for layer in layers:
         data = full_resolution(layer)
@@ -156,7 +153,7 @@ def _image_of(source: LayerInput, layers: Sequence[Any]) -> Any:
                 f"has {tuple(wanted)}. Select a whole result of this source."
             )
         parts.append(data if list(data.shape) == wanted else _reshaped(data, wanted))
-    return LayerStack(parts, axes, Calibration(), {})
+    return LayerStack(parts, specimen.axes.replace("Z", ""), Calibration(), {})
 
 
 def _reshaped(data: Any, shape: list[int]) -> Any:
@@ -273,12 +270,12 @@ class EvaluateWidget(Panel):
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__(napari_viewer)
         self.scores: list[Scored] = []
-        self.picker = StackPicker(self.viewer)
+        self._scored: Specimen | None = None
+        self.picker = StackPicker(self.session)
         self.picker.layers.label = "Sources"
         self.fused = layer_list("Fused", "The results to score.")
         self.reference = choice("Reference", "The true all-in-focus image, if it is known.")
-        for chooser in (self.picker.layers, self.fused):
-            chooser.native.setFixedHeight(56)
+        self.fused.native.setFixedHeight(56)
         self.metrics = layer_list(
             "", "With none selected, those by which lost detail cannot win are computed."
         )
@@ -293,7 +290,7 @@ class EvaluateWidget(Panel):
         self.compare_button = button(
             "Compare methods",
             self._compare,
-            "Each method and blend, and the last dictionary from Train, beside "
+            "Each method and blend, and any dictionary that is chosen in Fuse, beside "
             "the maximum projection, the mean and the best plane.",
         )
         self.export_button = button("Export CSV…", self._export)
@@ -311,45 +308,58 @@ class EvaluateWidget(Panel):
         self.lay_out(body, footer, [self.evaluate_button, self.compare_button, self.map_button])
         self.table.hide()
 
-    def follow_layers(self) -> None:
-        """List the layers, and select each new result."""
-        self.picker.follow_layers()
-        images = [
-            layer
-            for layer in image_layers(self.viewer)
-            if layer not in ROLES or ROLES[layer].kind == "fused"
-        ]
-        images.sort(key=lambda layer: layer not in ROLES)
-        new = [layer for layer in images if layer not in self.fused.choices]
-        offer(self.fused, [(layer.name, layer) for layer in images])
-        offer(self.reference, [("none", None), *((layer.name, layer) for layer in images)])
-        results = [layer for layer in new if layer in ROLES and not ROLES[layer].fusion.preview]
-        self.fused.value = [*self.fused.value, *results]
+    def follow(self) -> None:
+        """List the pictures that may be the specimen's, and select each new result."""
+        self.picker.follow()
+        specimen = self.session.current
+        results = specimen.results if specimen else []
+        own = [layer for fusion in results for layer in fusion.layers("fused")]
+        images = own + self._others(specimen)
+        new = [layer for layer in own if layer not in self.fused.choices]
+        named = list(zip(distinct(layer.name for layer in images), images, strict=True))
+        offer(self.fused, named)
+        offer(self.reference, [("none", None), *named])
+        previews = [x for f in results if f.request.trial == "preview" for x in f.roles]
+        if new := [layer for layer in new if layer not in previews]:
+            self.fused.value = [*self.fused.value, *new]
+        if self._scored not in (None, specimen):
+            self.scores, self._scored, self.legend.value = [], None, ""
+            self.table.hide()
 
-    def _reference(self, source: LayerInput) -> Any:
+    def _others(self, specimen: Specimen | None) -> list[Any]:
+        """The other pictures in the viewer, and those of its size that were opened after it."""
+        if specimen is None:
+            return []
+        shown, size = self.viewer.layers, picture_size(specimen.layers[0])
+        away = [x for x in originals(self.session.layers) if x not in shown]
+        images = [x for x in shown if isinstance(x, Image) and not self.session.fusion_of(x)]
+        images += [x for x in away if picture_size(x) == size and not has_planes(x)]
+        return [layer for layer in images if layer not in specimen.layers]
+
+    def _reference(self, specimen: Specimen) -> Any:
         """The reference; for channel layers, the chosen layer and those above it."""
         if (first := self.reference.value) is None:
             return None
-        images = image_layers(self.viewer)
-        count = len(source.members) if source.across == "C" else 1
-        return candidates(source, images[images.index(first) :][:count])[0].image
+        images = list(self.fused.choices)
+        count = len(specimen.layers) if specimen.across == "C" else 1
+        return candidates(specimen, images[images.index(first) :][:count])[0].image
 
-    def _candidates(self, source: LayerInput) -> list[Candidate]:
-        layers = [layer for layer in self.viewer.layers if layer in self.fused.value]
+    def _candidates(self, specimen: Specimen) -> list[Candidate]:
+        layers = [layer for layer in self.fused.choices if layer in self.fused.value]
         if not layers:
             raise FusionError("Select one or more fused layers, or press Compare methods.")
-        return candidates(source, layers)
+        return candidates(specimen, layers)
 
-    def _scorer(self, source: LayerInput) -> Callable[..., dict[str, float]]:
-        reference = self._reference(source)
+    def _scorer(self, specimen: Specimen) -> Callable[..., dict[str, float]]:
+        reference = self._reference(specimen)
         metrics = in_reading_order(self.metrics.value or safe_metrics(reference is not None))
         return lambda planes, image, progress: evaluate(
             planes, image, reference, metrics, progress=progress
         )
 
     def _evaluate(self) -> None:
-        source = self.picker.source()
-        fused, score = self._candidates(source), self._scorer(source)
+        specimen = self.picker.specimen()
+        fused, score = self._candidates(specimen), self._scorer(specimen)
 
         def work(progress: Progress) -> list[Scored]:
             scores = []
@@ -361,54 +371,63 @@ class EvaluateWidget(Panel):
                 scores.append(Scored(one.name, label, values, caveat, one.corrections))
             return scores
 
-        self.start("Scoring", work, self._tabulate)
+        self.start("Scoring", work, partial(self._tabulate, specimen))
 
     def _compare(self) -> None:
-        source, point = self.picker.source(), self.viewer.dims.point
-        stack, score = source.stack, self._scorer(source)
-        ways = contenders(SHELF.chosen_settings(len(source.channel_names)))
-        requests = {name: FuseRequest(source, settings) for name, settings in ways.items()}
+        specimen, point = self.picker.specimen(), self.viewer.dims.point
+        chosen, score = specimen.settings or FusionSettings(), self._scorer(specimen)
+        ways, stack = contenders(chosen), specimen.stack()
         corner = tuple(_WARM_UP.get(letter, slice(1)) for letter in stack.axes)
-        frames: dict[str, Frame] = {}
+        fused: list[Prepared] = []
         projections: list[LayerSpec] = []
         doubts: dict[str, list[FusionWarning]] = {}
 
-        def make(name: str, progress: Progress) -> Any:
-            if name in BASELINES:
-                image = BASELINES[name](stack, progress)
-                projections.extend(_named(name, image_specs(source, image, "projected")))
-                return image
-            with gathered_warnings() as doubts[name]:
-                frames[name] = fusion, specs = requests[name].compute(point, progress)
-            _named(name, specs)
-            return fusion.result.image
-
         def work(progress: Progress) -> list[Scored]:
-            # A first run loads code, which would count against it.
+            names, scores = [*ways, *BASELINES], []
+            parts = iter(_shares(progress, 1 + 2 * len(names)))
+            # A first run loads code, which would count against it. It also aligns for all.
             with gathered_warnings():
-                for request in requests.values():
-                    fuse(stack[corner], axes=stack.axes, **request.settings.keywords())
-            names, scores = [*requests, *BASELINES], []
-            parts = iter(_shares(progress, 2 * len(names)))
+                for settings in ways.values():
+                    small = replace(settings, exclude=())
+                    fuse(stack[corner], axes=stack.axes, **small.keywords())
+                usual = replace(next(iter(ways.values())), align=chosen.align)
+                first = Request(specimen, usual, trial="comparison").fuse(point, next(parts))
+            _, planes, corrections = _scored_on(specimen, first)
+            request = replace(first.request, transforms=first.result.transforms)
             for name in names:
                 started = time.perf_counter()
-                image = make(name, next(parts))
+                image = make(name, request, planes, next(parts))
                 seconds = time.perf_counter() - started
-                values = score(stack, image, next(parts))
-                scores.append(Scored(name, name, {**values, SECONDS: seconds}))
+                values = {**score(planes, image, next(parts)), SECONDS: seconds}
+                scores.append(Scored(name, name, values, corrections=corrections))
             warn(*_attributed(doubts))
             return scores
 
+        def make(name: str, request: Request, planes: Stack, progress: Progress) -> Any:
+            if name in BASELINES:
+                image = BASELINES[name](planes, progress)
+                projections.extend(_named(name, specimen, image_specs(specimen, {}, image, "")))
+                return image
+            settings = replace(ways[name], align=chosen.align)
+            with gathered_warnings() as doubts[name]:
+                fused.append(prepare(replace(request, settings=settings), point, progress))
+            _named(name, specimen, fused[-1].specs)
+            return fused[-1].fusion.result.image
+
         def show(scores: list[Scored]) -> Iterator[None]:
-            self._tabulate(scores)
+            self.session.choose(specimen)
+            self.session.clear_trials(specimen)
             shown = []
-            for name, frame in frames.items():
-                yield from requests[name].showing(self.viewer, frame)
-                shown += frame[0].layers("fused")
-            for spec in projections:
+            self._tabulate(specimen, scores)
+            for prepared in fused:
+                yield from self.session.showing(prepared)
+                shown += prepared.fusion.layers("fused")
                 yield
-                shown += add_layers(self.viewer, [spec])
+            for spec in projections:
+                spec.keywords["metadata"] = {DERIVED: {"trial": True}}
+            shown += self.session.add_layers(projections)
             self._side_by_side(shown, len(scores))
+            self.viewer.layers.selection.active = shown[0]
 
         self.start("Comparing", work, show)
 
@@ -421,9 +440,9 @@ class EvaluateWidget(Panel):
         self.say("napari's grid button goes back to one view.")
 
     def _map(self) -> None:
-        source, metric = self.picker.source(), self.map_metric.value
-        fused, reference = self._candidates(source), self._reference(source)
-        axes = "".join(letter for letter in source.stack.axes if letter not in "ZS")
+        specimen, metric = self.picker.specimen(), self.map_metric.value
+        fused, reference = self._candidates(specimen), self._reference(specimen)
+        axes = "".join(letter for letter in specimen.axes if letter not in "ZS")
         colormap = "viridis" if METRICS[metric].higher_is_better else "inferno"
 
         def work(progress: Progress) -> list[LayerSpec]:
@@ -433,16 +452,16 @@ class EvaluateWidget(Panel):
                 local = quality_map(one.planes, one.image, metric, reference, progress=part)
                 low, high = float(np.nanmin(local)), float(np.nanmax(local))
                 looks = {"colormap": colormap, "contrast_limits": (low, max(high, low + 1e-6))}
-                for channel, data, keywords in placed(one.source, local, axes):
-                    suffix = f" channel {channel}" * (source.across == "C")
+                for channel, data, keywords in placed(specimen, one.region, local, axes):
+                    suffix = f" channel {channel}" * (specimen.across == "C")
                     keywords |= {"name": f"{one.name} {metric}{suffix}", "rgb": False, **looks}
                     specs.append(LayerSpec(data, keywords, "image"))
             return specs
 
-        self.start("Mapping", work, lambda specs: add_layers(self.viewer, specs))
+        self.start("Mapping", work, self.session.add_layers)
 
-    def _tabulate(self, scores: list[Scored]) -> None:
-        self.scores = scores
+    def _tabulate(self, specimen: Specimen, scores: list[Scored]) -> None:
+        self.scores, self._scored = scores, specimen
         show_scores(self.table, scores)
         self.legend.value = legend(scores)
         self.table.show()
@@ -455,10 +474,11 @@ class EvaluateWidget(Panel):
             self.say(f"Saved {path.name}.")
 
 
-def _named(name: str, specs: list[LayerSpec]) -> list[LayerSpec]:
-    """Put a name in front of the layers' own, where a narrow cell of the grid still shows it."""
+def _named(name: str, specimen: Specimen, specs: list[LayerSpec]) -> list[LayerSpec]:
+    """Name layers for their method, so that the layer list and a narrow cell show it whole."""
     for spec in specs:
-        spec.keywords["name"] = f"{name}: {spec.keywords['name']}"
+        channel = f": {specimen.channel_names[spec.channel]}" if specimen.across == "C" else ""
+        spec.keywords["name"] = name + channel
     return specs
 
 

@@ -13,10 +13,8 @@ from qtpy.QtWidgets import QAbstractItemView, QTableWidget, QTableWidgetItem
 
 from ..core.base.arrays import Array
 from ..core.base.options import declared
-from ..core.base.run import Progress
 from ..core.base.window import Window
 from ..core.decision.inspection import DOUBTFUL, Shares, plane_shares
-from ..core.engine.questions import patch_codes
 from ..core.heights import height_unit, physical_height
 from ..core.methods.cnnsr.explanation import PatchCode
 from ..core.settings import FusionSettings
@@ -25,18 +23,25 @@ from .common.forms import control_for
 from .common.plots import (
     ACCENT,
     MARK,
-    NOT_THIS_COLOUR,
-    THIS_COLOUR,
     count_along,
     pixmap,
     small_plot,
 )
 from .common.results import ResultPanel
 from .specimen.canvas import one_view
-from .specimen.layers import LayerSpec, doubt_limits, extra_specs, mark_spec, plane_colours
+from .specimen.layers import (
+    NOT_THIS_COLOUR,
+    THIS_COLOUR,
+    LayerSpec,
+    doubt_limits,
+    extra_specs,
+    mark_spec,
+    plane_colours,
+    prepare,
+)
 from .specimen.relief import NOT_TO_SCALE, show_relief
-from .specimen.session import FuseRequest, add_layers, bring_out, go_to_plane, reveal
-from .specimen.specimen import ROLES, FinishedFusion
+from .specimen.specimen import Fusion
+from .specimen.view import bring_out, go_to_plane, reveal
 from .tasks import Task, notifying
 
 _ZOOM = 3
@@ -117,6 +122,7 @@ class InspectWidget(ResultPanel):
         self._plane: int | None = None
         self._counting: Task | None = None
         self._counted: Any = None
+        self._revision = 0
         self.pixel = note(_PROMPT)
         self.focus_plot = small_plot(self.viewer, "plane", "focus", height=165)
         self.curve = self.focus_plot.plot(pen=ACCENT, symbol="o", symbolSize=4, symbolPen=ACCENT)
@@ -185,15 +191,13 @@ class InspectWidget(ResultPanel):
         if self._counting is not None:
             self._counting.cancel()
 
-    def follow_layers(self) -> None:
-        """Also notice that the overlay was deleted."""
-        super().follow_layers()
+    def follow(self) -> None:
+        """Also notice strokes, and that the overlay was deleted."""
+        super().follow()
         with self.doubtful.changed.blocked():
             self.doubtful.value = any(layer.visible for layer in self.layers("doubtful"))
-        for layer in self.layers("fused"):
-            layer.events.set_data.connect(self._count)  # A stroke has arrived.
-        for layer in self.layers("index"):
-            layer.events.data.connect(self._on_move)  # The next frame of a browsed series.
+        if self.fusion and self._revision != self.fusion.retouch.revision:
+            self._count()
 
     def on_result(self) -> None:
         """Start afresh."""
@@ -206,8 +210,8 @@ class InspectWidget(ResultPanel):
         self.curve.setData([], [])
         self.patches.show_codes({})
         self.marker.hide()
-        for layer in self.viewer.layers:
-            if layer in ROLES and ROLES[layer].kind == "mark" and layer.visible:
+        for layer in (x for fusion in self.session.results for x in fusion.layers("mark")):
+            if layer.visible:
                 layer.visible = False
 
     def inspect(self, point: Any) -> None:
@@ -216,12 +220,7 @@ class InspectWidget(ResultPanel):
             return
         position, key = fusion.position(point, self.channel), self._key(fusion, point, pixel)
         plane, confidence = fusion.retouch.planes[key].item(), fusion.result.confidence[key].item()
-        y, x = (pixel[a] + fusion.source.region.get(a, range(1)).start for a in "YX")
-
-        def work(progress: Progress) -> tuple[Array, dict[int, PatchCode]]:
-            place = position, pixel["Y"], pixel["X"]
-            focus = fusion.job.focus_curve(*place, progress)
-            return focus, patch_codes(fusion.job, *place, plane, progress)
+        y, x = (fusion.region[a][pixel[a]] for a in "YX")
 
         def show(found: tuple[Array, dict[int, PatchCode]]) -> None:
             focus, codes = found
@@ -235,19 +234,20 @@ class InspectWidget(ResultPanel):
                 f"y {y}, x {x}: plane {plane}, confidence {confidence:.2f}\n{_height(fusion, key)}"
             )
             self.patches.show_codes(codes, plane)
-            self._mark(fusion, [pixel[a] for a in fusion.source.geometry().letters[-2:]])
+            self._mark(fusion, [pixel[a] for a in fusion.geometry().letters[-2:]])
 
+        work = partial(fusion.focus_at, position, pixel["Y"], pixel["X"], plane)
         self.start("Measuring", work, show)
 
-    def _key(self, fusion: FinishedFusion, point: Any, pixel: dict[str, int]) -> Any:
-        layout, y, x = fusion.job.layout, pixel["Y"], pixel["X"]
+    def _key(self, fusion: Fusion, point: Any, pixel: dict[str, int]) -> Any:
+        layout, y, x = fusion.layout, pixel["Y"], pixel["X"]
         window = Window(y, x, y + 1, x + 1)
         return layout.key(layout.map_axes, fusion.position(point, self.channel), window)
 
-    def _mark(self, fusion: FinishedFusion, place: list[int]) -> None:
+    def _mark(self, fusion: Fusion, place: list[int]) -> None:
         one_view(self.viewer)
         layers, active = self.viewer.layers, self.viewer.layers.selection.active
-        (ring,) = self.layers("mark") or add_layers(self.viewer, [mark_spec(fusion, MARK)], fusion)
+        (ring,) = self.layers("mark") or self.session.add_layers([mark_spec(fusion, MARK)], fusion)
         ring.data, ring.visible = [place], True
         ring.selected_data = set()
         layers.move(layers.index(ring), len(layers))
@@ -277,8 +277,8 @@ class InspectWidget(ResultPanel):
         if self._plane is None:
             self.say("Click the image first.")
             return
-        reveal(self.viewer, fusion, source=True)
-        go_to_plane(self.viewer, fusion.source, self._plane)
+        reveal(self.viewer, fusion, planes=True)
+        go_to_plane(self.viewer, fusion.specimen, self._plane)
 
     def _back(self) -> None:
         fusion = self.required()
@@ -286,7 +286,7 @@ class InspectWidget(ResultPanel):
         for layer in self.layers("surface"):
             layer.visible = False
         self.say("")
-        reveal(self.viewer, fusion, source=False)
+        reveal(self.viewer, fusion)
 
     def _on_move(self, _: Any) -> None:
         fusion = self.fusion
@@ -301,7 +301,7 @@ class InspectWidget(ResultPanel):
             self._counted = None
             self._show_shares(Shares(np.zeros(0), np.zeros(0)))
             return
-        layout = fusion.job.layout
+        layout, self._revision = fusion.layout, fusion.retouch.revision
         self._counted = (fusion, fusion.position(self.viewer.dims.point))
         position = fusion.position(self.viewer.dims.point, self.channel)
         key = layout.key(layout.map_axes, position, Window.whole(layout.plane_shape))
@@ -321,7 +321,7 @@ class InspectWidget(ResultPanel):
 
     def _on_bar_click(self, event: Any) -> None:
         plane = round(self.share_plot.getViewBox().mapSceneToView(event.scenePos()).x())
-        if self.fusion is not None and 0 <= plane < self.fusion.job.layout.depth:
+        if self.fusion is not None and 0 <= plane < self.fusion.layout.depth:
             with notifying():
                 planes = set(_EXCLUDE.parse(self.exclude.value)) ^ {plane}
                 self.exclude.value = _EXCLUDE.format(sorted(planes))
@@ -329,9 +329,9 @@ class InspectWidget(ResultPanel):
     def _again(self) -> None:
         fusion = self.required()
         settings = replace(fusion.settings, exclude=_EXCLUDE.parse(self.exclude.value))
-        request = replace(FuseRequest.behind(fusion), settings=settings, preview=fusion.preview)
-        work = partial(request.compute, self.viewer.dims.point)
-        self.start("Fusing", work, partial(request.showing, self.viewer))
+        work = partial(prepare, replace(fusion.request, settings=settings), self.viewer.dims.point)
+        fusion.specimen.use(settings)
+        self.start("Fusing", work, self.session.showing)
 
     def _add(self, extra: str) -> None:
         fusion = self.required()
@@ -340,12 +340,12 @@ class InspectWidget(ResultPanel):
             return
         self.start("Adding", partial(extra_specs, fusion, [extra]), partial(self._added, fusion))
 
-    def _added(self, fusion: FinishedFusion, specs: list[LayerSpec]) -> None:
+    def _added(self, fusion: Fusion, specs: list[LayerSpec]) -> None:
         extra = specs[0].kind
-        if extra not in fusion.extras:
-            fusion.extras.append(extra)
+        if extra not in fusion.request.extras:
+            fusion.request = replace(fusion.request, extras=(*fusion.request.extras, extra))
         active = self.viewer.layers.selection.active
-        add_layers(self.viewer, specs, fusion)
+        self.session.add_layers(specs, fusion)
         if active is not None:  # A brush stays in the user's hand.
             self.viewer.layers.selection.active = active
         self._reveal(extra)
@@ -356,13 +356,13 @@ class InspectWidget(ResultPanel):
             return
         if extra == "surface":
             self.doubtful.value = False
-            self.say(NOT_TO_SCALE * show_relief(self.viewer, layers[0], self.required().source))
+            self.say(NOT_TO_SCALE * show_relief(self.viewer, layers[0], self.required().geometry()))
         elif extra == "doubtful":
             for layer in layers:
                 layer.visible = True
         else:
             self.viewer.dims.ndisplay = 2
-            bring_out(self.viewer, self.required(), layers)
+            bring_out(self.viewer, self.required().specimen, layers)
             self.viewer.layers.selection.active = layers[0]  # napari's status line reads it.
 
     def _on_doubtful(self) -> None:
@@ -377,13 +377,16 @@ class InspectWidget(ResultPanel):
             layer.contrast_limits = doubt_limits(self.threshold.value)
 
 
-def _pixel_at(fusion: FinishedFusion, point: Any) -> dict[str, int] | None:
-    exact = fusion.source.geometry().to_data(point)
+def _pixel_at(fusion: Fusion, point: Any) -> dict[str, int] | None:
+    exact = fusion.geometry().to_data(point)
     pixel = {letter: round(exact[letter]) for letter in "YX"}
-    return pixel if all(0 <= n < fusion.job.layout.size(a) for a, n in pixel.items()) else None
+    return pixel if all(0 <= n < fusion.layout.size(a) for a, n in pixel.items()) else None
 
 
-def _height(fusion: FinishedFusion, key: Any) -> str:
-    known = fusion.result.calibration
+def _height(fusion: Fusion, key: Any) -> str:
+    known, axes = fusion.result.calibration, fusion.layout.map_axes
+    if "P" in axes and known.z_by_position:
+        place = key[axes.index("P")]
+        known = known.at(place.start if isinstance(place, slice) else place)
     height = physical_height(fusion.result.height[key], known).item()
     return f"Height: {height:.5g} {height_unit(known)}."

@@ -1,55 +1,20 @@
 """The Open stack widget: files as layers, with the axes and calibration that napari drops."""
 
-import os
-from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from magicgui.widgets import LineEdit
-from napari.layers import Layer
 from qtpy.QtWidgets import QListWidget
 
 from ..core.base.errors import FusionError
-from ..core.base.run import Progress
 from ..io.opening import Opening
 from ..io.reading import SeriesInfo, list_series, read_stack
-from ..io.saved import SavedResult
-from ..io.stack import FileStack
 from .common.controls import button, form, note, row
+from .common.files import open_paths
 from .common.forms import OptionForm
 from .common.panel import DropTarget, Lookup, Panel
-from .common.results import Reopening, add_stack
-from .specimen.reader import LayerData, channel_layers, loaded, name_of, read_dropped
 from .tasks import Work
-
-Reader = Callable[[Sequence[Path]], FileStack]
-
-
-def layers_of(
-    paths: Sequence[Path], progress: Progress, read: Reader = read_dropped
-) -> list[LayerData]:
-    """Read files or folders as one stack. A series that was chosen lends the layers its name."""
-    stack, name = read(paths), name_of(Path(os.path.commonpath(paths)))
-    if "series" in stack.request and len(stack.calibration.position_names) == 1:
-        name += f" {stack.calibration.position_names[0]}"
-    return channel_layers(stack, name, loaded(stack, progress))
-
-
-def add_opened(viewer: Any, layers: list[LayerData]) -> None:
-    """Show what `layers_of` has read."""
-    add_stack(viewer, [Layer.create(*each) for each in layers])
-
-
-def open_paths(panel: Panel, paths: Sequence[Path], read: Reader = read_dropped) -> None:
-    """Read files or folders as one stack in the background, and add its layers.
-
-    A result that was saved with its maps comes back whole, with the stack that it was made of.
-    """
-    if saved := SavedResult.among(paths):
-        Reopening(panel, saved).begin()
-        return
-    panel.start("Opening", partial(layers_of, paths, read=read), partial(add_opened, panel.viewer))
 
 
 class OpenStackWidget(Panel):

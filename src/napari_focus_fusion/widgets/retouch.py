@@ -11,28 +11,20 @@ from magicgui.widgets import CheckBox, RadioButtons, Slider
 from ..core.api import compose
 from ..core.base.arrays import Array
 from ..core.base.errors import FusionError
-from ..core.base.run import Progress, Run
+from ..core.base.run import Progress
 from ..core.compose.base import STROKE_BLEND
-from ..core.engine.aligned import AlignedStack
 from ..core.engine.retouch import MAX_FEATHER
 from ..core.stack.axes import rearranged
 from ..io.writing import read_index_map, write_image, write_index_map
-from .common.controls import button, choice, collapsed, form, note, offer, row
-from .common.results import ResultPanel, save_result
-from .common.stack_picker import image_layers
+from .common.controls import button, choice, collapsed, distinct, form, note, offer, row
+from .common.files import save_result
+from .common.results import ResultPanel
 from .specimen.canvas import side_by_side
-from .specimen.layers import MAP_OPACITY, LayerSpec, image_specs, placed
-from .specimen.reader import DERIVED, LOADED_BYTES
+from .specimen.layers import MAP_OPACITY, LayerSpec, aligned_specs, image_specs, placed
+from .specimen.recognition import originals, picture_size
 from .specimen.saving import STACK_FILES, check_not_source, proposed_path
-from .specimen.session import (
-    add_layers,
-    bring_out,
-    go_to_plane,
-    plane_in_view,
-    plane_layers,
-    reveal,
-)
-from .specimen.specimen import ROLES, FinishedFusion, LayerInput, relatives
+from .specimen.specimen import Fusion, Specimen
+from .specimen.view import bring_out, go_to_plane, plane_in_view, plane_layers, reveal
 from .tasks import notifying, tell_panel
 
 _MAP_FILES = "Index map (*.ome.tif);;Any file (*)"
@@ -48,48 +40,19 @@ _TOOLS = {
 }
 
 
-def moves_planes(fusion: FinishedFusion) -> bool:
-    """Whether the planes that were fused look different from the source's layers."""
-    return fusion.settings.align != "none" or fusion.settings.match_exposure
-
-
-def aligned_specs(fusion: FinishedFusion, progress: Progress) -> list[LayerSpec]:
-    """The layers: in memory if they are small, and otherwise aligned as each plane is shown."""
-    stack = AlignedStack(fusion.job)
-    if np.prod(stack.shape, dtype=float) * stack.dtype.itemsize > LOADED_BYTES:
-        pixels = stack.data
-    else:
-        pixels, before = np.empty(stack.shape, stack.dtype), stack.axes.index("Z")
-        keys: list[Any] = [(*[slice(None)] * before, z) for z in range(stack.shape[before])]
-        with Run(progress=progress) as run:
-            for key, plane in zip(keys, run.map(stack.__getitem__, keys), strict=True):
-                pixels[key] = plane
-    specs = image_specs(fusion.source, pixels, "aligned", stack.axes)
-    return [spec._replace(kind="aligned") for spec in specs]
-
-
-def add_aligned(viewer: Any, fusion: FinishedFusion, specs: list[LayerSpec]) -> None:
-    """Put the layers just beneath the result, and leave the selection as it is."""
-    layers, active = viewer.layers, viewer.layers.selection.active
-    if own := fusion.layers_in(viewer):
-        for layer in add_layers(viewer, specs, fusion):
-            layers.move(layers.index(layer), layers.index(own[0]))
-        layers.selection.active = active
-
-
-def save_aligned(fusion: FinishedFusion, path: Path, progress: Progress) -> None:
+def save_aligned(fusion: Fusion, path: Path, progress: Progress) -> None:
     """Write the stack plane by plane, with the result's calibration."""
-    check_not_source(path, fusion.source)
-    stack, known = AlignedStack(fusion.job), fusion.result.calibration
+    check_not_source(path, fusion.specimen)
+    stack, known = fusion.planes(), fusion.result.calibration
     write_image(
         stack.data, path, axes=stack.axes, calibration=known, overwrite=True, progress=progress
     )
 
 
-def save_map(fusion: FinishedFusion, path: Path, progress: Progress) -> None:
+def save_map(fusion: Fusion, path: Path, progress: Progress) -> None:
     """Write the map as it is painted now."""
-    check_not_source(path, fusion.source)
-    with fusion.retouch.settled() as result:
+    check_not_source(path, fusion.specimen)
+    with fusion.settled() as result:
         progress(0, 1)
         write_index_map(
             result.index_map,
@@ -101,10 +64,10 @@ def save_map(fusion: FinishedFusion, path: Path, progress: Progress) -> None:
         )
 
 
-def map_changes(fusion: FinishedFusion, path: Path) -> dict[int, tuple[tuple[Array, ...], Array]]:
+def map_changes(fusion: Fusion, path: Path) -> dict[int, tuple[tuple[Array, ...], Array]]:
     """Where a saved map differs from each channel's map layer, and its planes there."""
     saved, current = read_index_map(path), fusion.retouch.index_map
-    depth, axes = fusion.job.layout.depth, fusion.result.map_axes
+    depth, axes = fusion.layout.depth, fusion.result.map_axes
     if np.squeeze(saved).shape != np.squeeze(current).shape:
         raise FusionError(
             f"{path} has the shape {saved.shape}, but this result's map has {current.shape}. "
@@ -116,31 +79,28 @@ def map_changes(fusion: FinishedFusion, path: Path) -> dict[int, tuple[tuple[Arr
             "that was made for this many planes."
         )
     changes = {}
-    wanted = placed(fusion.source, saved.reshape(current.shape), axes)
+    wanted = placed(fusion.specimen, fusion.region, saved.reshape(current.shape), axes)
     for (channel, new, _), (_, old, _) in zip(
-        wanted, placed(fusion.source, current, axes), strict=True
+        wanted, placed(fusion.specimen, fusion.region, current, axes), strict=True
     ):
         where = np.nonzero(new != old)
         changes[channel] = (where, new[where].astype(old.dtype))
     return changes
 
 
-def apply_map(
-    fusion: FinishedFusion, channel: int, other: LayerInput, progress: Progress
-) -> list[LayerSpec]:
+def apply_map(fusion: Fusion, channel: int, other: Specimen, progress: Progress) -> list[LayerSpec]:
     """Compose another stack with this map, this alignment and this blend.
 
     If each channel has its own map and the other stack has no channels, that of `channel` is used.
     A blend that would decide anew, and so not follow the map, gives way.
     """
-    settings, layout = fusion.settings, fusion.job.layout
-    own = fusion.uncropped or fusion.source
-    region = {a: span for a, span in own.region.items() if a in other.layer_axes}
-    other = other.cropped(region)
-    sizes = dict(zip(other.stack.axes, other.stack.shape, strict=True))
+    settings, layout = fusion.settings, fusion.layout
+    region = {a: span for a, span in fusion.fused_region.items() if a in other.layer_axes}
+    own, stack = fusion.specimen.stack(fusion.fused_region), other.stack(region)
+    sizes = dict(zip(stack.axes, stack.shape, strict=True))
     key = tuple(channel if a == "C" and a not in sizes else slice(None) for a in layout.map_axes)
     map_axes = layout.map_axes if "C" in sizes else layout.map_axes.replace("C", "")
-    fused = dict(zip(own.stack.axes, own.stack.shape, strict=True))
+    fused = dict(zip(own.axes, own.shape, strict=True))
     for letter in map_axes + "Z":
         if sizes.get(letter, 1) != fused[letter]:
             raise FusionError(
@@ -149,20 +109,20 @@ def apply_map(
             )
     wanted = "".join(a for a in sizes if a not in "ZS" and (a != "C" or a in map_axes))
     sizes["Y"], sizes["X"] = layout.plane_shape
-    with fusion.retouch.settled() as result:
+    with fusion.settled() as result:
         index = rearranged(result.index_map[key], map_axes, wanted)
         transforms = result.transforms.reshape(-1, layout.depth, 3, 3)
         image = compose(
-            other.stack,
+            stack,
             np.broadcast_to(index, [sizes[letter] for letter in wanted]),
             transforms=transforms[0] if len(transforms) == 1 else result.transforms,
             crop=settings.crop,
             match_exposure=settings.match_exposure,
-            blend=settings.blend if fusion.job.blend.follows_map else STROKE_BLEND,
+            blend=settings.blend if fusion.retouch.job.blend.follows_map else STROKE_BLEND,
             exclude=settings.exclude,
             progress=progress,
         )
-    return image_specs(other.narrowed(fusion.job.window), image, "composed")
+    return image_specs(other, region | {a: fusion.region[a] for a in "YX"}, image, "composed")
 
 
 class MapReuse:
@@ -171,7 +131,7 @@ class MapReuse:
     def __init__(
         self,
         panel: ResultPanel,
-        editable: Callable[[], FinishedFusion],
+        editable: Callable[[], Fusion],
         show_aligned: Callable[[], None],
     ) -> None:
         self._panel, self._editable = panel, editable
@@ -192,10 +152,12 @@ class MapReuse:
             row(*aligned),
         )
 
-    def follow_layers(self) -> None:
-        """List the layers that a map can be applied to."""
-        images = [x for x in image_layers(self._panel.viewer) if DERIVED not in x.metadata]
-        offer(self.target, [(layer.name, layer) for layer in reversed(images)])
+    def follow(self) -> None:
+        """List the layers of all specimens that a map may be applied to."""
+        specimen = self._panel.session.current
+        size = specimen and picture_size(specimen.layers[0])
+        layers = [x for x in originals(self._panel.session.layers) if picture_size(x) == size][::-1]
+        offer(self.target, zip(distinct(layer.name for layer in layers), layers, strict=True))
 
     def _save(self) -> None:
         self._write("Save the index map", "_index.ome.tif", _MAP_FILES, save_map)
@@ -216,20 +178,20 @@ class MapReuse:
                 "Loading", lambda _: map_changes(fusion, path), partial(self._paint, fusion, path)
             )
 
-    def _paint(self, fusion: FinishedFusion, path: Path, changes: dict[int, Any]) -> None:
+    def _paint(self, fusion: Fusion, path: Path, changes: dict[int, Any]) -> None:
         for layer in fusion.layers("index"):
-            where, planes = changes[ROLES[layer].channel]
+            where, planes = changes[fusion.roles[layer].channel]
             layer.data_setitem(where, np.asarray(planes))
         self._panel.say(f"Loaded {path.name}.")
 
     def _apply(self) -> None:
         panel, layer = self._panel, self.target.value
-        own = (fusion := panel.required()).source
+        own = (fusion := panel.required()).specimen
         fits = layer is not None and own.across != "Z" and layer.ndim == len(own.geometry().axes)
         axes = own.layer_axes.replace("S", "") + "S" * layer.rgb if fits else None
-        other = LayerInput.of([layer] if layer is not None else [], axes)
+        other = Specimen([layer] if layer is not None else [], axes)
         work = partial(apply_map, fusion, panel.channel, other)
-        panel.start("Composing", work, partial(add_layers, panel.viewer))
+        panel.start("Composing", work, panel.session.add_layers)
 
 
 class RetouchWidget(ResultPanel):
@@ -268,10 +230,9 @@ class RetouchWidget(ResultPanel):
         self.save_button = button(
             "Save…",
             lambda: save_result(self, self.required(), with_maps=True),
-            "Save the result with its maps and strokes, to go on another day.",
+            "Save the result with its strokes, to reopen it later.",
         )
         self.reuse = MapReuse(self, self._editable, self._show_aligned)
-        self.result.changed.connect(self._look)
         self.donor.changed.connect(self._on_donor)
         self.looking_at.changed.connect(self._look)
         self.plane.changed.connect(self._on_plane)
@@ -315,49 +276,51 @@ class RetouchWidget(ResultPanel):
         """Put down the brush, so that a drag in another widget does not paint."""
         for layer in self.layers("index"):
             layer.mode = "pan_zoom"
+        self.session.donor = None
 
     def on_close(self) -> None:
         """Stop listening to the viewer. The image still follows the map."""
+        self.session.donor = None
         for event, callback in self._listeners():
             event.disconnect(callback)
         if self._on_press in self.viewer.mouse_drag_callbacks:
             self.viewer.mouse_drag_callbacks.remove(self._on_press)
 
-    def follow_layers(self) -> None:
+    def follow(self) -> None:
         """Also list what can be painted from, and applied to."""
-        super().follow_layers()
-        self.reuse.follow_layers()
+        super().follow()
+        self.reuse.follow()
         self._list_donors()
 
     def on_result(self) -> None:
         """Fit the controls to the result."""
-        self._list_donors()
         if self.fusion is not None:
             with self.plane.changed.blocked():
-                self.plane.max = self.fusion.job.layout.depth - 1
+                self.plane.max = self.fusion.layout.depth - 1
             self.softness.visible = self.fusion.retouch.allows_soft
-            self._follow_visibility()
-            self._follow_view()
+        self._list_donors()
+        self._dip()
+        self._follow_visibility()
+        self._follow_view()
 
     @property
-    def _donor(self) -> FinishedFusion | None:
-        return ROLES[self.donor.value].fusion if self.donor.value not in (None, PLANES) else None
+    def _donor(self) -> Fusion | None:
+        return self.donor.value if isinstance(self.donor.value, Fusion) else None
 
     def _list_donors(self) -> None:
-        own = self.fusion
-        layers = [
-            layer
-            for other in (relatives(self.viewer, own.source) if own else ())
-            if own and other is not own and other.source.region == own.source.region
-            for layer in other.layers_in(self.viewer, "fused")[:1]
-            if other.series is None
+        own, before = self.fusion, self._donor
+        others = [
+            other
+            for other in (own.specimen.results if own else ())
+            if own and other is not own and other.region == own.region and not other.browsed
         ]
-        offer(self.donor, [(PLANES, PLANES), *((x.name, x) for x in layers)])
+        offer(self.donor, [(PLANES, PLANES), *((other.name, other) for other in others)])
         if own and self._donor and own.retouch.obstacle(self._donor.retouch):
             with self.donor.changed.blocked():
                 self.donor.value = PLANES
         self.plane.visible = self.from_view.visible = self._donor is None
-        self._dip()
+        if self._donor is not before:
+            self._dip()
 
     def _on_donor(self) -> None:
         tell_panel(self.native, "")
@@ -368,7 +331,7 @@ class RetouchWidget(ResultPanel):
 
     def _dip(self, feather: int = 0) -> None:
         """Load the brush with the plane or the result that is chosen."""
-        if (fusion := self.fusion) is not None:
+        if (fusion := self.fusion) is not None and self.shows(fusion):
             donor = self._donor.retouch if self._donor else self.plane.value
             label = fusion.retouch.brush(donor, feather)
             for layer in self.layers("index"):
@@ -381,15 +344,14 @@ class RetouchWidget(ResultPanel):
             with notifying(self.native):
                 self._dip(min(feather, MAX_FEATHER) * fusion.retouch.allows_soft)
 
-    def _editable(self) -> FinishedFusion:
+    def _editable(self) -> Fusion:
         fusion = self.required()
-        if fusion.series is not None:
+        if fusion.browsed:
             raise FusionError(
                 "A series that is fused as you browse cannot be retouched. In Fuse, set Time "
                 "points to 'only the one in view' or to 'fuse all now'."
             )
-        if not self.layers("index"):
-            raise FusionError("This result's index map was deleted. Fuse the stack again.")
+        self.session.map_layers(fusion)
         self._set_up_layers()
         for layer in self.layers("index"):
             _show(layer)  # napari cannot paint into a hidden layer.
@@ -397,9 +359,9 @@ class RetouchWidget(ResultPanel):
 
     def _map_layer(self) -> Any:
         """The index map; of several, that of the selected layer's channel."""
-        self._editable()
-        maps = self.layers("index")
-        return next((layer for layer in maps if ROLES[layer].channel == self.channel), maps[0])
+        fusion = self._editable()
+        maps = fusion.layers("index")
+        return next((x for x in maps if fusion.roles[x].channel == self.channel), maps[0])
 
     @property
     def _tool(self) -> str:
@@ -430,25 +392,24 @@ class RetouchWidget(ResultPanel):
 
     def _step(self, direction: str) -> None:
         getattr(self._map_layer(), direction)()
-        self.required().follower.catch_up()
+        self.session.repaint(self.required())
 
     def _look(self) -> None:
         if (fusion := self.fusion) is None:
             return
         view, donor = self.looking_at.value, self._donor
+        self.session.donor = donor if view != FUSED else None
         # Planes that are layers cannot share one cell of the grid.
-        as_stack = moves_planes(fusion) or (view == BOTH and fusion.source.across == "Z")
+        as_stack = fusion.corrected or (view == BOTH and fusion.specimen.across == "Z")
         lacking = donor is None and as_stack and not self.layers("aligned")
-        if view != FUSED and lacking and fusion.series is None:
+        if view != FUSED and lacking and not fusion.browsed:
             self._align(view)
             return
-        source = (
-            donor.layers_in(self.viewer, "fused") if donor else plane_layers(self.viewer, fusion)
-        )
+        source = donor.layers("fused") if donor else plane_layers(self.viewer, fusion)
         if view == PLANE:
-            bring_out(self.viewer, fusion, source)
+            bring_out(self.viewer, fusion.specimen, source)
         else:
-            reveal(self.viewer, fusion, source=False)
+            reveal(self.viewer, fusion)
         if view == BOTH and source and self.layers("fused"):
             self._set_up_layers()
             for layer in self.layers("index"):
@@ -469,10 +430,14 @@ class RetouchWidget(ResultPanel):
         self._follow_visibility()
 
         def show(specs: list[LayerSpec]) -> None:
-            add_aligned(self.viewer, fusion, specs)
+            layers, active = self.viewer.layers, self.viewer.layers.selection.active
+            own = [layer for layer in layers if layer in fusion.roles]
+            for layer in self.session.add_layers(specs, fusion) if own else ():
+                layers.move(layers.index(layer), layers.index(own[0]))  # Just beneath the result.
+            layers.selection.active = active
             if fusion is self.fusion and self.layers("aligned"):
-                if fusion.source.across == "Z":  # The Z slider is new.
-                    go_to_plane(self.viewer, fusion.source, plane)
+                if fusion.specimen.across == "Z":  # The Z slider is new.
+                    go_to_plane(self.viewer, fusion.specimen, plane)
                 with self.looking_at.changed.blocked():
                     self.looking_at.value = view
                 self._look()
@@ -483,7 +448,7 @@ class RetouchWidget(ResultPanel):
         self._dip()
         if self.fusion is not None and self.from_view.value:
             with self.viewer.layers.events.blocker(self._on_layer_event):
-                go_to_plane(self.viewer, self.fusion.source, self.plane.value)
+                go_to_plane(self.viewer, self.fusion.specimen, self.plane.value)
 
     def _on_layer_event(self, event: Any) -> None:
         active = self.viewer.layers.selection.active
@@ -509,9 +474,9 @@ class RetouchWidget(ResultPanel):
                 self.looking_at.value = BOTH if self.viewer.canvas.grid.enabled else alone
 
     def _follow_view(self, *_: Any) -> None:
-        if self.fusion is None or not self.from_view.value:
+        if self.fusion is None or not (self.from_view.value and self.shows(self.fusion)):
             return
-        if (plane := plane_in_view(self.viewer, self.fusion.source)) is not None:
+        if (plane := plane_in_view(self.viewer, self.fusion.specimen)) is not None:
             with self.plane.changed.blocked():
                 self.plane.value = plane
             self._dip()

@@ -14,6 +14,7 @@ from ..core.base.errors import FusionError, FusionWarning, Problem, Setting, gat
 from ..core.base.options import declared
 from ..core.base.run import Progress
 from ..core.settings import FusionSettings
+from .specimen.following import Scheduler
 
 Work = Callable[[Progress], Any]
 
@@ -146,3 +147,25 @@ class Task:
                     QTimer.singleShot(_POLL_MILLISECONDS, partial(self._step, steps))
                     return
         Task.running.discard(self)
+
+
+class Background(Scheduler):
+    """The scheduler of a viewer that has a window."""
+
+    def start(
+        self,
+        work: Work,
+        done: Callable[[Any], object],
+        watch: Callable[[Any], object] = lambda _: None,
+    ) -> Task:
+        """Do the work on a thread."""
+        return Task(work, done, watch)
+
+    def later(self, call: Callable[[], object], seconds: float = 0) -> None:
+        """Call from Qt's event loop."""
+
+        def guarded() -> None:
+            with notifying():
+                call()
+
+        QTimer.singleShot(round(1000 * seconds), guarded)

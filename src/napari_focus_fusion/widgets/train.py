@@ -1,15 +1,16 @@
 """The Train dictionary widget: teach by painting, or learn from sharp pictures."""
 
-from collections.abc import Iterator, Sequence
+import weakref
+from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from magicgui.widgets import Label, LineEdit
-from napari.layers import Labels
-from napari.utils.colormaps import CyclicLabelColormap
+from napari.layers import Image
 from qtpy.QtWidgets import QSizePolicy
 
 from ..core.base.errors import FusionError
@@ -32,24 +33,17 @@ from .common.panel import Panel
 from .common.plots import (
     ACCENT,
     MARK,
-    NOT_THIS_COLOUR,
-    THIS_COLOUR,
     count_along,
     pixmap,
     small_plot,
 )
-from .common.stack_picker import StackPicker, image_layers
+from .common.stack_picker import StackPicker
 from .specimen.canvas import one_view
-from .specimen.reader import DERIVED
-from .specimen.recognition import adopt_file_calibration
-from .specimen.session import Frame, FuseRequest, go_to_plane, point_in_view, reveal, visible_region
-from .specimen.specimen import LayerInput, full_resolution, relatives
+from .specimen.layers import NOT_THIS_COLOUR, THIS_COLOUR, Prepared, prepare
+from .specimen.recognition import DERIVED, originals
+from .specimen.specimen import Region, Request, Specimen, Teaching, full_resolution
+from .specimen.view import go_to_plane, reveal, visible_region
 from .tasks import Task
-
-STROKES_MARK = "focus_fusion_strokes"
-"""The metadata key by which the layer is found again. It holds the stack's shape and place."""
-
-_BRUSH_PIXELS = 24
 
 _SHOWN = 64
 
@@ -72,55 +66,23 @@ _PLAIN_ADVICE = (
 )
 
 
-def strokes_layer(viewer: Any, source: LayerInput) -> Any:
-    """The layer that lies on one stack of a series, or None."""
-    return next(
-        (la for la in viewer.layers if la.metadata.get(STROKES_MARK) == _mark(source)), None
-    )
-
-
-def new_strokes_layer(source: LayerInput, colours: Sequence[str]) -> Any:
-    """An empty layer on one stack. A stroke shows in all of its channels."""
-    geometry = source.geometry()
-    blank = np.zeros([geometry[letter].length for letter in "ZYX"], np.uint8)
-    data, keywords = geometry.place(blank, "ZYX")
-    layer = Labels(
-        data,
-        name="this and not this",
-        metadata={STROKES_MARK: _mark(source)},
-        colormap=CyclicLabelColormap(colors=["transparent", *colours]),
-        opacity=0.35,
-        **keywords,
-    )
-    layer.brush_size = _BRUSH_PIXELS
-    return layer
-
-
 def painted_crops(
-    source: LayerInput, channel: int, labels: Any, progress: Progress | None
+    specimen: Specimen, teaching: Teaching, channel: int, progress: Progress | None
 ) -> tuple[list[Any], list[Any]]:
-    """The examples and the counter-examples under a strokes layer's data. It reads the planes."""
-    letters = source.geometry().letters[-labels.ndim :]
-    kept = [letter for letter in letters if letter in "ZYX"]
-    strokes = labels[tuple(slice(None) if letter in kept else 0 for letter in letters)]
-    layout = Layout(source.stack.axes, source.stack.shape)
-    cache = PieceCache(source.stack.cache_bytes)
-    stored = StoredStack(source.stack, layout, (0,) * len(layout.stack_axes), cache)
+    """The examples and the counter-examples under some strokes. It reads the planes."""
+    stack = specimen.stack(teaching.region)
+    layout, cache = Layout(stack.axes, stack.shape), PieceCache(stack.cache_bytes)
+    stored = StoredStack(stack, layout, (0,) * len(layout.stack_axes), cache)
 
     def read(z: int, window: Window) -> Any:
         return stored.read(z, window)[:, :, channel]
 
     with Run(progress=progress) as run:
-        crops = stroke_crops(read, strokes.transpose([*map(kept.index, "ZYX")]), run)
+        crops = stroke_crops(read, teaching.labels, run)
     if not all(crops):
         missing = "not this" if crops[0] else "this"
         raise FusionError(f"There is no stroke of “{missing}”. Paint a few, where it is sharp.")
     return crops
-
-
-def _mark(source: LayerInput) -> str:
-    region = {letter: span.start for letter, span in source.region.items()}
-    return f"{id(source.members[0].layer())} {source.stack.axes} {source.stack.shape} {region}"
 
 
 class AtomSets:
@@ -149,9 +111,7 @@ class TeachingForm:
 
     def __init__(self, panel: Panel) -> None:
         self._panel, self._viewer = panel, panel.viewer
-        self._painted: LayerInput | None = None
-        self.picker = StackPicker(self._viewer)
-        self.picker.layers.native.setFixedHeight(54)
+        self.picker = StackPicker(panel.session)
         self.channel = choice("Channel", "The channel in which the two layers differ most.")
         self.name = LineEdit(label="Name", tooltip="What the dictionary is called in Fuse.")
         self.tools = {
@@ -162,54 +122,40 @@ class TeachingForm:
             self.tools[name].native.setStyleSheet(f"border-bottom: 3px solid {colour or 'grey'}")
         brushes = row(*self.tools.values(), label="Paint")
         self.widget = form(*self.picker.widgets, self.channel, brushes, self.name)
-        self.picker.changed.connect(self._on_source)
         self._viewer.dims.events.point.connect(self._on_move)
 
     def close(self) -> None:
         """Stop following the sliders."""
         self._viewer.dims.events.point.disconnect(self._on_move)
 
-    def source(self) -> LayerInput:
-        """The chosen stack; of a series, the one in view."""
-        source = self.picker.source()
-        return source.cropped(point_in_view(source, self._viewer.dims.point))
-
-    def strokes(self) -> Any:
-        """The layer of strokes on `source`, or None if the viewer has no strokes at all."""
-        if not any(STROKES_MARK in layer.metadata for layer in self._viewer.layers):
-            return None
-        if (layer := strokes_layer(self._viewer, self.source())) is None:
-            raise FusionError(
-                "The strokes lie on another stack or time point. Go back to it, paint here, or "
-                "delete their layer."
-            )
-        return layer
-
     def title(self) -> str:
         """The name that was typed, or else the proposed one."""
         return self.name.value.strip() or self.name.native.placeholderText()
 
-    def _on_source(self) -> None:
-        try:
-            source = self.picker.source()
-        except FusionError:  # Pressing a button will say what is wrong.
-            self.channel.hide()
-            return
-        names = source.channel_names or ("channel",)
+    def follow(self) -> None:
+        """Show the current specimen."""
+        self.picker.follow()
+        specimen = self._panel.session.current
+        names = (specimen and specimen.channel_names) or ("channel",)
         offer(self.channel, [(f"{name} [{n}]", n) for n, name in enumerate(names)])
         self.channel.visible = len(names) > 1
-        self.name.native.setPlaceholderText(f"taught on {source.name}")
+        self.name.native.setPlaceholderText(f"taught on {specimen.name}" if specimen else "")
 
     def _pick_up(self, label: int) -> None:
-        viewer, layers = self._viewer, self._viewer.layers
-        self.source()  # Refuse bad input before any layer is touched.
-        adopt_file_calibration(viewer, self.picker.selected)
-        self._painted = source = self.source()
+        viewer, layers, session = self._viewer, self._viewer.layers, self._panel.session
+        session.adopt_file_calibration(specimen := self.picker.specimen())
+        region, teaching = specimen.stack_at(viewer.dims.point), specimen.teaching
+        if teaching is None or (teaching.region != region and not teaching.labels.any()):
+            blank = np.zeros([specimen.geometry()[letter].length for letter in "ZYX"], np.uint8)
+            session.teaching_layer(specimen, Teaching(blank, region))
+        elif teaching.region != region:
+            raise FusionError(
+                "The strokes lie on another time point. Go back to it, or delete their layer."
+            )
         one_view(viewer)
-        for fusion in relatives(viewer, source):
-            reveal(viewer, fusion, source=True)
-        if (layer := strokes_layer(viewer, source)) is None:
-            layer = viewer.add_layer(new_strokes_layer(source, (THIS_COLOUR, NOT_THIS_COLOUR)))
+        if specimen.result is not None:
+            reveal(viewer, specimen.result, planes=True)
+        layer = specimen.annotations["teaching"]
         viewer.dims.ndisplay = 2
         layers.move(layers.index(layer), len(layers))
         layers.selection.active, layer.visible = layer, True
@@ -220,11 +166,10 @@ class TeachingForm:
 
     def _on_move(self, *_: Any) -> None:
         """Planes that are layers have no slider, so they follow that of the strokes."""
-        source, viewer = self._painted, self._viewer
-        if source is None or source.across != "Z":
-            return
-        if (layer := strokes_layer(viewer, source)) is not None and layer.visible:
-            go_to_plane(viewer, source, source.geometry().nearest(viewer.dims.point)["Z"])
+        specimen, viewer = self._panel.session.current, self._viewer
+        layer = specimen.annotations.get("teaching") if specimen else None
+        if specimen and specimen.across == "Z" and layer in viewer.layers and layer.visible:
+            go_to_plane(viewer, specimen, specimen.geometry().nearest(viewer.dims.point)["Z"])
 
 
 class TrainWidget(Panel):
@@ -236,6 +181,7 @@ class TrainWidget(Panel):
         self._files: list[Path] = []
         self._rounds: list[Round] = []
         self._drawn = 0
+        self._taught: weakref.ref[Specimen] | None = None
         self.teaching = TeachingForm(self)
         self.verdict, self.atoms = note(), AtomSets()
         self.layers = layer_list("Layers", "Sharp images or stacks of your kind of specimen.")
@@ -270,13 +216,17 @@ class TrainWidget(Panel):
         """Let go of the viewer."""
         self.teaching.close()
 
-    def follow_layers(self) -> None:
+    def follow(self) -> None:
         """List the Image layers, and start with the topmost that is not a result."""
-        self.teaching.picker.follow_layers()
-        images, first_time = image_layers(self.viewer), not self.layers.choices
+        self.teaching.follow()
+        images = [layer for layer in self.viewer.layers if isinstance(layer, Image)]
         offer(self.layers, [(layer.name, layer) for layer in images])
-        if first_time:
-            self.layers.value = [layer for layer in images if DERIVED not in layer.metadata][-1:]
+        if not self.layers.value and not self._files:
+            self.layers.value = originals(images)[-1:]
+        if self._taught is not None and self._taught() is not self.session.current:
+            self._taught, self.verdict.value = None, ""
+            self.atoms.widget.hide()
+            self.say("")
 
     def watch(self, task: Task) -> None:
         """Draw the rounds as they end."""
@@ -299,43 +249,43 @@ class TrainWidget(Panel):
         self.files.value = f"{len(self._files)} chosen" if self._files else "none"
 
     def _train(self) -> None:
-        if (strokes := self.teaching.strokes()) is None:
+        if (specimen := self.session.current) is None or specimen.teaching is None:
             self._learn()
         else:
-            self._teach(strokes)
+            self._teach(specimen, specimen.teaching)
 
-    def _teach(self, strokes: Any) -> None:
-        source, name, labels = self.teaching.source(), self.teaching.title(), strokes.data
-        channel = self.teaching.channel.value if len(source.channel_names) > 1 else None
-        seed, part = self.weights.values()["seed"], self._preview_part(source)
+    def _teach(self, specimen: Specimen, teaching: Teaching) -> None:
+        name, seed = self.teaching.title(), self.weights.values()["seed"]
+        channel = self.teaching.channel.value if len(specimen.channel_names) > 1 else None
+        region = {**teaching.region, **self._preview_part(specimen)}
 
-        def work(progress: Progress) -> tuple[Dictionary, FuseRequest, Frame]:
-            reading, teaching, fusing = (part_of(progress, *ends) for ends in _STEPS)
-            wanted, ignored = painted_crops(source, channel or 0, labels, reading)
-            taught = train_dictionary(wanted, ignore=ignored, seed=seed, progress=teaching)
+        def work(progress: Progress) -> tuple[Dictionary, Prepared]:
+            reading, learning, fusing = (part_of(progress, *ends) for ends in _STEPS)
+            wanted, ignored = painted_crops(specimen, teaching, channel or 0, reading)
+            taught = train_dictionary(wanted, ignore=ignored, seed=seed, progress=learning)
             settings = FusionSettings(CNNSR(dictionary=taught.named(name)), channel)
-            request = FuseRequest(part, settings, preview=True)
-            return taught.named(name), request, request.compute((), fusing)
+            request = Request(specimen, settings, region, trial="preview")
+            return taught.named(name), prepare(request, (), fusing)
 
-        def show(outcome: tuple[Dictionary, FuseRequest, Frame]) -> Iterator[None]:
-            dictionary, request, frame = outcome
-            strokes.visible, strokes.mode = False, "pan_zoom"
-            self._show(dictionary, channel=channel)
-            yield from request.showing(self.viewer, frame)
+        def show(outcome: tuple[Dictionary, Prepared]) -> Iterator[None]:
+            if (strokes := specimen.annotations.get("teaching")) is not None:
+                strokes.visible, strokes.mode = False, "pan_zoom"
+            self._show(outcome[0], specimen, channel=channel)
+            yield from self.session.showing(outcome[1])
 
         self.start("Training", work, show)
 
-    def _preview_part(self, source: LayerInput) -> LayerInput:
+    def _preview_part(self, specimen: Specimen) -> Region:
         """As much as fuses within seconds: all, or the middle of what is in view."""
         one_view(self.viewer)
-        region = {letter: range(source.geometry()[letter].length) for letter in "YX"}
+        region = {letter: range(specimen.geometry()[letter].length) for letter in "YX"}
         if max(map(len, region.values())) > _PREVIEW_SIDE:
             with suppress(FusionError):  # In 3-D, or with the stack out of view.
-                region = visible_region(self.viewer, source)
+                region = visible_region(self.viewer, specimen)
         for letter, span in region.items():
             spare = max(len(span) - _PREVIEW_SIDE, 0) // 2
             region[letter] = span[spare : len(span) - spare]
-        return source.cropped({**source.region, **region})
+        return region
 
     def _learn(self) -> None:
         arrays, files = [full_resolution(layer) for layer in self.layers.value], self._files
@@ -353,14 +303,22 @@ class TrainWidget(Panel):
             made = train_dictionary(images, **options, progress=progress, on_round=rounds.append)
             return made.named(name)
 
-        self.start("Training", work, self._show)
+        self.start("Training", work, partial(self._show, specimen=self.session.current))
 
     def _show(
-        self, dictionary: Dictionary, path: Path | None = None, channel: int | None = None
+        self,
+        dictionary: Dictionary,
+        specimen: Specimen | None,
+        path: Path | None = None,
+        channel: int | None = None,
     ) -> None:
         self.dictionary = dictionary
         SHELF.add(dictionary, path)
-        SHELF.choose(dictionary, channel)
+        if specimen is not None:
+            specimen.use(
+                _with_dictionary(specimen.settings or FusionSettings(), dictionary, channel)
+            )
+            self._taught = weakref.ref(specimen)
         self._rounds = list(dictionary.history)
         self._draw()
         self.atoms.show(dictionary)
@@ -372,7 +330,9 @@ class TrainWidget(Panel):
                 f"On held-out strokes it is {dictionary.lesson.accuracy:.0%} right; "
                 "guessing gives 50%. Where the preview is wrong, paint more and train again."
             )
-        self.say(f"“{SHELF.names[dictionary]}” is now selected in Fuse.")
+        self.say(
+            f"“{SHELF.names[dictionary]}” is now {'selected' if specimen else 'a choice'} in Fuse."
+        )
 
     def _add_mosaic(self, dictionary: Dictionary) -> None:
         """Put the atoms to the right of the images, as tall as they are and in their units."""
@@ -398,4 +358,14 @@ class TrainWidget(Panel):
 
     def _open(self) -> None:
         if path := self.ask_to_open("Load a dictionary", DICTIONARY_FILES):
-            self._show(Dictionary.load(path), path)
+            self._show(Dictionary.load(path), self.session.current, path)
+
+
+def _with_dictionary(
+    settings: FusionSettings, dictionary: Dictionary, channel: int | None
+) -> FusionSettings:
+    """The settings with a dictionary, and with focus judged on the channel that taught it."""
+    own = isinstance(method := settings.method, CNNSR) and not dictionary.lesson
+    method = replace(method, dictionary=dictionary) if own else CNNSR(dictionary=dictionary)
+    focus_channel = settings.focus_channel if channel is None else channel
+    return replace(settings, method=method, focus_channel=focus_channel)

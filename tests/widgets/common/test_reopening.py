@@ -92,7 +92,7 @@ def test_a_result_that_napari_has_opened_comes_back_on_the_stack_that_is_open(
 ):
     (source,) = viewer.open(tmp_path / "in/s.tif", plugin="napari")
     (plain,) = viewer.open(batch_result, plugin="napari")
-    assert user.open("Fuse").offer.button.text == "Go on with s.ome.tif"
+    assert user.open("Fuse").offers.reopen_button.text == "Reopen the work on s.ome.tif"
     widget = user.open("Retouch")
     user.wait(lambda: len(viewer.layers) == 3)
     assert (viewer.layers[0], plain in viewer.layers) == (source, False)

@@ -53,15 +53,6 @@ def test_one_press_adds_a_sharp_image_and_its_map_on_top_of_the_source(user, vie
     assert user.notifications == []
 
 
-def test_separate_colour_layers_are_planes_in_the_order_of_their_numbers(user, viewer, stack):
-    planes = np.stack([stack, stack // 2, stack // 3], -1)
-    for z in (2, 3, 4, 0, 1):  # As text, 10 comes before 8.
-        viewer.add_image(planes[z], name=f"slide_{z + 8}", rgb=True)
-    user.fuse()
-    assert viewer.layers["slide fused"].rgb
-    equal(viewer.layers["slide fused"].data, ff.fuse(planes).image)
-
-
 def test_channel_layers_share_one_decision_and_keep_their_colours(user, viewer, stack):
     numbers = np.broadcast_to(np.arange(5, dtype=np.uint8)[:, None, None], stack.shape)
     viewer.add_image(
@@ -74,22 +65,6 @@ def test_channel_layers_share_one_decision_and_keep_their_colours(user, viewer, 
     assert [viewer.layers[f"{n} fused"].colormap.name for n in "ab"] == ["cyan", "red"]
     assert viewer.layers["a fused"].blending != "additive"
     assert viewer.layers["b fused"].blending == "additive"
-
-
-def test_a_multiscale_layer_is_fused_at_full_resolution(user, viewer, stack):
-    user.fuse([stack, stack[:, ::2, ::2]], multiscale=True)
-    equal(viewer.layers["stack fused"].data, ff.fuse(stack).image)
-
-
-def test_a_series_stays_on_the_time_slider_at_every_z(user, viewer, make_stack):
-    series = np.stack([make_stack(seed)[0] for seed in range(3)])
-    widget = user.fuse(series, axis_labels=("t", "z", "y", "x"), scale=(5, 2, 1, 1))
-    assert widget.picker.focus_axis.current_choice.startswith("z")
-    fused, expected = viewer.layers["stack fused"], ff.fuse(series, axes="TZYX").image
-    for t, z in [(0, 0), (2, 4), (1, 2)]:
-        viewer.dims.current_step = (t, z, 0, 0)
-        assert fused.get_value((5 * t, 2 * z, 20, 30), world=True) == expected[t, 20, 30]
-    assert viewer.dims.nsteps[:2] == (3, 5)
 
 
 def test_the_focus_axis_can_be_chosen_against_the_guess(user, viewer, make_stack):
@@ -282,7 +257,7 @@ def test_a_file_opened_the_usual_way_keeps_its_axes_and_calibration(
     widget.with_maps.value = True
     user.will_choose(tmp_path / "out.ome.tif")
     user.press(widget.save_button)
-    assert read_provenance(tmp_path / "out.ome.tif")["input"]["paths"] == [str(path)]
+    assert read_provenance(tmp_path / "out.ome.tif")["input"]["paths"] == [path.name]
     equal(read_index_map(tmp_path / "out.index.ome.tif"), index.data)
     reopened = viewer.open(tmp_path / "out.ome.tif", plugin="napari-focus-fusion")
     equal([np.asarray(layer.data) for layer in reopened], fused.data)
@@ -292,18 +267,6 @@ def test_a_file_opened_the_usual_way_keeps_its_axes_and_calibration(
     monkeypatch.setattr(QMessageBox, "question", lambda *_: QMessageBox.StandardButton.No)
     user.press(widget.save_button)
     assert (tmp_path / "out.height.ome.tif").read_text() == "mine"
-
-
-def test_annotations_keep_a_bare_layer_in_pixels_but_heights_are_calibrated(
-    viewer, stack, tmp_path
-):
-    metadata = {"axes": "ZYX", "spacing": 2.0, "unit": "um"}
-    tifffile.imwrite(tmp_path / "s.tif", stack, imagej=True, resolution=(4, 4), metadata=metadata)
-    (layer,) = viewer.open(tmp_path / "s.tif", plugin="napari")
-    viewer.add_points([[1, 5, 5]])
-    result = ff.fuse_layer(layer, extras=["height"])
-    assert set(layer.scale) == set(viewer.layers["s fused"].scale) == {1}
-    equal(viewer.layers["s height (µm)"].data, 2 * result.height)
 
 
 def test_bad_input_is_a_plain_notification_and_the_widget_goes_on(user, viewer, stack):
@@ -341,7 +304,7 @@ def test_the_list_follows_the_layers_and_keeps_a_choice_made_by_hand(user, viewe
     assert widget.picker.selected == [second]
     widget.picker.layers.value = [first]
     first.name = "renamed"
-    viewer.add_image(stack.copy(), name="third")
+    viewer.add_image(stack[0], name="third")
     viewer.layers.remove(second)
     shown = widget.picker.layers.native
     assert [shown.item(n).text() for n in range(shown.count())] == ["renamed", "third"]
@@ -380,29 +343,6 @@ def test_warnings_stay_in_the_widget_until_the_next_run(user, viewer, stack):
     viewer.layers["stack"].data = stack
     user.press(widget.fuse_button)
     assert widget.warnings.value == ""
-
-
-def test_a_large_stage_is_computed_beforehand_and_kept_on_disk(viewer, stack, monkeypatch):
-    monkeypatch.setattr("napari_focus_fusion.widgets.specimen.layers.STAGE_BYTES", 0)
-    result = ff.fuse_layer(viewer.add_image(stack, name="s"), method="ndcnp", extras=["stages"])
-    counts = viewer.layers["s stage: spike counts"].data
-    assert isinstance(counts, np.memmap)
-    equal(counts, result.stages["spike_counts"])
-
-
-def test_fuse_layer_refuses_bad_options(viewer, stack):
-    layer = viewer.add_image(stack)
-    for options, complaint in [
-        ({"axes": "ZY"}, "one letter per dimension"),
-        ({"axes": "ZYS"}, "needs Y and X"),
-        ({"extras": ["depth"]}, "An extra layer must be one of"),
-        ({"region": {"Y": range(0, 65)}}, "must end at 64"),
-        ({"region": {"Z": range(2)}}, "cannot limit 'Z'"),
-        ({"blend": "mix"}, "blend must be"),
-    ]:
-        with pytest.raises(ff.FusionError, match=complaint):
-            ff.fuse_layer(layer, **options)
-    assert len(viewer.layers) == 1
 
 
 def test_the_window_answers_between_the_layers_of_a_result(user, viewer, stack):
@@ -462,7 +402,7 @@ def test_a_newcomer_opens_a_folder_reads_the_blends_and_is_led_on(user, viewer, 
     for _ in range(2):
         user.press(widget.next_buttons["Retouch"])
         user.wait(lambda: widget.native.visibleRegion().isEmpty())
-        assert user.open("Retouch").result.value is viewer.layers[1]
+        assert user.open("Retouch").result.current_choice == f"• {viewer.layers[1].name}"
         widget.native.parent().raise_()
     assert [name for name in viewer.window.dock_widgets if "Retouch" in name] == [
         "Retouch (Focus Fusion)"

@@ -81,30 +81,12 @@ def test_a_folder_of_folders_opens_when_it_is_dropped_on_fuse(user, viewer, stac
     np.testing.assert_array_equal(viewer.layers["well"].data, stack)
 
 
-def test_a_saved_index_map_does_not_open_black(viewer, stack, tmp_path):
-    result = ff.fuse(stack)
-    ff.write_result(result, tmp_path / "a.ome.tif", index_map=tmp_path / "map.ome.tif")
-    (layer,) = viewer.open(tmp_path / "map.ome.tif", plugin=PLUGIN)
-    assert layer.contrast_limits == [result.index_map.min(), result.index_map.max()]
-
-
 def test_plain_tiffs_are_left_to_other_readers(viewer):
     def readers(name):
         return {r.plugin_name for r in PluginManager.instance().iter_compatible_readers([name])}
 
     assert PLUGIN not in readers("a.tif")
     assert PLUGIN in readers("a.ome.tif")
-
-
-def test_a_folder_that_is_dropped_on_the_canvas_can_be_read_by_the_plugin(viewer, stack, tmp_path):
-    for z, plane in enumerate(stack):
-        (tmp_path / "well" / f"ZStep_{z}").mkdir(parents=True)
-        tifffile.imwrite(tmp_path / "well" / f"ZStep_{z}" / "image.tif", plane)
-    (layer,) = viewer.open(tmp_path / "well", plugin=PLUGIN)
-    np.testing.assert_array_equal(layer.data, stack)
-    ff.write_result(ff.fuse_layer(layer), tmp_path / "fused.ome.zarr")
-    (again,) = viewer.open(tmp_path / "fused.ome.zarr", plugin=PLUGIN)
-    np.testing.assert_array_equal(again.data, viewer.layers["well fused"].data)
 
 
 def steps_shown(widget):
@@ -164,15 +146,6 @@ def test_fuse_says_when_it_knows_no_calibration(user, viewer, two_channels):
     assert steps_shown(user.open("Fuse")) == ["unknown", "unknown"]
 
 
-def test_a_folder_opened_the_usual_way_keeps_its_pixel_size(viewer, stack, tmp_path):
-    (tmp_path / "planes").mkdir()
-    for z, plane in enumerate(stack):
-        calibration = {"resolution": (4, 4), "metadata": {"unit": "um"}}
-        tifffile.imwrite(tmp_path / "planes" / f"{z}.tif", plane, imagej=True, **calibration)
-    ff.fuse_layer(viewer.open(tmp_path / "planes", plugin="napari"))
-    assert tuple(viewer.layers["planes fused"].scale) == (0.25, 0.25)
-
-
 def test_a_dropped_file_that_needs_its_axes_says_where_to_give_them(user, viewer, stack, tmp_path):
     tifffile.imwrite(tmp_path / "cells.tif", np.stack([stack, stack]), photometric="minisblack")
     user.drop(user.open("Fuse"), tmp_path / "cells.tif")
@@ -185,17 +158,3 @@ def test_a_dropped_file_that_needs_its_axes_says_where_to_give_them(user, viewer
         "cells channel 1 fused",
         "cells index map",
     ]
-
-
-@pytest.mark.parametrize("retouched", [False, True])
-def test_a_sample_gives_way_to_the_users_stack_unless_it_was_worked_on(
-    user, viewer, stack, tmp_path, retouched
-):
-    viewer.open_sample(PLUGIN, "colour_pair")
-    widget = user.fuse()
-    if retouched:
-        viewer.layers[-1].paint((10, 10), 1 - viewer.layers[-1].data[10, 10])
-    ff.write_image(stack, tmp_path / "own.tif", axes="ZYX")
-    user.drop(widget, tmp_path / "own.tif")
-    assert len(viewer.layers) == (5 if retouched else 1)
-    assert viewer.scene.camera.center[-2:] == pytest.approx((31.5, 47.5))

@@ -19,39 +19,37 @@ def descending(tmp_path, stack):
     return path
 
 
-def heights_of(user):
-    widget = user.open("Fuse")
-    widget.extras["height"].value = True
-    user.press(widget.fuse_button)
-    heights = next(layer for layer in user.viewer.layers[::-1] if "height" in layer.name).data
+def heights_of(layer, fuse, model):
+    fuse(layer, extras=["height"])
+    heights = model.layers[-1].data
     return [np.median(band) for band in np.split(np.asarray(heights), 3, axis=-1)]
 
 
 @pytest.mark.parametrize("reader", ["napari-focus-fusion", "napari"])
-def test_descending_uneven_planes_give_true_heights(user, descending, reader):
-    (layer,) = user.viewer.open(descending, plugin=reader)
-    assert heights_of(user) == pytest.approx(POSITIONS[1:4], abs=0.5)
+def test_descending_uneven_planes_give_true_heights(model, fuse, descending, reader):
+    (layer,) = model.open(descending, plugin=reader)
+    assert heights_of(layer, fuse, model) == pytest.approx(POSITIONS[1:4], abs=0.5)
     assert [layer.data_to_world((z, 0, 0))[0] for z in (0, 4)] == [20, 10]
 
 
-def test_the_result_of_a_descending_series_shows_at_every_plane(user, descending, stack):
+def test_the_result_of_a_descending_series_shows_at_every_plane(model, fuse, descending, stack):
     known = ff.read_stack(descending).calibration
     ff.write_image(
         np.stack([stack] * 2), descending, axes="TZYX", calibration=known, overwrite=True
     )
-    user.viewer.open(descending, plugin="napari-focus-fusion")
-    user.fuse()
-    fused = user.viewer.layers["down fused"]
-    assert user.viewer.dims.nsteps[1] == 5
+    model.open(descending, plugin="napari-focus-fusion")
+    fuse(model.layers[0])
+    fused = model.layers["down fused"]
+    assert model.dims.nsteps[1] == 5
     for step in range(5):
-        user.viewer.dims.set_current_step(1, step)
-        assert round(fused.world_to_data(user.viewer.dims.point)[1]) == 0
+        model.dims.set_current_step(1, step)
+        assert round(fused.world_to_data(model.dims.point)[1]) == 0
 
 
-def test_a_z_step_given_to_the_layer_overrides_the_positions(user, descending):
-    (layer,) = user.viewer.open(descending, plugin="napari-focus-fusion")
+def test_a_z_step_given_to_the_layer_overrides_the_positions(model, fuse, descending):
+    (layer,) = model.open(descending, plugin="napari-focus-fusion")
     layer.scale, layer.translate = (3, 0.5, 0.5), (0, 0, 0)
-    assert heights_of(user) == pytest.approx([3, 6, 9], abs=0.5)
+    assert heights_of(layer, fuse, model) == pytest.approx([3, 6, 9], abs=0.5)
 
 
 def test_a_colour_profile_reaches_the_saved_result(user, stack, tmp_path):

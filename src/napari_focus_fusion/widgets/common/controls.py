@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Callable, Iterable, Sequence
 from html import escape
+from itertools import chain, count
 from typing import Any
 
 from magicgui.widgets import (
@@ -90,6 +91,12 @@ def offer(box: ComboBox | Select, choices: Iterable[tuple[str, Any]]) -> None:
     """Replace the choices in silence, keeping what is selected if it is still there."""
     choices = list(choices)
     values = [value for _, value in choices]
+    texts = (
+        box.native.item(n).text() if isinstance(box, Select) else box.native.itemText(n)
+        for n in range(len(box.choices))
+    )
+    if choices == list(zip(texts, box.choices, strict=True)):
+        return
     before = box.value
     with box.changed.blocked():
         # magicgui would keep the old order and the old names.
@@ -132,12 +139,28 @@ def collapsed(title: str, *widgets: Widget) -> QCollapsible:
     """A section that opens on a click."""
     section = QCollapsible(title, expandedIcon="▾", collapsedIcon="▸")
     section.setDuration(0)
+    section.toggleButton().setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
     for part in (section, section.content()):
         if (layout := part.layout()) is not None:
             layout.setContentsMargins(0, 2, 0, 0)
     for widget in widgets:
         section.addWidget(widget.native)
     return section
+
+
+def distinct(names: Iterable[str]) -> list[str]:
+    """The names, with a number after any that came before.
+
+    Examples
+    --------
+    >>> distinct(["a", "b", "a"])
+    ['a', 'b', 'a 2']
+    """
+    found: list[str] = []
+    for name in names:
+        numbered = (f"{name} {number}" for number in count(2))
+        found.append(next(each for each in chain([name], numbered) if each not in found))
+    return found
 
 
 def table(columns: Sequence[str] = ()) -> Table:

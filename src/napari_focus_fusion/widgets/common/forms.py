@@ -1,40 +1,34 @@
 """The controls of settings, which derive from their declared options."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from itertools import chain, count
 from pathlib import Path
 from typing import Any
-from weakref import WeakKeyDictionary
 
 from magicgui.widgets import CheckBox, LineEdit, Slider, Widget
 from psygnal import Signal
 from qtpy.compat import isalive
-from qtpy.QtCore import QTimer
 
 from ...core.base.errors import FusionError
 from ...core.base.options import Channel, Choice, Flag, Number, Option, declared, values_of
-from ...core.methods.cnnsr.method import CNNSR
 from ...core.settings import METHODS, FusionSettings
 from ...core.sparse.dictionary import Dictionary
 from ...core.stack.calibration import STEP_AXES, Calibration
 from ...io.opening import Opening
 from ...io.settings import load_template, save_settings
-from ..specimen.session import recalibrate, settle_calibration
-from ..specimen.specimen import LayerInput
 from ..tasks import notifying
-from .controls import NumberBox, button, choice, collapsed, form, offer, radio_list, row
+from .controls import NumberBox, button, choice, collapsed, distinct, form, offer, radio_list, row
 from .panel import Panel
 
 _LONGEST_SLIDER = 500
 
 DICTIONARY_FILES = "Dictionary (*.npz)"
 
-_BEFORE_TYPING: "WeakKeyDictionary[Any, Calibration]" = WeakKeyDictionary()
-
 _SETTINGS_FILES = "Fusion settings (*.json)"
 _EVERYDAY = ("focus_channel", "align", "blend")
+_TITLE_STYLE = "text-align: left; border: none; outline: none;"
+_TITLES = ("Sheet and slab", "More options", "Paper parameters")
 _SHEET = ("sheet", "thickness", "offset", "reduce")
 
 
@@ -95,6 +89,22 @@ class OptionForm:
                 control.show()
             control.value = value
 
+    def in_words(self, names: Iterable[str]) -> list[str]:
+        """A phrase for each of these options that is set to something other than its default."""
+        phrases = []
+        for name in names:
+            option = self.options[name]
+            try:
+                value = option.default if name in self._hidden else self._value(name)
+            except FusionError:
+                phrases.append(f"{option.label.lower()} ?")
+                continue
+            if value != option.default:
+                text = {True: "on", False: "off"}[value] if isinstance(value, bool) else ""
+                text = text or option.format(value).removesuffix(".0")
+                phrases.append(f"{option.label.lower()} {text}")
+        return phrases
+
     def reset(self) -> None:
         """Show the defaults."""
         self.show({name: option.default for name, option in self.options.items()})
@@ -136,18 +146,13 @@ def control_for(option: Option, *, spelt_out: bool = False) -> Any:
 
 
 class Shelf:
-    """Dictionaries by name, and the file of each that has one.
-
-    `chosen` is the last that was trained or loaded, with the channel that it was taught on.
-    """
+    """The dictionaries that were trained or loaded, by name, and the file of each that has one."""
 
     changed = Signal()
-    choice_made = Signal()
 
     def __init__(self) -> None:
         self.names: dict[Dictionary, str] = {}
         self.paths: dict[Dictionary, Path] = {}
-        self.chosen: tuple[Dictionary, int | None] | None = None
 
     def add(self, dictionary: Dictionary, path: Path | None = None) -> None:
         """Offer a dictionary in every widget, or note where it has been saved."""
@@ -156,27 +161,9 @@ class Shelf:
         elif dictionary in self.names:
             return
         title = str(path.name if path else dictionary.parameters.get("name", dictionary.hash[:6]))
-        taken = {name for other, name in self.names.items() if other != dictionary}
-        numbered = (f"{title} {number}" for number in count(2))
-        self.names[dictionary] = next(n for n in chain([title], numbered) if n not in taken)
+        taken = [name for other, name in self.names.items() if other != dictionary]
+        self.names[dictionary] = distinct([*taken, title])[-1]
         self.changed.emit()
-
-    def choose(self, dictionary: Dictionary, channel: int | None = None) -> None:
-        """Have Fuse select one of the dictionaries, now or when it opens."""
-        self.chosen = dictionary, channel
-        self.choice_made.emit()
-
-    def chosen_settings(self, channels: int) -> dict[str, FusionSettings]:
-        """The default method with the `chosen` dictionary, by name; or nothing."""
-        if self.chosen is None:
-            return {}
-        dictionary, channel = self.chosen
-        channel = channel if channel in range(channels) else None
-        return {
-            f"cnnsr, {self.names[dictionary]}": FusionSettings(
-                CNNSR(dictionary=dictionary), channel
-            )
-        }
 
     def save(self, dictionary: Dictionary, path: Path) -> None:
         """Write a dictionary to a file that the user has agreed to."""
@@ -188,37 +175,31 @@ SHELF = Shelf()
 
 
 class CalibrationForm:
-    """Shows what the layers have. What is typed goes to the layers and their results at once."""
+    """The pixel size and the Z step of the current specimen, which can be typed over."""
 
-    def __init__(self, panel: Panel, source: Callable[[], LayerInput]) -> None:
-        self._viewer, self._source = panel.viewer, source
+    def __init__(self, panel: Panel) -> None:
+        self._panel, self._session = panel, panel.session
         self._waiting: dict[str, float] = {}
         self.controls = {name: control_for(declared(Opening)[name]) for name in STEP_AXES}
         for name, control in self.controls.items():
             control.tooltip += " It can be corrected after fusing. Empty it to take that back."
             control.changed.connect(lambda step, name=name: self._on_typed(name, step))
-        self._timer = QTimer(panel.native)
-        self._timer.setSingleShot(True)
-        self._timer.timeout.connect(self.refresh)
-
-    def on_layer_event(self, event: Any) -> None:
-        """Follow a scale or units that are given to the layers."""
-        if event.type in ("scale", "units"):
-            self._timer.start(0)
+        self._shown: Calibration | None = None
 
     def commit(self) -> None:
         """Take over a number that is still being typed, and any that the layers were given."""
         for control in self.controls.values():
             control.get_value()
-        settle_calibration(self._viewer)
+        self._session.catch_up()
 
-    def refresh(self) -> None:
-        """Show the chosen stack's steps."""
-        source = self._chosen()
-        if source is not None and self._waiting:
-            self.show(self._waiting)
+    def follow(self) -> None:
+        """Show the specimen's steps."""
+        if (specimen := self._session.current) is not None and self._waiting:
+            self._session.scheduler.later(lambda: self.show(self._waiting))  # It is still arriving.
+        known = specimen.calibration if specimen else Calibration().with_steps(**self._waiting)
+        if known is self._shown:
             return
-        known = source.calibration if source else Calibration().with_steps(**self._waiting)
+        self._shown = known
         for name, control in self.controls.items():
             step = known.steps().get(name)
             with control.changed.blocked():
@@ -227,34 +208,24 @@ class CalibrationForm:
 
     def values(self) -> dict[str, Any]:
         """What was typed, for a settings file. What the files say is not imposed on others."""
-        if (source := self._chosen()) is None:
+        if (specimen := self._session.current) is None:
             return dict(self._waiting)
-        known = source.calibration
-        return known.steps(unlike=_BEFORE_TYPING.get(source.members[0].layer(), known))
+        return specimen.calibration.steps(unlike=specimen.recorded)
 
     def show(self, values: Mapping[str, Any]) -> None:
-        """Type these steps. With no stack, they wait for the next."""
+        """Type these steps. With no specimen, they wait for the next."""
         self._waiting = {name: values[name] for name in STEP_AXES if values.get(name)}
-        if self._waiting and (source := self._chosen()) is not None:
+        if self._waiting and (specimen := self._session.current) is not None:
             steps, self._waiting = self._waiting, {}
-            _BEFORE_TYPING.setdefault(source.members[0].layer(), source.calibration)
-            recalibrate(self._viewer, source, source.calibration.with_steps(**steps))
-        self.refresh()
+            specimen.calibrate(specimen.calibration.with_steps(**steps))
+        self.follow()
 
     def _on_typed(self, name: str, step: float | None) -> None:
-        with notifying(self._timer):
-            source = self._chosen()
-            if step is None and source is not None:
-                known = source.calibration
-                before = _BEFORE_TYPING.get(source.members[0].layer(), known)
-                recalibrate(self._viewer, source, _taken_back(known, before, STEP_AXES[name]))
+        with notifying(self._panel.native):
+            if step is None and (specimen := self._session.current) is not None:
+                letters = STEP_AXES[name]
+                specimen.calibrate(_taken_back(specimen.calibration, specimen.recorded, letters))
             self.show(self._waiting | {name: step})
-
-    def _chosen(self) -> LayerInput | None:
-        try:
-            return self._source()
-        except FusionError:  # Pressing Fuse will say what is wrong.
-            return None
 
 
 def _taken_back(known: Calibration, before: Calibration, letters: str) -> Calibration:
@@ -262,7 +233,8 @@ def _taken_back(known: Calibration, before: Calibration, letters: str) -> Calibr
         known = known.with_axis(
             a, before.scale.get(a, 1.0), before.units.get(a), before.translate.get(a, 0.0)
         )
-    return replace(known, z_positions=before.z_positions) if "Z" in letters else known
+    planes = {"z_positions": before.z_positions, "z_by_position": before.z_by_position}
+    return replace(known, **planes) if "Z" in letters else known
 
 
 def _in_words(known: Calibration, letters: str) -> str:
@@ -283,6 +255,7 @@ class SettingsForm:
     """
 
     shown = Signal()
+    changed = Signal()
 
     def __init__(
         self,
@@ -304,12 +277,13 @@ class SettingsForm:
         self.main = [rare.pop(name) for name in _EVERYDAY]
         self.main.insert(1, self.dictionary)
         files = row(self.load_button, self.save_button, self.reset_button, label="Settings")
-        self.sheet_section = collapsed("Sheet and slab", form(*map(rare.pop, _SHEET)))
+        self.sheet_section = collapsed(_TITLES[0], form(*map(rare.pop, _SHEET)))
+        self._rare = list(rare)
         self.sections = (
             self.sheet_section,
-            collapsed("More options", form(*rare.values(), files)),
+            collapsed(_TITLES[1], form(*rare.values(), files)),
             collapsed(
-                "Paper parameters",
+                _TITLES[2],
                 *(parameters.widget for parameters in self.parameters.values()),
             ),
         )
@@ -319,6 +293,10 @@ class SettingsForm:
         self._list_dictionaries()
         self.list_channels(())
         self._on_method()
+        for each in (self.options, *self.parameters.values()):
+            for control in each.controls.values():
+                control.changed.connect(self._on_change)
+        self.dictionary.changed.connect(self._on_change)
 
     def __getattr__(self, name: str) -> Any:
         try:
@@ -336,26 +314,38 @@ class SettingsForm:
 
     def show(self, settings: FusionSettings) -> None:
         """Put these settings in the controls."""
+        with self.changed.blocked():
+            self._show(settings)
+        self.shown.emit()
+        self.changed.emit()
+
+    def _show(self, settings: FusionSettings) -> None:
         self.options.show(settings.keywords())
+        for parameters in self.parameters.values():
+            parameters.reset()
         self.parameters[settings.method.name].show(values_of(settings.method))
         if (dictionary := getattr(settings.method, "dictionary", None)) is not None:
             SHELF.add(dictionary)
         self.dictionary.value = dictionary
-        self.shown.emit()
 
-    def follow_training(self) -> None:
-        """Select the dictionary that was last trained or loaded, and each later one."""
-        SHELF.choice_made.connect(self._on_choice)
-        self._on_choice()
-
-    def _on_choice(self) -> None:
-        if SHELF.chosen is None or not isalive(self.dictionary.native):
-            return
-        self.dictionary.value, channel = SHELF.chosen
-        if self.dictionary.value.lesson or not hasattr(METHODS[self.method.value], "dictionary"):
-            self.method.value = "cnnsr"
-        if channel is not None and channel in self.focus_channel.choices:
-            self.focus_channel.value = channel
+    def _on_change(self) -> None:
+        """Let each section's title say what is set in it, so that nothing acts unseen."""
+        parameters = self.parameters[self.method.value]
+        phrases = (
+            self.options.in_words(_SHEET),
+            self.options.in_words(self._rare),
+            parameters.in_words(parameters.options),
+        )
+        for section, title, words in zip(self.sections, _TITLES, phrases, strict=True):
+            text = ": ".join(filter(None, [title, ", ".join(words)]))
+            if text != section.text():
+                section.setText(text.replace("&", "&&"))
+                toggle = section.toggleButton()
+                toggle.setToolTip(", ".join(words))
+                toggle.setStyleSheet(
+                    _TITLE_STYLE + f"color: {self._panel.highlight};" * bool(words)
+                )
+        self.changed.emit()
 
     def list_channels(self, names: Sequence[str]) -> None:
         """Offer these channels. With fewer than two there is nothing to choose."""

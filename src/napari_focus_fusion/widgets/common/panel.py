@@ -4,13 +4,15 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
+from weakref import WeakKeyDictionary
 
+import napari
 from magicgui.widgets import Container, LineEdit, ProgressBar, Widget
 from napari.utils.history import get_open_history, update_open_history
 from napari.utils.theme import get_theme
 from npe2 import PluginManager
 from qtpy.compat import isalive
-from qtpy.QtCore import QEvent, QObject, Qt, QTimer
+from qtpy.QtCore import QEvent, QObject, Qt, QThread, QTimer
 from qtpy.QtWidgets import (
     QDockWidget,
     QFileDialog,
@@ -26,7 +28,9 @@ from ...core.base import jit
 from ...core.base.errors import FusionError, gathered_warnings
 from ...core.base.run import Progress
 from ..specimen.canvas import guard_removals
-from ..tasks import Task, Work, notifying, worded
+from ..specimen.saving import Autosaver
+from ..specimen.session import Session
+from ..tasks import Background, Task, Work, notifying, worded
 from .controls import button, column, note, row
 
 PLUGIN = "napari-focus-fusion"
@@ -35,6 +39,54 @@ _TABBED = "focus_fusion_tab"
 
 _BAR_STEPS = 1000
 _LAYOUT_MILLISECONDS = 50
+_SESSIONS: "WeakKeyDictionary[Any, tuple[Session, Autosaver]]" = WeakKeyDictionary()
+
+
+def session_of(viewer: Any) -> tuple[Session, Autosaver]:
+    """The one session of a viewer, which begins on first use, and what keeps its unsaved work."""
+    if viewer not in _SESSIONS:
+        guard_removals(viewer)
+        session = Session(viewer, Background() if isinstance(viewer, napari.Viewer) else None)
+        _SESSIONS[viewer] = session, Autosaver(session)
+    return _SESSIONS[viewer]
+
+
+class QuitGuard(QObject):
+    """Writes unsaved work before napari's window closes, and tells the user of it."""
+
+    def __init__(self, window: QWidget, session: Session, autosaver: Autosaver) -> None:
+        super().__init__(window)
+        self._window, self._session, self._autosaver = window, session, autosaver
+        window.installEventFilter(self)
+
+    def eventFilter(self, _: Any, event: Any) -> bool:
+        """Hold the window open if the user would rather save first."""
+        if event.type() != QEvent.Type.Close:
+            return False
+        self._autosaver.flush()
+        names = ", ".join(each.name for each in self._session.specimens if each.at_risk)
+        thread = QThread.currentThread()
+        if not (names and thread and thread.loopLevel()):  # A script has nobody to answer.
+            return False
+        text = f"The work on {names} is not saved. If you quit, Fuse will offer to recover it."
+        if ask_which(self._window, "Unsaved work", text, ["Quit"]) is None:
+            event.ignore()
+            return True
+        return False
+
+
+def ask_which(parent: QWidget, title: str, text: str, answers: Sequence[str]) -> int | None:
+    """The number of the answer that the user presses, or None for Cancel."""
+    box = QMessageBox(parent)
+    box.setWindowTitle(title)
+    box.setTextFormat(Qt.TextFormat.PlainText)
+    box.setText(text)
+    buttons = [box.addButton(answer, QMessageBox.ButtonRole.ActionRole) for answer in answers]
+    box.addButton(QMessageBox.StandardButton.Cancel)
+    box.exec()
+    pressed = box.clickedButton()
+    box.deleteLater()
+    return next((n for n, each in enumerate(buttons) if each is pressed), None)
 
 
 def join_tabs(widget: QWidget) -> None:
@@ -113,17 +165,18 @@ def _remembered(name: str) -> Path | None:
 
 
 class Panel(Container[Widget]):
-    """A dock widget that runs one task at a time. Subclasses override `follow_layers`."""
+    """A dock widget that runs one task at a time. Subclasses override `follow`."""
 
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__(labels=False)
         self.viewer = unwrapped(napari_viewer)
-        guard_removals(self.viewer)
+        self.session, self.autosaver = session_of(self.viewer)
         self.status = note()
         # napari shows one notification at a time, and only its first words.
         self.warnings, self.error = note(), note()
         theme = get_theme(self.viewer.theme)
-        self.warnings.native.setStyleSheet(f"color: {theme.warning.as_hex()}")
+        self.highlight = theme.warning.as_hex()
+        self.warnings.native.setStyleSheet(f"color: {self.highlight}")
         self.error.native.setStyleSheet(f"border: 2px solid {theme.error.as_hex()}; padding: 3px")
         self.error.hide()
         self.native.complain = self._complain
@@ -133,7 +186,7 @@ class Panel(Container[Widget]):
         self._task: Task | None = None
         self._starters: Sequence[Widget] = ()
         self._parts: list[Any] = []
-        self._closed = self._in_view = False
+        self._closed = self._in_view = self._listening = False
         # A closed dock sends its widget no close event, but it does let go of it.
         self.native_parent_changed.connect(self._on_new_parent)
 
@@ -161,24 +214,33 @@ class Panel(Container[Widget]):
         self.native.layout().insertWidget(0, area, stretch=1)
         self.margins = (6, 4, 6, 4)
         self._progress.hide()
-        self.follow_layers()
+        self._listen(True)
+        self.follow()
 
     def reset_choices(self, *_: Any) -> None:
-        """Answer napari, which calls this whenever the layer list changes, even after closing."""
-        if self._parts and not self._closed:
-            self.follow_layers()
+        """Do nothing. napari calls this amid a change of layers, and the session after it."""
 
-    def follow_layers(self) -> None:
-        """Bring the choices up to date with the layer list."""
+    def follow(self) -> None:
+        """Bring the controls up to date with the session."""
+
+    def _on_session(self) -> None:
+        if isalive(self.native):
+            self.follow()
+        else:
+            self._listen(False)
+
+    def _listen(self, listening: bool) -> None:
+        if listening != self._listening:
+            self._listening = listening
+            self.session.docks += 1 if listening else -1
+            for signal in (self.session.changed, self.autosaver.changed):
+                (signal.connect if listening else signal.disconnect)(self._on_session)
 
     def on_show(self) -> None:
         """Get ready, because the dock was opened or its tab was chosen."""
 
     def on_hide(self) -> None:
         """Tidy up, because another tab was chosen."""
-
-    def on_reopened(self, settings: Any) -> None:
-        """Take note of the settings of a saved result that this panel has opened."""
 
     def on_close(self) -> None:
         """Let go of the viewer, because the dock was closed."""
@@ -244,12 +306,19 @@ class Panel(Container[Widget]):
     def _on_new_parent(self) -> None:
         dock = self.native.parent()
         self._closed = dock is None
+        self._listen(not self._closed)
         if self._closed:
             self.cancel()
             self.on_close()
         elif isinstance(dock, QDockWidget):
             dock.visibilityChanged.connect(self._on_visibility)
-            QTimer.singleShot(0, partial(join_tabs, self.native))  # It is not in the window yet.
+            QTimer.singleShot(0, self._on_docked)  # It is not in the window yet.
+
+    def _on_docked(self) -> None:
+        if isalive(self.native) and not self._closed:
+            join_tabs(self.native)
+            if not (window := self.native.window()).findChild(QuitGuard):
+                QuitGuard(window, self.session, self.autosaver)
 
     def _on_visibility(self, visible: bool) -> None:
         self._in_view = visible
@@ -277,17 +346,6 @@ class Panel(Container[Widget]):
         """Ask for a folder to read."""
         name = QFileDialog.getExistingDirectory(self.native, title, get_open_history()[0])
         return _remembered(name)
-
-    def ask_which(self, title: str, text: str, answers: Sequence[str]) -> int | None:
-        """The number of the answer that the user presses, or None for Cancel."""
-        box = QMessageBox(self.native)
-        box.setWindowTitle(title)
-        box.setTextFormat(Qt.TextFormat.PlainText)
-        box.setText(text)
-        buttons = [box.addButton(answer, QMessageBox.ButtonRole.ActionRole) for answer in answers]
-        box.addButton(QMessageBox.StandardButton.Cancel)
-        box.exec()
-        return next((n for n, each in enumerate(buttons) if each is box.clickedButton()), None)
 
     def ask_to_save(self, title: str, name: str, kinds: str) -> Path | None:
         """Ask for a file to write. If it exists, the user has agreed to replace it."""

@@ -12,8 +12,6 @@ from ...core.base.arrays import Array
 ACCENT = "#3fa7ff"
 MARK = "#ff9f1c"
 
-THIS_COLOUR, NOT_THIS_COLOUR = ACCENT, MARK
-
 
 def small_plot(viewer: Any, bottom: str, left: str, *, height: int = 150) -> Any:
     """A plot without zoom or menus, whose horizontal axis counts in whole numbers."""

@@ -9,11 +9,10 @@ from ...core.base.options import values_of
 from ...core.settings import METHODS, FusionSettings
 from ...io.settings import command_line, quoted
 from ..specimen.saving import source_files
-from ..specimen.session import FuseRequest
-from ..specimen.specimen import LayerInput
+from ..specimen.specimen import Request
 
 
-def script(request: FuseRequest, dictionary: str, *, retouched: bool = False) -> str:
+def script(request: Request, dictionary: str, *, retouched: bool = False) -> str:
     """Python for napari's console, with the command line in a comment. It reads file headers.
 
     `dictionary` is where the user's own dictionary is saved, if the method has one.
@@ -26,22 +25,16 @@ def script(request: FuseRequest, dictionary: str, *, retouched: bool = False) ->
     return "\n".join(lines) + "\n"
 
 
-def _arguments(request: FuseRequest, dictionary: str) -> list[str]:
-    source, settings = request.source, request.settings
-    layers = [f"viewer.layers[{name!r}]" for name in _names(source)]
+def _arguments(request: Request, dictionary: str) -> list[str]:
+    specimen, settings = request.specimen, request.settings
+    layers = [f"viewer.layers[{layer.name!r}]" for layer in specimen.layers]
     arguments = [layers[0] if len(layers) == 1 else f"[{', '.join(layers)}]"]
-    arguments += [f"axes={source.layer_axes!r}", f"method={_method(settings.method, dictionary)}"]
+    arguments += [f"axes={specimen.layer_axes!r}", f"method={_method(settings.method, dictionary)}"]
     options = values_of(settings, unlike=FusionSettings(settings.method))
-    options |= {"region": dict(source.region), "extras": list(request.extras)}
-    options["browse"] = request.browse
-    return arguments + [
-        f"{name}={value!r}" for name, value in options.items() if value or name == "focus_channel"
-    ]
-
-
-def _names(source: LayerInput) -> list[str]:
-    """The layers' names of today."""
-    return [getattr(member.layer(), "name", member.name) for member in source.members]
+    more: dict[str, Any] = {"region": dict(request.region), "extras": list(request.extras)}
+    more["browse"] = request.browse
+    options |= {name: value for name, value in more.items() if value}
+    return arguments + [f"{name}={value!r}" for name, value in options.items()]
 
 
 def _method(method: Any, dictionary: str) -> str:
@@ -53,17 +46,17 @@ def _method(method: Any, dictionary: str) -> str:
     return f"ff.{type(method).__name__}({', '.join(f'{k}={v}' for k, v in texts.items())})"
 
 
-def _command(request: FuseRequest, dictionary: str) -> list[str]:
-    source = request.source
-    if stack := source_files(source):
+def _command(request: Request, dictionary: str) -> list[str]:
+    specimen = request.specimen
+    if stack := source_files(specimen):
         title = "The same from a shell"
         opening = stack.request | {"axes": stack.axes}
     else:
         title = "The same from a shell, once the stack is saved as STACK.tif"
-        opening = {"paths": ["STACK.tif"], "axes": source.stack.axes, **source.calibration.steps()}
+        opening = {"paths": ["STACK.tif"], "axes": specimen.axes, **specimen.calibration.steps()}
     inputs = opening.pop("paths")
     words = command_line(
         request.settings, inputs, "fused.ome.tif", dictionary=dictionary, **opening
     )
-    title += ", but for the whole stack:" if source.region else ":"
+    title += ", but for the whole stack:" if request.region else ":"
     return [title, " ".join(map(quoted, words))]

@@ -1,6 +1,5 @@
 """The part of the Fuse widget that projects a result anew, and shows its surface from the side."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -13,7 +12,6 @@ from ...core.base.arrays import Array
 from ...core.base.errors import FusionError
 from ...core.base.run import Progress
 from ...core.compose.slab import Slab
-from ...core.engine.questions import side_view
 from ...core.result import FusionResult
 from ...core.topography.colours import displayed
 from ...core.topography.surface import part_of
@@ -21,9 +19,8 @@ from ..common.controls import column, row
 from ..common.forms import SettingsForm
 from ..common.panel import Panel
 from ..common.plots import MARK, small_plot
-from ..specimen.layers import channel_looks, slab_specs
-from ..specimen.session import add_layers, bring_out
-from ..specimen.specimen import ROLES, FinishedFusion, LayerInput, current_fusion, relatives
+from ..specimen.layers import channel_looks
+from ..specimen.specimen import Fusion
 from ..tasks import Task, worded
 
 _TYPING_MILLISECONDS = 300
@@ -58,13 +55,10 @@ class SideView:
 
 
 class SlabForm:
-    """Projects the chosen stack's result whenever the slab's controls change."""
+    """Projects the current result whenever the slab's controls change."""
 
-    def __init__(
-        self, panel: Panel, settings: SettingsForm, source: Callable[[], LayerInput]
-    ) -> None:
-        self._panel, self._viewer = panel, panel.viewer
-        self._settings, self._source = settings, source
+    def __init__(self, panel: Panel, settings: SettingsForm) -> None:
+        self._panel, self._viewer, self._settings = panel, panel.viewer, settings
         self._projecting: Task | None = None
         self._cutting: Task | None = None
         self._cut: Any = None
@@ -84,38 +78,36 @@ class SlabForm:
         self.side_view.changed.connect(self.refresh)
         self.row.changed.connect(self.refresh)
         self._viewer.dims.events.point.connect(self.refresh)
-        self._viewer.layers.selection.events.active.connect(self.refresh)
         self.refresh()
 
     def close(self) -> None:
         """Let go of the viewer."""
         self.timer.stop()
         self._viewer.dims.events.point.disconnect(self.refresh)
-        self._viewer.layers.selection.events.active.disconnect(self.refresh)
 
     def refresh(self, *_: Any) -> None:
         """Bring the side view up to date."""
-        fusion = current_fusion(self._viewer) if self.side_view.value else None
+        fusion = self._panel.session.result if self.side_view.value else None
         self.row.visible = fusion is not None
         self.view.plot.setVisible(fusion is not None)
         if fusion is None:
             self._cut = None
             return
-        layout, position = fusion.job.layout, fusion.position(self._viewer.dims.point)
+        layout, position = fusion.layout, fusion.position(self._viewer.dims.point)
         if self.row.max != layout.size("Y") - 1:
             with self.row.changed.blocked():
                 self.row.max = layout.size("Y") - 1
                 self.row.value = layout.size("Y") // 2
         line, slab = self.row.value, fusion.settings.slab
-        if (cut := (fusion, position, line, slab)) == self._cut:
+        if (cut := (fusion.retouch, position, line, slab)) == self._cut:
             return
         self._cut = cut
         at = dict(zip(layout.position_axes, position, strict=True))
         heights = part_of(fusion.result.height, layout.map_axes, at, "YX")[line]
-        looks = channel_looks(fusion.source, layout.size("C"))
+        looks = channel_looks(fusion.specimen, layout.size("C"))
 
         def work(progress: Progress) -> Any:
-            return displayed(side_view(fusion.job, position, line, progress), looks)
+            return displayed(fusion.side_view(position, line, progress), looks)
 
         if self._cutting is not None:
             self._cutting.cancel()
@@ -132,18 +124,16 @@ class SlabForm:
     def _project(self) -> None:
         if self._projecting is not None:
             self._projecting.cancel()
-        fusion = current_fusion(self._viewer)
+        fusion = self._panel.session.result
         try:
             if fusion is None or self._panel.busy:
                 return
-            if fusion not in relatives(self._viewer, self._source()):
-                return
             slab = self._settings.value().slab
-            fusion.job.check_offsets(slab)
+            fusion.retouch.job.check_offsets(slab)
         except FusionError as error:  # It may be half typed, so there is no notification.
             self._panel.say(worded(error))
             return
-        if fusion.series is not None:
+        if fusion.browsed:
             self._panel.say("Press Fuse to project the series in this way.")
         elif slab is None:
             self._show(fusion, None, None)
@@ -152,23 +142,7 @@ class SlabForm:
             work, show = partial(fusion.project, slab), partial(self._show, fusion, slab)
             self._projecting = Task(work, show, owner=self._panel.native)
 
-    def _show(self, fusion: FinishedFusion, slab: Slab | None, made: FusionResult | None) -> None:
-        viewer = self._viewer
+    def _show(self, fusion: Fusion, slab: Slab | None, made: FusionResult | None) -> None:
         self._panel.say("")
-        if not fusion.layers_in(viewer):
-            return
-        before, old = fusion.settings.slab, fusion.layers_in(viewer, "slab")
-        fusion.settings, fusion.projection = fusion.settings.with_slab(slab), made
-        specs = slab_specs(fusion)
-        # A layer that stays keeps the contrast that the user has given it.
-        alike = before and slab and not {"sum", "none"} & {before.reduce, slab.reduce}
-        if alike and len(old) == len(specs):
-            for layer in old:
-                spec = specs[ROLES[layer].channel]
-                layer.data, layer.metadata = spec.data, spec.keywords["metadata"]
-        else:
-            for layer in old:
-                viewer.layers.remove(layer)
-            add_layers(viewer, specs, fusion)
-        bring_out(viewer, fusion, fusion.layers_in(viewer, "slab" if slab else "fused"))
-        self.refresh()
+        if fusion in self._panel.session.results:
+            self._panel.session.set_slab(fusion, slab, made)

@@ -13,28 +13,29 @@ from ...core.topography.colours import Look, Mesh
 from ...core.topography.surface import Topography, in_micrometres
 from ...io.exports.figure import write_figure
 from ...io.exports.mesh import save_mesh, write_mesh
+from ..common.panel import session_of
 from ..specimen.layers import channel_looks, look_of
 from ..specimen.saving import check_not_source
-from ..specimen.specimen import ROLES, FinishedFusion
+from ..specimen.specimen import Fusion
 
 
-def surface_in_view(
-    fusion: FinishedFusion, point: Any, channel: int = 0, **options: Any
-) -> Topography:
+def surface_in_view(fusion: Fusion, point: Any, channel: int = 0, **options: Any) -> Topography:
     """The surface at the viewer's sliders."""
     at = _place(fusion, point, channel)
-    return Topography.of(fusion.result, Drawing(z_down=fusion.z_down, **options), at)
+    return Topography.of(fusion.result, Drawing(z_down=fusion.drawing.z_down, **options), at)
 
 
 def view_writer(
-    fusion: FinishedFusion, point: Any, surface: Topography, kind: str, path: Path
+    fusion: Fusion, point: Any, surface: Topography, kind: str, path: Path
 ) -> Callable[..., None]:
     """Note the layers' colours, and return the work of writing, which any thread may do."""
-    check_not_source(path, fusion.source)
-    at, looks = _place(fusion, point), _looks(fusion, point)
+    check_not_source(path, fusion.specimen)
+    at, looks, slab = _place(fusion, point), _looks(fusion, point), fusion.shown_slab()
+    if slab and slab.kept:
+        at["Z"] = min(fusion.geometry().nearest(point)["Z"], slab.kept - 1)
 
     def write(*_: Any) -> None:
-        with fusion.retouch.settled() as result:
+        with fusion.settled(slab) as result:
             drawing = Drawing(threshold=surface.threshold, z_down=surface.z_down)
             options: dict[str, Any] = {"at": at, "looks": looks, "overwrite": True}
             if kind == "mesh":
@@ -49,9 +50,10 @@ def write_surface_layer(path: str, data: Any, attributes: Mapping[str, Any]) -> 
     """Save a Surface layer for napari. A result's own gives the mesh that Measure exports."""
     from napari import current_viewer
 
-    own = [r for layer, r in ROLES.items() if r.kind == "surface" and layer.vertices is data[0]]
-    if own and (viewer := current_viewer()):
-        fusion, point = own[0].fusion, viewer.dims.point
+    results = session_of(viewer)[0].results if (viewer := current_viewer()) else []
+    own = [each for each in results for x in each.layers("surface") if x.vertices is data[0]]
+    if viewer and own:
+        fusion, point = own[0], viewer.dims.point
         view_writer(fusion, point, surface_in_view(fusion, point), "mesh", Path(path))()
     else:
         save_mesh(_mesh_of_layer(data[0], data[1], attributes), Path(path), overwrite=True)
@@ -69,21 +71,21 @@ def _mesh_of_layer(vertices: Array, faces: Array, attributes: Mapping[str, Any])
     return Mesh(points, faces, np.rint(255 * colours.reshape(-1, 3)).astype(np.uint8))
 
 
-def _place(fusion: FinishedFusion, point: Any, channel: int = 0) -> dict[str, int]:
+def _place(fusion: Fusion, point: Any, channel: int = 0) -> dict[str, int]:
     position = fusion.position(point, channel)
-    return dict(zip(fusion.job.layout.position_axes, position, strict=True))
+    return dict(zip(fusion.layout.position_axes, position, strict=True))
 
 
-def _looks(fusion: FinishedFusion, point: Any) -> list[Look | None]:
+def _looks(fusion: Fusion, point: Any) -> list[Look | None]:
     """The looks of the fused layers. Hidden channels are left out, unless all are hidden."""
-    source, layers = fusion.source, fusion.layers("fused")
-    looks: list[Look | None] = [*channel_looks(source, fusion.job.layout.size("C"))]
+    layers = fusion.layers("slab" if fusion.shown_slab() else "fused")
+    looks: list[Look | None] = [*channel_looks(fusion.specimen, fusion.layout.size("C"))]
     shown = [layer for layer in layers if layer.visible] or layers
     if not shown:
         return looks
     looks = [None] * len(looks)
     for layer in shown:
         # Channels that are not layers lie along a slider.
-        channel = source.geometry().nearest(point).get("C", ROLES[layer].channel)
-        looks[channel] = look_of(layer.contrast_limits, layer.colormap, layer.gamma)
+        channel = fusion.geometry().nearest(point).get("C", fusion.roles[layer].channel)
+        looks[channel] = look_of(layer)
     return looks

@@ -138,9 +138,9 @@ class MeasureWidget(ResultPanel):
         """Whether what is shown is up to date."""
         return not (self._timer.isActive() or (self._measuring and self._measuring.active))
 
-    def follow_layers(self) -> None:
-        """Also listen to the drawing, and to the calibration of the result."""
-        super().follow_layers()
+    def follow(self) -> None:
+        """Also listen to the drawing."""
+        super().follow()
         if (shapes := drawing.drawing_layer(self.viewer)) is not None:
             shapes.events.set_data.connect(self._refresh)  # All that a drag emits on its way.
             shapes.events.data.connect(self._on_shapes)
@@ -148,11 +148,8 @@ class MeasureWidget(ResultPanel):
 
     def on_result(self) -> None:
         """Measure the same drawing on another result."""
-        for layer in self.layers("fused"):
-            for event in (layer.events.scale, layer.events.units, layer.events.data):
-                event.connect(self._refresh)
         with self.z_down.changed.blocked():
-            self.z_down.value = bool(self.fusion and self.fusion.z_down)
+            self.z_down.value = bool(self.fusion and self.fusion.drawing.z_down)
         self._refresh()
 
     def on_close(self) -> None:
@@ -200,7 +197,7 @@ class MeasureWidget(ResultPanel):
 
     def _on_z_down(self) -> None:
         if self.fusion is not None:
-            self.fusion.z_down = self.z_down.value
+            self.fusion.drawing = replace(self.fusion.drawing, z_down=self.z_down.value)
         self._refresh()
 
     def _refresh(self, *_: Any) -> None:
@@ -219,12 +216,12 @@ class MeasureWidget(ResultPanel):
         surface, shapes = self._surface(), drawing.drawing_layer(self.viewer)
         if shapes is not None:
             drawing.lay_on(shapes, self._image())
-        drawn = drawing.read_drawing(shapes, fusion.source.geometry().letters[-2:])
+        drawn = drawing.read_drawing(shapes, fusion.geometry().letters[-2:])
         drawn = replace(drawn, level=self.level.value, parallel=self.parallel.value)
         self.units.value = tables.calibration_in_words(surface)
         self._plot(self.found.lines, surface)
         asked = (
-            (fusion, fusion.result, fusion.position(self.viewer.dims.point, self.channel)),
+            (fusion.retouch, fusion.position(self.viewer.dims.point, self.channel)),
             (surface.calibration, surface.threshold, surface.z_down, drawn),
         )
         if asked == self._asked or (self._measuring and self._measuring.active):

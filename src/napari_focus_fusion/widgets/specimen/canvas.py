@@ -8,18 +8,20 @@ from weakref import WeakSet
 
 import numpy as np
 
-from ...core.base.arrays import Array
+from .geometry import Geometry
 
 _GAP_PIXELS = 6
 _ARRANGED: WeakSet[Any] = WeakSet()
 
 
 @contextmanager
-def keeping_view(viewer: Any, stretch: Array, shift: Array) -> Iterator[None]:
-    """Show the same pixels after a block that stretches and shifts the last dimensions."""
+def keeping_view(viewer: Any, old: Geometry, new: Geometry) -> Iterator[None]:
+    """Show the same pixels after a block that takes layers from one geometry to another."""
     camera, dims = viewer.scene.camera, viewer.dims
     point, center, zoom = np.array(dims.point), np.array(camera.center), camera.zoom
     yield
+    stretch = np.array([b.scale / a.scale for a, b in zip(old.axes, new.axes, strict=True)])
+    shift = [axis.translate for axis in new.axes] - stretch * [a.translate for a in old.axes]
     stretch = np.concatenate([np.ones(dims.ndim), stretch])[-dims.ndim :]
     shift = np.concatenate([np.zeros(dims.ndim), shift])[-dims.ndim :]
     dims.point = point * stretch + shift

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from napari.layers import Image, Labels
 from napari.utils.transforms import Affine
 
 from ...core.base.arrays import Array
@@ -47,7 +48,7 @@ class Geometry:
         axes = tuple(
             Axis(
                 letters[n],
-                layer.data.shape[n],
+                layer.data.shape[n] if isinstance(layer, Image | Labels) else 1,
                 float(layer.scale[n]),
                 float(layer.translate[n]),
                 unit_of(layer, n),
@@ -78,8 +79,9 @@ class Geometry:
         axes = []
         for axis in self.axes:
             span = region.get(axis.letter, range(axis.length))
-            start = axis.translate + span.start * axis.scale
-            axes.append(axis._replace(length=len(span), translate=start))
+            start = axis.translate + (span.start + (span.step - 1) / 2) * axis.scale
+            step = axis.scale * span.step
+            axes.append(axis._replace(length=len(span), scale=step, translate=start))
         return replace(self, axes=tuple(axes))
 
     def calibrated(self, calibration: Calibration) -> Self:
@@ -88,6 +90,23 @@ class Geometry:
         values = zip(self.axes, new["scale"], new["translate"], new["units"], strict=True)
         axes = [axis._replace(scale=s, translate=t, unit=unit) for axis, s, t, unit in values]
         return replace(self, axes=tuple(axes))
+
+    def stretched(self, old: Self, new: Self) -> Self:
+        """These dimensions, after the last ones of their world have gone from `old` to `new`."""
+        axes = list(self.axes)
+        for n in range(-min(len(axes), len(old.axes)), 0):
+            was, now, own = old.axes[n], new.axes[n], axes[n]
+            scale = now.scale * (own.scale / was.scale)
+            start = now.translate + (own.translate - was.translate) * now.scale / was.scale
+            axes[n] = own._replace(scale=scale, translate=start, unit=now.unit)
+        return replace(self, axes=tuple(axes))
+
+    @property
+    def matrix(self) -> Array:
+        """From a position in the data, followed by 1, to the point in the viewer."""
+        steps = np.diag([*(axis.scale for axis in self.axes), 1.0])
+        steps[:-1, -1] = [axis.translate for axis in self.axes]
+        return self.affine @ steps
 
     def calibration(self) -> Calibration:
         """The same facts as the core keeps them."""
@@ -140,8 +159,7 @@ class Geometry:
 
     def to_world(self, position: Mapping[str, float]) -> Array:
         """The point in the viewer of a position along each axis."""
-        physical = [a.translate + position[a.letter] * a.scale for a in self.axes]
-        return (self.affine @ [*physical, 1])[:-1]
+        return (self.matrix @ [*(position[letter] for letter in self.letters), 1])[:-1]
 
 
 def _spanning(axis: Axis) -> Axis:
@@ -172,3 +190,11 @@ def calibrated_keywords(letters: str, calibration: Calibration) -> dict[str, Any
         "units": [calibration.units.get(letter, "pixel") for letter in letters],
         "axis_labels": list(letters),
     }
+
+
+def lay(layer: Any, keywords: Mapping[str, Any]) -> None:
+    """Give a layer the units, scale and translation among some `keywords`."""
+    layer.units = keywords["units"]
+    for name in ("scale", "translate"):  # napari draws again for each assignment.
+        if not np.array_equal(getattr(layer, name), keywords[name]):
+            setattr(layer, name, keywords[name])

@@ -1,5 +1,6 @@
 """A fusion as the data and keywords of layers. Nothing here touches the viewer."""
 
+import math
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
@@ -15,11 +16,14 @@ from ...core.decision.inspection import DOUBTFUL
 from ...core.heights import height_unit, physical_height
 from ...core.topography.colours import Look, displayed
 from ...core.topography.surface import Topography, part_of, triangulate, without_spikes
-from .reader import DERIVED, PLANE_COLOURS
-from .specimen import FinishedFusion, LayerInput
+from .reader import LOADED_BYTES, PLANE_COLOURS
+from .recognition import DERIVED
+from .specimen import Fusion, Region, Request, Specimen, Teaching
 
-EXTRAS = ("height", "confidence", "stages", "surface", "doubtful")
 MAP_OPACITY = 0.4
+THIS_COLOUR, NOT_THIS_COLOUR = "#3fa7ff", "#ff9f1c"
+
+_LOOKS = ("rgb", "colormap", "contrast_limits", "gamma", "blending", "interpolation2d")
 
 # The meshes of a series share what can be drawn smoothly.
 _MOST_VERTICES, _FEWEST_VERTICES = 250_000, 4096
@@ -38,62 +42,105 @@ class LayerSpec(NamedTuple):
     channel: int = 0
 
 
-def image_specs(source: LayerInput, image: Any, suffix: str, axes: str = "") -> list[LayerSpec]:
-    """Layers that look like the source's and cover them. By default, for a fused image."""
+class Prepared(NamedTuple):
+    """A new result and its layers, ready to be shown."""
+
+    fusion: Fusion
+    specs: list[LayerSpec]
+
+
+def prepare(
+    request: Request, point: Any, progress: Progress | None, workers: int | None = None
+) -> Prepared:
+    """Do the slow part of a request, on any thread. `point` is where the viewer's sliders are."""
+    fusion = request.fuse(point, progress, workers)
+    return Prepared(fusion, main_specs(fusion) + extra_specs(fusion, request.extras, progress))
+
+
+def image_specs(
+    specimen: Specimen, region: Region, image: Any, suffix: str, axes: str = "", kind: str = ""
+) -> list[LayerSpec]:
+    """Layers that look like the specimen's and cover a region. By default, for a fused image."""
     specs = []
     for channel, data, keywords in placed(
-        source, image, axes or source.stack.axes.replace("Z", "")
+        specimen, region, image, axes or specimen.axes.replace("Z", "")
     ):
-        member = source.members[channel]
-        name = member.name if source.across == "C" else source.name
-        keywords |= {**member.looks, "name": f"{name} {suffix}"}
+        source = specimen.layers[channel]
+        name = source.name if specimen.across == "C" else specimen.name
+        keywords |= {look: getattr(source, look) for look in _LOOKS}
+        keywords["name"] = f"{name} {suffix}"
         # An additive bottom layer would be added to the source beneath it.
         if channel == 0 and keywords["blending"] not in ("translucent", "opaque"):
             keywords["blending"] = "translucent_no_depth"
-        specs.append(LayerSpec(data, keywords, "image", "fused", channel))
+        specs.append(LayerSpec(data, keywords, "image", kind, channel))
     return specs
 
 
-def placed(source: LayerInput, array: Any, axes: str) -> Iterator[tuple[int, Any, dict[str, Any]]]:
-    """Lay an array on the source: its channel, view and keywords for each layer that it needs."""
-    split = source.across == "C" and "C" in axes
-    for channel in range(len(source.members) if split else 1):
+def placed(
+    specimen: Specimen, region: Region, array: Any, axes: str
+) -> Iterator[tuple[int, Any, dict[str, Any]]]:
+    """Lay an array on a region: its channel, view and keywords for each layer that it needs."""
+    split = specimen.across == "C" and "C" in axes
+    for channel in range(len(specimen.layers) if split else 1):
         key = tuple(channel if split and letter == "C" else slice(None) for letter in axes)
         left = axes.replace("C", "") if split else axes
-        data, keywords = source.geometry(channel).place(array[key], left)
+        data, keywords = specimen.geometry(region, channel).place(array[key], left)
         yield channel, data, keywords | {"metadata": {DERIVED: {}}}
 
 
-def main_specs(fusion: FinishedFusion) -> list[LayerSpec]:
-    """The fused image, its index map and any slab."""
-    specs = image_specs(
-        fusion.source, fusion.result.image, "preview" if fusion.preview else "fused"
-    )
+def main_specs(fusion: Fusion) -> list[LayerSpec]:
+    """The fused image, its index map and any slab. A comparison needs no map."""
+    result, trial = fusion.result, fusion.request.trial
+    title = "preview" if trial == "preview" else "fused"
+    specs = image_specs(fusion.specimen, fusion.region, result.image, title, kind="fused")
     for spec in specs:
-        spec.keywords["metadata"] = {DERIVED: fusion.result.provenance}
-    index = _plane_map(fusion, fusion.retouch.index_map, "index", "index map")
-    return [*specs, *index, *slab_specs(fusion)]
+        spec.keywords["metadata"] = {DERIVED: result.provenance}
+    return [*specs, *(() if trial == "comparison" else index_specs(fusion)), *slab_specs(fusion)]
 
 
-def slab_specs(fusion: FinishedFusion) -> list[LayerSpec]:
+def index_specs(fusion: Fusion) -> list[LayerSpec]:
+    """The map that users paint on."""
+    return list(_plane_map(fusion, fusion.retouch.index_map, "index", "index map"))
+
+
+def slab_specs(fusion: Fusion) -> list[LayerSpec]:
     """The projected slab, if there is one."""
     if (made := fusion.projection) is None or (slab := fusion.settings.slab) is None:
         return []
-    title = "preview " * fusion.preview + ("flattened" if slab.kept else "slab")
-    specs = image_specs(fusion.source, made.image, title, made.axes)
+    title = _prefix(fusion) + ("flattened" if slab.kept else "slab")
+    specs = image_specs(fusion.specimen, fusion.region, made.image, title, made.axes, "slab")
     for spec in specs:
         spec.keywords["metadata"] = {DERIVED: made.provenance}
         if slab.reduce == "sum":
             limits = spec.keywords["contrast_limits"]
             spec.keywords["contrast_limits"] = [slab.thickness * limit for limit in limits]
-    return [spec._replace(kind="slab") for spec in specs]
+    return specs
+
+
+def aligned_specs(fusion: Fusion, progress: Progress) -> list[LayerSpec]:
+    """The planes as they were fused."""
+    planes = fusion.planes()
+    pixels = _computed(planes, planes.axes.index("Z") + 1, progress, LOADED_BYTES)
+    return image_specs(fusion.specimen, fusion.region, pixels, "aligned", planes.axes, "aligned")
+
+
+def teaching_spec(specimen: Specimen, teaching: Teaching) -> LayerSpec:
+    """The layer on which "this" and "not this" are painted. A stroke shows in all channels."""
+    data, keywords = specimen.geometry(teaching.region).place(teaching.labels, "ZYX")
+    colours = CyclicLabelColormap(colors=["transparent", THIS_COLOUR, NOT_THIS_COLOUR])
+    keywords |= {"name": "this and not this", "colormap": colours, "opacity": 0.35}
+    return LayerSpec(data, keywords, "labels")
+
+
+def _prefix(fusion: Fusion) -> str:
+    return "preview " * (fusion.request.trial == "preview")
 
 
 def extra_specs(
-    fusion: FinishedFusion, extras: Iterable[str], progress: Progress | None = None
+    fusion: Fusion, extras: Iterable[str], progress: Progress | None = None
 ) -> list[LayerSpec]:
     """The layers of some of `EXTRAS`. They start hidden, so that they cover nothing."""
-    makers: dict[str, Callable[[FinishedFusion], Iterator[LayerSpec]]] = {
+    makers: dict[str, Callable[[Fusion], Iterator[LayerSpec]]] = {
         "height": _height,
         "confidence": _confidence,
         "stages": partial(_stages, progress=progress),
@@ -110,25 +157,25 @@ def plane_colours(depth: int) -> Array:
 
 
 def _maps(
-    fusion: FinishedFusion, array: Any, kind: str, title: str, axes: str = "", **looks: Any
+    fusion: Fusion, array: Any, kind: str, title: str, axes: str = "", **looks: Any
 ) -> Iterator[LayerSpec]:
-    source, axes = fusion.source, axes or fusion.result.map_axes
+    specimen, axes = fusion.specimen, axes or fusion.result.map_axes
     layer_type = "image" if "contrast_limits" in looks else "labels"
-    for channel, data, keywords in placed(source, array, axes):
-        name = source.members[channel].name if source.across == "C" and "C" in axes else source.name
-        name += " preview" * fusion.preview
-        keywords |= {"name": f"{name} {title}", "visible": False, **looks}
+    for channel, data, keywords in placed(specimen, fusion.region, array, axes):
+        own = specimen.across == "C" and "C" in axes
+        name = specimen.layers[channel].name if own else specimen.name
+        keywords |= {"name": f"{name} {_prefix(fusion)}{title}", "visible": False, **looks}
         if layer_type == "image":
             keywords["rgb"] = False
         yield LayerSpec(data, keywords, layer_type, kind, channel)
 
 
 def _plane_map(
-    fusion: FinishedFusion, array: Any, kind: str, title: str, opacity: float = MAP_OPACITY
+    fusion: Fusion, array: Any, kind: str, title: str, opacity: float = MAP_OPACITY
 ) -> Iterator[LayerSpec]:
     array = array.astype(fusion.retouch.index_map.dtype, copy=False)
     for spec in _maps(fusion, array, kind, title, opacity=opacity):
-        spec.keywords["colormap"] = _plane_colormap(fusion.job.layout.depth, array.dtype)
+        spec.keywords["colormap"] = _plane_colormap(fusion.layout.depth, array.dtype)
         yield spec
 
 
@@ -146,29 +193,32 @@ def _plane_colormap(depth: int, dtype: np.dtype[Any]) -> CyclicLabelColormap:
     return CyclicLabelColormap(colors=colours, background_value=depth)
 
 
-def _height(fusion: FinishedFusion) -> Iterator[LayerSpec]:
-    known = fusion.source.calibration
-    heights = physical_height(fusion.result.height, known)
-    limits = sorted(physical_height(np.array([0.0, fusion.job.layout.depth - 1]), known))
+def _height(fusion: Fusion) -> Iterator[LayerSpec]:
+    result = fusion.result
+    known, depth = result.calibration, fusion.layout.depth
+    heights = physical_height(result.height, known, result.map_axes)
+    each = [known.at(p) for p in range(len(known.z_by_position))] or [known]
+    ends = [physical_height(np.array([0.0, depth - 1]), one) for one in each]
+    limits = float(np.min(ends)), float(np.max(ends))
     title = f"height ({height_unit(known)})"
     return _maps(fusion, heights, "height", title, colormap=PLANE_COLOURS, contrast_limits=limits)
 
 
-def mark_spec(fusion: FinishedFusion, colour: str) -> LayerSpec:
+def mark_spec(fusion: Fusion, colour: str) -> LayerSpec:
     """An empty layer for the ring around an inspected pixel."""
-    keywords = fusion.source.geometry().keywords(2) | {
+    keywords = fusion.geometry().keywords(2) | {
         "name": "inspected pixel",
         "ndim": 2,
         "face_color": "transparent",
         "border_color": colour,
         "border_width": 0.12,
-        "size": max(fusion.job.layout.plane_shape) / 15,
+        "size": max(fusion.layout.plane_shape) / 15,
         "canvas_size_limits": (5, 20),
     }
     return LayerSpec(np.empty((0, 2)), keywords, "points", "mark")
 
 
-def _confidence(fusion: FinishedFusion) -> Iterator[LayerSpec]:
+def _confidence(fusion: Fusion) -> Iterator[LayerSpec]:
     looks = {"colormap": "magma", "contrast_limits": (0, 1)}
     return _maps(fusion, fusion.result.confidence, "confidence", "confidence", "", **looks)
 
@@ -178,30 +228,33 @@ def doubt_limits(threshold: float) -> tuple[float, float]:
     return 0.0, 2 * threshold
 
 
-def _doubtful(fusion: FinishedFusion) -> Iterator[LayerSpec]:
+def _doubtful(fusion: Fusion) -> Iterator[LayerSpec]:
     looks = {"colormap": _DOUBT_COLOURS, "contrast_limits": doubt_limits(DOUBTFUL), "visible": True}
     return _maps(fusion, fusion.result.confidence, "doubtful", "doubtful areas", "", **looks)
 
 
-def _stages(fusion: FinishedFusion, progress: Progress | None) -> Iterator[LayerSpec]:
+def _stages(fusion: Fusion, progress: Progress | None) -> Iterator[LayerSpec]:
     map_axes = fusion.result.map_axes
     for name, stage in fusion.result.stages.items():
         kind, title = f"stage {name}", f"stage: {name.replace('_', ' ')}"
         if stage.ndim == len(map_axes):
             yield from _plane_map(fusion, stage, kind, title, opacity=1)
             continue
-        planes = _computed(stage, map_axes.index("Y") + 1, progress)
+        planes = _computed(stage, map_axes.index("Y") + 1, progress, STAGE_BYTES)
         looks = {"colormap": "magma", "contrast_limits": (0, float(planes.max()) or 1)}
         yield from _maps(fusion, planes, kind, title, map_axes.replace("Y", "ZY"), **looks)
 
 
-def _computed(stage: Any, leading: int, progress: Progress | None) -> Array:
-    """A lazy stage in memory or, if large, on disk. napari would compute on the main thread."""
+def _computed(stage: Any, leading: int, progress: Progress | None, most_bytes: int) -> Array:
+    """Lazy planes in memory or, if large, on disk. napari would compute on the main thread."""
     keys = list(np.ndindex(stage.shape[:leading]))
     with Run(progress=progress) as run:
         planes = run.map(lambda key: to_numpy(stage[key]), keys)
-        if stage.nbytes <= STAGE_BYTES:
-            return np.stack(list(planes)).reshape(stage.shape)
+        if math.prod(stage.shape) * stage.dtype.itemsize <= most_bytes:
+            whole = np.empty(stage.shape, stage.dtype)
+            for key, plane in zip(keys, planes, strict=True):
+                whole[key] = plane
+            return whole
         # Written and then mapped: writing through a map would crash on a full disk.
         with tempfile.TemporaryFile() as file:
             file.writelines(plane.tobytes() for plane in planes)
@@ -209,10 +262,10 @@ def _computed(stage: Any, leading: int, progress: Progress | None) -> Array:
             return np.memmap(file, stage.dtype, "r", shape=stage.shape)
 
 
-def _surface(fusion: FinishedFusion) -> Iterator[LayerSpec]:
+def _surface(fusion: Fusion) -> Iterator[LayerSpec]:
     """One mesh per position. napari shows those whose vertices lie on the sliders."""
-    source, result, layout = fusion.source, fusion.result, fusion.job.layout
-    geometry, looks = source.geometry(), channel_looks(source, layout.size("C"))
+    specimen, result, layout = fusion.specimen, fusion.result, fusion.layout
+    geometry, looks = fusion.geometry(), channel_looks(specimen, layout.size("C"))
     positions = [p for p in layout.positions if layout.channels_of(p).start == 0]
     grid = triangulate(layout.plane_shape, max(_MOST_VERTICES / len(positions), _FEWEST_VERTICES))
     vertices: list[Array] = []
@@ -227,7 +280,7 @@ def _surface(fusion: FinishedFusion) -> Iterator[LayerSpec]:
         pixels = part_of(result.image, result.axes, at, "YXCS")[None, grid.rows, grid.columns]
         colours.append(displayed(pixels, looks)[0] / 255)
     keywords = geometry.keywords() | {
-        "name": f"{source.name} surface",
+        "name": f"{specimen.name} surface",
         "vertex_colors": np.concatenate(colours),
         "shading": "none",
         "blending": "opaque",
@@ -239,12 +292,12 @@ def _surface(fusion: FinishedFusion) -> Iterator[LayerSpec]:
     )
 
 
-def channel_looks(source: LayerInput, count: int) -> list[Look]:
-    """How the source's layers showed each of its `count` channels."""
-    members = (source.members[c if source.across == "C" else 0].looks for c in range(count))
-    return [look_of(m["contrast_limits"], m["colormap"], m["gamma"]) for m in members]
+def channel_looks(specimen: Specimen, count: int) -> list[Look]:
+    """How the specimen's layers show each of its `count` channels."""
+    return [look_of(specimen.layers[c if specimen.across == "C" else 0]) for c in range(count)]
 
 
-def look_of(limits: Any, colormap: Colormap, gamma: float) -> Look:
+def look_of(layer: Any) -> Look:
     """A layer's display settings, for the core."""
-    return Look(tuple(limits), colormap.map(np.linspace(0, 1, 256))[:, :3], gamma)
+    colours = layer.colormap.map(np.linspace(0, 1, 256))[:, :3]
+    return Look(tuple(layer.contrast_limits), colours, layer.gamma)

@@ -14,15 +14,9 @@ from ...core.base.run import Progress, Run
 from ...io.reading import read_stack
 from ...io.stack import FileStack
 from .geometry import calibrated_keywords
-from .recognition import RECORDED
+from .recognition import DERIVED, ORIGIN, RECORDED
 
 LayerData = tuple[Any, dict[str, Any], str]
-
-ORIGIN = "focus_fusion_origin"
-"""The metadata key under which a layer says which files and which channel it shows."""
-
-DERIVED = "focus_fusion"
-"""The metadata key that marks a layer as an outcome, which is never guessed to be a source."""
 
 PLANE_COLOURS = "turbo"
 
@@ -57,7 +51,7 @@ def channel_layers(stack: FileStack, name: str, data: Any = None) -> list[LayerD
         if count > 1:
             title = known.channel_names[channel] if known.channel_names else f"channel {channel}"
             colours = known.channel_colors or _COLOURS
-            keywords["metadata"]["channel_name"] = title
+            origin["channel_name"] = title
             keywords["name"] = f"{name} {title}"
             keywords["blending"] = "additive" if channel else "translucent_no_depth"
             if not rgb:
@@ -70,7 +64,7 @@ def loaded(stack: FileStack, progress: Progress | None = None) -> Any:
     """The pixels in memory if they are few, which keeps the sliders smooth; otherwise lazy."""
     if np.prod(stack.shape, dtype=float) * stack.dtype.itemsize > LOADED_BYTES:
         return stack.data
-    pixels = np.empty(stack.shape, stack.dtype)
+    pixels = (np.ma.zeros if stack.masked else np.empty)(stack.shape, stack.dtype)
     keys = list(np.ndindex(stack.lead_shape))
     with Run(progress=progress) as run:
         for key, plane in zip(keys, run.map(stack.__getitem__, keys), strict=True):

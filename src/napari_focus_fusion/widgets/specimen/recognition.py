@@ -1,27 +1,30 @@
 """Which layers form a stack, which axis is which, and what their files say about them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from napari.utils.notifications import show_info
+from napari.layers import Image
 
 from ...core.base.errors import FusionError
 from ...core.heights import mean_z_step
 from ...core.stack.calibration import Calibration
+from ...io.naming.order import is_text_order, natural_order
 from ...io.reading import read_metadata
 from ...io.units import unit_symbol
-from .canvas import keeping_view
-from .geometry import axis_label, calibrated_keywords
+from .geometry import Geometry, axis_label, calibrated_keywords
+
+ORIGIN = "focus_fusion_origin"
+"""The metadata key under which our reader says which files and which channel a layer shows."""
 
 RECORDED = "focus_fusion_calibration"
-"""The metadata key under which a layer that we opened keeps the whole calibration of its files."""
+"""The metadata key under which our reader hands over the whole calibration of a layer's files."""
 
-PLANE_STEP = "focus_fusion_z_step"
-"""The metadata key of a Z step and its unit that were typed for planes that are layers."""
+DERIVED = "focus_fusion"
+"""The metadata key that marks a layer as an outcome, which is never guessed to be a source."""
 
 _SUFFIXES = (".tif", ".tiff")
 _FILE = "focus_fusion_file"
@@ -40,6 +43,11 @@ _LETTER_OF = {
 }
 _SPARE_LETTERS = "TPABDEFGHIJKLMNOQRUVW"
 _FEW_CHANNELS = 4
+_ALONG = {
+    "C": ("channel_names", "channel_colors"),
+    "Z": ("z_positions", "z_by_position"),
+    "P": ("position_names", "stage_positions", "z_by_position"),
+}
 
 
 class FileMetadata(NamedTuple):
@@ -98,71 +106,100 @@ def lost_metadata(layer: Any) -> FileMetadata | None:
     return found if kept or (np.all(layer.scale == 1) and not np.any(layer.translate)) else None
 
 
-def with_recorded(calibration: Calibration, layer: Any, planes: int) -> Calibration:
-    """Add what a layer's files say and its geometry cannot: uneven Z, names and colour profile.
+def paths_of(layer: Any) -> list[Path]:
+    """The files and folders that a layer was opened from."""
+    names = layer.metadata.get(ORIGIN, {}).get("paths", [file_of(layer)])
+    return [Path(name).absolute() for name in names if name]
 
-    The planes' positions count only while the layer has the Z axis that they gave it.
+
+def calibration_of(layers: Sequence[Any], axes: str, across: str) -> Calibration:
+    """The calibration of a stack: that of its layers, and what only their files can say.
+
+    Each layer has these `axes`, and `across` is the letter of the axis that the layers form.
     """
-    header = None if RECORDED in layer.metadata else file_metadata(layer)
-    if (known := header.calibration if header else layer.metadata.get(RECORDED)) is None:
-        return calibration
-    found = replace(
-        calibration,
-        position_names=known.position_names,
-        icc_profile=known.icc_profile,
-        exif=known.exif,
+    first = layers[0]
+    found, header = Geometry.of(first, axes).calibration(), file_metadata(first)
+    recorded = first.metadata.get(RECORDED)
+    if recorded is None and header is not None:
+        recorded = _relettered(header.calibration, header.axes, axes, across)
+        found = recorded if lost_metadata(first) else found
+        if across == "Z":  # napari has split the file, and its Z step holds for all the planes.
+            known = recorded if header.split.get("Z") == len(layers) else Calibration()
+            start = known.translate.get("Z", 0)
+            found = found.with_axis("Z", mean_z_step(known), known.units.get("Z"), start)
+    if recorded is not None:
+        planes = len(layers) if across == "Z" else first.data.shape[axes.find("Z")]
+        found = _with_geometry(recorded, found, planes)
+    if across != "C":
+        return found
+    names = tuple(
+        layer.metadata.get(ORIGIN, {}).get("channel_name", layer.name) for layer in layers
     )
-    ends = [(c.translate.get("Z", 0.0), mean_z_step(c)) for c in (found, known)]
-    same_unit = unit_symbol(found.units.get("Z")) == known.units.get("Z")
-    if len(known.z_positions) == planes and same_unit and np.allclose(ends[0], ends[1]):
-        scale = {**found.scale, "Z": known.scale["Z"]}
-        return replace(found, scale=scale, z_positions=known.z_positions)
+    return replace(found, channel_names=names, channel_colors=tuple(map(colour_of, layers)))
+
+
+def colour_of(layer: Any) -> str:
+    """The brightest colour of a layer's colormap, as "#rrggbb"."""
+    return "#" + bytes(round(255 * part) for part in layer.colormap.map([1.0])[0, :3]).hex()
+
+
+def _with_geometry(recorded: Calibration, shown: Calibration, planes: int) -> Calibration:
+    """The planes' recorded positions count only while the layer has the Z axis that they gave."""
+    geometry = {name: getattr(shown, name) for name in ("scale", "units", "translate", "names")}
+    found = replace(recorded, **geometry)
+    ends = [(c.translate.get("Z", 0.0), mean_z_step(c)) for c in (shown, recorded)]
+    same_unit = unit_symbol(shown.units.get("Z")) == recorded.units.get("Z")
+    if not (same_unit and np.allclose(*ends)) or len(recorded.z_positions) not in (0, planes):
+        return replace(found, z_positions=(), z_by_position=())
+    if recorded.z_positions:
+        return replace(found, scale={**found.scale, "Z": recorded.scale["Z"]})
     return found
 
 
-def adopt_file_calibration(viewer: Any, layers: Sequence[Any]) -> None:
-    """Give bare layers their file's calibration, so that calibrated results lie on top of them.
+def _relettered(known: Calibration, before: str, after: str, across: str) -> Calibration:
+    """A file's calibration, for a user who reads its axes in another way."""
+    letter = {across: across} | dict(zip(before, after, strict=True))
+    moved: dict[str, Any] = {
+        name: {letter[old]: value for old, value in getattr(known, name).items() if old in letter}
+        for name in ("scale", "units", "translate", "names")
+    }
+    for axis, names in _ALONG.items():
+        if axis in letter and letter[axis] != axis:
+            moved |= dict.fromkeys(names, ())
+    return replace(known, **moved)
 
-    With anything else in the viewer the layers stay as they are, because annotations drawn on
-    them would no longer fit. Heights and saved files are calibrated either way.
-    """
-    if len(viewer.layers) != len(layers) or not all(map(lost_metadata, layers)):
-        return
-    first = layers[0]
-    metadata = lost_metadata(first)
-    if metadata is None or not metadata.calibration.scale:
-        return
-    keywords = calibrated_keywords(metadata.axes, metadata.calibration)
-    if any(axis_label(first, n) for n in range(first.ndim)):
-        del keywords["axis_labels"]
-    stretch = np.divide(keywords["scale"], first.scale)
-    shift = keywords["translate"] - first.translate * stretch
-    with keeping_view(viewer, stretch, shift):
-        for layer in layers:
-            for name, value in keywords.items():
-                setattr(layer, name, value)
-    subject = f"{first.name} now has" if len(layers) == 1 else "The layers now have"
-    show_info(f"{subject} the pixel size and axis names that the file records.")
+
+def originals(layers: Iterable[Any]) -> list[Any]:
+    """The Image layers that the plugin has not made."""
+    return [x for x in layers if isinstance(x, Image) and DERIVED not in x.metadata]
 
 
 def guess_stack(layers: Sequence[Any]) -> list[Any]:
     """The topmost of these Image layers that is a stack, or forms one with others."""
     # A picture of the size of a stack's planes is more likely a fusion of it, or its truth.
-    taken = {_picture_size(layer) for layer in layers if _has_planes(layer)}
+    taken = {picture_size(layer) for layer in layers if has_planes(layer)}
     for layer in reversed(layers):
-        if not _has_planes(layer) and _picture_size(layer) in taken:
+        if not has_planes(layer) and picture_size(layer) in taken:
             continue
         group = [other for other in layers if other is layer or _belong_together(layer, other)]
-        if len(group) > 1 or _has_planes(layer):
-            return group
+        if len(group) > 1 or has_planes(layer):
+            return in_order(group)
     return list(layers[-1:])
 
 
-def _picture_size(layer: Any) -> tuple[int, ...]:
+def in_order(layers: list[Any]) -> list[Any]:
+    """Files that were dropped in the order 1, 10, 2 are taken by their numbers."""
+    names = [layer.name for layer in layers]
+    return [layers[n] for n in natural_order(names)] if is_text_order(names) else layers
+
+
+def picture_size(layer: Any) -> tuple[int, ...]:
+    """The lengths of a layer's last two dimensions."""
     return tuple(layer.data.shape[layer.ndim - 2 : layer.ndim])
 
 
-def _has_planes(layer: Any) -> bool:
+def has_planes(layer: Any) -> bool:
+    """Whether a layer is more than one picture."""
     return layer.ndim > 2 and max(layer.data.shape[: layer.ndim - 2]) > 1
 
 

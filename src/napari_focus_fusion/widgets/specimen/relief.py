@@ -3,7 +3,7 @@
 from typing import Any
 
 from .canvas import one_view, show_alone
-from .specimen import LayerInput
+from .geometry import Geometry
 
 NOT_TO_SCALE = "The Z step is unknown, so the relief is not to scale."
 
@@ -11,7 +11,7 @@ _ANGLES = (0, 20, 40)
 _RELIEF_PER_WIDTH = 0.08
 
 
-def show_relief(viewer: Any, surface: Any, source: LayerInput) -> bool:
+def show_relief(viewer: Any, surface: Any, geometry: Geometry) -> bool:
     """Show the surface alone, at a slant. Return whether its heights are not to scale.
 
     Without a Z step, a plane is one pixel thick and the surface would look flat. It is then
@@ -20,7 +20,7 @@ def show_relief(viewer: Any, surface: Any, source: LayerInput) -> bool:
     """
     one_view(viewer)
     restore_layers = show_alone(viewer, [surface])  # Volumes and flat images would cut through it.
-    geometry, dims = source.geometry(), viewer.dims
+    dims = viewer.dims
     z, y, x = (geometry[letter] for letter in "ZYX")
     unknown = z.unit == "pixel" and z.scale == 1
     step = _RELIEF_PER_WIDTH * max(abs(a.length * a.scale) for a in (y, x)) / z.length

@@ -1,63 +1,65 @@
-"""Write a fusion to files, with its edits, calibration and provenance."""
+"""A specimen's work to files and back, and its autosaves while it is in none."""
 
-from dataclasses import replace
+from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
+
+from napari.utils.colormaps import AVAILABLE_COLORMAPS, Colormap
+from napari.utils.notifications import show_warning
+from psygnal import Signal
 
 from ...core.api import fuse
-from ...core.base.errors import FusionError
+from ...core.base.errors import FusionError, gathered_warnings
 from ...core.base.options import declared
 from ...core.base.run import Progress
+from ...core.compose.slab import Slab
 from ...core.result import FusionResult
 from ...core.stack.calibration import STEP_AXES
 from ...io.opening import Opening
 from ...io.reading import read_stack
+from ...io.saved import Recovery, SavedResult, WrongSource
 from ...io.stack import FileStack
 from ...io.work import Work
 from ...io.writing import save_work, saved_paths
-from .reader import ORIGIN
-from .specimen import FinishedFusion, LayerInput
+from .layers import Prepared, extra_specs, main_specs
+from .recognition import ORIGIN
+from .session import Session
+from .specimen import Fusion, Request, Specimen, State, Teaching
 
 STACK_FILES = "OME-TIFF (*.ome.tif);;ImageJ TIFF (*.tif);;OME-Zarr (*.ome.zarr)"
 IMAGE_FILES = f"{STACK_FILES};;PNG (*.png);;JPEG (*.jpg)"
 
-
-def source_paths(source: LayerInput) -> list[Path]:
-    """The files and folders that the layers were opened from, each once."""
-    names = [
-        name
-        for member in source.members
-        for name in member.metadata.get(ORIGIN, {}).get("paths", [member.path])
-    ]
-    return [Path(name) for name in dict.fromkeys(names) if name]
+_SAVED_MAPS = ("height", "confidence")
+_AUTOSAVE_SECONDS = 2
 
 
-def source_files(source: LayerInput) -> FileStack | None:
-    """The files, read with the source's axes, if they hold its layers whole and nothing else.
+def source_files(specimen: Specimen) -> FileStack | None:
+    """The files, read with the specimen's axes, if they hold its layers whole and nothing else.
 
-    Their `request` has the pixel size and the Z step in which the layers differ from them.
+    Their `request` has the pixel size and the Z step in which the specimen differs from them.
     """
-    whole = source.cropped({}).stack
-    first = source.members[0]
-    origin: dict[str, Any] = first.metadata.get(ORIGIN, {})
-    axes = whole.axes
-    if origin and source.across != "Z":
-        channels = [member.metadata.get(ORIGIN, {}).get("channel") for member in source.members]
-        if channels != list(range(len(channels))):
+    whole, paths, axes = specimen.stack(), specimen.paths, specimen.axes
+    origins = [layer.metadata.get(ORIGIN, {}) for layer in specimen.layers]
+    origin: dict[str, Any] = origins[0]
+    if origin and specimen.across != "Z":
+        if [each.get("channel") for each in origins] != list(range(len(origins))):
             return None
         shown = sorted(origin["axes"].replace("C", ""), key="ZYXS".find)
-        chosen = dict(zip(shown, source.layer_axes, strict=False))
+        chosen = dict(zip(shown, specimen.layer_axes, strict=False))
         axes = "".join(chosen.get(letter, letter) for letter in origin["axes"])
-    if not (paths := source_paths(source)):
+    if not paths:
         return None
     opening = {n: origin[n] for n in declared(Opening).keys() - STEP_AXES.keys() if n in origin}
-    opening["axes"] = axes
     try:
-        stack = read_stack(paths, **opening)
+        with gathered_warnings():  # They were shown when it was opened.
+            stack = read_stack(paths, **opening | {"axes": axes})
     except FusionError:
         return None
-    stack.request |= source.calibration.steps(unlike=stack.calibration)
-    in_order = source.across != "Z" or list(stack.paths) == paths
+    stack.request |= specimen.calibration.steps(unlike=stack.calibration)
+    in_order = specimen.across != "Z" or list(stack.paths) == paths
     return stack if in_order and _sizes(stack) == _sizes(whole) else None
 
 
@@ -65,51 +67,255 @@ def _sizes(stack: Any) -> dict[str, int]:
     return {a: n for a, n in zip(stack.axes, stack.shape, strict=True) if n > 1}
 
 
-def file_name(title: str, ending: str) -> str:
-    """A name to propose in a dialog, whatever characters a layer's name holds."""
-    return "".join(c if c.isalnum() or c in "-." else "_" for c in title) + ending
-
-
-def proposed_path(fusion: FinishedFusion, ending: str) -> Path:
+def proposed_path(fusion: Fusion, ending: str) -> Path:
     """A name beside the saved result, or beside the stack but never among its planes."""
-    paths = [fusion.saved_as] if fusion.saved_as else source_paths(fusion.source)
-    folder = paths[0].absolute().parent if paths else Path()
-    return (folder.parent if len(paths) > 1 else folder) / file_name(fusion.source.name, ending)
+    paths = [fusion.saved_as] if fusion.saved_as else fusion.specimen.paths
+    sample = fusion.specimen.layers[0].source.sample and not fusion.saved_as
+    folder = paths[0].absolute().parent if paths and not sample else Path()
+    name = "".join(c if c.isalnum() or c in "-." else "_" for c in fusion.specimen.name)
+    return (folder.parent if len(paths) > 1 else folder) / (name + ending)
 
 
-def check_not_source(path: Path, source: LayerInput) -> None:
+def check_not_source(path: Path, specimen: Specimen) -> None:
     """Refuse to write over what the layers were opened from, or into their folder's planes."""
-    for read in source_paths(source):
+    for read in specimen.paths:
         if path.exists() and path.resolve().is_relative_to(read.resolve()):
             raise FusionError(f"{path} is among the files of this stack. Choose another name.")
 
 
-def save_fusion(fusion: FinishedFusion, path: Path, maps: bool, progress: Progress) -> None:
-    """Write the result, in place of any files of these names. A series is fused as it goes."""
-    source = fusion.requested
-    for target in saved_paths(path, maps).values():
-        check_not_source(target, source)
+@dataclass(frozen=True)
+class Snapshot:
+    """A result as the viewer shows it at one moment. Any thread may then write it."""
 
-    def write(result: FusionResult, **more: Any) -> None:
-        work = Work(_with_origin(result, source), **more)
-        files, stack = source_files(source), source.stack
-        save_work(
-            work, path, source=files, stack=stack, maps=maps, overwrite=True, progress=progress
+    fusion: Fusion
+    state: State
+    slab: Slab | None
+    view: dict[str, Any]
+
+    @classmethod
+    def of(cls, fusion: Fusion) -> Self:
+        """Take note of the picture in view, and of the names and looks of the layers."""
+        looks = {key: _looks(layer) for key, layer in _saved_layers(fusion).items()}
+        view = {"layers": looks, "name": fusion.specimen.name, "trial": fusion.request.trial}
+        return cls(fusion, fusion.state, fusion.shown_slab(), view)
+
+    def save(self, path: Path, maps: bool, progress: Progress | None = None) -> State:
+        """Write it, in place of any files of these names, and return the state that was saved."""
+        fusion, specimen = self.fusion, self.fusion.specimen
+        if fusion.coarse:
+            raise FusionError("This preview has coarse pixels. Press Fuse, and save that result.")
+        for target in saved_paths(path, maps or fusion.browsed).values():
+            check_not_source(target, specimen)
+        files, stack = source_files(specimen), specimen.stack(fusion.request.region)
+        with self._work(files) as (work, state):
+            save_work(
+                work, path, source=files, stack=stack, maps=maps, overwrite=True, progress=progress
+            )
+        return state
+
+    def keep(self, recovery: Recovery) -> None:
+        """Write it as an autosave."""
+        specimen = self.fusion.specimen
+        files, stack = source_files(specimen), specimen.stack(self.fusion.request.region)
+        with self._work(files) as (work, _):
+            recovery.keep(work, specimen.name, source=files, stack=stack)
+
+    @contextmanager
+    def _work(self, files: FileStack | None) -> Iterator[tuple[Work, State]]:
+        fusion, region = self.fusion, self.fusion.request.region
+        given: dict[str, Any] = dict(files.request) if files else {}
+        if region:
+            given["region"] = {letter: [span.start, span.stop] for letter, span in region.items()}
+
+        def traced(result: FusionResult) -> FusionResult:
+            provenance = result.provenance | {"input": result.provenance["input"] | given}
+            return replace(result, provenance=provenance | ({"axes": files.axes} if files else {}))
+
+        if fusion.browsed:  # The series is fused as it is written.
+            settings = fusion.settings.with_slab(self.slab)
+            series = fuse(fusion.specimen.stack(region).data, **settings.keywords())
+            yield Work(traced(replace(series, drawing=fusion.drawing)), view=self.view), self.state
+            return
+        with fusion.settled() as fused:
+            work = Work(traced(fused), strokes=fusion.retouch.strokes(), view=self.view)
+            if self.slab:
+                work = replace(work, result=traced(fusion.project(self.slab)), fused=fused)
+            if teaching := fusion.specimen.teaching:
+                at = {letter: span.start for letter, span in teaching.region.items()}
+                work = replace(work, teaching=teaching.labels, teaching_at=at)
+            yield work, self.state._replace(strokes=fusion.retouch.revision)
+
+
+@dataclass(frozen=True)
+class Reopened:
+    """Saved work on its specimen, ready to be shown."""
+
+    saved: SavedResult
+    work: Work
+    prepared: Prepared
+
+    @classmethod
+    def read(cls, saved: SavedResult, specimen: Specimen, progress: Progress | None = None) -> Self:
+        """Read it without fusing again, on any thread. Another stack raises `WrongSource`."""
+        try:
+            stack = specimen.stack(saved.region)
+        except FusionError as error:
+            raise WrongSource(*error.parts) from error
+        retouch, work = saved.restore(stack, progress)
+        looks, trial = (
+            _entry(work.view, "layers"),
+            "preview" * (work.view.get("trial") == "preview"),
         )
+        extras = tuple(kind for kind in _SAVED_MAPS if any(k.startswith(kind) for k in looks))
+        request = Request(specimen, saved.settings, saved.region, extras, trial=trial)
+        fusion = Fusion(request, retouch, saved.region)
+        if slab := request.settings.slab:
+            fusion.projection = fusion.project(slab, progress)
+        return cls(saved, work, Prepared(fusion, main_specs(fusion) + extra_specs(fusion, extras)))
 
-    if fusion.series is not None:
-        write(fuse(source.stack.data, **fusion.settings.keywords()))
-        return
-    with fusion.retouch.settled() as settled:
-        slab, strokes = fusion.settings.slab, fusion.retouch.strokes()
-        write(fusion.project(slab) if slab else settled, fused=slab and settled, strokes=strokes)
+    def showing(self, session: Session) -> Iterator[None]:
+        """Add its layers, with a yield between them, and bring back all that was saved with it."""
+        fusion, work = self.prepared.fusion, self.work
+        specimen, first = fusion.specimen, not fusion.specimen.results
+        yield from session.showing(self.prepared)
+        if fusion not in specimen.results:
+            return
+        for key, layer in _saved_layers(fusion).items():
+            if first or not key.startswith("source"):
+                _give_looks(layer, _entry(_entry(work.view, "layers"), key))
+        if first and len(specimen.layers) == 1 and isinstance(name := work.view.get("name"), str):
+            specimen.layers[0].name = name
+        fusion.drawing = work.result.drawing
+        region = {letter: range(n, n + 1) for letter, n in work.teaching_at.items()}
+        shape = tuple(specimen.geometry()[letter].length for letter in "ZYX")
+        if work.teaching is not None and work.teaching.shape == shape and not specimen.teaching:
+            active = session.viewer.layers.selection.active
+            session.teaching_layer(specimen, Teaching(work.teaching.copy(), region)).visible = False
+            session.viewer.layers.selection.active = active
+        specimen.use(fusion.settings)
+        if self.saved.is_autosave:
+            fusion.painted = fusion.retouch.edited
+            specimen.touch(by_hand=True)
+        else:
+            fusion.mark_saved(fusion.state, self.saved.path)
 
 
-def _with_origin(result: FusionResult, source: LayerInput) -> FusionResult:
-    provenance = dict(result.provenance)
-    if stack := source_files(source):
-        provenance |= {"input": provenance["input"] | stack.request, "axes": stack.axes}
-    if source.region:
-        region = {letter: [span.start, span.stop] for letter, span in source.region.items()}
-        provenance["input"] = {**provenance["input"], "region": region}
-    return replace(result, provenance=provenance)
+def _saved_layers(fusion: Fusion) -> dict[str, Any]:
+    """The layers whose looks are saved, by keys that hold while they show the same channels."""
+    specimen = fusion.specimen
+    count = len(specimen.layers) if specimen.across == "C" else 1
+    found = {f"source {n}": layer for n, layer in enumerate(specimen.layers[:count])}
+    found |= {f"{role.kind} {role.channel}": layer for layer, role in fusion.roles.items()}
+    return {f"{key} of {count}".removesuffix(" of 1"): layer for key, layer in found.items()}
+
+
+def _looks(layer: Any) -> dict[str, Any]:
+    looks = {"name": layer.name}
+    if hasattr(layer, "contrast_limits"):
+        colours = layer.colormap
+        looks |= {"contrast_limits": [*map(float, layer.contrast_limits)], "gamma": layer.gamma}
+        looks["colormap"] = {
+            "name": colours.name,
+            "colors": colours.colors.tolist(),
+            "controls": colours.controls.tolist(),
+            "interpolation": str(colours.interpolation),
+        }
+    return looks
+
+
+def _give_looks(layer: Any, looks: Mapping[str, Any]) -> None:
+    """A look that napari refuses is passed over: the work does not depend on it."""
+    for name in _looks(layer).keys() & looks.keys():
+        with suppress(ValueError, TypeError, KeyError):
+            value = looks[name]
+            if name == "colormap":
+                value = AVAILABLE_COLORMAPS.get(value["name"]) or Colormap(**value)
+            if name != "colormap" or not layer.rgb:
+                setattr(layer, name, value)
+
+
+def _entry(view: Mapping[str, Any], key: str) -> Mapping[str, Any]:
+    return found if isinstance(found := view.get(key), Mapping) else {}
+
+
+class Autosaver:
+    """Keeps a copy of all work that is at risk, until it is saved or abandoned.
+
+    Attributes
+    ----------
+    found
+        The autosaves that wait to be recovered: of removed results, and of earlier sessions.
+    """
+
+    changed = Signal()
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._kept: dict[Fusion, tuple[Recovery, State | None]] = {}
+        self._writer = ThreadPoolExecutor(1, "focus-fusion-autosave")  # One, to keep the order.
+        self._due = False
+        self.found = Recovery.found()
+        session.changed.connect(self._on_change)
+        session.leaving.connect(self._on_leaving)
+
+    def catch_up(self) -> None:
+        """Write what has changed, and delete what is no longer needed."""
+        self._due = False
+        specimens = self._session.specimens
+        at_risk = [fusion for specimen in specimens for fusion in specimen.at_risk]
+        for fusion in at_risk:
+            self._keep(fusion)
+        for fusion in self._kept.keys() - at_risk:
+            self._run(self._kept.pop(fusion)[0].discard)
+
+    def flush(self) -> None:
+        """Return when all is written, because napari is about to end."""
+        self.catch_up()
+        self._writer.submit(lambda: None).result()
+
+    def give_up(self, autosaves: list[SavedResult]) -> None:
+        """Delete some of those that were `found`, once any that was recovered is kept anew."""
+        self.catch_up()
+        self.found = [saved for saved in self.found if saved not in autosaves]
+        for saved in autosaves:
+            self._run(saved.discard)
+        self.changed.emit()
+
+    def _on_change(self) -> None:
+        if not self._due and (self._kept or any(s.at_risk for s in self._session.specimens)):
+            self._due = True
+            self._session.scheduler.later(self.catch_up, _AUTOSAVE_SECONDS)
+
+    def _on_leaving(self, fusion: Fusion) -> None:
+        specimen = fusion.specimen
+        stays = specimen in self._session.specimens and len(specimen.results) > 1
+        if (fusion.painted or (fusion in specimen.at_risk and not stays)) and self._keep(
+            fusion, again=True
+        ):
+            self._run(self._kept.pop(fusion)[0].release, then_look=True)
+            show_warning(f"The work on {specimen.name} was not saved. Fuse can recover it.")
+        elif fusion in self._kept:
+            self._run(self._kept.pop(fusion)[0].discard)
+
+    def _keep(self, fusion: Fusion, *, again: bool = False) -> bool:
+        if fusion.browsed or fusion.coarse:
+            return False
+        recovery, state = self._kept.get(fusion) or (Recovery(), None)
+        if again or state != fusion.state:
+            snapshot = Snapshot.of(fusion)
+            self._kept[fusion] = recovery, snapshot.state
+            self._run(lambda: snapshot.keep(recovery))
+        return True
+
+    def _run(self, work: Any, *, then_look: bool = False) -> None:
+        future = self._writer.submit(work)
+
+        def wait(_: Progress) -> list[SavedResult]:
+            future.result()
+            return Recovery.found() if then_look else []
+
+        self._session.scheduler.start(wait, self._show if then_look else lambda _: None)
+
+    def _show(self, found: list[SavedResult]) -> None:
+        self.found = found
+        self.changed.emit()

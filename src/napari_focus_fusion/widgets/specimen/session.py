@@ -1,515 +1,607 @@
-"""How the viewer's layers show a result, and follow it."""
+"""The specimens of one viewer: which of them is in view, and the layers that show each.
 
-import math
-import re
+napari spans its sliders and its units over all layers, hidden ones too. So the layers of the
+other specimens wait on shelves, outside the viewer.
+"""
+
 import weakref
-from collections import OrderedDict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
-from functools import partial
-from itertools import product
 from typing import Any
-from weakref import WeakSet
 
 import numpy as np
-from napari.layers import Image, Labels, Layer, Shapes
-from qtpy.QtCore import QTimer
+from napari.layers import Layer
+from napari.utils.notifications import show_info
+from psygnal import Signal
 
-from ...core.base.budgets import BROWSED_BYTES
-from ...core.base.errors import FusionError, check_choice
-from ...core.base.run import Progress
+from ...core.base.errors import FusionError
+from ...core.compose.slab import Slab
 from ...core.differences import differences
-from ...core.engine.retouch import Update
-from ...core.heights import height_unit
-from ...core.settings import FusionSettings
-from ...core.stack.axes import Position
-from ...core.stack.calibration import Calibration
-from ..tasks import Task
-from .canvas import keeping_view, one_view, side_by_side
-from .geometry import Geometry, unit_of
-from .layers import EXTRAS, LayerSpec, extra_specs, main_specs
-from .reader import DERIVED
-from .recognition import PLANE_STEP, RECORDED
-from .relief import NOT_TO_SCALE, show_relief
-from .specimen import ROLES, FinishedFusion, InputLayer, LayerInput, Role, fusions_in, relatives
-
-_FLAT_EXTRAS = ("height", "confidence", "stage")
-
-_MAP_BYTES_PER_PIXEL = 16
-
-Frame = tuple[FinishedFusion, list[LayerSpec]]
-
-_WATCHED: WeakSet[Any] = WeakSet()
-
-
-def visible_region(viewer: Any, source: LayerInput) -> dict[str, range]:
-    """The rows and columns that are on the screen."""
-    if viewer.dims.ndisplay != 2:
-        raise FusionError("A 3-D view has no visible region. Switch to 2-D, or draw a rectangle.")
-    camera = viewer.scene.camera
-    half = np.array(viewer.canvas.viewbox_size(viewer.layers)) / camera.zoom / 2
-    corners = np.tile(np.array(viewer.dims.point, float), (4, 1))
-    signs = np.array(list(product((-1, 1), repeat=2)))
-    corners[:, list(viewer.dims.displayed)] = camera.center[-2:] + signs * half
-    return _covered(source, corners, "The stack is out of view. Move it into view.")
-
-
-def drawn_region(viewer: Any, source: LayerInput) -> dict[str, range] | None:
-    """The rows and columns under the selected or last shape of the topmost Shapes layer."""
-    for layer in reversed(viewer.layers):
-        if isinstance(layer, Shapes) and layer.nshapes:
-            shape = layer.data[max(layer.selected_data, default=-1)]
-            corners = [layer.data_to_world(corner) for corner in shape]
-            return _covered(source, corners, "The rectangle lies outside the stack. Move it.")
-    return None
-
-
-def _covered(source: LayerInput, corners: Any, complaint: str) -> dict[str, range]:
-    geometry = source.geometry()
-    points = [geometry.to_data(corner) for corner in corners]
-    region = {}
-    for letter in "YX":
-        along = [point[letter] for point in points]
-        start, stop = math.floor(min(along) + 0.5), math.ceil(max(along) + 0.5)
-        region[letter] = range(max(start, 0), min(stop, geometry[letter].length))
-        if not region[letter]:
-            raise FusionError(complaint)
-    return region
-
-
-def plane_in_view(viewer: Any, source: LayerInput) -> int | None:
-    """The plane on the Z slider or, where the planes are layers, the topmost visible one."""
-    if _on_slider(viewer, source):
-        return source.geometry().nearest(viewer.dims.point)["Z"]
-    planes = {member.layer(): z for z, member in enumerate(source.members)}
-    shown = (
-        planes[layer] for layer in reversed(viewer.layers) if layer in planes and layer.visible
-    )
-    return next(shown, None)
-
-
-def go_to_plane(viewer: Any, source: LayerInput, z: int) -> None:
-    """Bring a plane into view, though a result may still cover it."""
-    if not _on_slider(viewer, source):
-        for number, member in enumerate(source.members):
-            if (layer := member.layer()) is not None:
-                layer.visible = number == z
-        return
-    geometry = source.geometry()
-    from_end = geometry.letters.index("Z") - len(geometry.axes)
-    if -from_end <= viewer.dims.ndim:
-        world = geometry.to_world({**geometry.to_data(viewer.dims.point), "Z": z})
-        viewer.dims.set_point(viewer.dims.ndim + from_end, world[from_end])
-
-
-def _on_slider(viewer: Any, source: LayerInput) -> bool:
-    own = (fusion for fusion in fusions_in(viewer) if fusion.source is source)
-    return source.across != "Z" or any(fusion.layers_in(viewer, "aligned") for fusion in own)
-
-
-def plane_layers(viewer: Any, fusion: FinishedFusion) -> list[Any]:
-    """The layers that show a result's planes: aligned, if those have been added."""
-    return fusion.layers_in(viewer, "aligned") or fusion.source.layers_in(viewer)
-
-
-def reveal(viewer: Any, fusion: FinishedFusion, *, source: bool) -> None:
-    """Show either the fused image or its planes."""
-    shown = plane_layers(viewer, fusion) if source else fusion.layers_in(viewer, "fused")
-    bring_out(viewer, fusion, shown)
-
-
-def bring_out(viewer: Any, fusion: FinishedFusion, shown: list[Any]) -> None:
-    """Show some layers, and hide those of the same stack that would cover them.
-
-    Channels are added to what lies beneath, so with channels that is hidden too.
-    """
-    one_view(viewer)
-    if not shown:
-        return
-    sources = fusion.source.layers_in(viewer)
-    kin = [
-        layer
-        for other in relatives(viewer, fusion.source)
-        for layer in other.layers_in(viewer)
-        if isinstance(layer, Image) and ROLES[layer].kind != "doubtful"
-    ]
-    lowest = 0 if fusion.source.across == "C" else min(map(viewer.layers.index, shown))
-    for layer in list(viewer.layers)[lowest:]:
-        if fusion.source.across == "Z" and layer in sources:  # They choose the plane.
-            continue
-        if layer in (*sources, *kin) and layer.visible != (layer in shown):
-            layer.visible = layer in shown
-
-
-def present_extras(viewer: Any, fusion: FinishedFusion) -> str:
-    """Show the extra layers of a new result, and say how they are shown."""
-    layers, fused = fusion.layers_in(viewer), fusion.layers_in(viewer, "fused")
-    maps = [[layer] for layer in layers if ROLES[layer].kind.startswith(_FLAT_EXTRAS)]
-    surfaces = fusion.layers_in(viewer, "surface")
-    if maps and fused:
-        side_by_side(viewer, [fused, *maps], fit=not fusion.preview, corner="top_right")
-        in_3d = " Inspect shows the surface in 3-D." * bool(surfaces)
-        return f"napari's grid button goes back to one view.{in_3d}"
-    if surfaces:
-        unknown = show_relief(viewer, surfaces[0], fusion.source)
-        return f"{NOT_TO_SCALE} " * unknown + "napari's 2-D button goes back to the image."
-    return ""
-
-
-def point_in_view(source: LayerInput, point: Any) -> dict[str, range]:
-    """The region of a series that is the one stack at a point in the viewer."""
-    index = source.cropped({}).geometry().nearest(point)
-    return {letter: range(index[letter], index[letter] + 1) for letter in source.series_axes}
-
-
-class SeriesBrowser:
-    """Moves one set of layers along with the sliders, and keeps the last frames.
-
-    A dask layer would fuse on the main thread at each step of a slider. Here the layers stay
-    on their own time point, and so out of sight, until the next one is ready.
-    """
-
-    def __init__(self, viewer: Any, first: Frame, series: LayerInput) -> None:
-        self._viewer = weakref.ref(viewer)
-        self._series = series
-        self._shown = first[0]
-        self._wanted = _key(self._shown.source.region, series)
-        self._frames = OrderedDict({self._wanted: (first, [*self._shown.extras])})
-        result = self._shown.result
-        frame_bytes = result.image.nbytes + result.index_map.size * _MAP_BYTES_PER_PIXEL
-        self._room = max(BROWSED_BYTES // frame_bytes, 1)
-        self._task: Task | None = None
-        self._adopt(self._shown)
-        viewer.dims.events.point.connect(self._on_move)
-
-    def _on_move(self, _: Any) -> None:
-        viewer = self._viewer()
-        if viewer is None or not any(layer in viewer.layers for layer in self._shown.layers()):
-            return
-        if (series := self._shown.series or self._series) is not self._series:  # Recalibrated.
-            self._series = series
-            self._frames.clear()
-        region = point_in_view(self._series, viewer.dims.point)
-        if (key := _key(region, self._series)) == self._wanted:
-            return
-        self._wanted = key
-        if self._task is not None:
-            self._task.cancel()
-        settings, extras = self._shown.settings, [*self._shown.extras]
-        if key in self._frames and self._frames[key][1] == extras:
-            self._show(self._frames[key][0], extras)
-            return
-        source = self._series.cropped({**self._series.region, **region})
-
-        def work(progress: Progress) -> Frame:
-            fusion = FinishedFusion.compute(source, settings, progress)
-            return fusion, main_specs(fusion) + extra_specs(fusion, extras, progress)
-
-        def watch(task: Task) -> None:
-            viewer.status = f"Fusing this time point: {task.fraction:.0%}" if task.active else ""
-
-        self._task = Task(work, lambda frame: self._show(frame, extras), watch)
-
-    def _show(self, frame: Frame, extras: list[str]) -> None:
-        self._frames[self._wanted] = (frame, extras)
-        self._frames.move_to_end(self._wanted)
-        if len(self._frames) > self._room:
-            self._frames.popitem(last=False)
-        fusion, specs = frame
-        by_role = {(spec.kind, spec.channel): spec for spec in specs}
-        for layer in self._shown.layers():
-            role = ROLES[layer] = ROLES[layer]._replace(fusion=fusion)
-            if spec := by_role.get((role.kind, role.channel)):
-                layer.translate = spec.keywords["translate"]
-                layer.data = spec.data
-                if spec.layer_type == "surface":
-                    layer.vertex_colors = spec.keywords["vertex_colors"]
-        fusion.extras = self._shown.extras
-        self._adopt(fusion)
-
-    def _adopt(self, fusion: FinishedFusion) -> None:
-        self._shown = fusion
-        fusion.series, fusion.follower = self._series, self
-        for layer in fusion.layers("index"):
-            layer.editable = False  # Paint would be lost when the frame is dropped.
-
-
-def _key(region: Any, series: LayerInput) -> tuple[int, ...]:
-    return tuple(region[letter].start for letter in series.series_axes)
-
-
-class PaintFollower:
-    """Recomposes in the background after each edit. Edits made meanwhile wait for one next run.
-
-    It works without any widget, so that a map and its image never disagree.
-    """
-
-    def __init__(self, fusion: FinishedFusion, dims: Any) -> None:
-        self._fusion, self._dims = fusion, dims
-        self._waiting: set[Position] = set()
-        self._task: Task | None = None
-        self._views = {id(layer): layer.data for layer in fusion.layers("index")}
-        for layer in fusion.layers("index"):
-            layer.events.labels_update.connect(self._on_brush)
-            layer.events.paint.connect(self.catch_up)
-            layer.events.set_data.connect(self.catch_up)  # All that undo and redo emit.
-            layer.events.data.connect(self._on_new_data)
-
-    @property
-    def busy(self) -> bool:
-        """Whether the image still lags behind the map."""
-        return self._task is not None and self._task.active
-
-    def catch_up(self, *_: Any) -> None:
-        """Look for edits everywhere."""
-        self._request(self._fusion.job.layout.positions)
-
-    def _on_brush(self, _: Any) -> None:
-        fusion = self._fusion
-        channels = range(len(fusion.layers("index")))
-        self._request([fusion.position(self._dims.point, channel) for channel in channels])
-
-    def _on_new_data(self, event: Any) -> None:
-        """Take an array that was assigned to the layer as one more edit."""
-        layer = event.source
-        view = self._views[id(layer)]
-        if layer.data is not view and layer.data.shape == view.shape:
-            view[...] = layer.data
-            layer.data = view
-            self.catch_up()
-
-    def _request(self, positions: list[Position]) -> None:
-        self._waiting.update(positions)
-        if self._waiting and not self.busy:
-            positions, self._waiting = sorted(self._waiting), set()
-            self._task = Task(partial(self._update, positions), self._show)
-
-    def _update(self, positions: list[Position], progress: Progress) -> Update:
-        return self._fusion.retouch.update(positions, progress)
-
-    def _show(self, update: Update) -> None:
-        for kind, changed in [("fused", update.image), ("index", update.index_map)]:
-            for layer in self._fusion.layers(kind) if changed else ():
-                layer.refresh(thumbnail=False, extent=False, highlight=False)
-        self._request([])
-
-
-def recalibrate(viewer: Any, source: LayerInput, calibration: Calibration) -> None:
-    """Give a calibration to a source's layers, to its results, and to what is drawn on them."""
-    old = source.members[0].geometry
-    new = old.calibrated(calibration)
-    stretch = np.array([b.scale / a.scale for a, b in zip(old.axes, new.axes, strict=True)])
-    shift = [axis.translate for axis in new.axes] - stretch * [a.translate for a in old.axes]
-    fusions = relatives(viewer, source)
-    sources = [source, *(fusion.source for fusion in fusions)]
-    own = [layer for each in sources for layer in each.layers_in(viewer)]
-    own += [layer for fusion in fusions for layer in fusion.layers_in(viewer)]
-    with keeping_view(viewer, stretch, shift):
-        for layer in _companions(viewer, own, old):
-            count = min(layer.ndim, len(stretch))
-            scale, translate, units = layer.scale.copy(), layer.translate.copy(), [*layer.units]
-            scale[-count:] *= stretch[-count:]
-            translate[-count:] = translate[-count:] * stretch[-count:] + shift[-count:]
-            units[-count:] = [axis.unit for axis in new.axes[-count:]]
-            _lay(layer, {"scale": scale, "translate": translate, "units": units})
-        for each in sources:
-            for layer in each.layers_in(viewer):
-                _lay(layer, new.keywords())
-        for layer in source.layers_in(viewer):
-            layer.metadata[RECORDED] = calibration
-            if source.across == "Z":
-                layer.metadata[PLANE_STEP] = (
-                    calibration.scale.get("Z", 1),
-                    calibration.units.get("Z"),
-                )
-        for fusion in fusions:
-            _recalibrate_result(viewer, fusion, calibration, source.layer_axes)
-
-
-def follow_calibration(viewer: Any) -> None:
-    """From now on, let results follow a scale or units that the user gives to their layers.
-
-    That happens when the user's lines have ended, so that a loop over all layers does not meet
-    values that were already passed on. Calling this again does nothing.
-    """
-
-    def notice(event: Any) -> None:
-        if event.type in ("scale", "units"):
-            QTimer.singleShot(0, partial(settle_calibration, viewer))
-
-    if viewer not in _WATCHED:
-        _WATCHED.add(viewer)
-        viewer.layers.events.connect(notice)
-
-
-def settle_calibration(viewer: Any) -> None:
-    """Take over any scale or units that were given to a source layer or to a fused one."""
-    for fusion in fusions_in(viewer):
-        source, calibration = fusion.source, fusion.source.calibration
-        layers: list[tuple[Any, InputLayer]] = [(each.layer(), each) for each in source.members]
-        layers += [(f, source.members[ROLES[f].channel]) for f in fusion.layers("fused")]
-        for layer, member in layers:
-            if layer not in viewer.layers or layer.ndim > len(member.geometry.axes):
-                continue
-            known = member.geometry.axes[-layer.ndim :]
-            now = Geometry.of(layer, "".join(axis.letter for axis in known)).axes
-            for was, axis in zip(known, now, strict=True):
-                spans = axis.length == 1 < was.length
-                if not spans and (axis.scale, axis.unit) != (was.scale, was.unit):
-                    unit = None if axis.unit == "pixel" else axis.unit
-                    start = was.translate if layer in ROLES else axis.translate
-                    calibration = calibration.with_axis(axis.letter, axis.scale, unit, start)
-        if calibration is not source.calibration:
-            recalibrate(viewer, source, calibration)
-
-
-def _recalibrate_result(
-    viewer: Any, fusion: FinishedFusion, calibration: Calibration, axes: str
-) -> None:
-    fusion.source, fusion.series, fusion.uncropped = (
-        fusion.source.calibrated(calibration, axes),
-        fusion.series and fusion.series.calibrated(calibration, axes),
-        fusion.uncropped and fusion.uncropped.calibrated(calibration, axes),
-    )
-    known = fusion.source.stack.calibration
-    fusion.result = replace(fusion.result, calibration=known)
-    fusion.retouch.result = replace(fusion.retouch.result, calibration=known)
-    for layer in fusion.layers():
-        geometry = fusion.source.geometry(ROLES[layer].channel)
-        shape = layer.data.shape if isinstance(layer, Image | Labels) else ()
-        keywords = geometry.keywords(layer.ndim, shape)
-        _lay(layer, keywords)
-        if not np.allclose(layer.affine.affine_matrix, keywords["affine"]):
-            layer.affine = keywords["affine"]
-    if heights := fusion.layers("height"):
-        specs = {spec.channel: spec for spec in extra_specs(fusion, ["height"])}
-        for layer in heights:
-            spec = specs[ROLES[layer].channel]
-            layer.data = spec.data
-            layer.contrast_limits = layer.contrast_limits_range = spec.keywords["contrast_limits"]
-            layer.name = re.sub(r"(?<=height \()[^)]*", height_unit(known), layer.name)
-    for layer in fusion.layers("fused"):
-        layer.events.scale()  # A new Z step concerns whoever measures on it.
-
-
-def _companions(viewer: Any, own: list[Any], geometry: Geometry) -> list[Any]:
-    """Annotations and the like on the same pixel grid, unless they may be another stack's."""
-    grid = [(axis.scale, axis.unit) for axis in geometry.axes[-2:]]
-    found = [
-        layer
-        for layer in viewer.layers
-        if layer not in own and grid == [(layer.scale[n], unit_of(layer, n)) for n in (-2, -1)]
-    ]
-    foreign = (x in ROLES or (isinstance(x, Image) and DERIVED not in x.metadata) for x in found)
-    return [] if any(foreign) else found
-
-
-def _lay(layer: Any, keywords: dict[str, Any]) -> None:
-    layer.units = keywords["units"]
-    for name in ("scale", "translate"):  # napari draws again for each assignment.
-        if not np.array_equal(getattr(layer, name), keywords[name]):
-            setattr(layer, name, keywords[name])
-
-
-@dataclass(frozen=True)
-class FuseRequest:
-    """What to fuse and what to add.
+from ...core.result import FusionResult
+from .canvas import keeping_view, one_view
+from .following import (
+    PaintFollower,
+    Scheduler,
+    SeriesBrowser,
+    calibration_given,
+    lay_results,
+    refill,
+)
+from .geometry import Geometry, axis_label, lay, unit_of
+from .layers import LayerSpec, Prepared, index_specs, slab_specs, teaching_spec
+from .recognition import (
+    DERIVED,
+    ORIGIN,
+    guess_stack,
+    has_planes,
+    lost_metadata,
+    originals,
+    picture_size,
+    remember_file,
+)
+from .specimen import PICTURES, Fusion, Role, Specimen, Teaching
+from .view import bring_out
+
+_BRUSH_PIXELS = 24
+_SAVED_LOOKS = ("name", "colormap", "contrast_limits", "gamma")
+_LISTED = ("inserted", "removed", "reordered", "name")
+_NOTICED = ("scale", "units", "translate", "affine", "rotate", "shear", "visible", *_LISTED)
+
+
+@dataclass(eq=False)
+class _Shelf:
+    """Layers that are out of the viewer, and how they were being looked at."""
+
+    layers: list[Any]
+    active: Any
+    point: tuple[float, ...]
+    camera: dict[str, Any]
+
+
+class Session:
+    """Keeps a viewer's layers in step with its specimens, in both directions.
 
     Attributes
     ----------
-    browse
-        Fuse each stack of a series only when it comes into view.
-    preview
-        The layers replace those of the last preview.
+    specimens, current
+        All that are open, and the one that the docks work on.
+    docks
+        The number of open docks. Without one, nothing that napari opens displaces other layers.
+    donor
+        A result that is in view only to be painted from.
     """
 
-    source: LayerInput
-    settings: FusionSettings
-    extras: tuple[str, ...] = ()
-    browse: bool = False
-    preview: bool = False
+    changed = Signal()
+    """The specimens, the current one, its results or what is unsaved have changed."""
+    leaving = Signal(Fusion)
+    """A result is about to be given up, because its layers are gone."""
 
-    def __post_init__(self) -> None:
-        for extra in self.extras:
-            check_choice("An extra layer", extra, EXTRAS)
-
-    @classmethod
-    def behind(cls, fusion: FinishedFusion) -> "FuseRequest":
-        """The request that would make this fusion again."""
-        source = fusion.requested
-        return cls(source, fusion.settings, (*fusion.extras,), fusion.series is not None)
-
-    def compute(self, point: Any, progress: Progress | None, workers: int | None = None) -> Frame:
-        """Do the slow part, on any thread. `point` is where the viewer's sliders are."""
-        source = self.source
-        if self._browses:
-            source = source.cropped({**source.region, **point_in_view(source, point)})
-        fusion = FinishedFusion.compute(source, self.settings, progress, workers)
-        fusion.extras, fusion.preview = list(self.extras), self.preview
-        return fusion, main_specs(fusion) + extra_specs(fusion, self.extras, progress)
-
-    def show(self, viewer: Any, frame: Frame) -> None:
-        """Add the layers, on the main thread."""
-        for _ in self.showing(viewer, frame):
-            pass
-
-    def showing(self, viewer: Any, frame: Frame) -> Iterator[None]:
-        """`show`, with a yield between layers: napari takes 0.1 s or more to add each."""
-        fusion, specs = frame
-        one_view(viewer)
-        follow_calibration(viewer)
-        _remove_previews(viewer)
-        _tell_apart(viewer, fusion, specs)
-        first, *others = [_create(spec, fusion) for spec in specs]
-        viewer.add_layer(first)
-        if self._browses:
-            SeriesBrowser(viewer, frame, self.source)
-        else:
-            fusion.follower = PaintFollower(fusion, viewer.dims)
-        for layer in others:
-            yield
-            viewer.add_layer(layer)
-        if first in viewer.layers:
-            viewer.layers.selection.active = first
-        settle_calibration(viewer)  # It may have changed during the run.
-        if not fusion.preview:
-            reveal(viewer, fusion, source=False)
-            bring_out(viewer, fusion, fusion.layers_in(viewer, "slab"))
+    def __init__(self, viewer: Any, scheduler: Scheduler | None = None) -> None:
+        self._viewer, self.scheduler = weakref.ref(viewer), scheduler or Scheduler()
+        self.specimens: list[Specimen] = []
+        self.current: Specimen | None = None
+        self.docks = 0
+        self.donor: Fusion | None = None
+        self._shelves: dict[Specimen, _Shelf] = {}
+        self._followers: dict[Fusion, PaintFollower | SeriesBrowser] = {}
+        self._arrivals: list[Any] = []
+        self._before: Specimen | None = None
+        self._busy = self._due = self._untold = False
+        viewer.layers.events.connect(self._on_layers)
+        viewer.layers.selection.events.active.connect(self._on_selection)
+        self._guess()
 
     @property
-    def _browses(self) -> bool:
-        return self.browse and bool(self.source.series_axes)
+    def viewer(self) -> Any:
+        """The viewer, which outlives the session."""
+        return self._viewer()
 
+    @property
+    def result(self) -> Fusion | None:
+        """The result that the docks work on."""
+        return self.current and self.current.result
 
-def _tell_apart(viewer: Any, fusion: FinishedFusion, specs: list[LayerSpec]) -> None:
-    """If an earlier result has these names, add the settings that differ from its own."""
-    name = specs[0].keywords["name"]
-    if name in viewer.layers and (earlier := ROLES.get(viewer.layers[name])):
-        theirs, ours = differences([earlier.fusion.result.provenance, fusion.result.provenance])
-        for spec in specs if ours or theirs else ():
-            spec.keywords["name"] += f" ({ours or f'without {theirs}'})"
+    @property
+    def results(self) -> list[Fusion]:
+        """The results of all specimens."""
+        return [fusion for specimen in self.specimens for fusion in specimen.results]
 
+    @property
+    def layers(self) -> list[Any]:
+        """All layers, in the viewer and on the shelves."""
+        shelves = dict.fromkeys(self._shelves.values())
+        return [*self.viewer.layers, *(layer for shelf in shelves for layer in shelf.layers)]
 
-def _remove_previews(viewer: Any) -> None:
-    stale = [old for old in fusions_in(viewer) if old.preview and not old.retouch.edited]
-    layers = [layer for old in stale for layer in old.layers() if layer in viewer.layers]
-    if layers:
-        with viewer.layers.batched_update():  # Or napari collects garbage after each layer.
+    def fusion_of(self, layer: Any) -> Fusion | None:
+        """The result that a layer shows."""
+        return next((fusion for fusion in self.results if layer in fusion.roles), None)
+
+    def beside(self, specimen: Specimen) -> list[Any]:
+        """The layers that are in view whenever a specimen is, with its own."""
+        shelf = self._shelves.get(specimen)
+        return list(shelf.layers if shelf else self.viewer.layers)
+
+    def own_layers(self, specimen: Specimen) -> list[Any]:
+        """The layers of a specimen's stack, results and annotations, from the bottom up."""
+        own = {*specimen.layers, *specimen.annotations.values()}
+        own.update(layer for each in specimen.results for layer in each.roles)
+        return [layer for layer in self.beside(specimen) if layer in own]
+
+    def closing(self, specimen: Specimen) -> list[Any]:
+        """The layers that would close with a specimen: all beside it, unless others are there."""
+        beside = self.beside(specimen)
+        kept = {x for each in self.specimens if each is not specimen for x in self.own_layers(each)}
+        gone = self.own_layers(specimen) if kept & set(beside) else beside
+        return [layer for layer in gone if layer not in kept]
+
+    # Choosing, opening and closing
+
+    def specimen_of(self, layers: Sequence[Any], axes: str | None = None) -> Specimen:
+        """The specimen that some layers form. One that is new is not yet open."""
+        axes = axes and str(axes).upper()
+        known = (each for each in reversed(self.specimens) if each.is_of(layers, axes))
+        return next(known, None) or Specimen(layers, axes)
+
+    def choose(self, specimen: Specimen | None) -> None:
+        """Work on a specimen, and leave the layers in the viewer beside it if it is among them."""
+        if specimen in self._shelves:
+            self._swap(self._shelves[specimen])
+        if specimen is not None and specimen not in self.specimens:
+            self.specimens.append(specimen)
+            specimen.changed.connect(self._on_specimen)
+            specimen.calibrated.connect(self._on_calibrated)
+        last, self.current = self.current, specimen
+        idle = last is not None and not (last.results or last.teaching or last in self._shelves)
+        if idle and last is not specimen and last in self.specimens:
+            self.specimens.remove(last)  # It was only a choice of layers, which are still there.
+        self._on_specimen()
+
+    def switch(self, specimen: Specimen) -> None:
+        """Work on a specimen, with no other in view."""
+        with self._arranging():
+            self.choose(specimen)
+            for other in self._in_view():
+                if other not in self._shelves and not set(other.layers) & set(specimen.layers):
+                    self._shelve(self.own_layers(other))
+
+    def select(self, fusion: Fusion) -> None:
+        """Work on a result, and show it."""
+        if fusion.specimen is not self.current:
+            self.switch(fusion.specimen)
+        fusion.specimen.select(fusion)
+        self._bring_out(fusion)
+
+    def open(self, layers: Sequence[Any], specimen: Specimen | None = None) -> None:
+        """Show the layers of a stack that was just read, in place of all others."""
+        with self._arranging():
+            self._shelve(list(self.viewer.layers))
             for layer in layers:
-                viewer.layers.remove(layer)
+                self.viewer.add_layer(layer)
+            self._fit()
+            self.choose(specimen or self.specimen_of(guess_stack(originals(layers))))
+
+    def close(self, specimen: Specimen) -> None:
+        """Give up a specimen with all its layers, and go back to the last other one."""
+        with self._arranging():
+            gone = self.closing(specimen)
+            self._drop(specimen)
+            self.take_out(gone)
+            if self.current is None and self.specimens:
+                self.choose((self._in_view() or self.specimens)[-1])
+
+    # Showing results
+
+    def show(self, prepared: Prepared) -> None:
+        """Give a new result to its specimen, and add its layers."""
+        for _ in self.showing(prepared):
+            pass
+
+    def showing(self, prepared: Prepared) -> Iterator[None]:
+        """`show`, with a yield between layers: napari takes 0.1 s or more to add each."""
+        (fusion, specs), viewer = prepared, self.viewer
+        specimen, trial = fusion.specimen, fusion.request.trial
+        with self._arranging():
+            if specimen not in self._shelves:
+                one_view(viewer)
+                self.choose(specimen)
+            if trial != "comparison":
+                self.clear_trials(specimen)
+            _tell_apart(fusion, specs)
+            if fusion.heir_of is not None:  # Its strokes live on in this one.
+                fusion.heir_of.painted, fusion.heir_of = False, None
+            self._followers[fusion] = (
+                SeriesBrowser(prepared, viewer, self.scheduler)
+                if fusion.browsed
+                else PaintFollower(fusion, viewer.dims, self.scheduler)
+            )
+            specimen.add(fusion)
+            first, *others = [self._create(spec, fusion) for spec in specs]
+            self._put(first, specimen)
+        for layer in others:
+            yield
+            if fusion not in self._followers:  # Its specimen was closed meanwhile.
+                return
+            self._put(layer, specimen)
+        if first in viewer.layers:
+            viewer.layers.selection.active = first
+        self._follow_geometry(specimen)
+        if fusion.retouch.result.calibration != fusion.result.calibration:
+            lay_results(specimen)  # It was calibrated during the run.
+        if not trial:
+            self._bring_out(fusion)
+
+    def add_layers(self, specs: Iterable[LayerSpec], fusion: Fusion | None = None) -> list[Any]:
+        """Add layers, to a result if one is given. napari numbers a name that is taken."""
+        if fusion is not None and fusion not in self._followers:
+            return []
+        layers = [self._create(spec, fusion) for spec in specs]
+        for layer in layers:
+            self._put(layer, fusion and fusion.specimen)
+        return layers
+
+    def annotate(self, specimen: Specimen, kind: str, layer: Any) -> Any:
+        """Add the layer that shows a specimen's "drawing" or "teaching", and return it."""
+        specimen.annotations[kind] = layer
+        with self._arranging():
+            self._put(layer, specimen)
+        return layer
+
+    def teaching_layer(self, specimen: Specimen, teaching: Teaching) -> Any:
+        """Give a specimen its teaching strokes, and return the layer on which they are painted."""
+        self.take_out(x for kind, x in specimen.annotations.items() if kind == "teaching")
+        specimen.teaching = teaching
+        layer = self._create(teaching_spec(specimen, teaching), None)
+        layer.brush_size = _BRUSH_PIXELS
+        return self.annotate(specimen, "teaching", layer)
+
+    def map_layers(self, fusion: Fusion) -> list[Any]:
+        """A result's index maps, which are added if it has none."""
+        return fusion.layers("index") or self.add_layers(index_specs(fusion), fusion)
+
+    def repaint(self, fusion: Fusion) -> None:
+        """Bring a result's image and slab up to date with its map."""
+        if isinstance(follower := self._followers.get(fusion), PaintFollower):
+            follower.catch_up()
+
+    def set_slab(self, fusion: Fusion, slab: Slab | None, made: FusionResult | None) -> None:
+        """Show a result with another slab, which has been `made`, or with none."""
+        before, old = fusion.settings.slab, fusion.layers("slab")
+        fusion.request = replace(fusion.request, settings=fusion.settings.with_slab(slab))
+        fusion.projection = made
+        specs = slab_specs(fusion)
+        # A layer that stays keeps the contrast that the user has given it.
+        alike = before and slab and not {"sum", "none"} & {before.reduce, slab.reduce}
+        if alike and len(old) == len(specs):
+            refill(fusion, specs)
+        else:
+            self.take_out(old)
+            self.add_layers(specs, fusion)
+        self._bring_out(fusion)
+        fusion.specimen.changed.emit()
+
+    def clear_trials(self, specimen: Specimen) -> None:
+        """Remove the previews, comparisons and stages of earlier runs, unless they are in use."""
+        trials = [f for f in specimen.results if f.request.trial and not f.retouch.edited]
+        gone = [layer for fusion in trials for layer in fusion.roles]
+        gone += [x for x in self.beside(specimen) if x.metadata.get(DERIVED) == {"trial": True}]
+        for fusion in specimen.results:
+            gone += [x for x, role in fusion.roles.items() if role.kind.startswith("stage")]
+        with self._arranging():
+            self.take_out(gone)
+            for fusion in trials:
+                del self._followers[fusion]
+                specimen.remove(fusion)
+
+    def adopt_file_calibration(self, specimen: Specimen) -> None:
+        """Give bare layers their file's calibration, so that calibrated results lie on them.
+
+        With anything else in the viewer the layers stay as they are, because annotations drawn on
+        them would no longer fit. Heights and saved files are calibrated either way.
+        """
+        layers = specimen.layers
+        alone = set(self.viewer.layers) == set(layers)
+        if not (alone and all(map(lost_metadata, layers)) and specimen.calibration.scale):
+            return
+        if not any(axis_label(layers[0], n) for n in range(layers[0].ndim)):
+            for layer in layers:
+                layer.axis_labels = list(specimen.layer_axes.removesuffix("S"))
+        specimen.calibrate(specimen.calibration)
+        subject = f"{specimen.name} now has" if len(layers) == 1 else "The layers now have"
+        show_info(f"{subject} the pixel size and axis names that the file records.")
+
+    # Following the viewer
+
+    def catch_up(self) -> None:
+        """Take over what was done to the layers.
+
+        That waits until the user's lines have ended, so that a stack has all its layers, and a
+        loop that rescales them does not meet values that were already passed on.
+        """
+        self._due = False
+        if self.viewer is None:
+            return
+        with self._arranging():
+            self._welcome()
+            for specimen in self._in_view():
+                self._follow_geometry(specimen)
+            self._follow_screen()
+
+    def _on_layers(self, event: Any) -> None:
+        layer = event.sources[0]  # Of a layer's own event, which the list passes on.
+        if event.type == "inserted" and originals([event.value]):
+            remember_file(event.value)
+        if self._busy:
+            self._untold |= event.type in _LISTED
+            return
+        if event.type == "removed":
+            self._on_removed(event.value)
+        elif event.type == "inserted" and not self.fusion_of(event.value):
+            self._before = self._before if self._arrivals else self.current
+            self._arrivals.append(event.value)
+            if originals([event.value]):
+                self._guess(event.value)
+        elif event.type == "data" and self.current and layer in self.current.layers:
+            self._guess(layer)
+        elif event.type == "paint":
+            for specimen in self._in_view():
+                if layer is specimen.annotations.get("teaching"):
+                    specimen.touch(by_hand=True)
+        elif event.type in _SAVED_LOOKS:
+            for specimen in self._in_view():
+                pictures = (x for f in specimen.results for k in PICTURES for x in f.layers(k))
+                if layer in (*specimen.layers, *pictures):
+                    specimen.touch()
+        elif event.type == "visible" and self.result and layer in self.result.layers("slab"):
+            self.repaint(self.result)
+        if event.type in _LISTED:
+            self._on_specimen()
+        if event.type in _NOTICED and not self._due:
+            self._due = True
+            self.scheduler.later(self.catch_up)
+
+    def _on_selection(self, event: Any) -> None:
+        """Among results that are side by side, a click in the layer list chooses one."""
+        fusion = None if self._busy else self.fusion_of(event.value)
+        grid = self.viewer.canvas.grid.enabled
+        if fusion and grid and event.value.visible and fusion not in (self.result, self.donor):
+            self.choose(fusion.specimen)
+            fusion.specimen.select(fusion)
+
+    def _on_specimen(self) -> None:
+        self._untold = self._busy
+        if not self._busy:
+            self.changed.emit()
+
+    def _on_removed(self, layer: Any) -> None:
+        with self._arranging():
+            if fusion := self.fusion_of(layer):
+                if len(fusion.roles) == 1:
+                    self.leaving.emit(fusion)
+                    del self._followers[fusion]
+                    fusion.specimen.remove(fusion)
+                del fusion.roles[layer]
+            for specimen in self._in_view():
+                specimen.annotations = {
+                    k: x for k, x in specimen.annotations.items() if x is not layer
+                }
+                if "teaching" not in specimen.annotations:
+                    specimen.teaching = None
+                if not specimen.results and not all(
+                    x in self.viewer.layers for x in specimen.layers
+                ):
+                    self._drop(specimen)
+            if self.current is None:
+                self._guess()
+
+    def _guess(self, newcomer: Any = None) -> None:
+        """Work on the topmost stack, if a `newcomer` is part of it."""
+        layers = guess_stack(originals(self.viewer.layers))
+        if layers and (newcomer is None or newcomer in layers):
+            with suppress(FusionError):  # Pressing Fuse will say what is wrong with them.
+                self.choose(self.specimen_of(layers))
+        elif newcomer is None and (remaining := self._in_view()):
+            self.choose(remaining[-1])
+
+    def _welcome(self) -> None:
+        """Let a stack that napari has opened from a file or a sample take the others' place."""
+        viewer, before = self.viewer, self._before
+        new = [layer for layer in self._arrivals if layer in viewer.layers]
+        self._arrivals, self._before = [], None
+        opened = [layer for layer in originals(new) if layer.source.path or layer.source.sample]
+        if not (self.docks and opened and before) or _belongs(opened[-1], before):
+            return
+        self.choose(None)  # The guess may have mixed old and new planes.
+        self._shelve([layer for layer in viewer.layers if layer not in new])
+        self._fit()
+        self._guess()
+
+    def _follow_screen(self) -> None:
+        """Work on the result that can be seen, so that what is saved is what is on screen."""
+        if self.viewer.canvas.grid.enabled or (specimen := self.current) is None:
+            return
+        for layer in reversed(self.viewer.layers):
+            fusion = self.fusion_of(layer) if layer.visible else None
+            if fusion and fusion.specimen is specimen and fusion.roles[layer].kind in PICTURES:
+                if fusion not in (specimen.result, self.donor):
+                    specimen.select(fusion)
+                return
+
+    def _follow_geometry(self, specimen: Specimen) -> None:
+        if not specimen.is_of(specimen.layers):
+            return
+        if (given := calibration_given(specimen)) is not specimen.calibration:
+            specimen.calibrate(given)
+            return
+        old, new = (
+            specimen.geometries,
+            [Geometry.of(x, specimen.layer_axes) for x in specimen.layers],
+        )
+        if not all(np.allclose(a.matrix, b.matrix) for a, b in zip(old, new, strict=True)):
+            known = specimen.calibration
+            moved = {
+                axis.letter: axis.translate
+                for was, axis in zip(old[0].axes, new[0].axes, strict=True)
+                if was.translate != axis.translate
+                and axis.unit == known.units.get(axis.letter, "pixel")
+            }
+            specimen.geometries = new
+            specimen.calibration = replace(known, translate={**known.translate, **moved})
+            lay_results(specimen)
+
+    def _on_calibrated(self, specimen: Specimen) -> None:
+        """Rescale a specimen's layers, its results, and what is drawn on them."""
+        old = specimen.geometries[0]
+        new = old.calibrated(specimen.calibration)
+        moved = list(zip(specimen.layers, specimen.geometries, strict=True))
+        moved += [(x, Geometry.of(x, " " * x.ndim)) for x in self._annotations(specimen)]
+        in_view = specimen not in self._shelves
+        with self._arranging(), keeping_view(self.viewer, old, new) if in_view else nullcontext():
+            for layer, geometry in moved:
+                lay(layer, geometry.stretched(old, new).keywords())
+            specimen.geometries = [Geometry.of(x, specimen.layer_axes) for x in specimen.layers]
+            lay_results(specimen)
+
+    def _annotations(self, specimen: Specimen) -> list[Any]:
+        """Its own, and other layers on the same pixel grid, unless they may be another stack's."""
+        grid = [(axis.scale, axis.unit) for axis in specimen.geometries[0].axes[-2:]]
+        found = [
+            layer
+            for layer in set(self.beside(specimen)) - set(self.own_layers(specimen))
+            if grid == [(layer.scale[n], unit_of(layer, n)) for n in (-2, -1)]
+        ]
+        foreign = originals(found) or any(map(self.fusion_of, found))
+        return [*specimen.annotations.values(), *(() if foreign else found)]
+
+    # Moving layers
+
+    @contextmanager
+    def _arranging(self) -> Iterator[None]:
+        """Change layers without taking that for the user's doing, and tell the docks once."""
+        was, self._busy = self._busy, True
+        try:
+            yield
+        finally:
+            self._busy = was
+        if self._untold:
+            self._on_specimen()
+
+    def _in_view(self) -> list[Specimen]:
+        return [specimen for specimen in self.specimens if specimen not in self._shelves]
+
+    def _create(self, spec: LayerSpec, fusion: Fusion | None) -> Any:
+        layer = Layer.create(spec.data, spec.keywords, spec.layer_type)
+        if spec.kind in ("height", "confidence"):
+            layer.colorbar.size, layer.colorbar.font_size = (12, 100), 8
+            layer.colorbar.visible = True
+        if fusion is not None:
+            fusion.roles[layer] = Role(spec.kind, spec.channel)
+            if spec.kind == "index":
+                self._followers[fusion].watch(layer)
+        return layer
+
+    def _put(self, layer: Any, specimen: Specimen | None) -> None:
+        if specimen in self._shelves:
+            self._shelves[specimen].layers.append(layer)
+        else:
+            self.viewer.add_layer(layer)
+
+    def take_out(self, layers: Iterable[Any]) -> None:
+        """Remove layers for good, wherever they are."""
+        gone = set(layers)
+        for shelf in self._shelves.values():
+            shelf.layers = [layer for layer in shelf.layers if layer not in gone]
+        for fusion in self.results:
+            fusion.roles = {x: role for x, role in fusion.roles.items() if x not in gone}
+        self._remove(gone)
+
+    def _remove(self, layers: Iterable[Any]) -> None:
+        shown, gone = self.viewer.layers, set(layers)
+        if gone := gone & set(shown):
+            with self._arranging(), shown.batched_update():  # Or napari collects garbage for each.
+                shown.selection.clear()
+                for layer in [layer for layer in reversed(shown) if layer in gone]:
+                    shown.remove(layer)
+
+    def _drop(self, specimen: Specimen) -> None:
+        self.specimens.remove(specimen)
+        for fusion in specimen.results:
+            self.leaving.emit(fusion)
+            del self._followers[fusion]
+        self._shelves.pop(specimen, None)
+        self.current = None if self.current is specimen else self.current
+        self.donor = self._before = None
+        self._arrivals = []
+        self._on_specimen()
+
+    def _shelve(self, layers: list[Any]) -> None:
+        """Take layers out of the viewer, for the specimens that they show."""
+        viewer = self.viewer
+        owners = [each for each in self._in_view() if set(self.own_layers(each)) & set(layers)]
+        if not owners and (stack := guess_stack(originals(layers))):
+            with suppress(FusionError):
+                self.choose(found := self.specimen_of(stack))
+                owners = [found]
+        if not owners:  # There would be no way back to them.
+            return
+        one_view(viewer)
+        viewer.dims.ndisplay = 2
+        camera = {name: getattr(viewer.scene.camera, name) for name in ("center", "zoom")}
+        shelf = _Shelf(layers, viewer.layers.selection.active, tuple(viewer.dims.point), camera)
+        self._shelves |= dict.fromkeys(owners, shelf)
+        self._remove(layers)
+
+    def _swap(self, shelf: _Shelf) -> None:
+        """Bring the layers of a shelf back, in place of all others."""
+        viewer = self.viewer
+        with self._arranging():
+            self._shelve(list(viewer.layers))
+            self._shelves = {each: at for each, at in self._shelves.items() if at is not shelf}
+            for layer in shelf.layers:
+                viewer.add_layer(layer)
+            self._fit()
+            if len(shelf.point) == viewer.dims.ndim:
+                viewer.dims.point = shelf.point
+                viewer.scene.camera.update(shelf.camera)
+            if shelf.active in viewer.layers:
+                viewer.layers.selection.active = shelf.active
+
+    def _fit(self) -> None:
+        """Show all layers whole, with each slider in its middle."""
+        viewer, dims = self.viewer, self.viewer.dims
+        dims.ndisplay, dims.order = 2, tuple(range(dims.ndim))
+        dims.current_step = [(steps - 1) // 2 for steps in dims.nsteps]
+        viewer.reset_view()
+
+    def _bring_out(self, fusion: Fusion) -> None:
+        """Show a result, and hide those that were made from the same layers in another way."""
+        specimen = fusion.specimen
+        for other in self._in_view():
+            if other is not specimen and set(other.layers) & set(specimen.layers):
+                for layer in (x for f in other.results for x in f.roles if x.visible):
+                    layer.visible = False
+        bring_out(self.viewer, specimen, fusion.layers("slab") or fusion.layers("fused"))
 
 
-def add_layers(
-    viewer: Any, specs: Iterable[LayerSpec], fusion: FinishedFusion | None = None
-) -> list[Any]:
-    """Add new layers. napari numbers a name that is taken, so nothing is replaced."""
-    return [viewer.add_layer(_create(spec, fusion)) for spec in specs]
+def _belongs(layer: Any, specimen: Specimen) -> bool:
+    """Whether a layer that was just opened may be a plane, channel or picture of a specimen."""
+    first = specimen.layers[0]
+    if picture_size(layer) != picture_size(first):
+        return False
+    if has_planes(layer):
+        alike = layer.data.shape == first.data.shape and np.array_equal(layer.scale, first.scale)
+        return alike and not specimen.results and not layer.source.sample
+    own_result = layer.metadata.get(ORIGIN, {}).get("provenance")
+    return bool(specimen.across != "Z" or not specimen.results or own_result)
 
 
-def _create(spec: LayerSpec, fusion: FinishedFusion | None) -> Any:
-    layer = Layer.create(spec.data, spec.keywords, spec.layer_type)
-    if spec.kind in ("height", "confidence"):
-        layer.colorbar.size, layer.colorbar.font_size, layer.colorbar.visible = (12, 100), 8, True
-    if fusion is not None:
-        ROLES[layer] = Role(fusion, spec.kind, spec.channel)
-    return layer
+def _tell_apart(fusion: Fusion, specs: list[LayerSpec]) -> None:
+    """If an earlier result has these names, lead with the settings that differ from its own.
+
+    napari shortens a long name in its middle.
+    """
+    name = specs[0].keywords["name"]
+    if earlier := next((each for each in fusion.specimen.results if each.name == name), None):
+        theirs, ours = differences([each.settings.to_dict() for each in (earlier, fusion)])
+        for spec in specs if ours or theirs else ():
+            spec.keywords["name"] = f"{ours or f'without {theirs}'}: {spec.keywords['name']}"

@@ -1,43 +1,47 @@
-"""A stack in the viewer, and the results that were made from it."""
+"""What the user works on: a stack, its calibration, settings, results, strokes and drawing.
+
+A `Specimen` knows no viewer and no window. Layers and docks show it, and follow its signals.
+Its results are `Fusion`s, which hold all that the widgets ask of the engine.
+"""
 
 import os
-import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple, Self
-from weakref import WeakKeyDictionary
+from typing import Any, NamedTuple
 
 import numpy as np
 from napari.layers import Image
+from psygnal import Signal
 
 from ...core.base.arrays import Array, is_dask, to_numpy
 from ...core.base.budgets import LAYER_BYTES
-from ...core.base.errors import FusionError
+from ...core.base.errors import FusionError, FusionWarning, check_choice, warn
 from ...core.base.run import Progress
-from ...core.base.window import Window
 from ...core.compose.slab import Slab
+from ...core.drawing import Drawing
+from ...core.engine.aligned import AlignedStack
 from ...core.engine.job import FusionJob
-from ...core.engine.questions import projected
+from ...core.engine.questions import patch_codes, projected, side_view
 from ...core.engine.retouch import Retouch
 from ...core.engine.whole import fuse_whole
+from ...core.methods.cnnsr.explanation import PatchCode
 from ...core.result import FusionResult
 from ...core.settings import FusionSettings
-from ...core.stack.axes import Position, resolve_axes
+from ...core.stack.axes import Layout, Position, resolve_axes
 from ...core.stack.blocks import DaskBlocks
 from ...core.stack.calibration import Calibration
 from ...core.stack.stack import Stack, as_array, chunk_shape, is_masked
 from .geometry import Axis, Geometry
-from .recognition import (
-    PLANE_STEP,
-    FileMetadata,
-    file_metadata,
-    file_of,
-    guess_axes,
-    lost_metadata,
-    with_recorded,
-)
+from .recognition import calibration_of, colour_of, guess_axes, paths_of
+
+Region = Mapping[str, range]
+"""A part of a stack, by axis letter. Steps along Y and X stand for a level of a pyramid."""
+
+WHOLE: Region = {}
+EXTRAS = ("height", "confidence", "stages", "surface", "doubtful")
+PICTURES = ("fused", "slab")
 
 
 def full_resolution(layer: Any) -> Any:
@@ -56,7 +60,7 @@ class LayerStack(Stack):
         parts: Sequence[Any],
         axes: str,
         calibration: Calibration,
-        region: Mapping[str, range],
+        region: Region,
     ) -> None:
         self.parts = [DaskBlocks(part) if is_dask(part) else part for part in parts]
         self.axes = axes
@@ -89,129 +93,92 @@ class LayerStack(Stack):
         return to_numpy(self.parts[number][tuple(key)], keep_mask=self.masked)
 
 
-@dataclass(frozen=True, eq=False)
-class InputLayer:
-    """What is kept of one source layer, so that the layer itself may be deleted."""
+class Teaching(NamedTuple):
+    """Strokes of "this" and "not this", as (Z, Y, X) labels on one stack of a series."""
 
-    name: str
-    data: Any
-    geometry: Geometry
-    looks: Mapping[str, Any]
-    path: str | None
-    metadata: Mapping[str, Any]
-    layer: "weakref.ref[Any]"
+    labels: Array
+    region: Region
 
 
-@dataclass(frozen=True, eq=False)
-class LayerInput:
-    """One stack layer, several layers that are its planes, or several that are its channels.
+class Specimen:
+    """A stack, and all that the user has done to it.
+
+    Parameters
+    ----------
+    layers
+        One layer that holds the stack, several that are its planes, or several that are its
+        channels. The specimen keeps their pixels, even if they leave the viewer.
+    axes
+        The axis letters of each layer's data. By default they are guessed.
 
     Attributes
     ----------
-    layer_axes
-        The axis letters of each layer's data.
     across
         The letter of the axis that runs across the layers: "Z", "C", or "" for one layer.
-    region
-        The part that is used, by axis letter.
+    calibration, recorded
+        The one calibration of the stack and its results, and what it was at first.
+    geometries
+        Where each layer lay when it was last looked at.
+    settings
+        Those for the next fusion, once any have been chosen.
+    results, result
+        All fusions, and the one that is being worked on.
+    drawing, teaching
+        What was drawn for measuring, in pixels of the whole stack, and painted for teaching.
+    annotations
+        The layers that show those two, under "drawing" and "teaching".
+    revision
+        Counts the changes to anything that is saved with a result.
     """
 
-    members: tuple[InputLayer, ...]
-    layer_axes: str
-    across: str
-    calibration: Calibration
-    region: Mapping[str, range]
+    calibrated = Signal(object)
+    drawn = Signal()
+    changed = Signal()
+    """Follows the other two, and any change to the results or to what is unsaved."""
 
-    @classmethod
-    def of(cls, layers: Sequence[Any], axes: str | None = None) -> Self:
-        """Check the layers and take note of them. Call it on the main thread."""
-        _check_layers(layers)
-        first = layers[0]
-        axes = guess_axes(layers) if axes is None else str(axes).upper()
-        across = "" if len(layers) == 1 else "C" if "Z" in axes else "Z"
-        if not across and "Z" not in axes:
-            raise FusionError(
-                f"Layer {first.name!r} is one picture. Select a stack, or two or more planes."
-            )
-        if across == "C" and "C" in axes:
-            raise FusionError(
-                "Several stacks are fused as channels, but these have a channel axis of their "
-                "own. Fuse them one at a time."
-            )
-        resolve_axes((len(layers),) * len(across) + tuple(first.data.shape), across + axes)
-        if ("S" in axes) != first.rgb or "S" in axes[:-1]:
-            raise FusionError(
-                f"axes={axes!r} does not fit layer {first.name!r}: the axes of an RGB layer end "
-                "in S, and no others have an S."
-            )
-        members = tuple(_member(layer, axes) for layer in layers)
-        calibration = members[0].geometry.calibration()
-        if metadata := lost_metadata(first):
-            calibration = _relettered(metadata.calibration, metadata.axes, axes)
-        if across == "Z" and (metadata := file_metadata(first)):
-            calibration = _with_z_step(calibration, metadata, len(layers))
-        if across == "Z" and PLANE_STEP in first.metadata:
-            step, unit = first.metadata[PLANE_STEP]
-            calibration = calibration.with_axis("Z", step, unit, calibration.translate.get("Z", 0))
-        planes = len(layers) if across == "Z" else first.data.shape[axes.index("Z")]
-        calibration = with_recorded(calibration, first, planes)
-        if across == "C":
-            calibration = replace(
-                calibration,
-                channel_names=tuple(m.metadata.get("channel_name", m.name) for m in members),
-                channel_colors=tuple(_colour(layer) for layer in layers),
-            )
-        return cls(members, axes, across, calibration, {})
+    def __init__(self, layers: Sequence[Any], axes: str | None = None) -> None:
+        self.layer_axes, self.across = _checked_axes(layers, axes)
+        self.layers = tuple(layers)
+        self._data = [layer.data for layer in layers]
+        self._levels = [
+            [*map(as_array, layer.data if layer.multiscale else [layer.data])] for layer in layers
+        ]
+        self.geometries = [Geometry.of(layer, self.layer_axes) for layer in layers]
+        self.calibration = self.recorded = calibration_of(layers, self.layer_axes, self.across)
+        self.settings: FusionSettings | None = None
+        self.results: list[Fusion] = []
+        self.result: Fusion | None = None
+        self.teaching: Teaching | None = None
+        self.annotations: dict[str, Any] = {}
+        self.revision = 0
+        self._drawing = Drawing()
+        self._drawn_at = 0
 
-    def cropped(self, region: Mapping[str, range]) -> Self:
-        """A region of the layers, in place of any earlier one."""
-        for letter, span in region.items():
-            if letter in "ZCS" or letter not in self.layer_axes:
-                raise FusionError(
-                    f"A region cannot limit {letter!r}. Use Y, X or an axis such as time; these "
-                    f"layers have {self.layer_axes!r}."
-                )
-            length = self.members[0].geometry[letter].length
-            if not (isinstance(span, range) and span.step == 1 and 0 <= span.start < span.stop):
-                raise FusionError(f"The region of {letter} must be like range(0, {length}).")
-            if span.stop > length:
-                raise FusionError(f"The region of {letter} must end at {length} or before.")
-        return replace(self, region=dict(region))
+    def is_of(self, layers: Sequence[Any], axes: str | None = None) -> bool:
+        """Whether it is made of just these layers, with the pixels that they hold now."""
+        same = tuple(layers) == self.layers and axes in (None, self.layer_axes)
+        return same and all(x.data is data for x, data in zip(layers, self._data, strict=True))
 
-    def calibrated(self, calibration: Calibration, axes: str) -> Self:
-        """The same with the steps of a calibration, in which the layers' axes are called `axes`."""
-        z = "Z" * (self.across == "Z" and "Z" not in axes)
-        new = _relettered(calibration, z + axes, z + self.layer_axes)
-        members = (replace(m, geometry=m.geometry.calibrated(new)) for m in self.members)
-        kept = {name: getattr(new, name) for name in ("scale", "units", "translate", "z_positions")}
-        return replace(self, members=tuple(members), calibration=replace(self.calibration, **kept))
+    @property
+    def name(self) -> str:
+        """What the layers' names have in common."""
+        names = [str(layer.name) for layer in self.layers]
+        if len(names) == 1:
+            return names[0]
+        shared = os.path.commonprefix(names)  # noqa: RUF071 (these are not paths)
+        cut = shared.rfind(" ") if " " in shared else max(map(shared.rfind, "_-."))
+        common = shared[: max(cut, 0)].rstrip(" _-.:")
+        return common.removesuffix(" layer").removesuffix(" channel") or names[0]
 
-    def narrowed(self, window: Window) -> Self:
-        """A window of the region."""
-        region = dict(self.region)
-        for letter, part in zip("YX", window.slices, strict=True):
-            region[letter] = region.get(letter, range(self.geometry()[letter].length))[part]
-        return self.cropped(region)
+    @property
+    def paths(self) -> list[Path]:
+        """The files and folders that the layers were opened from, each once."""
+        return list(dict.fromkeys(path for layer in self.layers for path in paths_of(layer)))
 
-    @cached_property
-    def stack(self) -> LayerStack:
-        """The pixels of the region, with axes and calibration."""
-        calibration = self.calibration.shifted({a: span.start for a, span in self.region.items()})
-        parts = [member.data for member in self.members]
-        return LayerStack(parts, self.across + self.layer_axes, calibration, self.region)
-
-    def layers_in(self, viewer: Any) -> list[Any]:
-        """Those of the layers that are still in a viewer."""
-        return [layer for member in self.members if (layer := member.layer()) in viewer.layers]
-
-    def geometry(self, member: int = 0) -> Geometry:
-        """Where the region lies on one of the layers. It always has a Z."""
-        geometry = self.members[member].geometry.cropped(self.region)
-        if self.across == "Z":
-            z = Geometry((Axis("Z", len(self.members), label="Z"),), geometry.affine)
-            in_pixels = geometry.axes[-1].unit == "pixel"
-            return geometry.with_leading((z if in_pixels else z.calibrated(self.calibration))["Z"])
-        return geometry
+    @property
+    def axes(self) -> str:
+        """The axis letters of the whole stack."""
+        return self.across + self.layer_axes
 
     @property
     def series_axes(self) -> str:
@@ -222,21 +189,417 @@ class LayerInput:
     @property
     def channel_names(self) -> tuple[str, ...]:
         """A name for each channel, or nothing if there is no channel axis."""
-        axes = self.stack.axes
-        count = self.stack.shape[axes.index("C")] if "C" in axes else 0
+        count = self.geometry()["C"].length if "C" in self.layer_axes else 0
+        count = len(self.layers) if self.across == "C" else count
         known = self.calibration.channel_names
         return known if len(known) == count else ("channel",) * count
 
+    def geometry(self, region: Region = WHOLE, channel: int = 0) -> Geometry:
+        """Where a region lies on one of the layers. Planes that are layers get a Z."""
+        geometry = self.geometries[channel].cropped(region)
+        if self.across == "Z":
+            z = Geometry((Axis("Z", len(self.layers), label="Z"),), geometry.affine)
+            in_pixels = geometry.axes[-1].unit == "pixel"
+            return geometry.with_leading((z if in_pixels else z.calibrated(self.calibration))["Z"])
+        return geometry
+
+    def check(self, region: Region = WHOLE) -> None:
+        """Refuse a specimen that is one picture, and a region that it does not have."""
+        if "Z" not in self.axes:
+            raise FusionError(
+                f"Layer {self.name!r} is one picture. Select a stack, or two or more planes."
+            )
+        for letter, span in region.items():
+            if letter in "ZCS" or letter not in self.layer_axes:
+                raise FusionError(
+                    f"A region cannot limit {letter!r}. Use Y, X or an axis such as time; these "
+                    f"layers have {self.layer_axes!r}."
+                )
+            length, steps = self.geometry()[letter].length, self.steps if letter in "YX" else [1]
+            if not (isinstance(span, range) and span.step in steps and 0 <= span.start < span.stop):
+                raise FusionError(f"The region of {letter} must be like range(0, {length}).")
+            if span.stop > length:
+                raise FusionError(f"The region of {letter} must end at {length} or before.")
+
+    @property
+    def steps(self) -> dict[int, int]:
+        """The levels of a pyramid that hold every plane, by the side of their pixels."""
+        found: dict[int, int] = {}
+        whole = self._levels[0][0].shape
+        for level, arrays in enumerate(zip(*self._levels, strict=False)):
+            step = round(whole[(x := self.layer_axes.index("X"))] / arrays[0].shape[x])
+            sides = zip(self.layer_axes, whole, arrays[0].shape, strict=True)
+            if all(abs(n / (step if a in "YX" else 1) - kept) < 1 for a, n, kept in sides):
+                found.setdefault(step, level)
+        return found
+
+    def stack(self, region: Region = WHOLE) -> LayerStack:
+        """The pixels of a region, with their axes and calibration."""
+        self.check(region)
+        step, spans = region.get("X", range(1)).step, dict(region)
+        for letter in region.keys() & {"Y", "X"}:
+            first = region[letter].start // step
+            spans[letter] = range(first, first + len(region[letter]))
+        arrays = [levels[self.steps[step]] for levels in self._levels]
+        return LayerStack(arrays, self.axes, self.calibration_of(region), spans)
+
+    def calibration_of(self, region: Region) -> Calibration:
+        """The calibration of a region, with the colours that channel layers have now."""
+        known = self.calibration
+        if len(region.get("P", ())) == 1:
+            known = known.at(region["P"].start)
+        known = known.shifted({letter: span.start for letter, span in region.items()})
+        coarse = {a: known.scale.get(a, 1) * s.step for a, s in region.items() if s.step > 1}
+        colours = map(colour_of, self.layers) if self.across == "C" else known.channel_colors
+        return replace(known, scale={**known.scale, **coarse}, channel_colors=tuple(colours))
+
+    def placement(self, region: Region) -> Array | None:
+        """The transforms of planes that the user has moved against each other, or None."""
+        if self.across != "Z" or not self.layer_axes.removesuffix("S").endswith("YX"):
+            return None
+        to_world = np.array([each.cropped(region).matrix[-3:, -3:] for each in self.geometries])
+        transforms = np.linalg.inv(to_world[0]) @ to_world
+        if np.allclose(transforms, np.eye(3), atol=1e-6):
+            return None
+        sides = [self.geometry(region)[letter].length for letter in "YX"]
+        if (np.abs(transforms[:, :2, 2]) >= sides).any():
+            raise FusionError(
+                "Some of these planes lie beside the first, and not on it. Move them onto each "
+                "other, or reset their transforms."
+            )
+        return transforms
+
+    def stack_at(self, point: Sequence[float]) -> dict[str, range]:
+        """The region of a series that is the one stack at a point in the viewer."""
+        index = self.geometry().nearest(point)
+        return {letter: range(index[letter], index[letter] + 1) for letter in self.series_axes}
+
+    def calibrate(self, calibration: Calibration) -> None:
+        """Give the stack and all its results another calibration."""
+        self.calibration = calibration
+        self.calibrated.emit(self)
+        self.touch()
+
+    @property
+    def drawing(self) -> Drawing:
+        """The lines and regions, in pixels of the whole stack, and how heights are read."""
+        return self._drawing
+
+    @drawing.setter
+    def drawing(self, drawing: Drawing) -> None:
+        if drawing != self._drawing:
+            self._drawing = drawing
+            self.drawn.emit()
+            self.touch(by_hand=True)
+
+    def touch(self, *, by_hand: bool = False) -> None:
+        """Note a change that is not saved. Drawing and teaching are work `by_hand`."""
+        self.revision += 1
+        self._drawn_at = self.revision if by_hand else self._drawn_at
+        self.changed.emit()
+
+    def use(self, settings: FusionSettings) -> None:
+        """Choose the settings for the next fusion."""
+        self.settings = settings
+        self.changed.emit()
+
+    def add(self, fusion: "Fusion") -> None:
+        """Take a new result, and work on it."""
+        self.results.append(fusion)
+        self.select(fusion)
+
+    def remove(self, fusion: "Fusion") -> None:
+        """Give up a result."""
+        self.results.remove(fusion)
+        self.select(next(reversed(self.results), None) if fusion is self.result else self.result)
+
+    def select(self, fusion: "Fusion | None") -> None:
+        """Work on one of the results."""
+        self.result = fusion
+        self.changed.emit()
+
+    @property
+    def unsaved(self) -> list["Fusion"]:
+        """What saving all would write: the result in hand, and any other with work at risk."""
+        own, at_risk = self.result, self.at_risk
+        changed = own and not own.request.trial and own.saved != own.state
+        return [each for each in self.results if each in at_risk or (changed and each is own)]
+
+    @property
+    def at_risk(self) -> list["Fusion"]:
+        """The results with unsaved work that no button would make again."""
+        drawn = self.drawn_unsaved
+        return [each for each in self.results if each.painted or (drawn and each is self.result)]
+
+    @property
+    def drawn_unsaved(self) -> bool:
+        """Whether there is a drawing, or teaching, that no result was saved with."""
+        saved_at = max((each.saved.specimen for each in self.results if each.saved), default=0)
+        return self._drawn_at > saved_at and bool(self.teaching or self._drawing != Drawing())
+
+    def abandon(self) -> None:
+        """Note that the user does not want the unsaved work."""
+        self._drawn_at = 0
+        for fusion in self.results:
+            fusion.painted = False
+
+
+@dataclass(frozen=True)
+class Request:
+    """What to fuse and how.
+
+    Attributes
+    ----------
+    extras
+        The optional layers, from `EXTRAS`.
+    browse
+        Fuse each stack of a series only when it comes into view.
+    trial
+        "preview" or "comparison" for a result that gives way to the next, unless it is retouched.
+    transforms
+        The alignment, if it is not to be found.
+    """
+
+    specimen: Specimen
+    settings: FusionSettings
+    region: Region = field(default_factory=dict)
+    extras: tuple[str, ...] = ()
+    browse: bool = False
+    trial: str = ""
+    transforms: Array | None = None
+
+    def __post_init__(self) -> None:
+        self.specimen.check(self.region)
+        for extra in self.extras:
+            check_choice("An extra layer", extra, EXTRAS)
+
+    def fuse(
+        self, point: Sequence[float], progress: Progress | None, workers: int | None = None
+    ) -> "Fusion":
+        """Fuse, on any thread. `point` is where the viewer's sliders are."""
+        specimen, settings, earlier = self.specimen, self.settings, self.specimen.result
+        region = {**self.region, **(specimen.stack_at(point) if self.browse else {})}
+        transforms = specimen.placement(region) if self.transforms is None else self.transforms
+        stack = specimen.stack(region)
+        job = FusionJob(stack, None, settings.with_slab(None), transforms=transforms)
+        job.check_offsets(settings.slab)
+        fusion = Fusion(self, Retouch(job, fuse_whole(job, workers, progress)), region)
+        at_the_end = progress and (lambda _, total: progress(total, total))
+        if not (self.trial or fusion.browsed):
+            kept = [each for each in specimen.results if not each.request.trial or each.painted]
+            fusion.inherit(earlier if earlier in kept else next(reversed(kept), None), at_the_end)
+        if settings.slab:
+            fusion.projection = fusion.project(settings.slab, at_the_end)
+        return fusion
+
+
+class Role(NamedTuple):
+    """What a layer shows of a result, and for which of the specimen's channel layers."""
+
+    kind: str
+    channel: int = 0
+
+
+class State(NamedTuple):
+    """Tells whether a result has changed since it was saved."""
+
+    specimen: int
+    strokes: int
+    slab: Slab | None
+
+
+@dataclass(eq=False)
+class Fusion:
+    """One result of a specimen.
+
+    Attributes
+    ----------
+    retouch
+        Owns the image, and the index map that users paint on.
+    fused_region
+        The part that was fused: of a series that is browsed, the stack in view.
+    projection
+        The result with the slab of `settings` for its image, if they have one.
+    roles
+        The layers that show it.
+    painted
+        Whether it has strokes that are saved nowhere.
+    heir_of
+        The result whose strokes it has taken over, until the specimen has been told.
+    saved, saved_as
+        Its state when it was last saved or opened, and the file.
+    """
+
+    request: Request
+    retouch: Retouch
+    fused_region: Region
+    projection: FusionResult | None = None
+    roles: dict[Any, Role] = field(default_factory=dict)
+    painted: bool = False
+    heir_of: "Fusion | None" = None
+    saved: State | None = None
+    saved_as: Path | None = None
+    _projected: tuple[Any, Any] = (None, None)
+
+    @property
+    def specimen(self) -> Specimen:
+        """What it was made from."""
+        return self.request.specimen
+
+    @property
+    def settings(self) -> FusionSettings:
+        """How it was made."""
+        return self.request.settings
+
+    @property
+    def layout(self) -> Layout:
+        """The axes and sizes of its planes, image and maps."""
+        return self.retouch.job.layout
+
+    @property
+    def browsed(self) -> bool:
+        """Whether it is one time point of a series, which changes with the slider."""
+        return self.request.browse and bool(self.specimen.series_axes)
+
+    @property
+    def coarse(self) -> bool:
+        """Whether it was fused from a coarse level of a pyramid."""
+        return any(span.step > 1 for span in self.fused_region.values())
+
+    @property
+    def corrected(self) -> bool:
+        """Whether the planes were moved or evened out, and so look unlike the stack's layers."""
+        return self.retouch.job.corrected
+
     @property
     def name(self) -> str:
-        """What the layers' names have in common."""
-        names = [member.name for member in self.members]
-        if len(names) == 1:
-            return names[0]
-        shared = os.path.commonprefix(names)  # noqa: RUF071 (these are not paths)
-        cut = shared.rfind(" ") if " " in shared else max(map(shared.rfind, "_-."))
-        common = shared[: max(cut, 0)].rstrip(" _-.:")
-        return common.removesuffix(" layer").removesuffix(" channel") or names[0]
+        """That of its picture's layer."""
+        layers = self.layers("fused") or self.layers()
+        return str(layers[0].name) if layers else self.specimen.name
+
+    @property
+    def state(self) -> State:
+        """What saving it now would save."""
+        return State(self.specimen.revision, self.retouch.revision, self.settings.slab)
+
+    @property
+    def region(self) -> Region:
+        """The part of the stack that it lies on, after any crop to the overlap."""
+        region, whole = dict(self.fused_region), self.specimen.geometry()
+        for letter, part in zip("YX", self.retouch.job.window.slices, strict=True):
+            region[letter] = region.get(letter, range(whole[letter].length))[part]
+        return region
+
+    @property
+    def drawing(self) -> Drawing:
+        """The specimen's drawing, in this result's pixels. Setting it sets the specimen's."""
+        return self.specimen.drawing.shifted(*(-self.region[letter].start for letter in "YX"))
+
+    @drawing.setter
+    def drawing(self, drawing: Drawing) -> None:
+        if drawing != self.drawing:
+            self.specimen.drawing = drawing.shifted(*(self.region[a].start for a in "YX"))
+
+    @property
+    def result(self) -> FusionResult:
+        """The image with its strokes, and the automatic maps."""
+        return self._dressed(self.retouch.result)
+
+    @contextmanager
+    def settled(self, slab: Slab | None = None) -> Iterator[FusionResult]:
+        """The result with every stroke so far, or a `slab` of it. Later strokes wait."""
+        with self.retouch.settled() as result:
+            yield self.project(slab) if slab else self._dressed(result)
+
+    def mark_saved(self, state: State, path: Path) -> None:
+        """Note that it was saved, or opened, in some state."""
+        self.saved, self.saved_as = state, path
+        self.painted = self.retouch.revision != state.strokes
+        self.specimen.changed.emit()
+
+    def _dressed(self, result: FusionResult) -> FusionResult:
+        known = self.specimen.calibration_of(self.region)
+        return replace(result, calibration=known, drawing=self.drawing)
+
+    def layers(self, kind: str = "") -> list[Any]:
+        """The layers that show it, or those of one kind, such as "fused"."""
+        return [layer for layer, role in self.roles.items() if kind in ("", role.kind)]
+
+    def shown_slab(self) -> Slab | None:
+        """The slab, if that is the picture in view and not the fused image."""
+        slab, fused = (any(x.visible for x in self.layers(kind)) for kind in ("slab", "fused"))
+        return self.settings.slab if slab or not fused else None
+
+    def geometry(self, channel: int = 0) -> Geometry:
+        """Where it lies in the viewer."""
+        return self.specimen.geometry(self.region, channel)
+
+    def position(self, point: Sequence[float], channel: int = 0) -> Position:
+        """The position of the maps at a point in the viewer."""
+        index = {"C": channel, **self.geometry().nearest(point)}
+        return tuple(index[letter] for letter in self.layout.position_axes)
+
+    def inherit(self, earlier: "Fusion | None", progress: Progress | None) -> None:
+        """Repeat the strokes of an earlier result of the same part of the stack."""
+        if earlier is None or earlier.fused_region != self.fused_region:
+            return
+        if not earlier.retouch.edited:
+            return
+        if self.retouch.adopt(earlier.retouch, progress):
+            self.painted, self.heir_of = True, earlier
+        else:
+            where = "is aligned or cropped in another way, or has other maps for its channels"
+            warn(FusionWarning(f"The strokes stay on {earlier.name!r}: the new result {where}."))
+
+    def project(self, slab: Slab, progress: Progress | None = None) -> FusionResult:
+        """The result with a slab for its image. Retouched pixels lie in their painted planes."""
+        retouch = self.retouch
+        retouch.job.check_offsets(slab)
+        with self.settled() as result:
+            painted = result.index_map != retouch.result.index_map
+            height = np.where(painted, result.index_map, result.height)
+            if self._projected[0] != (key := (retouch, retouch.revision, slab)):
+                self._projected = key, projected(retouch.job, height, slab, progress)
+            image, axes = self._projected[1]
+        provenance = result.provenance | self.settings.with_slab(slab).to_dict()
+        return replace(result, image=image, axes=axes, height=height, provenance=provenance)
+
+    def planes(self, *, filled: bool = False) -> Stack:
+        """The planes as they were fused. Outside a plane is 0 or, if `filled`, the fused image."""
+        return AlignedStack(self.retouch.job, self.retouch.result.image if filled else None)
+
+    def focus_at(
+        self, position: Position, y: int, x: int, near: int, progress: Progress
+    ) -> tuple[Array, dict[int, PatchCode]]:
+        """The focus at a pixel in every plane, and its patch in the planes `near` one."""
+        job = self.retouch.job
+        focus = job.focus_curve(position, y, x, progress)
+        return focus, patch_codes(job, position, y, x, near, progress)
+
+    def side_view(self, position: Position, row: int, progress: Progress) -> Array:
+        """The (Z, X, C, S) pixels of one row, as they are aligned."""
+        return side_view(self.retouch.job, position, row, progress)
+
+
+def _checked_axes(layers: Sequence[Any], axes: str | None) -> tuple[str, str]:
+    """The axes of each layer, and the one across the layers."""
+    _check_layers(layers)
+    first = layers[0]
+    axes = guess_axes(layers) if axes is None else str(axes).upper()
+    across = "" if len(layers) == 1 else "C" if "Z" in axes else "Z"
+    if across == "C" and "C" in axes:
+        raise FusionError(
+            "Several stacks are fused as channels, but these have a channel axis of their own. "
+            "Fuse them one at a time."
+        )
+    lead = "Z" * ("Z" not in across + axes) + across  # One picture is refused when it is fused.
+    resolve_axes((max(len(layers), 2),) * len(lead) + tuple(first.data.shape), lead + axes)
+    if ("S" in axes) != first.rgb or "S" in axes[:-1]:
+        raise FusionError(
+            f"axes={axes!r} does not fit layer {first.name!r}: the axes of an RGB layer end in S, "
+            "and no others have an S."
+        )
+    return axes, across
 
 
 def _check_layers(layers: Sequence[Any]) -> None:
@@ -257,195 +620,3 @@ def _check_layers(layers: Sequence[Any]) -> None:
                 f"Layer {layer.name!r} is {layer.dtype}, but {first.name!r} is {first.dtype}. "
                 "Convert them to one data type, in the layer list's context menu."
             )
-
-
-def _member(layer: Any, axes: str) -> InputLayer:
-    looks = {
-        "rgb": layer.rgb,
-        "colormap": layer.colormap,
-        "contrast_limits": tuple(layer.contrast_limits),
-        "gamma": layer.gamma,
-        "blending": layer.blending,
-        "interpolation2d": layer.interpolation2d,
-    }
-    return InputLayer(
-        layer.name,
-        full_resolution(layer),
-        Geometry.of(layer, axes),
-        looks,
-        file_of(layer),
-        dict(layer.metadata),
-        weakref.ref(layer),
-    )
-
-
-def _colour(layer: Any) -> str:
-    return "#" + bytes(round(255 * part) for part in layer.colormap.map([1.0])[0, :3]).hex()
-
-
-def _with_z_step(calibration: Calibration, metadata: FileMetadata, planes: int) -> Calibration:
-    """Add the file's Z step, if napari has split it into planes and all of them are used."""
-    known = metadata.calibration
-    if metadata.split.get("Z") != planes:
-        return calibration
-
-    def with_z(name: str) -> dict[str, Any]:
-        z = {letter: value for letter, value in getattr(known, name).items() if letter == "Z"}
-        return {**getattr(calibration, name), **z}
-
-    return replace(
-        calibration,
-        scale=with_z("scale"),
-        units=with_z("units"),
-        translate=with_z("translate"),
-        z_positions=known.z_positions,
-    )
-
-
-def _relettered(calibration: Calibration, before: str, after: str) -> Calibration:
-    """A file's calibration, for a user who reads its axes in another way."""
-    letter = dict(zip(before, after, strict=True))
-
-    def moved(values: Mapping[str, Any]) -> dict[str, Any]:
-        return {letter[old]: value for old, value in values.items() if old in letter}
-
-    same_channels = letter.get("C") == "C"
-    return Calibration(
-        moved(calibration.scale),
-        moved(calibration.units),
-        moved(calibration.translate),
-        moved(calibration.names),
-        calibration.channel_names if same_channels else (),
-        calibration.channel_colors if same_channels else (),
-        calibration.z_positions if letter.get("Z") == "Z" else (),
-    )
-
-
-@dataclass(eq=False)
-class FinishedFusion:
-    """A result with all that Inspect, Retouch and Copy as Python need to know about it.
-
-    Attributes
-    ----------
-    source
-        The part of the layers that the result lies on.
-    uncropped
-        The part that was asked for, if the result was cropped after aligning.
-    retouch
-        Owns the index map that users paint on.
-    projection
-        The result with the slab of `settings` for its image, if they have one. `job` has none.
-    extras
-        The optional layers that were asked for.
-    series
-        The whole series, if this is the time point that a user is browsing.
-    follower
-        What keeps the layers up to date. napari only holds its callbacks weakly.
-    saved_as
-        The file that it was last saved to, or opened from.
-    z_down
-        Whether the user has said that Z grows downwards; see `Topography`.
-    """
-
-    source: LayerInput
-    settings: FusionSettings
-    job: FusionJob
-    result: FusionResult
-    retouch: Retouch
-    extras: list[str] = field(default_factory=list)
-    preview: bool = False
-    series: LayerInput | None = None
-    follower: Any = None
-    z_down: bool = False
-    uncropped: LayerInput | None = None
-    saved_as: Path | None = None
-    projection: FusionResult | None = None
-
-    def __post_init__(self) -> None:
-        if self.settings.crop and self.uncropped is None:
-            self.source, self.uncropped = self.source.narrowed(self.job.window), self.source
-
-    @classmethod
-    def compute(
-        cls,
-        source: LayerInput,
-        settings: FusionSettings,
-        progress: Progress | None = None,
-        workers: int | None = None,
-    ) -> Self:
-        """Fuse. This touches no layer, so it can run on any thread."""
-        job = FusionJob(source.stack, None, settings.with_slab(None))
-        job.check_offsets(settings.slab)
-        result = fuse_whole(job, workers, progress)
-        made = cls(source, settings, job, result, Retouch(job, result))
-        if settings.slab:
-            at_the_end = progress and (lambda _, total: progress(total, total))
-            made.projection = made.project(settings.slab, at_the_end)
-        return made
-
-    def project(self, slab: Slab, progress: Progress | None = None) -> FusionResult:
-        """The result with a slab for its image. Retouched pixels lie in their painted planes."""
-        with self.retouch.settled() as result:
-            painted = result.index_map != self.result.index_map
-            height = np.where(painted, result.index_map, result.height)
-        image, axes = projected(self.job, height, slab, progress)
-        provenance = result.provenance | self.settings.with_slab(slab).to_dict()
-        return replace(result, image=image, axes=axes, height=height, provenance=provenance)
-
-    @property
-    def requested(self) -> LayerInput:
-        """What the user chose to fuse."""
-        return self.series or self.uncropped or self.source
-
-    def layers(self, kind: str = "") -> list[Any]:
-        """The living layers that show this fusion, or those of one kind, such as "fused"."""
-        return [
-            layer
-            for layer, role in list(ROLES.items())
-            if role.fusion is self and kind in ("", role.kind)
-        ]
-
-    def layers_in(self, viewer: Any, kind: str = "") -> list[Any]:
-        """Those of `layers` that are in a viewer, from the bottom up."""
-        own = self.layers(kind)
-        return [layer for layer in viewer.layers if layer in own]
-
-    def position(self, point: Any, channel: int = 0) -> Position:
-        """The position of the maps at a point in the viewer."""
-        index = {"C": channel, **self.source.geometry().nearest(point)}
-        return tuple(index[letter] for letter in self.job.layout.position_axes)
-
-
-class Role(NamedTuple):
-    """What a layer shows: `kind` of `fusion`, for one of the source's channel layers."""
-
-    fusion: FinishedFusion
-    kind: str
-    channel: int = 0
-
-
-# Not in `layer.metadata`, which napari copies with a layer and hands to writers.
-ROLES: "WeakKeyDictionary[Any, Role]" = WeakKeyDictionary()
-
-
-def fusions_in(viewer: Any) -> list[FinishedFusion]:
-    """The fusions that have a layer in the viewer, from the bottom up."""
-    return list(dict.fromkeys(ROLES[layer].fusion for layer in viewer.layers if layer in ROLES))
-
-
-def relatives(viewer: Any, source: LayerInput) -> list[FinishedFusion]:
-    """The fusions in the viewer that were made from any of a source's layers."""
-    own = {id(member.layer() or member.data) for member in source.members}
-    return [
-        fusion
-        for fusion in fusions_in(viewer)
-        if own & {id(member.layer() or member.data) for member in fusion.source.members}
-    ]
-
-
-def current_fusion(viewer: Any) -> FinishedFusion | None:
-    """The fusion of the selected layer, or else the topmost."""
-    active = viewer.layers.selection.active
-    if active is not None and active in ROLES:
-        return ROLES[active].fusion
-    return next(reversed(fusions_in(viewer)), None)
