@@ -53,11 +53,12 @@ def test_a_typed_z_step_keeps_each_start_the_direction_and_gaps():
     assert gap.with_steps(z_step=1).z_positions == (18, 17, 15, 14)
 
 
-def test_stacks_in_files_of_their_own_are_positions_if_the_stage_says_so(tmp_path, noise):
+@pytest.mark.parametrize("pattern", [None, "{p}.ome.tif"])
+def test_stacks_in_files_of_their_own_are_positions_if_the_stage_says_so(tmp_path, noise, pattern):
     pixels = noise(2, 3, 8, 8)
     for n in range(2):
         ff.write_image(pixels[n], tmp_path / f"{n}.ome.tif", axes="ZYX", calibration=TILES.at(n))
-    stack = ff.read_stack(tmp_path)
+    stack = ff.read_stack(tmp_path, pattern=pattern)
     known = stack.calibration
     assert (known.stage_positions, known.z_by_position) == (STAGE, TILES.z_by_position)
     np.testing.assert_array_equal(stack, pixels)

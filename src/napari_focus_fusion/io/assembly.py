@@ -38,13 +38,16 @@ class Assembler:
     _opened: dict[Path, list[Source]] = field(default_factory=dict)
 
     def linked(self, files: list[Path]) -> Listing | None:
-        """Most of these files, if the first says that they are one data set."""
+        """Most of these files, if one of them says that they are one data set."""
+        middle = files[len(files) // 2]
         try:
-            named = set().union(*(source.files for source in self._open(files[0])))
+            named = set().union(*(source.files for source in self._open(middle)))
         except FusionError:
             return None  # it fails again if it is part of the stack
         own = [file for file in files if file.resolve() in named] if len(named) > 1 else []
-        return Listing(own, UNNAMED) if len(own) > max(len(files) / 2, 1) else None
+        if len(own) <= max(len(files) / 2, 1):
+            return None
+        return Listing(sorted(own, key=lambda file: file != middle), UNNAMED)
 
     def _open(self, path: Path) -> list[Source]:
         if path not in self._opened:
@@ -72,17 +75,17 @@ class Assembler:
             if file not in opened:
                 opened[file] = open_series(file, tiles=self.tiles)
         members = {file: self._member(sources) for file, sources in opened.items()}
-        if listing.axes == UNNAMED and self._are_positions([*members.values()]):
-            return [
-                replace(members[file], name=file.name.partition(".")[0]) for file in listing.files
-            ]
+        if self._are_positions(listing.axes, [*members.values()]):
+            (names,) = listing.labels or [[file.name.partition(".")[0] for file in listing.files]]
+            return [replace(members[f], name=n) for f, n in zip(listing.files, names, strict=True)]
         return [self._of_files(listing, members)]
 
-    def _are_positions(self, members: list[Series]) -> bool:
-        """Whether each file is a stack, and the stage or the user says that each lies elsewhere."""
+    def _are_positions(self, axes: str, members: list[Series]) -> bool:
+        """Whether each file is a stack that lies elsewhere, by its name, its stage or the user."""
         places = {member.calibration.stage_positions for member in members}
         are_apart = len(places) == len(members) and all(len(place) == 1 for place in places)
-        return (self.tiles or are_apart) and all(member.depth > 1 for member in members)
+        are_stacks = all(m.depth > 1 and "P" not in m.axes for m in members)
+        return are_stacks and (axes == "P" or (axes == UNNAMED and (self.tiles or are_apart)))
 
     def _member(self, sources: list[Source]) -> Series:
         found = [series_of(source) for source in sources]

@@ -16,8 +16,8 @@ from .naming.listing import Contents, Listing, PathLike, as_path, as_paths, list
 from .opening import Opening, SeriesChoice
 from .series import Series, as_tiles, join, numbers_of, usual_group
 from .sources.base import UNNAMED
-from .sources.detect import open_source
-from .stack import FileStack
+from .sources.detect import is_result, open_source
+from .stack import FileStack, counted
 
 
 class SeriesInfo(NamedTuple):
@@ -174,6 +174,14 @@ def _contents(inputs: list[Path], pattern: str | None, assembler: Assembler) -> 
         files = [inputs[0] / name for name in image_names(inputs[0])]
     tiffs = [file for file in files if file.suffix.lower() in (".tif", ".tiff", ".btf")]
     if pattern is None and len(tiffs) > 1 and (listing := assembler.linked(tiffs)):
+        others = sorted({*tiffs} - {*listing.files})
+        if strays := [file for file in others if not is_result(file)]:
+            warn(
+                FusionWarning(
+                    f"{counted([file.name for file in strays])} in {strays[0].parent}, since "
+                    f"{listing.files[0].name} does not list them as part of its data set."
+                )
+            )
         return Contents([listing], tuple(sorted({*files} - {*listing.files})))
     return list_files(inputs, pattern)
 

@@ -94,7 +94,8 @@ def _padded(series: Series, depth: int) -> Series:
     else:
         blank = replace(sources[0], stored=np.full(sources[0].lead_shape, LACKING), warnings=())
         files = np.array(sources, object).reshape(math.prod(shape[:z]), series.depth, -1)
-        sources = [*np.pad(files, [(0, 0), (0, extra), (0, 0)], constant_values=blank).flat]
+        added = np.full((len(files), extra, files.shape[2]), blank, object)
+        sources = [*np.concatenate([files, added], axis=1).flat]
     found = series.calibration
     found = found.with_z_positions(planes_z(found, depth)) if found.z_positions else found
     lead = [*zip(axes, [*shape[:z], depth, *shape[z + 1 :]], strict=True)]

@@ -56,7 +56,7 @@ class FileStack(Stack):
         ]
         self.chunks = (*[1] * len(lead_shape), *tile, *plane_shape[2:])
         self.cache_bytes = CACHE_BYTES if any(s.piece != (1, 1) for s in sources) else 0
-        self.value_unit = sources[0].record and sources[0].record.value_unit
+        self.value_unit = record.value_unit if (record := sources[0].record) else None
         self.masked = any(source.masked for source in sources)
 
     @property

@@ -322,6 +322,15 @@ def test_what_ome_tiffs_say_of_each_other_outranks_their_names(tmp_path, noise, 
         np.testing.assert_array_equal(stack, pixels)
 
 
+def test_a_picture_beside_a_set_of_ome_tiffs_is_named_unless_it_is_a_result(tmp_path, noise):
+    write_ome_set(tmp_path, [[*np.ndindex(2, 3)]], pixels := noise(1, 2, 3, 8, 8))
+    ff.write_result(ff.fuse(ff.read_stack(tmp_path)), tmp_path / "a.tif")
+    np.testing.assert_array_equal(ff.read_stack(tmp_path), pixels[0])
+    tifffile.imwrite(tmp_path / "b.tif", noise(8, 8))
+    with pytest.warns(ff.FusionWarning, match=r"1 picture passed over \(b\.tif\)"):
+        np.testing.assert_array_equal(ff.read_stack(tmp_path), pixels[0])
+
+
 def test_a_channel_of_one_plane_is_carried_along_unless_files_were_lost(tmp_path, noise):
     pixels = noise(1, 2, 3, 8, 8)
     pixels[0, 1] = pixels[0, 1, 1]

@@ -258,6 +258,16 @@ def test_a_deltavision_file_has_its_stage_positions(tmp_path, noise):
     np.testing.assert_array_equal(stack, pixels)
 
 
+@pytest.mark.parametrize("name", ["a.lif", "a.dv"])
+def test_planes_in_a_tail_of_zeros_are_left_out(tmp_path, noise, name):
+    path, pixels = tmp_path / name, noise(6, 32, 30) | 1
+    write_lif(path, {"a": (pixels, 0.5)}) if name == "a.lif" else write_dv(path, pixels)
+    path.write_bytes(path.read_bytes()[:-2500] + bytes(2500))
+    with pytest.warns(ff.FusionWarning, match="left out: Z3, Z4, Z5"):
+        stack = ff.read_stack(path)
+    np.testing.assert_array_equal(stack[:3], pixels[:3])
+
+
 def test_what_a_bioio_plugin_reads_keeps_its_calibration(tmp_path, noise):
     pytest.importorskip("bioio_dv")
     from napari_focus_fusion.io.sources.bioio import open_file

@@ -1,6 +1,6 @@
 """What the pixels of a stack mean in the world."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Self, TypeVar
 
@@ -90,7 +90,7 @@ class Calibration:
         )
         return own.with_z_positions(self.z_by_position[position]) if self.z_by_position else own
 
-    def with_z_positions(self, positions: Sequence[float]) -> Self:
+    def with_z_positions(self, positions: Iterable[float]) -> Self:
         """The same with its planes at these positions, in the unit of its Z step."""
         z, step = tuple(float(f"{position:.12g}") for position in positions), self.scale["Z"]
         even = all(abs(z[n] - z[0] - n * step) <= step / 1000 for n in range(len(z)))

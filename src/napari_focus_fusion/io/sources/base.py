@@ -181,6 +181,23 @@ def with_flat_channels(axes: str, stored: Array) -> Array:
     return stored
 
 
+def in_zero_tail(path: Path, ends: Array, size: int, channels: int) -> Array:
+    """Which planes of `size` bytes, with these `ends` in a file, reach into a tail of zeros.
+
+    A copy that broke off leaves one. Less than a plane of each channel may well be black pixels.
+    """
+    length = start = path.stat().st_size
+    with path.open("rb") as file:
+        kept = 0
+        while start and not kept:
+            piece = min(start, max(length - start, 256), 2**22)
+            file.seek(start - piece)
+            kept = len(file.read(piece).rstrip(b"\0"))
+            start -= piece - kept
+    reached = ends > start + size / 100
+    return reached & (length - start >= size * channels and not reached.all())
+
+
 def missing_planes(
     path: Path, axes: str, lacking: Array, how: str = "missing"
 ) -> tuple[FusionWarning, ...]:

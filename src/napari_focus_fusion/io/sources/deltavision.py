@@ -10,7 +10,7 @@ from mrc import DVFile
 from ...core.base.arrays import Array
 from ...core.base.window import Window
 from ..units import calibrate, stage_at, with_z_positions
-from .base import Source, all_planes, check_size
+from .base import LACKING, Source, all_planes, check_size, in_zero_tail, missing_planes
 
 
 @dataclass(kw_only=True, eq=False)
@@ -37,14 +37,21 @@ def open_file(path: Path) -> list[Source]:
             channel_names=tuple(map(str, waves)) if all(waves) else (),
             stage_positions=stage_at(notes[0].stageYCoord, notes[0].stageXCoord) if notes else (),
         )
+        axes, size = (
+            "".join(a for a in "TCZ" if file.sizes[a] > 1),
+            file.dtype.itemsize * rows * columns,
+        )
+        ends = file.data.offset + size * (planes.squeeze() + 1)
+        lacking = in_zero_tail(path, ends, size, file.sizes["C"])
         source = DvSource(
             path=path,
-            lead_axes="".join(axis for axis in "TCZ" if file.sizes[axis] > 1),
+            lead_axes=axes,
             lead_shape=planes.squeeze().shape,
             plane_shape=(rows, columns),
             dtype=file.dtype.newbyteorder("="),
             piece=(1, 1),
-            stored=planes.squeeze(),
+            stored=np.where(lacking, LACKING, planes.squeeze()),
+            warnings=missing_planes(path, axes, lacking),
             calibration=with_z_positions(found, [note.stageZCoord for note in notes], None),
         )
     return [source]

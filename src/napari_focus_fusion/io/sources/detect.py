@@ -65,6 +65,14 @@ def open_source(path: Path) -> Source:
     return open_series(path)[0]
 
 
+def is_result(path: Path) -> bool:
+    """Whether a file is a fused image or a map that we wrote."""
+    try:
+        return open_source(path).is_result
+    except FusionError:
+        return False
+
+
 def open_series(path: Path, *, gather_samples: bool = True, tiles: bool = False) -> list[Source]:
     """Read the headers of every series in a file or Zarr folder. Most hold one.
 

@@ -13,7 +13,7 @@ from ...core.base.errors import FusionError
 from ...core.base.window import Window
 from ...core.stack.calibration import Calibration
 from ..units import calibrate, micrometres, planes_z, stage_at, with_z_positions
-from .base import LACKING, Source, all_planes, check_size, damaged, missing_planes
+from .base import LACKING, Source, all_planes, check_size, damaged, in_zero_tail, missing_planes
 
 # Besides these there are wavelengths, rotation and repeats.
 _LETTERS = dict(zip(range(1, 12), "XYZTEANQFML", strict=True))
@@ -96,11 +96,15 @@ def _tiles(path: Path, image: Any) -> list[Source]:
     extent = (
         (rows.size - 1) * rows.stride + (columns.size - 1) * columns.stride + image.dtype.itemsize
     )
+    ends = starts.max(axis=1).reshape(shape) + extent
+    ends = np.add.outer(np.arange(tiles.size) * tiles.stride, ends)
+    # An acquisition that was stopped lists all that was planned.
+    all_lacking = ends > image.memory_block.size
+    if depth > 1:
+        all_lacking |= in_zero_tail(path, ends + image.memory_block.offset, extent, len(channels))
     sources: list[Source] = []
     for tile, placed in enumerate(_placed(image, calibration, tiles.size, depth)):
-        own = starts + tile * tiles.stride
-        # An acquisition that was stopped lists all that was planned.
-        lacking = (own.max(axis=1) + extent > image.memory_block.size).reshape(shape)
+        own, lacking = starts + tile * tiles.stride, all_lacking[tile, ...]
         sources.append(
             LifSource(
                 path=path,

@@ -96,7 +96,8 @@ def _open_image(path: Path) -> ChunkedSource:
     )
     check_size(path, source.plane_shape[0], source.plane_shape[1], math.prod(source.lead_shape))
     check_piece(path, *array.chunks)
-    if {"Z", UNNAMED} & {*source.lead_axes} and (lacking := _unwritten(source)).any():
+    is_stack = {"Z", UNNAMED} & {*source.lead_axes} and not (record and record.provenance)
+    if is_stack and (lacking := _unwritten(source)).any():
         source.stored = np.where(lacking, LACKING, all_planes(source.lead_shape))
         source.warnings = missing_planes(path, source.lead_axes, lacking)
     return source

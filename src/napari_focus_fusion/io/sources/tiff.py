@@ -28,6 +28,7 @@ from .base import (
     check_piece,
     check_size,
     damaged,
+    in_zero_tail,
     missing_planes,
     stamp,
     too_short,
@@ -260,16 +261,19 @@ def _source(
         lead_axes, lead_shape = along + lead_axes, (len(group), *lead_shape)
     check_size(path, rows, columns, math.prod(lead_shape))
     pages, run, raw = _locate(group)
-    held = np.repeat([page is not None for page in pages], math.prod(lead_shape) // len(pages))
-    if raw and pages[-1] and {"Z", UNNAMED} & {*lead_axes}:
-        count = len(pages) * run
-        held[len(held) // count * (count - _zeroed_pages(pages[-1], count, model.nbytes)) :] = False
+    each = math.prod(lead_shape) // len(pages)
     lead_axes, stored = found.layout or (lead_axes, all_planes(lead_shape))
-    # Planes that lie in zeros or in a lost file were recorded, so their channel is not flat.
-    is_whole = held.sum() == len(held) // len(pages) * (len(pages) - pages.count(None))
-    stored = np.where(held[stored], stored, LACKING)
-    if is_whole and stored.min() == LACKING and not names_missing_files(tiff):
+    stored = np.where(
+        np.repeat([page is not None for page in pages], each)[stored], stored, LACKING
+    )
+    if stored.min() == LACKING and not names_missing_files(tiff):
         stored = with_flat_channels(lead_axes, stored)
+    # Where each page has a header of its own, those show a tail of zeros.
+    if raw and len(pages) == 1 < run and pages[0] and {"Z", UNNAMED} & {*lead_axes}:
+        size = int(pages[0].lengths[0]) // each
+        channels = dict(zip(lead_axes, stored.shape, strict=True)).get("C", 1)
+        ends = pages[0].offsets[0] + size * (stored + 1)
+        stored = np.where(in_zero_tail(pages[0].path, ends, size, channels), LACKING, stored)
     lead_shape = stored.shape
     convert = true_values(tiff, first, path)
     pixel = np.zeros((1, 1, samples), np.uint8 if model.dtype == bool else model.dtype)
@@ -307,25 +311,6 @@ def _source(
         run=run,
         convert=convert,
     )
-
-
-def _zeroed_pages(last: Page, count: int, size: int) -> int:
-    """How many of `count` pages of `size` bytes reach into a tail of zeros that ends the file.
-
-    A copy that broke off leaves one. Less than a page of zeros may well be black pixels.
-    """
-    end = int(last.offsets[-1] + last.lengths[-1])
-    if count == 1 or end != last.path.stat().st_size:
-        return 0
-    zeros, kept = 0, 0
-    with last.path.open("rb") as file:
-        while zeros < end and not kept:
-            piece = min(end - zeros, max(zeros, 256), 2**22)
-            file.seek(end - zeros - piece)
-            kept = len(file.read(piece).rstrip(b"\0"))
-            zeros += piece - kept
-    whole, rest = divmod(zeros, size)
-    return whole + (rest > size / 100) if 0 < whole < count else 0
 
 
 def _check_claims(tiff: Any, path: Path) -> None:

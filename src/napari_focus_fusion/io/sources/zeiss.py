@@ -225,7 +225,7 @@ def _unpacked(data: bytes, compression: int, size: int) -> Any:
     if compression == _LZW:
         return imagecodecs.lzw_decode(data, out=size)
     header = data[: data[0]] if compression == _ZSTD_WITH_HEADER else b""
-    unpacked = imagecodecs.zstd_decode(memoryview(data)[len(header) :], out=size)
+    unpacked = imagecodecs.zstd_decode(data[len(header) :], out=size)
     if header[1:] == b"\1\1":  # the low bytes of all samples precede the high ones
         low, high = np.frombuffer(unpacked, np.uint8).reshape(2, -1)
         samples = np.left_shift(high, 8, dtype="<u2")
