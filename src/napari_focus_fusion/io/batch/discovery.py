@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ...core.base.errors import FusionError, FusionWarning, Setting, gathered_warnings, warn
-from ..assembly import Assembler, bursts_of, series_of
 from ..naming.folders import (
     image_names,
     kind_of_shot,
@@ -24,7 +23,7 @@ from ..naming.pattern import STACK_FIELD, match_names
 from ..naming.plates import has_depth
 from ..opening import SeriesChoice
 from ..reading import read_stack
-from ..series import Series, groups_of
+from ..series import Assembler, Series, bursts_of, groups_of, series_of
 from ..sources.base import Source, reading
 from ..sources.detect import PICTURE_SUFFIXES, is_zarr, open_series
 from ..stack import FileStack, counted
