@@ -1,8 +1,10 @@
 import numpy as np
 import tifffile
+from napari.layers import Image
 
 import napari_focus_fusion as ff
 from napari_focus_fusion.core.settings import FusionSettings
+from napari_focus_fusion.io.batch.watching import watch_batch
 from napari_focus_fusion.io.opening import Opening
 from napari_focus_fusion.io.settings import load_input, save_settings
 
@@ -85,3 +87,42 @@ def test_a_typed_calibration_reaches_the_results(user, stack, tmp_path):
     user.press(widget.run_button)
     known = ff.read_stack(tmp_path / "out/s.ome.tif").calibration
     assert known.steps() == {"pixel_size": 0.5, "z_step": 3}
+
+
+def test_watching_shows_the_latest_until_the_user_turns_to_other_work(
+    user, stack, tmp_path, monkeypatch
+):
+    monkeypatch.setitem(watch_batch.__kwdefaults__, "settle", 0.05)
+    (tmp_path / "in").mkdir()
+    widget = user.open("Batch")
+    widget.folder.value, widget.output.value = tmp_path / "in", tmp_path / "out"
+    widget.keep_watching.value = True
+    user.press(widget.run_button, wait=False)
+
+    def record(name, pixels):
+        count = len(widget.items)
+        ff.write_image(pixels, tmp_path / f"in/{name}.tif", axes="ZYX", overwrite=True)
+        user.wait(lambda: len(widget.items) > count and name in widget.table["stack"])
+
+    for name, pixels in [("a", stack), ("b", stack[:3]), ("b", stack // 2)]:
+        record(name, pixels)
+        wanted = np.asarray(ff.read_stack(widget.items[-1].output))
+        user.wait(
+            lambda w=wanted: [np.array_equal(x.data, w) for x in user.viewer.layers] == [True]
+        )
+    np.testing.assert_array_equal(user.viewer.layers["b"].data, ff.fuse(stack // 2).image)
+    widget.session.open([Image(stack, name="mine")])
+    record("c", stack)
+    user.press(widget.cancel_button)
+    assert [layer.name for layer in user.viewer.layers] == ["mine"]
+    assert list(widget.table["stack"]) == ["a", "b", "c"]
+    assert widget.status.value.startswith("3 done, 0 skipped, 0 failed.")
+
+
+def test_a_result_as_a_template_keeps_its_calibration_to_itself(user, stack, tmp_path):
+    ff.write_result(ff.fuse(stack, exclude=[0]).calibrated(z_step=3), tmp_path / "a.tif")
+    widget = user.open("Batch")
+    user.will_choose(tmp_path / "a.tif")
+    user.press(widget.settings.load_button)
+    assert (widget.opening.values()["z_step"], widget.settings.value().exclude) == (None, ())
+    assert "Z step of" in widget.warnings.value

@@ -10,14 +10,14 @@ from magicgui.widgets import CheckBox, LineEdit, Slider, Widget
 from psygnal import Signal
 from qtpy.compat import isalive
 
-from ...core.base.errors import FusionError
+from ...core.base.errors import FusionError, gathered_warnings
 from ...core.base.options import Channel, Choice, Flag, Number, Option, declared, values_of
 from ...core.settings import METHODS, FusionSettings
 from ...core.sparse.dictionary import Dictionary
 from ...core.stack.calibration import STEP_AXES, Calibration
 from ...io.opening import Opening
 from ...io.settings import load_template, save_settings
-from ..tasks import notifying
+from ..tasks import notifying, worded
 from .controls import NumberBox, button, choice, collapsed, distinct, form, offer, radio_list, row
 from .panel import Panel
 
@@ -374,7 +374,11 @@ class SettingsForm:
 
     def _load(self) -> None:
         if path := self._panel.ask_to_open("Load settings", f"{_SETTINGS_FILES};;Any file (*)"):
-            settings, recorded = load_template(path, None)
+            # A batch has a form for opening, and no one stack that a result could be of.
+            specimen = None if self._opening else self._panel.session.current
+            with gathered_warnings() as warnings:
+                settings, recorded = load_template(path, (specimen and specimen.paths) or None)
+            self._panel.warnings.value = "\n".join(f"⚠ {worded(each)}" for each in warnings)
             self.show(settings)
             if self._opening is not None:
                 self._opening.show(values_of(recorded.opening))
