@@ -16,7 +16,7 @@ import numpy as np
 from ..core.base.errors import FusionError, gathered_warnings
 from ..core.stack.axes import rearranged
 from ..core.stack.stack import Stack
-from .naming.pattern import is_pattern
+from .naming.patterns import is_pattern
 from .opening import Opening
 from .reading import read_stack
 from .record import Record, checksum

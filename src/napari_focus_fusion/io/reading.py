@@ -10,8 +10,16 @@ from ..core.base.errors import FusionError, FusionWarning, Setting
 from ..core.base.warning import gathered_warnings, warn
 from ..core.stack.axes import SPARE_LETTERS
 from ..core.stack.calibration import Calibration
-from .naming.folders import image_names
-from .naming.listing import Contents, Listing, PathLike, as_path, as_paths, list_files, list_images
+from .naming.listing import (
+    Contents,
+    Listing,
+    PathLike,
+    as_path,
+    as_paths,
+    image_names,
+    list_files,
+    list_images,
+)
 from .opening import Opening, SeriesChoice
 from .series import Assembler, Series, as_tiles, bursts_of, join, numbers_of, usual_group
 from .sources.base import UNNAMED

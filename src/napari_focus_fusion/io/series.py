@@ -16,7 +16,7 @@ from ..core.base.errors import FusionError, FusionWarning, Setting
 from ..core.base.warning import warn
 from ..core.stack.calibration import Calibration
 from .naming.listing import Listing
-from .naming.order import time_in_name
+from .naming.patterns import time_in_name
 from .opening import SeriesChoice
 from .sources.base import LACKING, UNNAMED, Source, all_planes
 from .sources.detect import open_series

@@ -1,33 +1,35 @@
-"""Which stacks a folder holds."""
+"""Which stacks a folder holds, and a distinct name for the result of each."""
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from ...core.base.errors import FusionError, FusionWarning, Setting, gathered_warnings, warn
-from ..naming.folders import (
+from ...core.maps import MAPS
+from ..naming.inference import are_parts_of_one_stack
+from ..naming.instruments import has_depth
+from ..naming.listing import (
+    PathLike,
+    as_path,
     image_names,
     kind_of_shot,
+    list_files,
     one_kind,
     pattern_depth,
     plate_in,
     subfolders,
 )
-from ..naming.inference import are_parts_of_one_stack
-from ..naming.listing import PathLike, as_path, list_files
-from ..naming.pattern import STACK_FIELD, match_names
-from ..naming.plates import has_depth
+from ..naming.patterns import STACK_FIELD, match_names
 from ..opening import SeriesChoice
 from ..reading import read_stack
 from ..series import Assembler, Series, bursts_of, groups_of, series_of
 from ..sources.base import Source, reading
-from ..sources.detect import PICTURE_SUFFIXES, is_zarr, open_series
+from ..sources.detect import PICTURE_SUFFIXES, SUFFIXES, is_zarr, open_series
 from ..stack import FileStack, counted
-from .result_names import joined, unique, without_suffix
 
 Place = tuple[str, ...]
 
@@ -312,3 +314,35 @@ def _split(
     for value in dict.fromkeys(fields.get(STACK_FIELD, "")[1:] for fields in matches.values()):
         own = re.sub(r"\{stack\}", value.replace("\\", r"\\"), pattern, flags=re.IGNORECASE)
         yield FoundStack("_".join(filter(None, (*place, value))), (folder,), own)
+
+
+def joined(*parts: str) -> str:
+    """Parts of a result's name. A series may be called anything, but a file may not."""
+    *folders, last = parts
+    return "_".join(filter(None, [*folders, re.sub(r'[\x00-\x1f<>:"/\\|?*]', "_", last)]))
+
+
+def without_suffix(name: str) -> str:
+    """A name without the ending of an image format."""
+    path = Path(name)
+    if path.suffix.lower() not in SUFFIXES | {".zarr"}:
+        return name
+    return re.sub(r"\.ome$", "", path.stem, flags=re.IGNORECASE)
+
+
+def _claimed_by(name: str) -> set[str]:
+    """The names of a stack's result and maps, now and as earlier batches wrote them."""
+    maps = {f"{name}{mark}{kind.name}" for mark in "._" for kind in MAPS.values()}
+    return {claimed.casefold() for claimed in {name, *maps}}
+
+
+def unique(names: Iterable[str]) -> Iterator[str]:
+    """Number the names that repeat, in any case, since many disks ignore it."""
+    taken: set[str] = set()
+    for base in names:
+        name, copies = base, 1
+        while not taken.isdisjoint(_claimed_by(name)):
+            copies += 1
+            name = f"{base}_{copies}"
+        taken |= _claimed_by(name)
+        yield name

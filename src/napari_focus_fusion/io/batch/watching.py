@@ -28,9 +28,8 @@ from ...core.base.errors import (
 )
 from ...core.base.run import Progress
 from ...core.settings import FusionSettings
-from ..naming.folders import is_hidden
-from ..naming.listing import PathLike
-from ..naming.pattern import match_names
+from ..naming.listing import PathLike, is_hidden
+from ..naming.patterns import match_names
 from ..sources.detect import SUFFIXES, open_series
 from .discovery import FoundStack
 from .running import Batch, BatchItem, Summary, cancellable, hashed

@@ -1,20 +1,68 @@
-"""The sure rules for names that no instrument's scheme explains, and the refusal of the rest."""
+"""Infer a pattern from the labels in file names, or refuse and suggest one."""
 
 import math
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import takewhile
 from pathlib import PurePosixPath
+from typing import NamedTuple
 
 from ...core.base.errors import FusionError, FusionWarning, Setting, warn
-from .columns import Column, columns_of, spell
-from .order import TIMESTAMP, split_numbers
-from .pattern import GUID, HIDDEN, arrange, match_names
+from .patterns import GUID, HIDDEN, TIMESTAMP, arrange, match_names, split_numbers
 
 _SPELT_CHANNEL = r"(?<![a-z])ch(?:an|annel)?[-_ =]?"
 _PLANE_MARK = re.compile(r"[-_ ]z\d+|^z\d+[-_ ]", re.IGNORECASE)
 _CLOCK = re.compile(r"(?<!\d)([01]\d|2[0-3])([-_.:])[0-5]\d\2[0-5]\d(?!\d)")
+_LABELS = {
+    "z": "z zs zstep zpos zplane zslice slice plane focus",
+    "c": "c ch chan channel w wave",
+    "t": "t tp time timepoint",
+    "p": "s pos position site xy field fld fov",
+}
+_FIELD_OF = {label: field for field, labels in _LABELS.items() for label in labels.split()}
+_CHANNEL = re.compile(
+    r"dapi|hoechst|fitc|tritc|texas ?red|[em]?[gryc]fp|bfp|m?cherry|cy\d(\.5)?|(af|alexa) ?\d{3}"
+    r"|bf|brightfield|dic|phase|trans|red|green|blue",
+    re.IGNORECASE,
+)
+
+
+class Column(NamedTuple):
+    """A part in which names differ, and the text that they all have before it."""
+
+    before: str
+    values: tuple[str, ...]
+    numeric: bool
+
+    @property
+    def steps(self) -> int:
+        """The number of different values."""
+        return len(set(self.values))
+
+    @property
+    def like_wells(self) -> bool:
+        """Whether the numbers could be those of a plate's row C, as in C03."""
+        in_row = re.search(r"(^|[\W_])C$", self.before)
+        return bool(in_row and re.fullmatch(r"0[1-9]|[12]\d", min(self.values)))
+
+    @property
+    def field(self) -> str | None:
+        """The field of a pattern that its label or its values stand for, if any."""
+        if not self.numeric:
+            return "c" if all(map(_CHANNEL.fullmatch, self.values)) else None
+        if self.like_wells and min(self.values) > "01":  # channels would start at the first
+            return None
+        for last_word in ("[A-Za-z]+", "[A-Z][a-z]+", "(?<=[a-z])[A-Z]"):  # zstep, myPlane, imgZ
+            word = re.search(f"({last_word})[-_ =]?$", self.before)
+            if word and word[1].lower() in _FIELD_OF:
+                return _FIELD_OF[word[1].lower()]
+        return None
+
+    def follows(self, other: "Column") -> bool:
+        """Whether this column says nothing that `other` does not."""
+        return len(set(zip(self.values, other.values, strict=True))) == other.steps
 
 
 def infer_pattern(names: Sequence[str]) -> str | None:
@@ -187,3 +235,50 @@ def _placed(pattern: str, names: Sequence[str]) -> int:
     except FusionError:
         return 0
     return len(fields) if grid and len(grid.labels[grid.axes.find("Z")]) > 1 else 0
+
+
+def spell(columns: list[Column], fields: dict[str, Column], ending: str) -> str:
+    """The pattern with these fields, and a wildcard for each other column."""
+    marks = {id(column): f"{{{field}}}" for field, column in fields.items()}
+    text = "".join(column.before + marks.get(id(column), "*") for column in columns) + ending
+    return re.sub(r"\*+", "*", text.replace(HIDDEN, "*"))
+
+
+def columns_of(stems: Sequence[str]) -> tuple[list[Column], str]:
+    """Line the names up from both ends. What is left in the middle is one column of text."""
+    rows = [split_numbers(stem) for stem in stems]
+    left = _peel(rows, 0)
+    right = _peel(rows, -1)[::-1]
+    middle = ["".join(row) for row in rows]
+    start = re.sub(r"[^\W_]+$", "", _shared_start(middle))
+    middle = [text[len(start) :] for text in middle]
+    end = re.sub(r"^[^\W_]+", "", _shared_start([text[::-1] for text in middle])[::-1])
+    inner = tuple(text[: len(text) - len(end)] for text in middle)
+    parts = [(values, place % 2 == 1) for place, values in enumerate(left)]
+    parts += [((start,), False), (inner, False), ((end,), False)]
+    parts += [(values, place % 2 == 0) for place, values in enumerate(right)]
+    columns: list[Column] = []
+    shared = ""
+    for values, numeric in parts:
+        if len({value.casefold() for value in values}) == 1:
+            shared += values[0]
+        else:
+            joined = shared[-1].isalnum() if shared else bool(columns and columns[-1].numeric)
+            if numeric and joined and all(v.startswith("-") for v in values):
+                shared, values = shared + "-", tuple(value[1:] for value in values)
+            columns.append(Column(shared, values, numeric))
+            shared = ""
+    return columns, shared
+
+
+def _shared_start(texts: list[str]) -> str:
+    places = takewhile(lambda letters: len(set(letters)) == 1, zip(*texts, strict=False))
+    return "".join(letters[0] for letters in places)
+
+
+def _peel(rows: list[list[str]], end: int) -> list[tuple[str, ...]]:
+    """Take text and numbers off one end of the rows, as long as all have the same text there."""
+    taken = []
+    while min(map(len, rows)) > 1 and len({row[end].casefold() for row in rows}) == 1:
+        taken += [tuple(row.pop(end) for row in rows) for _ in range(2)]
+    return taken

@@ -10,26 +10,36 @@ from typing import NamedTuple
 from ...core.base.errors import FusionError, FusionWarning, warn
 from ..sources.base import UNNAMED, reading
 from ..sources.detect import (
+    RAW_SUFFIXES,
+    REFUSED_SUFFIXES,
+    SUFFIXES,
+    VIDEO_SUFFIXES,
+    is_result,
     is_zarr,
-    open_source,
+    kind_of,
 )
-from .folders import (
-    image_names,
-    is_stray,
-    kind_of_shot,
-    one_kind,
-    pattern_depth,
-    planes_in,
-    plate_in,
-    stem_of,
+from .inference import (
+    are_numbered_as_planes,
+    are_parts_of_one_stack,
+    infer_pattern,
+    with_flat_channels,
 )
-from .inference import are_numbered_as_planes, infer_pattern, with_flat_channels
-from .instruments import Scheme
-from .order import first_shot, is_text_order, natural_order, split_numbers
-from .pattern import Grid, arrange, is_pattern, match_names
-from .plates import Plate, lay_out, recognise
+from .instruments import Plate, Scheme, lay_out, recognise
+from .patterns import (
+    GUID,
+    Grid,
+    arrange,
+    first_shot,
+    is_pattern,
+    is_text_order,
+    match_names,
+    natural_order,
+    split_numbers,
+)
 
 PathLike = str | os.PathLike[str]
+_DEEPEST_FOLDER = 3
+_DEEPEST_SCHEME = 2
 
 
 class Listing(NamedTuple):
@@ -220,7 +230,7 @@ def _of_plate(folder: Path, plate: Plate | None, names: list[str]) -> Contents |
     """The fields of a plate, unless most files are not the instrument's."""
     if plate is None:
         return None
-    foreign = [name for name in plate.foreign if not _is_result(folder / name)]
+    foreign = [name for name in plate.foreign if not is_result(folder / name)]
     if len(foreign) >= len(names) / 2:
         return None
     instrument = plate.scheme.instrument
@@ -255,14 +265,7 @@ def _without_results(folder: Path, names: list[str]) -> list[str]:
     """Pass over results that were saved beside the planes, unless there is nothing else."""
     if len(set(map(_form, names))) == 1:
         return names
-    return [name for name in names if not _is_result(folder / name)] or names
-
-
-def _is_result(file: Path) -> bool:
-    try:
-        return kind_of_shot(file.name) == "plain" and open_source(file).is_result
-    except FusionError:
-        return False  # if it is a plane, opening it will say what is wrong
+    return [name for name in names if not is_result(folder / name)] or names
 
 
 def _split_series(names: list[str]) -> tuple[list[str], list[str]]:
@@ -271,3 +274,86 @@ def _split_series(names: list[str]) -> tuple[list[str], list[str]]:
     series = [name for name in names if forms[_form(name)] > 1]
     others = [name for name in names if forms[_form(name)] == 1]
     return (series, others) if len(series) > 2 * len(others) else (names, [])
+
+
+def image_names(folder: Path, depth: int = 0) -> list[str]:
+    """The images in a folder and `depth` levels below it, relative to it, in order."""
+    with reading(folder):
+        entries = [entry for entry in os.scandir(folder) if not is_hidden(entry.name)]
+    files = [entry.name for entry in entries if not entry.is_dir()]
+    names = [name for name in files if Path(name).suffix.lower() in SUFFIXES]
+    if not names:  # such as plane.001, plane.002
+        bare = [name for name in files if not Path(name).suffix.strip(".0123456789")]
+        names = [name for name in bare if (folder / name).is_file() and kind_of(folder / name)]
+    for entry in entries:
+        if entry.is_dir() and is_zarr(Path(entry)):
+            names.append(entry.name)
+        elif entry.is_dir() and depth:
+            names += [f"{entry.name}/{name}" for name in image_names(Path(entry), depth - 1)]
+    return [names[position] for position in natural_order([stem_of(name) for name in names])]
+
+
+def subfolders(folder: Path) -> list[str]:
+    """The folders in a folder, other than Zarr images, in order."""
+    with reading(folder):
+        entries = [entry for entry in os.scandir(folder) if not is_hidden(entry.name)]
+        names = [entry.name for entry in entries if entry.is_dir() and not is_zarr(Path(entry))]
+    return [names[position] for position in natural_order(names)]
+
+
+def planes_in(folder: Path) -> list[str]:
+    """The images in a folder or, if it has none or has a folder per plane, in those below it."""
+    names, below = image_names(folder), subfolders(folder)
+    if names and not are_parts_of_one_stack(below):
+        return names
+    # What lies beside such folders is a projection or an overview.
+    return [n for n in image_names(folder, _DEEPEST_FOLDER) if n.partition("/")[0] in below]
+
+
+def plate_in(folder: Path) -> tuple[Plate | None, list[str]]:
+    """What an instrument's scheme makes of a folder, if one fits, and the images looked at."""
+    names, below = image_names(folder), subfolders(folder)
+    if below and (len(names) < 2 or are_parts_of_one_stack(below)):
+        names = image_names(folder, _DEEPEST_SCHEME)
+    return recognise({name: stem_of(name) for name in names}), names
+
+
+def pattern_depth(pattern: str) -> int:
+    """How many levels of folders a pattern can reach into."""
+    return pattern.replace("\\", "/").count("/") + _DEEPEST_FOLDER * ("**" in pattern)
+
+
+def stem_of(name: str) -> str:
+    """A name without its ending and any GUID."""
+    suffix = Path(name).suffix
+    return GUID.sub("", name.removesuffix(suffix) if suffix.lower() in SUFFIXES else name)
+
+
+def is_hidden(name: str) -> bool:
+    """Whether a name is one that systems and instruments leave beside the images."""
+    return (
+        name.startswith((".", "~$", "__MACOSX", "@eaDir"))
+        or name.lower() in ("thumbs.db", "desktop.ini")
+        or GUID.sub("", Path(name).stem).lower().endswith("_thumb")
+    )
+
+
+def is_stray(path: Path) -> bool:
+    """Whether something that a wildcard has matched is not an image."""
+    if path.is_dir():
+        return not is_zarr(path)
+    return is_hidden(path.name) or (path.suffix.lower() not in SUFFIXES and not kind_of(path))
+
+
+def kind_of_shot(name: str) -> str:
+    """Which of the forms that a camera saves side by side a file is in."""
+    suffix = Path(name).suffix.lower()
+    kinds = {"raw": RAW_SUFFIXES, "video": VIDEO_SUFFIXES, "refused": REFUSED_SUFFIXES}
+    return next((kind for kind, suffixes in kinds.items() if suffix in suffixes), "plain")
+
+
+def one_kind(names: list[str]) -> list[str]:
+    """Of a camera's JPEG and RAW twins and its videos, the most numerous; JPEG if they tie."""
+    counts = Counter(map(kind_of_shot, names))
+    best = max(counts, key=lambda kind: (kind != "video", counts[kind], kind == "plain"))
+    return [name for name in names if kind_of_shot(name) == best]

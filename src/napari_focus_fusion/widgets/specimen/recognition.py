@@ -12,7 +12,7 @@ from napari.layers import Image
 from ...core.base.errors import FusionError
 from ...core.heights import mean_z_step
 from ...core.stack.calibration import Calibration
-from ...io.naming.order import is_text_order, natural_order
+from ...io.naming.patterns import is_text_order, natural_order
 from ...io.reading import read_metadata
 from ...io.units import unit_symbol
 from .geometry import Geometry, axis_label, calibrated_keywords
