@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from ..core.api import fuse_job
 from ..core.base import budgets
 from ..core.base.arrays import Array, ArrayLike, is_dask
 from ..core.base.atomic import whole_file
@@ -18,7 +19,6 @@ from ..core.base.errors import FusionError, Setting, warn
 from ..core.base.run import TOTAL, Progress
 from ..core.drawing import Drawing
 from ..core.engine.job import FusionJob
-from ..core.engine.whole import fuse_whole
 from ..core.maps import MAPS
 from ..core.result import FusionResult
 from ..core.settings import FusionSettings
@@ -363,7 +363,7 @@ def fuse_to_files(
             Setting("axes", "ZYX"),
             ".",
         )
-    judged = judged or "confidence_map" in outputs
+    judged = judged or settings.stitch or "confidence_map" in outputs
     job = FusionJob(stack, settings=settings, judged=judged)
     check_outputs(job, outputs, overwrite=overwrite)
     before = stack.stamps()
@@ -376,10 +376,11 @@ def fuse_to_files(
 
     if lazy or _is_large(job):
         job = FusionJob(stack.data, stack.axes, settings, judged=judged)
-    fused = 0.0 if job.lazy else 1 - _SHARE_OF_WRITING
-    result = fuse_whole(job, workers, part_of(progress, 0, fused))
+    fused = 0.85 if settings.stitch else 0.0 if job.lazy else 1 - _SHARE_OF_WRITING
+    result = fuse_job(job, workers, part_of(progress, 0, fused))
     # The stack's own warnings name its folders, and come again whenever it is opened.
-    if notes and not job.lazy and (own := result.warnings[len(stack.warnings) :]):
+    is_known = isinstance(result.warnings, tuple)
+    if notes and is_known and (own := result.warnings[len(stack.warnings) :]):
         notes = {**notes, "warnings": [str(warning) for warning in own]}
     provenance = result.provenance | {"input": {**result.provenance["input"], **(notes or {})}}
     result = replace(result, provenance=provenance)
@@ -398,6 +399,23 @@ def fuse_to_files(
     )
 
 
+def stitching_note(stack: FileStack) -> FusionWarning | None:
+    """What to tell a user who fuses a tile scan and does not stitch it."""
+    sizes = dict(zip(stack.axes, stack.shape, strict=True))
+    if stack.pasted_tiles:
+        state = f"The file's {stack.pasted_tiles} tiles are pasted together as they were recorded"
+    elif "P" in sizes:
+        from ..core.stitching.layout import could_be_stitched
+
+        if not could_be_stitched(stack.calibration, sizes):
+            return None
+        state = f"The {sizes['P']} positions are the tiles of a scan, and are fused one by one"
+    else:
+        return None
+    advice = "To join them into one picture and one relief, use ", Setting("stitch", True), "."
+    return FusionWarning(f"{state}. ", *advice)
+
+
 def check_outputs(
     job: FusionJob, outputs: Mapping[str, PathLike], *, overwrite: bool = False
 ) -> None:
@@ -405,6 +423,8 @@ def check_outputs(
     targets = []
     for kind, path in outputs.items():
         axes, dtype = job.outputs[kind if kind == "image" else MAPS[kind].attribute]
+        if job.settings.stitch:  # The mosaic's size is not yet known.
+            axes = axes.replace("P", "")
         record = Record(axes.upper(), job.layout.shape_of(axes))
         if kind != "image":
             record = replace(record, content=MAPS[kind].title)

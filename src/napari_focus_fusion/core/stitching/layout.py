@@ -1,10 +1,12 @@
 """The first guess of where the tiles lie: from the stage, from their names or from a grid."""
 
-from collections import Counter
-from collections.abc import Callable, Mapping
+import itertools
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from functools import cache, partial
 from itertools import product
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
@@ -59,27 +61,44 @@ def plan_layout(
             Setting("tiles", True),
             " when reading.",
         )
+    names = calibration.position_names
+    wells = list(map(well_of, names)) if len(names) == count else [""] * count
     if grid is not None:
         columns, rows = map(int, grid.split("x"))
-        if columns * rows != count:
-            raise FusionError(
-                Setting("grid", grid),
-                f" has {columns * rows:,} tiles, but there are {count:,} positions. Give the "
-                "columns and rows that were recorded.",
-            )
-        return Layout(grids=_recording_orders(columns, rows))
+        if set(Counter(wells).values()) != {columns * rows}:
+            wells = [""] * count
+            if count != columns * rows:
+                raise FusionError(
+                    Setting("grid", grid),
+                    f" has {columns * rows:,} tiles, but there are {count:,} positions. Give the "
+                    "columns and rows that were recorded.",
+                )
+        orders = _recording_orders(columns, rows)
+        return Layout(grids=tuple(_apart(each[_turns(wells)], wells, 3) for each in orders))
     stage = np.array(calibration.stage_positions, float).reshape(-1, 2)
     places = getattr(calibration, "grid_places", ())
     has_moved = len(stage) == count and not (stage == stage[0]).all()
     if has_moved and not np.ptp(stage, axis=0).max() <= _LARGEST_TRAVEL:
         raise _no_layout("The stage positions are not numbers, or lie more than a metre apart")
     if has_moved and (pixel := pixel_size(calibration)) is not None:
-        return Layout(stage=_checked(stage / pixel, shape))
-    if len(places) == count:
-        return Layout(grids=(_side_by_side(np.array(places)),))
+        return Layout(stage=_checked(stage / pixel, wells, shape))
+    if len(places) == count:  # A place that comes again belongs to the next specimen.
+        return Layout(grids=(_apart(np.array(places), _turns(places), 3),))
     if has_moved:
-        return Layout(grids=(_rows_and_columns(stage),))
+        return Layout(grids=(_apart(_rows_and_columns(stage), wells, 3),))
     raise _no_layout("The files do not say where the tiles lie")
+
+
+def well_of(name: str) -> str:
+    """The well or scene in the name of a position, if it has one.
+
+    Examples
+    --------
+    >>> [well_of(name) for name in ("Region 2/Tile 7", "D08_F001", "A1-Site_3", "tile_2_3")]
+    ['Region 2', 'D08', 'A1', '']
+    """
+    found = re.fullmatch(r"(?i)(.+)/.*|(.+?)[ _-]+(?:f|s|fld|field|site)[ _]?[0-9]+", name)
+    return (found[1] or found[2]) if found else ""
 
 
 def could_be_stitched(calibration: Calibration, sizes: Mapping[str, int]) -> bool:
@@ -128,16 +147,16 @@ def _no_layout(cause: str) -> FusionError:
     return FusionError(cause + advice, Setting("grid", "4x3"), ".")
 
 
-def _checked(stage: Array, shape: Shape) -> Array:
-    spacing = np.median(KDTree(stage).query(stage, 2)[0][:, 1])
-    if np.ptp(stage, axis=0).max() < (1 - _LARGEST_OVERLAP) * min(shape):
+def _checked(stage: Array, wells: list[str], shape: Shape) -> Array:
+    if (span := np.ptp(stage, axis=0).max()) < (1 - _LARGEST_OVERLAP) * min(shape):
         raise _no_layout(
-            f"By the stage and the pixel size, the positions are only {spacing:.2g} pixels apart"
+            f"By the stage and the pixel size, all positions lie within {span:.2g} pixels"
         )
+    stage = _apart(stage, wells, 3 * max(shape))
     if not any(len(neighbours(each, shape)) for each in (stage, stage[:, ::-1])):
         raise _no_layout(
-            f"The positions do not overlap, so they are not joined: they lie {spacing:,.0f} "
-            f"pixels apart, and are {shape[1]} × {shape[0]} pixels large. Check the pixel size"
+            "The positions do not overlap, so they are not joined. They are in different wells, "
+            f"or more than their {shape[1]} × {shape[0]} pixels apart by the stage and pixel size"
         )
     return stage
 
@@ -152,14 +171,16 @@ def _recording_orders(columns: int, rows: int) -> tuple[Array, ...]:
     return tuple(grids.values())
 
 
-def _side_by_side(places: Array) -> Array:
-    """A grid whose places come again, as in each well of a plate, with a gap between the turns."""
-    seen: Counter[tuple[int, ...]] = Counter()
-    grid, width = places.copy(), np.ptp(places[:, 1]) + 3
-    for number, place in enumerate(map(tuple, places.tolist())):
-        grid[number, 1] += width * seen[place]
-        seen[place] += 1
-    return grid
+def _turns(labels: Sequence[Hashable]) -> list[int]:
+    """How often each label has come before."""
+    counters: dict[Hashable, Iterator[int]] = defaultdict(itertools.count)
+    return [next(counters[label]) for label in labels]
+
+
+def _apart(places: Array, wells: Sequence[Any], gap: float) -> Array:
+    """Move the wells apart, since some instruments count from the middle of each."""
+    numbers = np.unique(wells, return_inverse=True)[1]
+    return places + numbers[:, None] * (np.ptp(places, axis=0) + gap)
 
 
 def _rows_and_columns(stage: Array) -> Array:

@@ -1,8 +1,6 @@
 """`stitch`: the steps from fused tiles to one result."""
 
-import re
 from dataclasses import replace
-from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -12,7 +10,7 @@ from ..base.run import Progress, Run
 from ..result import FusionResult
 from ..settings import FusionSettings
 from ..stack.calibration import Calibration
-from .layout import first_guess, plan_layout
+from .layout import first_guess, plan_layout, well_of
 from .mosaic import Mosaic
 from .registration import Placement, place_tiles
 from .relief import Relief
@@ -157,23 +155,17 @@ def _warnings(placement: Placement, names: tuple[str, ...], source: str) -> list
 
 
 def _by_group(calibration: Calibration, placement: Placement) -> Calibration:
-    """Give each of several mosaics the name that its tiles share, and their mean stage position."""
+    """Give each of several mosaics the name of its well, and their mean stage position."""
     groups = [np.flatnonzero(placement.groups == n) for n in np.unique(placement.groups)]
     names, stage = np.array(calibration.position_names), np.array(calibration.stage_positions)
     bare = replace(calibration, position_names=(), stage_positions=())
     if len(groups) == 1:
         return bare
     if len(names):
-        shared = [_shared_words(names[each].tolist()) for each in groups]
-        is_clear = all(shared) and len(set(shared)) == len(groups)
         first = [str(names[each[0]]) for each in groups]
-        bare = replace(bare, position_names=tuple(shared if is_clear else first))
+        wells = [well_of(name) or name for name in first]
+        bare = replace(
+            bare, position_names=tuple(wells if len(set(wells)) == len(wells) else first)
+        )
     middles = (tuple(stage[each].mean(axis=0).tolist()) for each in groups if len(stage))
     return replace(bare, stage_positions=tuple(middles))
-
-
-def _shared_words(names: list[str]) -> str:
-    """The words with which all these names begin, such as the well of ``B2 field 1``."""
-    columns = zip(*(re.split(r"([ _/-])", name) for name in names), strict=False)
-    alike = takewhile(lambda words: len(set(words)) == 1, columns)
-    return "".join(words[0] for words in alike).rstrip(" _/-")

@@ -11,7 +11,7 @@ import time
 import zlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -42,7 +42,7 @@ from ..sinks.targets import SUFFIXES, beside, check_paths
 from ..sources.base import reading
 from ..sources.detect import open_source
 from ..stack import FileStack
-from ..writing import ENCODING, fuse_to_files, write_csv
+from ..writing import ENCODING, fuse_to_files, stitching_note, write_csv
 from .discovery import FoundStack, Survey, survey
 
 SUMMARY = "summary.csv"
@@ -203,7 +203,15 @@ class Batch:
     def survey(self, **options: Any) -> Survey:
         """Find the stacks, with further `options` of `survey`."""
         wanted = {name: getattr(self.opening, name) for name in ("pattern", "axes", "series")}
-        return survey(self.root, **wanted, skip=self.target, **options)
+        if not self.settings.stitch:
+            return survey(self.root, **wanted, skip=self.target, **options)
+        from .scans import gather_scans
+
+        options.pop("is_known", None)  # A new tile joins those that are known.
+        found = survey(self.root, **wanted, skip=self.target, **options)
+        opening, pulse = self.opening.keywords(), options.get("pulse", lambda: None)
+        stacks = gather_scans(found.stacks, self.root, opening, self.settings.grid, pulse)
+        return found._replace(stacks=stacks)
 
     @contextmanager
     def started(self) -> Iterator["Summary"]:
@@ -264,6 +272,8 @@ class Batch:
     ) -> tuple[tuple[Path, ...], dict[str, str]]:
         with gathered_warnings():
             stack = found.open(**self.opening.keywords())
+        if self.settings.stitch and not stack.request.get("tiles"):
+            return self._unstitched(stack)._fuse(found, outputs, earlier, progress, is_own)
         fingerprint = _Fingerprint(stack, self.root, thorough=is_own is not None)
         records = {kind: _record_in(path) for kind, path in outputs.items() if path.exists()}
         image = records.get("image")
@@ -294,6 +304,8 @@ class Batch:
 
         check_in_the_way()
         warn(*stack.warnings)
+        if not self.settings.stitch and (note := stitching_note(stack)):
+            warn(note)
         result = fuse_to_files(
             stack,
             self.settings,
@@ -307,6 +319,20 @@ class Batch:
             progress=progress,
         )
         return tuple(due.values()), {"corrections": result.summary}
+
+    def _unstitched(self, stack: FileStack) -> Self:
+        """The batch for a stack that is no tile scan. If it might have been one, say why not."""
+        from ...core.stitching.layout import plan_layout
+
+        sizes, grid = dict(zip(stack.axes, stack.shape, strict=True)), self.settings.grid
+        try:
+            if grid or "P" in sizes:
+                plan_layout(stack.calibration, sizes, grid)
+        except FusionError as error:
+            if grid:
+                raise
+            warn(FusionWarning(*error.parts))
+        return replace(self, settings=replace(self.settings, stitch=False))
 
     def _difference(self, record: Record | None, fingerprint: "_Fingerprint") -> str | None:
         """How a file differs from what this batch would write, if it does."""

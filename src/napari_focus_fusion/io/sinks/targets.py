@@ -105,9 +105,10 @@ def _check_not_input(path: Path, real: Path, sources: set[Path]) -> None:
 def open_sink(path: Path, record: Record, dtype: np.dtype[Any]) -> Sink:
     """Start a file in the format that its name asks for."""
     if format_of(path) == "TIFF":
-        from .tiff import TiffSink
+        from .tiff import OME_DTYPES, PyramidSink, TiffSink, is_ome_name
 
-        return TiffSink(path, record, dtype)
+        is_mosaic = "mosaic" in (record.provenance or ()) and dtype.name in OME_DTYPES
+        return (PyramidSink if is_mosaic and is_ome_name(path) else TiffSink)(path, record, dtype)
     if format_of(path) == "OME-Zarr":
         from .ome_zarr import ZarrPositionsSink, ZarrSink
 

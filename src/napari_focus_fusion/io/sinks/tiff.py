@@ -9,6 +9,7 @@ import numpy as np
 import tifffile
 
 from ...core.base.arrays import Array
+from ...core.base.window import Window
 from ...core.heights import physical_height
 from ..record import Record, storable
 from ..units import LENGTHS, TIMES, unit_symbol
@@ -17,6 +18,7 @@ from .base import Sink
 OME_DTYPES = ("uint8", "uint16", "uint32", "int8", "int16", "int32", "float32", "float64")
 # Classic TIFF ends at 4 GiB, less room for the headers.
 _LARGEST_CLASSIC = 2**32 - 2**26
+_TILE, _LARGEST_TOP_LEVEL = 256, 1024
 
 
 class TiffSink(Sink):
@@ -75,6 +77,66 @@ class TiffSink(Sink):
                     first_pixel = (plane * size("Y") + row) * size("X") + left
                     file.seek(self._offsets[position] + first_pixel * size("S") * pixels.itemsize)
                     file.write(line.data)
+
+
+class PyramidSink(Sink):
+    """Tiled OME-TIFF with smaller levels, which viewers can open whatever its size.
+
+    Each level takes every second pixel of the last, which keeps plane numbers valid.
+    """
+
+    def __init__(self, path: Path, record: Record, dtype: np.dtype[Any]) -> None:
+        super().__init__(path, record, dtype)
+        *lead, height, width, samples = map(record.size, "TZCYXS")
+        levels = max(math.ceil(math.log2(max(height, width) / _LARGEST_TOP_LEVEL)), 0) + 1
+        self._shapes = [(-(-height // 2**n), -(-width // 2**n)) for n in range(levels)]
+        names, colour = record.calibration.position_names, (samples,) * (samples > 1)
+        big = 2 * math.prod(self.shape) * dtype.itemsize > _LARGEST_CLASSIC
+        with tifffile.TiffWriter(path, bigtiff=big, ome=True) as tiff:
+            for position, level in product(range(record.positions), range(levels)):
+                options: dict[str, Any] = {"subfiletype": 1, "metadata": None}
+                if not level:
+                    options = _ome(record, position) | {"subifds": levels - 1}
+                    options["metadata"]["axes"] = "TZCYX" + "S" * len(colour)
+                    if not position:
+                        options["metadata"]["Description"] = record.to_json()
+                    if len(names) == record.positions:
+                        options["metadata"]["Name"] = storable(names[position])
+                tiff.write(
+                    shape=(*lead, *self._shapes[level], *colour),
+                    dtype=dtype,
+                    tile=(_TILE, _TILE),
+                    photometric="rgb" if samples > 2 else "minisblack",
+                    planarconfig="contig" if samples > 1 else None,
+                    iccprofile=record.icc_profile or None,
+                    **options,
+                )
+        with tifffile.TiffFile(path, is_ome=False) as tiff:
+            self._offsets = [
+                [level.dataoffsets for level in (page, *(page.pages or ()))] for page in tiff.pages
+            ]
+
+    def write(self, region: tuple[slice, ...], block: Array) -> None:
+        """Write a block into the tiles that it touches, at every level."""
+        count = len(self.record.stored_lead)
+        top, left = region[count].start, region[count + 1].start
+        with self.path.open("r+b") as file:
+            for place, level in product(np.ndindex(block.shape[:count]), range(len(self._shapes))):
+                plane = [span.start + index for span, index in zip(region, place, strict=False)]
+                offsets = self._offsets[np.ravel_multi_index((0, *plane), (1, *self.shape[:count]))]
+                step, across = 2**level, -(-self._shapes[level][1] // _TILE)
+                pixels = np.atleast_3d(block[place])[-top % step :: step, -left % step :: step]
+                window = Window.whole(pixels.shape).shifted(-(-top // step), -(-left // step))
+                for row, column, _, _ in window.binned(_TILE).tiles(1) if pixels.size else ():
+                    square = Window(0, 0, _TILE, _TILE).shifted(row * _TILE, column * _TILE)
+                    part, start = square.overlap(window), offsets[level][row * across + column]
+                    tile = np.empty((_TILE, _TILE, pixels.shape[2]), self.dtype)
+                    if part != square:
+                        file.seek(start)
+                        file.readinto(tile.data)
+                    tile[part.within(square)] = pixels[part.within(window)]
+                    file.seek(start)
+                    file.write(tile.data)
 
 
 def is_ome_name(path: Path) -> bool:

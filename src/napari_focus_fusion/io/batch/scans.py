@@ -1,0 +1,83 @@
+"""Which of the stacks in a folder are the tiles of one scan."""
+
+import os
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from ...core.base.errors import FusionError, gathered_warnings
+from ...core.stitching.layout import plan_layout, well_of
+from ..reading import list_series
+from ..stack import FileStack
+from .discovery import FoundStack
+from .result_names import joined, unique, without_suffix
+
+
+class FoundScan(FoundStack):
+    """A stack whose positions can be stitched."""
+
+    def open(self, **opening: Any) -> FileStack:
+        """Read its headers, with each tile as a position."""
+        return super().open(**opening | {"tiles": True})
+
+
+def gather_scans(
+    stacks: list[FoundStack],
+    root: Path,
+    opening: dict[str, Any],
+    grid: str | None,
+    pulse: Callable[[], object],
+) -> list[FoundStack]:
+    """Put a scan in the place of its tiles: those of a folder, a well, or a scene in a file."""
+
+    def is_scan(scan: FoundScan) -> bool:
+        pulse()
+        with suppress(FusionError):
+            stack = scan.open(**opening)
+            plan_layout(stack.calibration, dict(zip(stack.axes, stack.shape, strict=True)), grid)
+            return True
+        return False
+
+    def scans_in(home: Path, members: list[FoundStack]) -> list[FoundStack]:
+        """The scans that these stacks make up and the stacks left over, if there is any scan."""
+        place = home.relative_to(root).parts if root in home.parents else (root.name,)
+        paths = tuple(dict.fromkeys(path for member in members for path in member.paths))
+        if all(path.is_dir() for path in paths):
+            paths = (home,)
+        whole = FoundScan(without_suffix("_".join(place)), paths, members[0].pattern)
+        parts = [whole._replace(series=opening["series"])] if "series" in opening else _wells(whole)
+        found = [part if is_scan(part) else FoundStack(*part) for part in parts]
+        return found if any(isinstance(each, FoundScan) for each in found) else []
+
+    homes: dict[tuple[Path, str | None], list[FoundStack]] = defaultdict(list)
+    for stack in stacks:
+        homes[Path(os.path.commonpath(stack.paths)), stack.pattern].append(stack)
+    gathered: list[FoundStack] = []
+    folders: dict[tuple[Path, str | None], list[FoundStack]] = defaultdict(list)
+    with gathered_warnings():  # They come again when each stack is fused.
+        for (home, pattern), members in homes.items():
+            scans = scans_in(home, members)
+            gathered += scans
+            if not scans:
+                folders[home if home == root else home.parent, pattern] += members
+        for (folder, _), members in folders.items():
+            gathered += (len(members) > 1 and scans_in(folder, members)) or members
+    names = unique(each.name for each in gathered)
+    return [each._replace(name=next(names)) for each in gathered]
+
+
+def _wells(whole: FoundScan) -> Iterator[FoundScan]:
+    """The series of each well or scene that are alike."""
+    groups = defaultdict(list)
+    with suppress(FusionError):
+        for series in list_series(whole.paths, pattern=whole.pattern, tiles=True):
+            groups[well_of(series.name), series.axes, series.shape].append(series)
+    if len(groups) < 2:
+        yield whole
+        return
+    for (well, axes, _), members in groups.items():
+        if "Z" in axes:
+            name = joined(whole.name, well or members[0].name or f"series {members[0].number}")
+            yield whole._replace(name=name, series=tuple(each.number for each in members))
