@@ -114,3 +114,13 @@ def cut_into_tiles(
         z_by_position=tuple(map(tuple, (Z_STEP * (recorded[:, None] + range(depth))).tolist())),
     )
     return Scan(tiles, "PZYXS"[: tiles.ndim], calibration, corners, starts)
+
+
+def slope(shape: tuple[int, int], depth: int, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
+    """A uint16 stack of a textured slope that rises to the right, and its height in planes."""
+    rng = np.random.default_rng(seed)
+    sharp = ndimage.gaussian_filter(rng.normal(2000, 1200, shape).astype(np.float32), 1)
+    blurred = ndimage.gaussian_filter(sharp, 3)
+    height = np.broadcast_to(np.linspace(0.35, 0.65, shape[1], dtype="f4") * (depth - 1), shape)
+    planes = (blurred + np.exp(-((height - z) ** 2) / 2) * (sharp - blurred) for z in range(depth))
+    return np.array([plane.astype(np.uint16) for plane in planes]), height

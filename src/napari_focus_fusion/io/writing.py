@@ -15,7 +15,7 @@ from ..core.api import fuse_job
 from ..core.base import budgets
 from ..core.base.arrays import Array, ArrayLike, is_dask
 from ..core.base.atomic import whole_file
-from ..core.base.errors import FusionError, Setting, warn
+from ..core.base.errors import FusionError, FusionWarning, Setting, warn
 from ..core.base.run import TOTAL, Progress
 from ..core.drawing import Drawing
 from ..core.engine.job import FusionJob

@@ -272,7 +272,7 @@ class Batch:
     ) -> tuple[tuple[Path, ...], dict[str, str]]:
         with gathered_warnings():
             stack = found.open(**self.opening.keywords())
-        if self.settings.stitch and not stack.request.get("tiles"):
+        if self.settings.stitch and type(found) is FoundStack:
             return self._unstitched(stack)._fuse(found, outputs, earlier, progress, is_own)
         fingerprint = _Fingerprint(stack, self.root, thorough=is_own is not None)
         records = {kind: _record_in(path) for kind, path in outputs.items() if path.exists()}
