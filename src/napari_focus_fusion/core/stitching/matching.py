@@ -183,7 +183,8 @@ def _search(
     # Few pixels correlate well by chance, so their score is lowered by that much.
     merit = np.where(is_near, scores - _CHANCE / np.sqrt(area), 0).astype(np.float32)
     is_peak = (merit == cv2.dilate(merit, np.ones((3, 3)))) & (scores >= _LEAST_CORRELATION[evened])
-    y, x = np.nonzero(is_peak & (merit > max(_RIVAL_SHARE * merit.max(), 0)))
+    is_high = (scores > _RIVAL_SHARE * scores.flat[merit.argmax()]) & (2 * merit > merit.max())
+    y, x = np.nonzero(is_peak & is_high)
     if not y.size:
         return None
     peaks = np.column_stack([rows[y], columns[x]])

@@ -24,7 +24,7 @@ _POWERS = [(i, j) for i in range(5) for j in range(5 - i) if i + j]
 # How large each term may be expected to be. Overlaps never show the middle of a tile, and these
 # make it that of a lens: round, and smooth.
 _SPREADS = np.array([0.3, 0.05, 0.01, *({1: 0.3, 2: 0.1}.get(i + j, 0.01) for i, j in _POWERS)])
-_GAIN_SPREAD = 0.02
+_GAIN_SPREAD = 0.01
 _CELLS = (6, 16)
 """Each overlap is averaged in so many cells, across and along."""
 _GRID = 129
@@ -124,21 +124,23 @@ def _fit(design: sparse.csr_array, first: Array, second: Array) -> tuple[Array, 
     design, first, second = design[known], first[known].astype(float), second[known].astype(float)
     if (first == second).all():
         return nothing
-    spreads = np.concatenate([_SPREADS, np.full(design.shape[1] - len(_SPREADS), _GAIN_SPREAD)])
 
     def solved(dark: float, every: int = 1) -> tuple[Array, float]:
         """Least absolute differences between the tiles, by reweighted least squares."""
         rows, step = design[::every], (second - first)[::every]
         light = np.maximum((first + second)[::every] / 2 - dark, np.abs(step)) + 1e-30
         ratios = 2 * np.arctanh(step / light / 2)
-        misses = np.abs(step)
-        for _ in range(5):
+        misses, gains = np.abs(step), np.full(design.shape[1] - len(_SPREADS), 0.1)
+        for _ in range(6):
+            # Most tiles have the same gain, but one that flickered may have any.
+            spreads = np.concatenate([_SPREADS, np.hypot(gains, _GAIN_SPREAD)])
             usual = np.median(misses) + 0.1 * misses.mean() + 1e-30
             # Neighbouring cells err alike, so about ten of them count as one.
             weighted = rows.T * (light**2 / (10 * usual * np.maximum(misses, usual)))
             normal = weighted @ rows + sparse.diags_array(spreads**-2)
             solution = spsolve(normal.tocsc(), weighted @ ratios)
             misses = np.abs(rows @ solution - ratios) * light
+            gains = solution[len(_SPREADS) :]
         return solution, float(misses.mean())
 
     # Only a specimen with bright and dark parts tells the dark level. Otherwise it is taken as 0.
