@@ -107,7 +107,7 @@ def test_a_grid_needs_neither_its_order_nor_its_overlap(snake):
     scan, tiles = flat_scan(1000 + 200 * texture(), snake=snake, overlap=0.3)
     unplaced = with_calibration(tiles, stage_positions=())
     assert scan.misplacement(ff.stitch(unplaced, grid=(3, 2))).max() < 0.1
-    with pytest.raises(ff.FusionError, match="do not say where.*grid"):
+    with pytest.raises(ff.FusionError, match=r"do not say where.*grid"):
         ff.stitch(unplaced)
 
 

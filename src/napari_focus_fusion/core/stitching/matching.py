@@ -190,8 +190,8 @@ def _search(
     peaks = np.column_stack([rows[y], columns[x]])
     tried = [*np.argsort(np.hypot(*(peaks - guess).T))[:_RIVALS], merit[y, x].argmax()]
     if len(peaks) > _RIVALS:
-        irregular = correlations(*map(aperiodic, details))[0] * np.sqrt(area)
-        tried.append(irregular[y, x].argmax())
+        irregular = correlations(*map(aperiodic, details))[0] - _CHANCE / np.sqrt(area)
+        tried += [*np.argsort(-irregular[y, x])[:2]]
     best = None
     for peak in peaks[list(dict.fromkeys(tried))]:
         found = _refined(greys, peak, binning, evened)
