@@ -16,8 +16,8 @@ from .core.result import FusionResult as FusionResult
 from .core.settings import FusionSettings as FusionSettings
 from .core.sparse.dictionary import Dictionary as Dictionary
 from .core.sparse.training import train_dictionary as train_dictionary
-from .core.topography.measuring import measure as measure
 from .core.stitching.stitch import stitch as stitch
+from .core.topography.measuring import measure as measure
 from .core.version import __version__ as __version__
 from .io.exports.figure import write_figure as write_figure
 from .io.exports.mesh import write_mesh as write_mesh
