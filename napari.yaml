@@ -84,7 +84,8 @@ contributions:
   # Of files, only OME-TIFF: claiming *.tif would make napari ask which reader to use for every TIFF.
   readers:
     - command: napari-focus-fusion.read
-      filename_patterns: ["*.ome.tif", "*.ome.tiff", "*.czi", "*.nd2", "*.lif"]
+      filename_patterns:
+        ["*.ome.tif", "*.ome.tiff", "*.czi", "*.nd2", "*.lif", "*.dv", "*.stk", "*.svs", "*.ndpi"]
       accepts_directories: true
 
   writers:
