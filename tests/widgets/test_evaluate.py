@@ -77,17 +77,8 @@ def test_compare_methods_shows_each_result_side_by_side_with_its_time(user, view
     for (name, image), layer in zip(expected.items(), shown, strict=True):
         assert layer.name == name
         np.testing.assert_array_equal(layer.data, image)
-
-
-def test_a_brush_leaves_the_grid_of_a_comparison(user, viewer, stack):
-    viewer.add_image(stack, name="s")
-    widget = user.open("Evaluate")
-    widget.metrics.value = ["q_mi"]
-    user.press(widget.compare_button)
-    assert viewer.canvas.grid.enabled
-    train = user.open("Train dictionary")
-    user.press(train.teaching.tools["this"])
-    assert not viewer.canvas.grid.enabled
+    user.press(user.open("Train dictionary").teaching.tools["this"])
+    assert not viewer.canvas.grid.enabled  # A brush leaves the grid.
 
 
 def test_names_and_headers_say_in_which_settings_results_differ(user, viewer, stack):
@@ -104,12 +95,12 @@ def test_names_and_headers_say_in_which_settings_results_differ(user, viewer, st
 
 
 @pytest.mark.filterwarnings("ignore:The planes drift")
-def test_an_aligned_result_is_scored_on_its_aligned_planes_and_a_saved_one_warns(
+def test_an_aligned_result_is_scored_on_its_aligned_planes_and_so_is_a_saved_one(
     user, viewer, stack, tmp_path
 ):
     drifting = np.stack([plane[:, 2 * z :][:, :88] for z, plane in enumerate(stack)])
     layer = viewer.add_image(drifting, name="s")
-    ff.fuse_layer(layer)
+    ff.fuse_layer(layer, align="none")
     ff.write_result(ff.fuse_layer(layer, align="translation"), tmp_path / "saved.ome.tif")
     ff.fuse_layer(layer, align="translation", crop=True)
     (saved,) = viewer.open(tmp_path / "saved.ome.tif", plugin="napari-focus-fusion")
@@ -118,11 +109,28 @@ def test_an_aligned_result_is_scored_on_its_aligned_planes_and_a_saved_one_warns
     user.press(widget.evaluate_button)
     _, aligned, cropped, from_file = widget.scores
     assert [aligned.verdict, cropped.verdict] == ["keeps detail"] * 2
-    assert aligned.values["strong_detail"] > from_file.values["strong_detail"] + 0.05
-    assert from_file.verdict == "aligned: no verdict"
-    assert not np.any(bold(widget))  # No two were scored on the same planes.
-    warned = [line.partition(" was aligned")[0] for line in widget.warnings.value.splitlines()]
-    assert warned == ["⚠ saved"]
+    assert from_file.values == aligned.values
+
+
+def test_compared_methods_are_all_aligned_alike(user, viewer, stack):
+    drifting = np.stack([plane[:, 2 * z :][:, :88] for z, plane in enumerate(stack)])
+    ff.fuse_layer(viewer.add_image(drifting, name="s"), align="translation", extras=["stages"])
+    widget = user.open("Evaluate")
+    own = widget.session.result
+    for _ in range(2):
+        user.press(widget.compare_button)
+    for fusion in widget.session.results:
+        np.testing.assert_allclose(fusion.result.transforms, own.result.transforms)
+    assert np.ptp(own.result.transforms[:, 1, 2]) > 3
+    verdicts = {scored.name: scored.verdict for scored in widget.scores}
+    assert verdicts["select"] == "keeps detail" != verdicts["best plane"]
+
+    # The stages and the first comparison have given way.
+    assert [layer.name for layer in viewer.layers] == ["s", "s fused", "s index map", *verdicts]
+    assert widget.picker.layers.choices == (viewer.layers["s"],)
+    viewer.canvas.grid.enabled = False
+    user.wait(lambda: widget.session.result is own)
+    assert [layer.name for layer in viewer.layers if layer.visible] == ["s", "s fused"]
 
 
 def test_a_method_that_erases_beads_does_not_win_and_its_warning_names_it(user, viewer):

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from ..core.base.arrays import Array
-from ..core.base.errors import FusionError, FusionWarning, warn
+from ..core.base.errors import FusionError
 from ..core.stack.calibration import LENGTHS, Calibration
 
 KEY = "napari-focus-fusion"
@@ -194,18 +194,3 @@ def still_describes(record: Record, shape: tuple[int, ...], found: Calibration) 
         for axis in "YX"
         if axis in found.scale
     )
-
-
-def warn_if_aligned(name: object, provenance: Mapping[str, Any] | None) -> bool:
-    """Warn that a result with this provenance is about to be scored against unaligned planes.
-
-    Returns whether it warned.
-    """
-    if aligned := isinstance(provenance, Mapping) and provenance.get("align", "none") != "none":
-        warn(
-            FusionWarning(
-                f"{name} was aligned and its sources are not, so scores against the sources are "
-                "too low. Compare it only with results that have the same alignment.",
-            )
-        )
-    return aligned

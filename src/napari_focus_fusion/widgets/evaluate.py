@@ -32,7 +32,6 @@ from ..core.metrics.verdicts import (
 from ..core.settings import METHODS, FusionSettings
 from ..core.stack.calibration import Calibration
 from ..core.stack.stack import Stack
-from ..io.record import warn_if_aligned
 from ..io.writing import write_csv
 from .common.controls import (
     button,
@@ -59,6 +58,8 @@ SECONDS = "seconds"
 
 _LABEL_LETTERS = 22
 
+_CORRECTING = ("align", "match_exposure", "crop", "exclude")
+_TRIAL = {DERIVED: {"trial": True}}
 _WARM_UP = {"Z": slice(2), "Y": slice(64), "X": slice(64), "C": slice(None), "S": slice(None)}
 
 
@@ -80,12 +81,8 @@ class Candidate(NamedTuple):
     planes: Stack
     corrections: tuple[object, ...] = ()
 
-    def warn_if_unfair(self) -> bool:
-        """Warn if it was aligned, and its aligned planes are not at hand. Return whether so."""
-        return not self.corrections and warn_if_aligned(self.name, self.provenance)
 
-
-def candidates(specimen: Specimen, layers: Sequence[Any]) -> list[Candidate]:
+def candidates(specimen: Specimen, layers: Sequence[Any], progress: Progress) -> list[Candidate]:
     """One candidate per layer or, if the source's channels are layers, per set of as many."""
     count = len(specimen.layers) if specimen.across == "C" else 1
     if len(layers) % count:
@@ -94,7 +91,7 @@ def candidates(specimen: Specimen, layers: Sequence[Any]) -> list[Candidate]:
             "image, and for the reference."
         )
     groups = [layers[start : start + count] for start in range(0, len(layers), count)]
-    return [_candidate(specimen, group) for group in groups]
+    return [_candidate(specimen, group, progress) for group in groups]
 
 
 def labels(images: Sequence[Candidate]) -> list[str]:
@@ -118,7 +115,7 @@ def contenders(chosen: FusionSettings) -> dict[str, FusionSettings]:
     return found | {name: replace(usual, method=method) for name, method in others.items()}
 
 
-def _candidate(specimen: Specimen, layers: Sequence[Any]) -> Candidate:
+def _candidate(specimen: Specimen, layers: Sequence[Any], progress: Progress) -> Candidate:
     first = layers[0]
     fusion = next((each for each in specimen.results if first in each.roles), None)
     given = first.metadata.get(DERIVED) or first.metadata.get(ORIGIN, {}).get("provenance")
@@ -126,6 +123,11 @@ def _candidate(specimen: Specimen, layers: Sequence[Any]) -> Candidate:
         given = None
     if fusion is not None and fusion.retouch.edited:
         given = {**(given or {}), "retouched": True}
+    if fusion is None and given and (given.get("align") != "none" or given.get("match_exposure")):
+        # A file does not hold its corrected planes, so they are found again.
+        settings = FusionSettings.among({n: given[n] for n in _CORRECTING if n in given})
+        with gathered_warnings():
+            fusion = Request(specimen, settings, trial="comparison").fuse((), progress)
     region, planes, corrections = _scored_on(specimen, fusion)
     image = _image_of(specimen, planes, layers)
     return Candidate(first.name, image, given, region, planes, corrections)
@@ -169,8 +171,6 @@ class Scored(NamedTuple):
     ----------
     name, label
         Its layer's name, and what tells it from the others.
-    caveat
-        Why its scores cannot be compared with the others', if they cannot.
     corrections
         What was done to the planes that it was scored against. Only images that agree compete.
     """
@@ -178,13 +178,12 @@ class Scored(NamedTuple):
     name: str
     label: str
     values: dict[str, float]
-    caveat: str = ""
     corrections: tuple[object, ...] = ()
 
     @property
     def verdict(self) -> str:
         """The scores in a few words."""
-        return self.caveat or verdict(self.values)
+        return verdict(self.values)
 
 
 def show_scores(table: Table, images: list[Scored]) -> None:
@@ -196,10 +195,10 @@ def show_scores(table: Table, images: list[Scored]) -> None:
         for image in images
     ]
     fill_table(table, cells, rows, [_column_header(name) for name in names])
-    bold, fair = QFont(), {n: image for n, image in enumerate(images) if not image.caveat}
+    bold = QFont()
     bold.setBold(True)
-    for corrections in {image.corrections for image in fair.values()}:
-        rivals = [n for n, image in fair.items() if image.corrections == corrections]
+    for corrections in {image.corrections for image in images}:
+        rivals = [n for n, image in enumerate(images) if image.corrections == corrections]
         # As they are shown, so that figures which look equal are equally bold.
         scores = [dict(zip(names, map(float, cells[n]), strict=True)) for n in rivals]
         for column, name in enumerate(names):
@@ -342,13 +341,13 @@ class EvaluateWidget(Panel):
             return None
         images = list(self.fused.choices)
         count = len(specimen.layers) if specimen.across == "C" else 1
-        return candidates(specimen, images[images.index(first) :][:count])[0].image
+        return _image_of(specimen, specimen.stack(), images[images.index(first) :][:count])
 
-    def _candidates(self, specimen: Specimen) -> list[Candidate]:
+    def _chosen(self) -> list[Any]:
         layers = [layer for layer in self.fused.choices if layer in self.fused.value]
         if not layers:
             raise FusionError("Select one or more fused layers, or press Compare methods.")
-        return candidates(specimen, layers)
+        return layers
 
     def _scorer(self, specimen: Specimen) -> Callable[..., dict[str, float]]:
         reference = self._reference(specimen)
@@ -359,16 +358,15 @@ class EvaluateWidget(Panel):
 
     def _evaluate(self) -> None:
         specimen = self.picker.specimen()
-        fused, score = self._candidates(specimen), self._scorer(specimen)
+        layers, score = self._chosen(), self._scorer(specimen)
 
         def work(progress: Progress) -> list[Scored]:
-            scores = []
+            fused, scores = candidates(specimen, layers, _pulse(progress)), []
             for one, label, part in zip(
                 fused, labels(fused), _shares(progress, len(fused)), strict=True
             ):
-                caveat = "aligned: no verdict" if one.warn_if_unfair() else ""
                 values = score(one.planes, one.image, part)
-                scores.append(Scored(one.name, label, values, caveat, one.corrections))
+                scores.append(Scored(one.name, label, values, one.corrections))
             return scores
 
         self.start("Scoring", work, partial(self._tabulate, specimen))
@@ -417,14 +415,17 @@ class EvaluateWidget(Panel):
         def show(scores: list[Scored]) -> Iterator[None]:
             self.session.choose(specimen)
             self.session.clear_trials(specimen)
-            shown = []
+            shown, earlier = [], specimen.result
+            # Hidden, so that leaving the grid shows the user's own result again.
+            for spec in chain(projections, *(each.specs for each in fused[not earlier :])):
+                spec.keywords["visible"] = False
             self._tabulate(specimen, scores)
             for prepared in fused:
                 yield from self.session.showing(prepared)
                 shown += prepared.fusion.layers("fused")
                 yield
             for spec in projections:
-                spec.keywords["metadata"] = {DERIVED: {"trial": True}}
+                spec.keywords["metadata"] = _TRIAL
             shown += self.session.add_layers(projections)
             self._side_by_side(shown, len(scores))
             self.viewer.layers.selection.active = shown[0]
@@ -441,20 +442,20 @@ class EvaluateWidget(Panel):
 
     def _map(self) -> None:
         specimen, metric = self.picker.specimen(), self.map_metric.value
-        fused, reference = self._candidates(specimen), self._reference(specimen)
+        layers, reference = self._chosen(), self._reference(specimen)
         axes = "".join(letter for letter in specimen.axes if letter not in "ZS")
         colormap = "viridis" if METRICS[metric].higher_is_better else "inferno"
 
         def work(progress: Progress) -> list[LayerSpec]:
-            specs = []
+            fused, specs = candidates(specimen, layers, _pulse(progress)), []
             for one, part in zip(fused, _shares(progress, len(fused)), strict=True):
-                one.warn_if_unfair()
                 local = quality_map(one.planes, one.image, metric, reference, progress=part)
                 low, high = float(np.nanmin(local)), float(np.nanmax(local))
                 looks = {"colormap": colormap, "contrast_limits": (low, max(high, low + 1e-6))}
                 for channel, data, keywords in placed(specimen, one.region, local, axes):
                     suffix = f" channel {channel}" * (specimen.across == "C")
-                    keywords |= {"name": f"{one.name} {metric}{suffix}", "rgb": False, **looks}
+                    keywords |= {"name": f"{metric}: {one.name}{suffix}", "rgb": False, **looks}
+                    keywords["metadata"] = _TRIAL
                     specs.append(LayerSpec(data, keywords, "image"))
             return specs
 
@@ -488,6 +489,11 @@ def _attributed(doubts: dict[str, list[FusionWarning]]) -> Iterator[FusionWarnin
     for doubt in chain(*doubts.values()):
         names = [name for name in texts if str(doubt) in texts[name]]
         yield doubt if names == [*texts] else FusionWarning(f"{'; '.join(names)}: ", *doubt.parts)
+
+
+def _pulse(progress: Progress) -> Progress:
+    """A callback that lets work be cancelled, and leaves the bar empty."""
+    return lambda *_: progress(0, 1)
 
 
 def _shares(progress: Progress, count: int) -> list[Progress]:

@@ -161,6 +161,17 @@ def test_everything_is_saved_and_comes_back(model, fuse, session, files, tmp_pat
             equal(ours.colormap.colors, theirs.colormap.colors)
 
 
+def test_a_slab_that_is_hidden_is_not_the_saved_image_but_comes_back(
+    model, fuse, session, files, tmp_path
+):
+    fuse(open_file(session, files["bands"]).layers, thickness=3)
+    model.layers["bands slab"].visible = False
+    save(fusion := session.result, tmp_path / "a.tif")
+    equal(ff.read_stack(tmp_path / "a.tif"), model.layers["bands fused"].data)
+    again = reopen(session, SavedResult.find(tmp_path / "a.tif"))
+    assert (numbers(again), again.shown_slab()) == (numbers(fusion), None)
+
+
 def test_channels_keep_their_colours_when_napari_has_opened_the_file(
     model, fuse, session, stack, tmp_path
 ):

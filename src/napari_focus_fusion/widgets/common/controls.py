@@ -142,7 +142,8 @@ def collapsed(title: str, *widgets: Widget) -> QCollapsible:
     section.toggleButton().setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
     for part in (section, section.content()):
         if (layout := part.layout()) is not None:
-            layout.setContentsMargins(0, 2, 0, 0)
+            layout.setContentsMargins(0, 2 * (part is not section), 0, 0)
+            layout.setSpacing(4 * (part is not section))
     for widget in widgets:
         section.addWidget(widget.native)
     return section

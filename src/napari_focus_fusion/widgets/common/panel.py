@@ -64,12 +64,19 @@ class QuitGuard(QObject):
         if event.type() != QEvent.Type.Close:
             return False
         self._autosaver.flush()
-        names = ", ".join(each.name for each in self._session.specimens if each.at_risk)
-        thread = QThread.currentThread()
-        if not (names and thread and thread.loopLevel()):  # A script has nobody to answer.
+        specimens, thread = self._session.specimens, QThread.currentThread()
+        own = [each for each in specimens if each.at_risk or not each.layers[0].source.sample]
+        names = ", ".join(each.name for each in own if each.unsaved)
+        # A script has nobody to answer. Its `viewer.close()` has removed the layers by now.
+        by_user = event.spontaneous() or (
+            thread and thread.loopLevel() and self._session.viewer.layers
+        )
+        if not (names and by_user):
             return False
-        text = f"The work on {names} is not saved. If you quit, Fuse will offer to recover it."
-        if ask_which(self._window, "Unsaved work", text, ["Quit"]) is None:
+        text = f"The work on {names} is not saved."
+        if any(each.at_risk for each in specimens):
+            text += " If you quit, Fuse will offer to recover the strokes and drawings."
+        if ask_which(self._window, "Unsaved work", text, ["Quit without saving"]) is None:
             event.ignore()
             return True
         return False
@@ -179,6 +186,8 @@ class Panel(Container[Widget]):
         self.warnings.native.setStyleSheet(f"color: {self.highlight}")
         self.error.native.setStyleSheet(f"border: 2px solid {theme.error.as_hex()}; padding: 3px")
         self.error.hide()
+        self.warnings.hide()
+        self.warnings.changed.connect(lambda text: self.warnings.native.setVisible(bool(text)))
         self.native.complain = self._complain
         self.bar = ProgressBar(min=0, max=_BAR_STEPS)
         self.cancel_button = button("Cancel", self.cancel)

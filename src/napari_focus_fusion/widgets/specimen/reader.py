@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ...core.base.arrays import to_numpy
+from ...core.base.arrays import is_dask, to_numpy
 from ...core.base.errors import FusionError
 from ...core.base.run import Progress, Run
 from ...io.reading import read_stack
@@ -28,6 +28,8 @@ _COLOURS = ("green", "magenta", "cyan", "yellow", "red", "blue")
 def channel_layers(stack: FileStack, name: str, data: Any = None) -> list[LayerData]:
     """One layer for each channel of `stack`. The pixels stay lazy unless `data` holds them."""
     data = stack.data if data is None else data
+    if stack.masked and is_dask(data):  # So that the planes that are missing stay so.
+        data = data.map_blocks(np.ma.asanyarray, meta=np.ma.empty((0,) * data.ndim, data.dtype))
     known = stack.calibration
     count = stack.shape[stack.axes.index("C")] if "C" in stack.axes else 1
     axes = stack.axes.replace("C", "")

@@ -13,10 +13,11 @@ from psygnal import Signal
 
 from ...core.api import fuse
 from ...core.base.errors import FusionError, gathered_warnings
-from ...core.base.options import declared
+from ...core.base.options import checked, declared, values_of
 from ...core.base.run import Progress
 from ...core.compose.slab import Slab
 from ...core.result import FusionResult
+from ...core.settings import FusionSettings
 from ...core.stack.calibration import STEP_AXES
 from ...io.opening import Opening
 from ...io.reading import read_stack
@@ -28,6 +29,7 @@ from .layers import Prepared, extra_specs, main_specs
 from .recognition import ORIGIN
 from .session import Session
 from .specimen import Fusion, Request, Specimen, State, Teaching
+from .view import reveal
 
 STACK_FILES = "OME-TIFF (*.ome.tif);;ImageJ TIFF (*.tif);;OME-Zarr (*.ome.zarr)"
 IMAGE_FILES = f"{STACK_FILES};;PNG (*.png);;JPEG (*.jpg)"
@@ -96,7 +98,13 @@ class Snapshot:
     def of(cls, fusion: Fusion) -> Self:
         """Take note of the picture in view, and of the names and looks of the layers."""
         looks = {key: _looks(layer) for key, layer in _saved_layers(fusion).items()}
-        view = {"layers": looks, "name": fusion.specimen.name, "trial": fusion.request.trial}
+        view: dict[str, Any] = {
+            "layers": looks,
+            "name": fusion.specimen.name,
+            "trial": fusion.request.trial,
+        }
+        if (slab := fusion.settings.slab) and not fusion.shown_slab():
+            view["hidden slab"] = values_of(slab)
         return cls(fusion, fusion.state, fusion.shown_slab(), view)
 
     def save(self, path: Path, maps: bool, progress: Progress | None = None) -> State:
@@ -167,7 +175,9 @@ class Reopened:
             "preview" * (work.view.get("trial") == "preview"),
         )
         extras = tuple(kind for kind in _SAVED_MAPS if any(k.startswith(kind) for k in looks))
-        request = Request(specimen, saved.settings, saved.region, extras, trial=trial)
+        hidden = _entry(work.view, "hidden slab")
+        settings = replace(saved.settings, **checked(FusionSettings, hidden))
+        request = Request(specimen, settings, saved.region, extras, trial=trial)
         fusion = Fusion(request, retouch, saved.region)
         if slab := request.settings.slab:
             fusion.projection = fusion.project(slab, progress)
@@ -185,6 +195,8 @@ class Reopened:
                 _give_looks(layer, _entry(_entry(work.view, "layers"), key))
         if first and len(specimen.layers) == 1 and isinstance(name := work.view.get("name"), str):
             specimen.layers[0].name = name
+        if self.saved.settings.slab is None:
+            reveal(session.viewer, fusion)
         fusion.drawing = work.result.drawing
         region = {letter: range(n, n + 1) for letter, n in work.teaching_at.items()}
         shape = tuple(specimen.geometry()[letter].length for letter in "ZYX")

@@ -319,17 +319,23 @@ class Specimen:
         self.changed.emit()
 
     @property
+    def main_result(self) -> "Fusion | None":
+        """The result in hand or, if that is only a trial, the last one that is not."""
+        kept = [each for each in self.results if not each.request.trial or each.painted]
+        return self.result if self.result in kept or not kept else kept[-1]
+
+    @property
     def unsaved(self) -> list["Fusion"]:
-        """What saving all would write: the result in hand, and any other with work at risk."""
-        own, at_risk = self.result, self.at_risk
+        """What saving all would write: the main result, and any other with work at risk."""
+        own, at_risk = self.main_result, self.at_risk
         changed = own and not own.request.trial and own.saved != own.state
         return [each for each in self.results if each in at_risk or (changed and each is own)]
 
     @property
     def at_risk(self) -> list["Fusion"]:
         """The results with unsaved work that no button would make again."""
-        drawn = self.drawn_unsaved
-        return [each for each in self.results if each.painted or (drawn and each is self.result)]
+        bearer = self.main_result if self.drawn_unsaved else None
+        return [each for each in self.results if each.painted or each is bearer]
 
     @property
     def drawn_unsaved(self) -> bool:
@@ -377,7 +383,7 @@ class Request:
         self, point: Sequence[float], progress: Progress | None, workers: int | None = None
     ) -> "Fusion":
         """Fuse, on any thread. `point` is where the viewer's sliders are."""
-        specimen, settings, earlier = self.specimen, self.settings, self.specimen.result
+        specimen, settings, earlier = self.specimen, self.settings, self.specimen.main_result
         region = {**self.region, **(specimen.stack_at(point) if self.browse else {})}
         transforms = specimen.placement(region) if self.transforms is None else self.transforms
         stack = specimen.stack(region)
@@ -386,8 +392,7 @@ class Request:
         fusion = Fusion(self, Retouch(job, fuse_whole(job, workers, progress)), region)
         at_the_end = progress and (lambda _, total: progress(total, total))
         if not (self.trial or fusion.browsed):
-            kept = [each for each in specimen.results if not each.request.trial or each.painted]
-            fusion.inherit(earlier if earlier in kept else next(reversed(kept), None), at_the_end)
+            fusion.inherit(earlier, at_the_end)
         if settings.slab:
             fusion.projection = fusion.project(settings.slab, at_the_end)
         return fusion

@@ -1,0 +1,125 @@
+"""A day's work in the real window: one specimen after another, with nothing lost."""
+
+import numpy as np
+import pytest
+from qtpy.QtCore import QEventLoop, QTimer
+from qtpy.QtGui import QCloseEvent
+from scipy.ndimage import gaussian_filter
+
+import napari_focus_fusion as ff
+from napari_focus_fusion.io.saved import Recovery
+from napari_focus_fusion.widgets.common.panel import QuitGuard
+
+equal = np.testing.assert_array_equal
+
+
+@pytest.fixture
+def deep(stack, tmp_path):
+    ff.write_image(stack, tmp_path / "deep.tif", axes="ZYX")
+    return tmp_path / "deep.tif"
+
+
+@pytest.fixture
+def pair(tmp_path):
+    sharp = gaussian_filter(np.random.default_rng(0).uniform(0, 250, (50, 70)), 0.6)
+    halves = [np.arange(70) < 35, np.arange(70) >= 35]
+    planes = np.where(np.array(halves)[:, None], sharp, gaussian_filter(sharp, 2))
+    ff.write_image(planes.astype(np.uint8), tmp_path / "pair.tif", axes="ZYX")
+    return tmp_path / "pair.tif"
+
+
+def names(viewer):
+    return [layer.name for layer in viewer.layers]
+
+
+def listed(widget):
+    box = widget.specimen.native
+    return [box.itemText(n) for n in range(box.count())]
+
+
+def test_every_dock_follows_to_the_next_specimen_and_no_setting_acts_unseen(
+    user, viewer, deep, pair
+):
+    fuse = user.open("Fuse")
+    user.drop(fuse, deep)
+    fuse.settings.options.show({"blend": "smooth", "sheet": 16, "thickness": 3})
+    assert fuse.settings.sheet_section.text() == "Sheet and slab: sheet 16, thickness 3"
+    user.press(fuse.fuse_button)
+    first, retouch = fuse.settings.value(), user.open("Retouch")
+    retouch.plane.value = 4
+
+    user.drop(fuse, pair)
+    assert (names(viewer), viewer.dims.nsteps, retouch.fusion) == (["pair"], (2, 50, 70), None)
+    assert fuse.settings.value() == ff.FusionSettings(blend="smooth")
+    assert fuse.settings.sheet_section.text() == "Sheet and slab"
+    user.press(fuse.repeat_button)
+    assert fuse.settings.value() == first
+    user.press(fuse.settings.reset_button)
+    user.press(fuse.fuse_button)
+    assert names(viewer) == ["pair", "pair fused", "pair index map"]
+    assert (retouch.plane.max, listed(fuse)) == (1, ["• deep", "• pair"])
+
+    fuse.specimen.native.setCurrentIndex(0)
+    assert (names(viewer)[0], retouch.plane.max, fuse.settings.value()) == ("deep", 4, first)
+
+
+def test_all_is_saved_at_once_closed_and_reopened_at_once(user, viewer, deep, pair, tmp_path):
+    fuse, images = user.open("Fuse"), []
+    for path in (deep, pair):
+        user.drop(fuse, path)
+        user.press(fuse.fuse_button)
+        viewer.layers[2].paint((20, 50), 0)
+        user.wait()
+        images.append(viewer.layers[1].data)
+    asked = user.will_answer("Cancel")
+    user.press(fuse.close_button)
+    assert (asked, len(listed(fuse))) == (["The work on pair is not saved."], 2)
+
+    (tmp_path / "out").mkdir()
+    user.will_choose(tmp_path / "out")
+    user.press(fuse.save_all_button)
+    assert listed(fuse) == ["deep", "pair"]
+    user.press(fuse.close_button)
+    assert names(viewer)[0] == "deep"
+    user.press(fuse.close_button)
+    assert (names(viewer), Recovery.found()) == ([], [])
+
+    user.drop(fuse, *(tmp_path / "out").iterdir())
+    assert listed(fuse) == ["deep", "pair"]
+    for fusion, image in zip(fuse.session.results, images, strict=True):
+        assert fusion.retouch.edited
+        equal(fusion.layers("fused")[0].data, image)
+
+
+def test_the_user_is_told_of_unsaved_strokes_and_can_have_them_back(user, viewer, stack):
+    fuse = user.fuse(stack)  # It is in no file.
+    viewer.layers[2].paint((20, 50), 0)
+    user.wait()
+    image, window = viewer.layers[1].data, fuse.native.window()
+
+    asked, closing, loop = user.will_answer("Cancel"), QCloseEvent(), QEventLoop()
+    guard = window.findChild(QuitGuard)
+    QTimer.singleShot(0, lambda: (guard.eventFilter(window, closing), loop.quit()))
+    loop.exec()
+    assert (closing.isAccepted(), "stack is not saved" in asked[0]) == (False, True)
+
+    viewer.layers.clear()
+    assert "stack was not saved" in user.notifications[-1].message
+    user.wait(lambda: fuse.offers.recover_button.visible)
+    user.will_answer("Recover")
+    user.press(fuse.offers.recover_button)
+    equal(viewer.layers["stack fused"].data, image)
+    assert (listed(fuse), fuse.offers.recover_button.visible) == (["• stack"], False)
+
+
+@pytest.mark.parametrize("fault", ["damaged", "foreign"])
+def test_a_bad_work_file_is_named_and_the_image_still_opens(user, viewer, deep, fault):
+    for name, blend in [("a.tif", "select"), ("b.tif", "smooth")]:
+        result = ff.fuse(ff.read_stack(deep), blend=blend)
+        ff.write_result(result, deep.with_name(name), work=True)
+    work, other = (deep.with_name(f"{name}.tif.work.zip") for name in "ba")
+    work.write_bytes(work.read_bytes()[:500] if fault == "damaged" else other.read_bytes())
+    user.drop(user.open("Fuse"), deep.with_name("b.tif"))
+    assert "b.tif.work.zip" in user.errors()[0]
+    (layer,) = viewer.layers
+    equal(layer.data, result.image)
