@@ -24,10 +24,13 @@ CALIBRATION = Calibration(
     channel_colors=("#0000ff", "#00ff00"),
 )
 SPARSE = ff.CNNSR(dictionary=ff.Dictionary(np.eye(64)[:, 26:30]), iterations=4)
+OFF = {"align": "none", "match_exposure": False}
 RESULTS = {
-    "result-v1.ome.tif": FusionSettings(SPARSE, focus_channel=1, exclude=(3,)),
-    "result-v1.tif": FusionSettings(ff.NDCNP(radius=4), focus_channel=1, exclude=(3,)),
-    "result-v1.ome.zarr": FusionSettings(ff.NDCNP(neuron="lif"), focus_channel=1, exclude=(3,)),
+    "result-v1.ome.tif": FusionSettings(SPARSE, focus_channel=1, exclude=(3,), **OFF),
+    "result-v1.tif": FusionSettings(ff.NDCNP(radius=4), focus_channel=1, exclude=(3,), **OFF),
+    "result-v1.ome.zarr": FusionSettings(
+        ff.NDCNP(neuron="lif"), focus_channel=1, exclude=(3,), **OFF
+    ),
 }
 
 
@@ -64,7 +67,7 @@ def test_a_kept_picture_opens_with_its_calibration_and_settings(name, error):
     np.testing.assert_allclose(np.asarray(kept, float), source()[1, 1], atol=error)
     assert kept.calibration == replace(CALIBRATION, channel_names=(), channel_colors=())
     with pytest.warns(ff.FusionWarning, match="made by version 0.1.0"):
-        assert load_settings(FILES / name) == FusionSettings("ndcnp", exclude=(3,))
+        assert load_settings(FILES / name) == FusionSettings("ndcnp", exclude=(3,), **OFF)
 
 
 @pytest.mark.parametrize("name", ["settings-v1.json", "settings-cnnsr-v1.json"])
@@ -75,6 +78,12 @@ def test_kept_settings_hold_every_field_of_their_version(name):
     defaults = FusionSettings().to_dict()
     assert all(today[added] == defaults[added] for added in today.keys() - kept.keys())
     assert kept["parameters"] == today["parameters"]
+
+
+@pytest.mark.parametrize(("version", "absent"), [(2, ("none", False)), (3, ("auto", "auto"))])
+def test_options_that_a_file_leaves_out_mean_what_they_did_in_its_version(version, absent):
+    settings = load_settings(FILES / f"settings-v{version}.json")
+    assert (settings.align, settings.match_exposure, settings.blend) == (*absent, "smooth")
 
 
 def test_no_kept_file_holds_an_absolute_path():

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from ..core.base.errors import FusionError
-from ..core.base.options import Choice, Flag, Number, Option, PlaneNumbers, declared
+from ..core.base.options import Automatic, Choice, Flag, Number, Option, PlaneNumbers, declared
 from ..core.maps import MAPS
 from ..core.settings import METHODS, FusionSettings
 from ..core.sparse.dictionary import Dictionary
@@ -56,7 +56,7 @@ def _flag(option: Option) -> click.Option:
     """A flag that is None unless it is typed, so that a settings file can fill it in."""
     kind: Any = str
     name, metavar, help_ = flag_of(option.name), option.metavar, option.help
-    if isinstance(option, Flag):
+    if isinstance(option, Flag | Automatic):
         kind, name = bool, f"{name}/--no-{name[2:]}"
     elif isinstance(option, Choice):
         metavar = "|".join(map(str, option.choices))

@@ -27,7 +27,7 @@ def fuse(
     focus_channel: int | str | None = _DEFAULT.focus_channel,
     align: str = _DEFAULT.align,
     crop: bool = _DEFAULT.crop,
-    match_exposure: bool = _DEFAULT.match_exposure,
+    match_exposure: bool | str = _DEFAULT.match_exposure,
     blend: str = _DEFAULT.blend,
     prefer: str = _DEFAULT.prefer,
     exclude: Iterable[int] = _DEFAULT.exclude,
@@ -57,13 +57,15 @@ def fuse(
         None for one decision from all channels, a channel's number to apply its decision to
         all, or ``"each"`` to let every channel decide alone.
     align
-        ``"none"``, ``"translation"``, ``"similarity"`` (which follows focus breathing) or
-        ``"affine"``.
+        ``"auto"`` applies the simplest motion that the planes show, and none to a still stack.
+        ``"translation"``, ``"similarity"`` (which follows focus breathing) and ``"affine"`` look
+        for that kind, however slight. ``"none"`` never moves a plane.
     crop
         After aligning, keep only the part that all planes cover. The result's calibration says
         where it lies. A dask array is then aligned at once, since that decides the shapes.
     match_exposure
-        Even out flicker and bleaching first.
+        ``"auto"`` evens out abrupt flicker, and keeps bleaching and brightness that changes through
+        focus. True brings all planes to one exposure, and False leaves them as they are.
     blend
         ``"select"`` copies each pixel from one plane. ``"smooth"`` gives the best picture of a
         surface, with no seams and less noise. ``"layers"`` decides each scale on its own, so that
@@ -101,12 +103,12 @@ def fuse(
     Warns
     -----
     FusionWarning
-        If planes drift or cannot be aligned, or the focus seems to lie beyond the stack.
+        If planes cannot be aligned, or the focus seems to lie beyond the stack.
 
     Notes
     -----
-    With ``blend="select"`` and no alignment, exposure matching or slab, every output pixel is
-    the input pixel that ``index_map`` names, bit for bit.
+    With ``blend="select"`` and no slab, every output pixel is the input pixel that ``index_map``
+    names, bit for bit, unless the result's ``summary`` says that the planes were corrected.
 
     Planes stream through, so time is linear in the pixels of the stack and memory does not
     grow with its depth.
@@ -156,7 +158,7 @@ def compose(
     align: str = _DEFAULT.align,
     transforms: Any = None,
     crop: bool = _DEFAULT.crop,
-    match_exposure: bool = _DEFAULT.match_exposure,
+    match_exposure: bool | str = _DEFAULT.match_exposure,
     blend: str = _DEFAULT.blend,
     prefer: str = _DEFAULT.prefer,
     exclude: Iterable[int] = _DEFAULT.exclude,

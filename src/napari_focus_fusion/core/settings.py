@@ -7,6 +7,7 @@ from typing import Annotated, Any, Self
 
 from .base.errors import FusionError, Setting, check_number
 from .base.options import (
+    Automatic,
     Channel,
     Choice,
     Flag,
@@ -36,7 +37,9 @@ METHODS: Mapping[str, Method] = {
     "ndcnp": NDCNP(),
 }
 
-SETTINGS_VERSION = 2
+SETTINGS_VERSION = 3
+_BEFORE_VERSION_3 = {"align": "none", "match_exposure": False}
+"""What these options were if a file left them out."""
 
 
 class _MethodChoice(Choice):
@@ -68,6 +71,7 @@ _METHOD_USES = {
     "ndcnp": "spiking neurons",
 }
 ALIGNMENTS = {
+    "auto": "if the planes move",
     "none": "",
     "translation": "undoes drift",
     "similarity": "also magnification",
@@ -90,10 +94,16 @@ class FusionSettings:
         int | str | None,
         Channel("Focus from", "The channel, from 0, that decides for all.", metavar="N|all|each"),
     ] = None
-    align: Annotated[str, Choice("Align", "The motion to undo.", ALIGNMENTS)] = "none"
+    align: Annotated[str, Choice("Align", "The motion to undo.", ALIGNMENTS)] = "auto"
     match_exposure: Annotated[
-        bool, Flag("Match exposure", "Even out flicker and bleaching between planes.")
-    ] = False
+        bool | str,
+        Automatic(
+            "Match exposure",
+            "Bring all planes to one brightness, or leave them as they are. By default only abrupt "
+            "flicker is evened out, and never bleaching.",
+            {"auto": "flicker only", True: "bleaching too", False: ""},
+        ),
+    ] = "auto"
     blend: Annotated[str, Choice("Blend", "How the picture is put together.", BLENDS)] = "select"
     prefer: Annotated[
         str,
@@ -259,7 +269,8 @@ class FusionSettings:
         check_names(record, [*declared(cls), *_RECORD_KEYS], "setting")
         method = declared(cls)["method"].check(record.get("method", cls.method))
         method = _with_parameters(method, record.get("parameters", {}))
-        return cls.among({**record, "method": method})
+        absent = _BEFORE_VERSION_3 if version < 3 else {}
+        return cls.among({**absent, **record, "method": method})
 
 
 NO_SLAB = Slab(FusionSettings.thickness, FusionSettings.offset, FusionSettings.reduce)

@@ -448,8 +448,7 @@ class SavedResult:
             free = marks[window.slices] >= 0 if job.blend.follows_map else marks[window.slices] == 0
             kept = layout.arranged(free, layout.image_axes) & np.isfinite(again + saved)
             # Copied pixels are the same in every release.
-            is_exact = not (job.blend.reach or self._is_jpeg or job.settings.match_exposure)
-            is_exact &= bool((result.transforms == np.eye(3)).all())
+            is_exact = not (job.blend.reach or self._is_jpeg or job.corrected)
             allowed = 0 if is_exact else 0.3
             if kept.any() and np.abs(again - saved)[kept].mean() > allowed * saved[kept].std():
                 raise self._wrong_source("other pixels")

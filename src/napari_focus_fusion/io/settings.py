@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from ..core.base.atomic import whole_file
 from ..core.base.errors import FusionError, FusionWarning, Setting, warn
-from ..core.base.options import Flag, declared, values_of
+from ..core.base.options import Automatic, Flag, declared, values_of
 from ..core.settings import METHODS, FusionSettings, check_names
 from ..core.version import __version__
 from .naming.listing import PathLike, as_path, as_paths
@@ -254,7 +254,7 @@ def flags_for(instance: Any) -> list[str]:
         value = getattr(instance, name)
         if (text := option.format(value)) == option.format(option.default):
             continue
-        if isinstance(option, Flag):
+        if isinstance(option, Flag | Automatic):
             words.append(flag_of(name if value else f"no_{name}"))
         else:
             words += [flag_of(name), text]

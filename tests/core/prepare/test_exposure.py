@@ -5,9 +5,8 @@ import pytest
 from simulation import simulate
 
 import napari_focus_fusion as ff
-from napari_focus_fusion.core.base.errors import gathered_warnings
 from napari_focus_fusion.core.base.run import Run
-from napari_focus_fusion.core.prepare.exposure import estimate_exposure
+from napari_focus_fusion.core.prepare.exposure import Exposure, estimate_exposure
 
 
 @cache
@@ -17,10 +16,12 @@ def scene(name):
     return stack.reshape(*stack.shape[:3], -1) / stack.max()
 
 
-def estimate(stack):
+def estimate(stack, *, only_flicker=False):
     thumbnails = stack.reshape(len(stack), 96, 2, 96, 2, -1).mean(axis=(2, 4), dtype=np.float32)
+    read, zeros = thumbnails.transpose(0, 3, 1, 2)[:, None].__getitem__, np.zeros(1)
     with Run(1) as run:
-        return estimate_exposure(thumbnails.__getitem__, len(stack), run)
+        gain, offset = estimate_exposure(read, len(stack), run, zeros if only_flicker else None)
+    return Exposure(gain[:, 0], offset[:, 0])
 
 
 def exposed(stack, exposures):
@@ -120,8 +121,64 @@ def test_no_plane_gains_ground_and_no_seams_show(fault):
     moved, seams = faults(ff.fuse(uneven, match_exposure=True))
     assert moved < 0.03
     assert seams < 0.01
-    with gathered_warnings() as doubts:
-        assert faults(ff.fuse(uneven))[1] > 0.05
-    assert [doubt.settings for doubt in doubts] == [{"match_exposure": True}] * (
-        fault is one_bright
+    assert faults(ff.fuse(uneven, match_exposure=False))[1] > 0.05
+    assert (faults(ff.fuse(uneven))[1] < 0.01) == (fault is one_bright)
+
+
+def through_focus(depth, peak, width):
+    return 0.2 + np.exp(-0.5 * ((np.arange(depth) - peak) / width) ** 2)
+
+
+COURSES = {
+    "steady": np.ones(24),
+    "bleaching": bleaching(24),
+    "through focus": 1 + through_focus(24, 12, 8),
+}
+FLICKERS = {
+    "one bright": one_bright(24),
+    "first dim": np.where(np.arange(24) == 0, 0.6, 1),
+    "two dim": np.where(np.isin(np.arange(24), (11, 12)), 0.6, 1),
+    "a step": np.where(np.arange(24) < 16, 1, 1.5),
+    "alternating": 1 + 0.1 * (-1) ** np.arange(24),
+    "random": np.random.default_rng(0).uniform(0.8, 1.2, 24),
+}
+
+
+@pytest.mark.parametrize("flicker", FLICKERS)
+@pytest.mark.parametrize("course", COURSES)
+def test_flicker_is_removed_and_the_course_of_the_light_is_kept(course, flicker):
+    stack = (
+        exposed(scene("cells")[:12].repeat(2, axis=0), COURSES[course] * FLICKERS[flicker]) + 0.3
     )
+    gain = estimate(stack, only_flicker=True).gain
+    assert unevenness(gain, FLICKERS[flicker]) < (0.02 if course == "steady" else 0.1)
+
+
+def test_only_the_plane_that_flickers_is_changed():
+    gain, offset = estimate(exposed(scene("tissue"), one_bright(12)), only_flicker=True)
+    assert (np.delete(gain, 4, axis=0) == 1).all()
+    assert not np.delete(offset, 4, axis=0).any()
+
+
+@pytest.mark.parametrize("width", [0.7, 1, 1.5, 3, 10])
+@pytest.mark.parametrize("peak", [0, 1, 5, 6.5, 11])
+def test_brightness_that_rises_and_falls_through_focus_is_no_flicker(peak, width):
+    stack = exposed(scene("tissue"), through_focus(12, peak, width))
+    assert (estimate(stack, only_flicker=True).gain == 1).all()
+
+
+@pytest.mark.parametrize("left", [0.9, 0.5, 0.05])
+def test_bleaching_is_no_flicker(left):
+    stack = exposed(scene("tissue"), np.geomspace(1, left, 12))
+    assert (estimate(stack, only_flicker=True).gain == 1).all()
+
+
+def test_a_picture_that_alternates_with_its_negative_is_no_flicker():
+    stack = scene("tissue").copy()
+    stack[1::2] = 1 - stack[1::2]
+    assert (estimate(stack, only_flicker=True).gain == 1).all()
+
+
+def test_dim_light_above_a_cameras_offset_is_seen_to_flicker():
+    gain = estimate(exposed(scene("cells"), one_bright(20)) + 50, only_flicker=True).gain
+    assert unevenness(gain, one_bright(20)) < 0.05

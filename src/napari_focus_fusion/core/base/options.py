@@ -95,6 +95,19 @@ class Choice(Option):
         return self.check({str(c): c for c in self.choices}.get(text.strip().lower(), text))
 
 
+class Automatic(Choice):
+    """On, off, or "auto". On the command line it is a flag, and "auto" is to give none."""
+
+    def check(self, value: Any) -> Any:
+        return super().check(value.item() if hasattr(value, "item") and not value.shape else value)
+
+    def parse(self, text: str) -> Any:
+        return self.check(_TRUTH.get(word := text.strip().lower(), word))
+
+    def format(self, value: Any) -> str:
+        return {True: "on", False: "off"}.get(value, str(value))
+
+
 @dataclass(frozen=True, repr=False, eq=False)
 class Number(Option):
     """A number in a range. If its default is None, so may its value be."""

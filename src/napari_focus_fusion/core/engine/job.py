@@ -17,7 +17,7 @@ from ..base.window import BLOCK, Window
 from ..compose.base import STROKE_BLEND
 from ..compose.slab import Slab
 from ..maps import MAPS
-from ..prepare.alignment.frame import common_window, into_window
+from ..prepare.alignment import common_window, into_window
 from ..prepare.preparation import Preparation, align_only, prepare, summarise
 from ..result import FusionResult
 from ..settings import FusionSettings

@@ -13,9 +13,9 @@ from .whole import fuse_whole
 def warm_up(progress: Progress | None = None) -> None:
     """Fuse tiny stacks, the likeliest settings first. Raising from `progress` stops it."""
     colour = np.random.default_rng(0).integers(0, 256, (5, 136, 136, 3), np.uint8)
-    stacks = [(colour, "ZYXS"), (colour[..., 0].astype(np.uint16), "ZYX")]
-    choices = [FusionSettings(blend=blend) for blend in BLENDS]
+    drifting = np.array([np.roll(colour[0], z, axis=0) for z in range(5)])
+    stacks = [(drifting, "ZYXS"), (colour, "ZYXS"), (colour[..., 0].astype(np.uint16), "ZYX")]
     with gathered_warnings():
-        for settings in [*choices, FusionSettings(align="similarity")]:
+        for settings in (FusionSettings(blend=blend) for blend in BLENDS):
             for stack, axes in stacks:
                 fuse_whole(FusionJob(stack, axes, settings), 1, progress)

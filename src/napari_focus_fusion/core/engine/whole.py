@@ -83,7 +83,7 @@ def _fuse_position(
     job: FusionJob, position: Position, arrays: dict[str, Array], run: Run
 ) -> Sequence[FusionWarning]:
     """Take the steps now, fill in the position's part of `arrays`, and return its warnings."""
-    costs = [1.0 + 6 * (job.settings.align != "none") + 3 * job.settings.match_exposure]
+    costs = [1.0 + 3 * (job.settings.align != "none" or bool(job.settings.match_exposure))]
     list(take_steps(job, lambda step, *inputs, cost=0: costs.append(cost)))
     parts = iter(run.split(*costs))
     pipeline = job.pipeline(position, next(parts))

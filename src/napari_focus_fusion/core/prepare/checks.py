@@ -6,15 +6,14 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from ..base.arrays import working_dtype
-from ..base.errors import FusionWarning, Setting
+from ..base.errors import FusionWarning
 from ..base.run import Run
 from ..base.window import Window
 from ..filters import block_means
 from ..stack.planes import sample_planes
 from ..stack.reading import StoredStack
-from .alignment.drift import detect_drift
 from .ranges import ChannelRange
-from .sequence import FEWEST_PLANES, Glance, find_flicker
+from .sequence import FEWEST_PLANES, Glance
 
 _GLANCED_SIDE = 1024
 # A glance averages squares of this many pixels, out of at most 192 to a side.
@@ -67,37 +66,6 @@ def stray_warnings(strays: Mapping[int, int]) -> tuple[FusionWarning, ...]:
         "heights, so they were left out. To use them, put the planes in order of focus."
     )
     return (FusionWarning(text),)
-
-
-def flicker_warnings(glances: Sequence[Glance]) -> tuple[FusionWarning, ...]:
-    """A warning if the light flickers."""
-    if not (jump := find_flicker(glances)):
-        return ()
-    text = (
-        f"The brightness flickers by up to {jump:.0%} from one plane to the next, which leaves "
-        "blotches and misleads the measure of focus. Use "
-    )
-    return (FusionWarning(text, Setting("match_exposure", True), "."),)
-
-
-def drift_warnings(
-    stored: StoredStack, planes: Sequence[int], channel: int, run: Run
-) -> tuple[FusionWarning, ...]:
-    """A warning if planes that were not aligned plainly move."""
-    middle = _middle(stored, stored.piece_side)
-    sample = [planes[number] for number in sample_planes(len(planes))]
-    pictures = run.map(lambda z: stored.read(z, middle)[..., channel, _green(stored)], sample)
-    if not (drift := detect_drift(list(pictures))):
-        return ()
-    return (
-        FusionWarning(
-            f"The planes drift by about {drift:.0f} pixels, so edges may be doubled. Use ",
-            Setting("align", "translation"),
-            ", or ",
-            Setting("align", "similarity"),
-            " if the magnification changes too.",
-        ),
-    )
 
 
 def _middle(stored: StoredStack, side: int) -> Window:

@@ -4,6 +4,9 @@ Plane `z` is taken to be ``dark + e_z · light``, with one dark level for the st
 exposure `e_z` for each plane. Defocus moves light about but keeps its sum, so `e_z` follows from
 the plane's mean once the dark level is known. The dark level follows from how the contrast of
 coarse structure changes along with the mean.
+
+Each plane is then brought to a target mean. That is the median of all, or, where only flicker is
+to go, the smooth course that the means would have taken without it.
 """
 
 from collections.abc import Callable
@@ -13,6 +16,7 @@ import numpy as np
 
 from ..base.arrays import Array
 from ..base.run import Run
+from ..filters import block_means
 
 _COARSE_SIDE = 32
 _EVEN = 0.02
@@ -20,9 +24,20 @@ _EVEN = 0.02
 _LARGEST_GAIN = 10.0
 _BLOCK_SIDES = 2 ** np.arange(4)
 
+_FEWEST_PLANES = 5
+"""Fewer cannot tell flicker from brightness that changes with focus."""
+_FLICKER = 0.03
+"""The least jump that counts, as a share of the light."""
+_ABRUPT = 4
+"""A jump is this many times as large as the range of the steps around it."""
+_SAME_PICTURE = 0.85
+"""The least correlation of two planes between which the light can be said to jump."""
+_STIFFNESS = 1.4
+"""The price of a degree of freedom in generalised cross-validation, which usually is 1."""
+
 
 class Exposure(NamedTuple):
-    """``corrected = raw * gain + offset``. Both are ``(Z, K)``: by plane and channel."""
+    """``corrected = raw * gain + offset``. Both are ``(Z, C, S)``."""
 
     gain: Array
     offset: Array
@@ -70,23 +85,29 @@ class _Channel:
         self.planes.append(z)
         self._last = thumbnail
 
-    def correction(self) -> tuple[Array, Array]:
-        """The gain and offset of each of `planes`."""
+    def correction(self, flicker: "_Flicker | None", depth: int) -> tuple[Array, Array]:
+        """The gain and offset of each of `planes`: to remove the `flicker`, or else all change."""
         rises, contrasts, weights = np.array(self.steps).T
         means = self._first_mean + np.cumsum(rises)
-        target = np.median(means)
-        excess = means - target
+        excess = means - np.median(means)
         # The dark level is no brighter than the darkest spot of a typical plane.
         steepest = 1 / self._depth()
         sensitivity = _sensitivity(excess, contrasts[1:], weights[1:], steepest)
-        exposure = 1 + sensitivity * excess
         beyond_noise = np.abs(excess).max() - 4 * self._noise / np.sqrt(np.median(self._counts))
-        if beyond_noise * max(sensitivity, steepest / 2) < _EVEN:
+        if not flicker and beyond_noise * max(sensitivity, steepest / 2) < _EVEN:
             return np.ones_like(means), np.zeros_like(means)
         # Far too little light is left of a black plane to bring it back.
-        lit = exposure > 1 / _LARGEST_GAIN
-        gain = 1 / np.where(lit, exposure, 1)
-        return gain, np.where(lit, target - gain * means, 0)
+        lit = sensitivity * excess > 1 / _LARGEST_GAIN - 1
+        # On this scale a gain is a shift, and so is added light, for which the sensitivity is 0.
+        scale = sensitivity or 1e-9
+        levels = np.log1p(scale * excess * lit) / scale
+        change = -levels
+        if flicker:
+            course = np.interp(range(depth), np.compress(lit, self.planes), levels[lit])
+            change = (flicker.removed(course) - course)[self.planes] * lit
+        rise = np.expm1(scale * change) / scale * (1 + scale * excess)
+        gain = np.exp(sensitivity * change)
+        return gain, rise + (1 - gain) * means
 
     def _depth(self) -> float:
         """How far the darkest spot of a typical plane would lie below its mean, without noise.
@@ -101,40 +122,159 @@ class _Channel:
         return max(float(np.median(depths)), self._noise / 4)
 
 
-def estimate_exposure(read: Callable[[int], Array], depth: int, run: Run) -> Exposure:
-    """Find the gains and offsets that bring all planes to the stack's median exposure.
+def estimate_exposure(
+    read: Callable[[int], Array], depth: int, run: Run, zeros: Array | None = None
+) -> Exposure:
+    """Find the gains and offsets that even out the exposure of some planes.
 
     Parameters
     ----------
     read : callable
-        Gives plane `z` as an ``(h, w, K)`` thumbnail of block means, aligned, with NaN where
-        there is no data. It is called once for each plane.
+        Gives plane `z` as a ``(C, S, h, w)`` thumbnail of block means, aligned, with NaN where
+        there is no data.
     depth : int
-        The number of planes.
+        The number of planes, in order of focus.
     run : Run
         Reads the planes.
+    zeros : array, optional
+        If given, only abrupt flicker is evened out. They are the values that a stored 0 has in the
+        thumbnails of each channel, above which a jump is judged.
 
     Returns
     -------
     Exposure
-        Exactly 1 and 0 for black planes, and for channels that are evenly exposed.
-
-    Notes
-    -----
-    A confocal microscope rejects defocused light, so its planes differ in brightness for good
-    reason. That cannot be told from exposure, and is evened out too.
+        Exactly 1 and 0 for black planes, and for channels that need no correction.
     """
-    channels: list[_Channel] = []
-    for z, thumbnail in enumerate(run.map(read, range(depth))):
-        channels = channels or [_Channel() for _ in range(thumbnail.shape[2])]
-        for k, channel in enumerate(channels):
-            values = thumbnail[..., k].astype(np.float64)
-            channel.add(z, np.where(np.isfinite(values), values, np.nan))
-    gain, offset = np.ones((depth, len(channels))), np.zeros((depth, len(channels)))
-    for k, channel in enumerate(channels):
-        if len(channel.planes) > 1:
-            gain[channel.planes, k], offset[channel.planes, k] = channel.correction()
+    shape = read(0).shape[:2]
+    gain, offset = np.ones((depth, *shape)), np.zeros((depth, *shape))
+    flickers: dict[int, _Flicker | None] = dict.fromkeys(range(shape[0]))
+    if zeros is not None:
+        coarse = np.array([_outline(read(z)) for z in range(depth)])
+        found = {c: _find_flicker(coarse[:, c], zero) for c, zero in enumerate(zeros)}
+        flickers = {c: flicker for c, flicker in found.items() if flicker}
+    channels = {(c, s): _Channel() for c in flickers for s in range(shape[1])}
+    for z, thumbnail in enumerate(run.map(read, range(depth if channels else 0))):
+        for at, channel in channels.items():
+            channel.add(z, thumbnail[at].astype(np.float64))
+    for (c, s), channel in channels.items():
+        if len(planes := channel.planes) > 1:
+            gain[planes, c, s], offset[planes, c, s] = channel.correction(flickers[c], depth)
     return Exposure(gain, offset)
+
+
+class _Flicker(NamedTuple):
+    """Where the light jumps. Step `n` leads from plane `n` to the next."""
+
+    jumps: set[tuple[int, int]]
+    """The steps at which it jumps away and back. They are the same if it never comes back."""
+    throughout: bool
+    """Whether it is unsteady all along."""
+
+    def removed(self, means: Array) -> Array:
+        """What the mean of each plane would be without the flicker."""
+        if self.throughout:
+            return _smooth_course(means)
+        rises, excess = np.diff(means), np.zeros_like(means)
+        for away, back in sorted(self.jumps):
+            if away == back:
+                usual = np.median(_steps_around(rises, 0)[away])
+                excess[away + 1 :] += rises[away] - usual
+            else:
+                excess[away + 1 : back + 1] += (rises[away] - rises[back]) / 2
+        # Most planes are left as they are.
+        return means - (excess - np.sort(excess)[len(excess) // 2])
+
+
+def _outline(thumbnail: Array) -> Array:
+    """(C, S, N): so few means of a thumbnail that defocus hardly changes them."""
+    side, flat = -(-max(thumbnail.shape[2:]) // 16), thumbnail.reshape(-1, *thumbnail.shape[2:])
+    return np.reshape([block_means(each, side) for each in flat], (*thumbnail.shape[:2], -1))
+
+
+def _find_flicker(outlines: Array, zero: float) -> _Flicker | None:
+    """Look for abrupt changes of the whole picture's brightness in (Z, S, N) outlines.
+
+    Bleaching goes one way, and the brightness of optical sections rises to a peak and falls.
+    Neither zigzags, or jumps with no sign of it in the steps around. A specimen that comes into
+    focus also changes the pattern of the picture, and light does not.
+    """
+    if len(outlines) < _FEWEST_PLANES:
+        return None
+    pairs = np.array([outlines[:-1], outlines[1:]], np.float64)
+    shared = np.isfinite(pairs).all(axis=0)
+    count = np.maximum(shared.sum(axis=-1), 1)
+    means = np.where(shared, pairs, 0).sum(axis=-1) / count
+    a, b = np.where(shared, pairs - means[..., None], 0)
+    before, after = np.sqrt((a * a).sum(axis=-1) / count), np.sqrt((b * b).sum(axis=-1) / count)
+    rises, level = means[1] - means[0], np.abs(means - zero).max(axis=0)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        correlation = (a * b).sum(axis=-1) / count / (before * after)
+        growth = np.nan_to_num(np.log(after / before), posinf=0, neginf=0)
+    gained = rises * growth > 0
+    uniform = rises**2 + gained * (after - before) ** 2 > 2 * (1 - correlation) * before * after
+    uniform &= correlation > _SAME_PICTURE
+    # A camera's offset can hide a jump of dim light in the mean, but not in the contrast.
+    changes = np.hstack([rises, growth])
+    least = np.where(
+        np.hstack([uniform, uniform & gained]),
+        _FLICKER * np.hstack([level, np.full_like(level, 2)]),
+        np.inf,
+    )
+    found = [_find_jumps(*each) for each in zip(changes.T, least.T, strict=True)]
+    flicker = _Flicker(set().union(*(f.jumps for f in found)), any(f.throughout for f in found))
+    return flicker if any(flicker) else None
+
+
+def _find_jumps(rises: Array, least: Array) -> _Flicker:
+    """Which of the `rises` of a mean are abrupt. One that is below its `least` never is."""
+    jumps: set[tuple[int, int]] = set()
+    signs = np.sign(rises) * (np.abs(rises) > least * 2 / 3)
+    for apart in range(3):
+        around, count = _steps_around(rises, apart), len(rises) - apart
+        usual, bound = np.median(around, axis=1), _ABRUPT * np.ptp(around, axis=1)
+        bound[[0, -1]] *= 2  # Steps on one side only say less.
+        away, back = rises[:count] - usual, rises[apart:] - usual
+        large = np.abs([away, back]) > np.maximum(bound, [least[:count], least[apart:]])
+        for n in np.flatnonzero(large.all(axis=0) & ((away * back < 0) | (not apart))).tolist():
+            # Unless it comes back to where it was, it jumps twice.
+            returns = abs(away[n] + back[n]) < max(abs(away[n]) / 5, least[n] / 2)
+            jumps |= {(n, n + apart)} if returns else {(n, n), (n + apart, n + apart)}
+            signs[[n, n + apart]] = 0
+    # What is left zigzags if it turns twice within a few planes.
+    steps = np.flatnonzero(signs)
+    turns = steps[np.flatnonzero(np.diff(signs[steps]))]
+    return _Flicker(jumps, bool((np.diff(turns) <= 2).any()))
+
+
+def _steps_around(rises: Array, apart: int) -> Array:
+    """For each step and that `apart` after it: the rises of the four or five others nearest."""
+    firsts, size = np.arange(len(rises) - apart)[:, None], min(apart + 5, len(rises))
+    near = np.clip(firsts - 2, 0, len(rises) - size) + np.arange(size)
+    return rises[near[(near != firsts) & (near != firsts + apart)]].reshape(len(firsts), -1)
+
+
+def _smooth_course(means: Array) -> Array:
+    """A robust local regression, from a constant to a narrow parabola, by cross-validation."""
+    reach = min(len(means) - 1, 256)
+    offsets = np.arange(-reach, reach + 1)
+
+    def moments(values: Array, window: Array, count: int) -> Array:
+        taps = (window * (offsets / reach) ** power for power in range(count))
+        return np.array([np.convolve(values, each)[reach:-reach] for each in taps]).T
+
+    def regression(degree: int, width: float) -> tuple[float, Array]:
+        window, weights = np.exp(-0.5 * (offsets / width) ** 2), np.ones(len(means))
+        powers = np.add.outer(range(degree + 1), range(degree + 1))
+        for _ in range(5):
+            inverse = np.linalg.pinv(moments(weights, window, 2 * degree + 1)[:, powers])[:, 0]
+            course = (inverse * moments(weights * means, window, degree + 1)).sum(axis=1)
+            misses, freedom = np.abs(means - course), inverse[:, 0] @ weights
+            weights = 1 / (1 + (misses / (4 * np.median(misses) + 1e-9)) ** 2)
+        return misses.mean() / max(1 - _STIFFNESS * freedom / len(means), 1e-9), course
+
+    widths = [reach / 2**n for n in range(2, 9) if reach / 2**n >= 2]
+    candidates = [(0, np.inf), (1, np.inf), (2, np.inf), *((2, width) for width in widths)]
+    return min((regression(*each) for each in candidates), key=lambda fit: fit[0])[1]
 
 
 def _noise(plane: Array) -> float:

@@ -1,5 +1,6 @@
 """What must be known about a whole stack before any tile of it is fused."""
 
+from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -10,15 +11,16 @@ from ..base.arrays import Array
 from ..base.errors import FusionWarning
 from ..base.run import Run
 from ..base.window import Window
-from ..filters import block_means
-from ..stack.reading import CorrectedStack, Corrections, StoredStack
-from .alignment.frame import describe_motion, in_narrowest_view
-from .checks import drift_warnings, flicker_warnings, glance_at, stray_warnings
+from ..stack.reading import Corrections, StoredStack
+from ..stack.warp import warp_window
+from .alignment import align_planes, describe_motion
+from .checks import glance_at, stray_warnings
+from .exposure import estimate_exposure
 from .grey import FocusPlanes
 from .ranges import ChannelRange, clearest, find_ranges
+from .reduction import ReducedStack
+from .registration import level_transforms
 from .sequence import find_strays
-
-_THUMBNAIL_SIDE = 128
 
 
 @dataclass(frozen=True)
@@ -61,7 +63,7 @@ def prepare(
     exclude: Sequence[int],
     align: str,
     transforms: Array | None,
-    match_exposure: bool,
+    match_exposure: bool | str,
     shape: tuple[int, int] | None = None,
 ) -> Preparation:
     """Find a stack's intensity scale, alignment and exposure.
@@ -70,22 +72,24 @@ def prepare(
     are used as they are, and lead to an output of `shape` if that is not the planes' own.
     """
     aligning = align != "none" and transforms is None
-    ranging, moving, exposing, checking = run.split(1, 10 * aligning, 4 * match_exposure, 1)
+    ranging, reading, moving, exposing, checking = run.split(1, 3, 3 * aligning, 1, 1)
     found = _ranged(stored, exclude, ranging)
+    reduced = ReducedStack(stored, found.ranges, reading)
+    if aligning or match_exposure:
+        deque(reading.map(reduced.read, found.planes), maxlen=0)
     if transforms is not None:
         found = replace(found, corrections=Corrections(transforms, shape=shape))
     if aligning:
-        found = _aligned(stored, found, align, moving)
+        found = _aligned(reduced, found, align, moving)
     if match_exposure:
-        found = _evenly_exposed(stored, found, exposing)
+        found = _evenly_exposed(stored, reduced, found, match_exposure == "auto", exposing)
     # Last, so that a stray plane is corrected like any other, and can be painted from.
-    return _checked(stored, found, not aligning and transforms is None, match_exposure, checking)
+    return _checked(stored, found, checking)
 
 
 def align_only(stored: StoredStack, run: Run, *, exclude: Sequence[int], align: str) -> Preparation:
     """The first steps of `prepare`, as far as the transforms."""
-    ranging, moving = run.split(1, 10)
-    return _aligned(stored, _ranged(stored, exclude, ranging), align, moving)
+    return prepare(stored, run, exclude=exclude, align=align, transforms=None, match_exposure=False)
 
 
 def summarise(stacks: Sequence[Preparation], shape: tuple[int, int]) -> str:
@@ -111,81 +115,72 @@ def _ranged(stored: StoredStack, exclude: Sequence[int], run: Run) -> Preparatio
     return Preparation(planes, find_ranges(stored, planes, run), Corrections.none(depth))
 
 
-def _checked(
-    stored: StoredStack, found: Preparation, unaligned: bool, evened: bool, run: Run
-) -> Preparation:
-    """Leave out planes that are out of sequence, and warn of them, of drift and of flicker."""
+def _checked(stored: StoredStack, found: Preparation, run: Run) -> Preparation:
+    """Leave out planes that are out of sequence, and warn of them."""
     focus = stored.layout.focus_channel
     channel = focus if isinstance(focus, int) else clearest(found.ranges)
     glances = glance_at(stored, found.planes, channel, found.ranges[channel], run)
     strays = {found.planes[n]: found.planes[like] for n, like in find_strays(glances).items()}
     planes = tuple(z for z in found.planes if z not in strays)
     warnings = found.warnings + stray_warnings(strays)
-    if unaligned:
-        warnings += drift_warnings(stored, planes, channel, run)
-    if not evened:
-        in_order = [each for n, each in enumerate(glances) if found.planes[n] not in strays]
-        warnings += flicker_warnings(in_order)
     corrections = replace(found.corrections, spare=tuple(strays))
     return replace(found, planes=planes, corrections=corrections, warnings=warnings)
 
 
 def _for_every_plane(values: Array, planes: Sequence[int], depth: int) -> Array:
-    """Give a plane that was left out the values of the next one that was not."""
-    return values[np.minimum(np.searchsorted(planes, range(depth)), len(planes) - 1)]
+    """Give a plane that was left out the values of the next in number that was not."""
+    order = np.argsort(planes)
+    nearest = np.searchsorted(planes, range(depth), sorter=order)
+    return values[order[np.minimum(nearest, len(planes) - 1)]]
 
 
-def _aligned(stored: StoredStack, found: Preparation, model: str, run: Run) -> Preparation:
-    from .alignment.estimate import estimate_transforms
-
-    grey = found.focus_planes(stored, range(stored.layout.size("C")))
-    alignment = estimate_transforms(grey, model, run)
-    transforms = _for_every_plane(
-        in_narrowest_view(alignment.transforms), found.planes, stored.layout.depth
-    )
-    warnings: tuple[FusionWarning, ...] = ()
-    if alignment.failed:
-        numbers = ", ".join(str(found.planes[number]) for number in alignment.failed)
-        subject = f"Planes {numbers}" if len(alignment.failed) > 1 else f"Plane {numbers}"
-        warnings = (
-            FusionWarning(
-                f"{subject} could not be aligned, for lack of detail in common with the others, "
-                "and took the motion of the planes around. Check the result, or exclude "
-                "what is blank."
-            ),
+def _aligned(reduced: ReducedStack, found: Preparation, model: str, run: Run) -> Preparation:
+    transforms, failed = align_planes(reduced, found.planes, model, run)
+    transforms = _for_every_plane(transforms, found.planes, len(found.corrections.transforms))
+    warnings = found.warnings
+    if failed:
+        numbers = ", ".join(map(str, sorted(found.planes[n] for n in failed)))
+        text = (
+            f"{'Planes' if len(failed) > 1 else 'Plane'} {numbers} could not be aligned, for lack "
+            "of detail in common with the others, and took the motion of the planes around. "
+            "Check the result, or exclude what is blank."
         )
+        warnings += (FusionWarning(text),)
     return replace(found, corrections=Corrections(transforms), warnings=warnings)
 
 
-def _evenly_exposed(stored: StoredStack, found: Preparation, run: Run) -> Preparation:
-    from .exposure import estimate_exposure
+def _evenly_exposed(
+    stored: StoredStack, reduced: ReducedStack, found: Preparation, only_flicker: bool, run: Run
+) -> Preparation:
+    corrections = found.corrections
+    to_plane, from_plane = level_transforms(reduced.colour_step)
+    window = Window.whole(corrections.shape or reduced.shape).binned(reduced.colour_step)
 
-    layout = stored.layout
-    aligned = CorrectedStack(stored, found.corrections, range(layout.size("C")))
-    side = -(-max(aligned.shape) // _THUMBNAIL_SIDE)
-
-    def thumbnail(number: int) -> Array:
-        small = np.empty(
-            (*(-(-size // side) for size in aligned.shape), np.prod(aligned.sample_shape)),
-            np.float32,
+    def aligned(n: int) -> Array:
+        colours = reduced.colours(z := found.planes[n])
+        if not corrections.moves(z) and colours.shape[2:] == window.shape:
+            return colours
+        picture, transform = colours.transpose(2, 3, 0, 1), corrections.transforms[z]
+        transform = from_plane @ transform @ to_plane if corrections.moves(z) else transform
+        moved, inside = warp_window(
+            lambda w: picture[w.slices], transform, window, colours.shape[2:]
         )
-        for tile in Window.whole(aligned.shape).tiles(stored.piece_side // side * side):
-            pixels, inside = aligned.read(found.planes[number], tile)
-            for k, values in enumerate(np.moveaxis(pixels.reshape(*tile.shape, -1), 2, 0)):
-                means = block_means(
-                    values if inside is None else np.where(inside, values, np.nan), side
-                )
-                cells = Window.whole(means.shape).shifted(tile.top // side, tile.left // side)
-                small[(*cells.slices, k)] = np.where(np.isfinite(means), means, np.nan)
-        return small
+        moved = moved.transpose(2, 3, 0, 1)
+        return moved if inside is None else np.where(inside, moved, np.float32("nan"))
 
-    exposure = estimate_exposure(thumbnail, len(found.planes), run)
-    gain, offset = (
-        _for_every_plane(values, found.planes, layout.depth).reshape(-1, *aligned.sample_shape)
-        for values in (exposure.gain, exposure.offset)
+    # The reduced planes are in units of each channel's range.
+    low, span = np.array([(r.low, r.span) if r.span else (0, 1) for r in found.ranges]).T
+    gain, offset = estimate_exposure(
+        aligned, len(found.planes), run, -low / span if only_flicker else None
     )
-    if layout.size("S") in (2, 4):
-        gain[..., -1], offset[..., -1] = 1, 0  # Alpha is not light.
     if (gain == 1).all() and not offset.any():
         return found
-    return replace(found, corrections=replace(found.corrections, gain=gain, offset=offset))
+    offset = offset * span[:, None] + (1 - gain) * low[:, None]
+    alpha = [(0, 0), (0, 0), (0, stored.layout.size("S") - gain.shape[2])]  # It is not light.
+    gain, offset = (
+        _for_every_plane(
+            np.pad(values, alpha, constant_values=neutral), found.planes, stored.layout.depth
+        )
+        for values, neutral in ((gain, 1), (offset, 0))
+    )
+    return replace(found, corrections=replace(corrections, gain=gain, offset=offset))

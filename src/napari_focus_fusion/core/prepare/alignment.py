@@ -1,0 +1,502 @@
+"""The transform of every plane of a stack, and the frame of the output.
+
+Only planes that are near one another look alike, so each is registered to a few earlier ones, and
+one least-squares fit over all these links keeps errors from adding up. Defocus can mimic motion,
+so the result is then checked: it must stand out from the error of measuring it, and it must make
+neighbouring planes more alike. Of the motions that pass, the simplest is applied.
+"""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from ..base.arrays import Array
+from ..base.errors import FusionError, Setting
+from ..base.run import Run
+from ..base.window import Window
+from ..filters import block_means, blur, gaussian
+from ..stack.planes import sample_planes
+from .reduction import ReducedStack
+from .registration import (
+    IDENTITY,
+    REGIONS,
+    SHIFTS,
+    SMALLEST_SIDE,
+    Level,
+    Link,
+    Mismatch,
+    Motion,
+    Pyramid,
+    build_pyramid,
+    compare_transforms,
+    link_planes,
+    predict_mismatch,
+)
+
+Pair = tuple[int, int]
+Links = Mapping[Pair, Link]
+
+_PARAMETERS = {"translation": SHIFTS, "similarity": 4, "affine": 6}
+_BATCH, _SKIP = 8, 3
+"""Each plane is linked to its neighbour and to that `_SKIP` before it; some span a `_BATCH`."""
+_TETHER = 1e-5
+"""The information of a link that says: neighbours do not move. It decides only where no other
+link does, and then places a plane between its neighbours."""
+_REWEIGHTINGS = 4
+_STANDARD_ERRORS = 4.0
+_NEGLIGIBLE_PIXELS = 0.3
+_HARMLESS_PIXELS = 2.0
+"""Unasked, less motion than this is not worth changing any pixel, unless it is `_CLEAR`."""
+_CLEAR = 0.3
+"""A motion that leaves less than this share of the mismatch needs no other evidence."""
+_WORTH_A_LOOK = 0.9
+"""The predicted mismatch below which motion is looked for."""
+_PROOF, _PROOF_IF_ASKED = 0.6, 0.4
+"""What the evidence for a motion, times the logarithm of the mismatch it removes, must reach."""
+_LONG_STEP = 0.005
+"""A step of this share of the plane's diagonal needs twice the proof."""
+_JUMP = 4
+"""A jump is this many times as long as the usual step."""
+_BREATHING = 0.005
+"""Less change of magnification than this leaves no rim worth avoiding."""
+_STEADY, _ABOVE_NOISE = 4.0, 4.0
+"""Dust has this many times the energy of what changes there, and of the median spot."""
+_MOST_DUST = 0.25
+"""More than this share of a level is not dust, but a specimen that keeps still."""
+_ROUNDING = 1e-6
+
+
+class Alignment(NamedTuple):
+    """Where each plane belongs."""
+
+    transforms: Array
+    """``(Z, 3, 3)`` float64, from the plane to the output in ``(y, x, 1)``."""
+    failed: tuple[int, ...] = ()
+    """The planes that could not be registered, and were placed by their neighbours."""
+
+
+def align_planes(reduced: ReducedStack, planes: Sequence[int], model: str, run: Run) -> Alignment:
+    """Register some planes of a stack, which are given in order of focus.
+
+    Parameters
+    ----------
+    model : {"auto", "translation", "similarity", "affine"}
+        The most general motion to look for. ``"auto"`` first looks whether there is any.
+    run
+        Its number of workers does not affect the result.
+
+    Returns
+    -------
+    Alignment
+        By place in `planes`. All transforms are exactly the identity if no motion checks out.
+    """
+    depth, auto = len(planes), model == "auto"
+    still = np.tile(IDENTITY, (depth, 1, 1))
+    if min(reduced.shape) < SMALLEST_SIDE:
+        return Alignment(still, () if auto else tuple(range(1, depth)))
+    looking, linking, checking = run.split(1, 8, 1)
+    coarse = _Pyramids(lambda n: reduced.coarse(planes[n]), reduced.coarse_step, depth, looking)
+    motion = Motion(_PARAMETERS.get(model, _PARAMETERS["similarity"]), reduced.shape)
+    if auto:
+        predicted = _predicted(coarse, still, motion, looking)
+        if predicted.overall > _WORTH_A_LOOK and predicted.steps.min() > 2 * _CLEAR:
+            return Alignment(still)
+    fine = _Pyramids(lambda n: reduced.fine(planes[n]), reduced.fine_step, depth, linking)
+
+    def aligned(motion: Motion) -> Alignment:
+        links = _link_all(fine, motion, linking)
+        linked = _largest_group(links, depth)
+        failed = tuple(np.flatnonzero(~linked).tolist())
+        if not links:
+            return Alignment(still, failed)
+        return Alignment(_simplest(links, linked, motion, coarse, auto, checking), failed)
+
+    transforms, failed = aligned(motion)
+    if auto and (transforms == IDENTITY).all():
+        return Alignment(still)
+    affine = Motion(_PARAMETERS["affine"], reduced.shape)
+    if auto and _predicted(coarse, transforms, affine, checking).overall < _CLEAR:
+        transforms, failed = aligned(affine)
+    return Alignment(_in_output_frame(transforms, failed, reduced.shape), failed)
+
+
+class _Pyramids:
+    """The pyramid of each plane, made on demand, and the dust that they share."""
+
+    def __init__(self, read: Callable[[int], Array], step: int, depth: int, run: Run) -> None:
+        self._read, self._step, self.depth = read, step, depth
+        self._dust: list[Array] = []
+        if depth >= 5:
+            self._dust = _find_dust(list(run.map(self.build, sample_planes(depth))))
+        self.dusty = any(mask.any() for mask in self._dust)
+
+    def build(self, n: int) -> Pyramid:
+        return build_pyramid(self._read(n), self._step)
+
+    def without_dust(self, pyramid: Pyramid) -> Pyramid:
+        if not self.dusty:
+            return pyramid
+        return [
+            Level(np.where(mask, np.float32(np.nan), level.values), level.step)
+            for level, mask in zip(pyramid, self._dust, strict=True)
+        ]
+
+
+def _find_dust(samples: Sequence[Pyramid]) -> list[Array]:
+    """For each level, mark where planes from all over the stack show the very same spot.
+
+    The specimen blurs or moves along the stack. Dust on the sensor does neither, and would
+    vote for no motion.
+    """
+    details = np.array([pyramid[-1].detail(2) for pyramid in samples])
+    common = np.sort(details, axis=0)[len(details) // 2]
+    shared = gaussian(common**2, 1.5)
+    changing = gaussian(np.mean((details - common) ** 2, axis=0), 1.5)
+    marks = (shared > _STEADY * changing) & (shared > _ABOVE_NOISE * np.median(shared))
+    halo = np.ones(5 if samples[0][-1].step == 1 else 3, np.float32)
+    cover = (blur(marks, halo) > 0).astype(np.float32)
+    masks: list[Array] = []
+    for level in reversed(samples[0]):
+        mask = cover[: len(level.values), : level.values.shape[1]] > 0.2
+        masks.insert(0, mask & (mask.mean() < _MOST_DUST))
+        cover = block_means(cover, 2)
+    return masks
+
+
+def _link_all(pyramids: _Pyramids, motion: Motion, run: Run) -> dict[Pair, Link]:
+    """Link the planes in order, holding only the pyramids that are still needed."""
+    links: dict[Pair, Link] = {}
+    held: dict[int, Pyramid] = {}
+
+    def register(pair: Pair) -> Link | None:
+        steps = [links.get(step) for step in pairwise(range(pair[0], pair[1] + 1))]
+        guess: Array | None = IDENTITY
+        for step in steps:
+            guess = None if step is None or guess is None else step.transform @ guess
+        fixed, moving = held[pair[0]], held[pair[1]]
+        clean = pyramids.without_dust(fixed), pyramids.without_dust(moving)
+        if (link := link_planes(*clean, motion, guess)) or not pyramids.dusty:
+            return link
+        # What was taken for dust may be a specimen that neither moves nor blurs.
+        return link_planes(fixed, moving, motion, guess)
+
+    def link(pairs: Sequence[Pair], run: Run) -> None:
+        found = list(zip(pairs, run.map(register, pairs), strict=True))
+        links.update({pair: each for pair, each in found if each})
+
+    batches = [range(z, min(z + _BATCH, pyramids.depth)) for z in range(0, pyramids.depth, _BATCH)]
+    last_linked = 0
+    for batch, part in zip(batches, run.split(*map(len, batches)), strict=True):
+        reading, near, far = part.split(1, 1, 1)
+        held.update(zip(batch, reading.map(pyramids.build, batch), strict=True))
+        link([(z - 1, z) for z in batch if z > 0], near)
+        link([(earlier, z) for z in batch for earlier in _far_partners(z)], far)
+        for z in batch:
+            partners = [z - 1, *_far_partners(z)]
+            # After a run of bad planes, reach back to the last good one.
+            if last_linked not in (*partners, z) and all((n, z) not in links for n in partners):
+                partners = [last_linked]
+                link([(last_linked, z)], far)
+            if any((n, z) in links for n in partners):
+                last_linked = z
+        for z in set(held) - {*batch, last_linked}:
+            del held[z]
+    return links
+
+
+def _far_partners(z: int) -> list[int]:
+    """The earlier planes, other than its neighbour, that plane `z` is linked to."""
+    lags = (_SKIP, _BATCH) if z % (_BATCH // 2) == 0 else (_SKIP,)
+    return sorted({max(z - lag, 0) for lag in lags} - {z, z - 1})
+
+
+def _largest_group(links: Links, depth: int) -> Array:
+    """Mark the largest group of planes that links join."""
+    groups = np.arange(depth)
+    for pair in links:
+        low, high = sorted(groups[list(pair)])
+        groups[groups == high] = low
+    return groups == np.bincount(groups).argmax()
+
+
+class _Fit(NamedTuple):
+    """The quantities of a `Link`, carried along the stack to each plane."""
+
+    parameters: Array
+    """``(Z, P)``."""
+    defocus_motion: Array
+    """``(Z, P)``."""
+    influence: Array
+    """``(Z, P, regions)``."""
+
+    @property
+    def motion(self) -> Array:
+        """How much of the apparent motion appears depends on the optics: half is subtracted."""
+        return self.parameters - self.defocus_motion / 2
+
+    def evidence(self, linked: Array) -> Array:
+        """For each parameter: above 1 if some plane differs from the middle one beyond doubt.
+
+        The error is taken from how much the regions of the plane disagree, summed along the stack.
+        Unlike the links' own information, that counts errors which repeat from link to link. Any
+        share of the apparent motion may explain motion away.
+        """
+        change, apparent, influence = (
+            field[linked] - field[linked][linked.sum() // 2] for field in self
+        )
+        unexplained = np.abs(change - apparent / 2) - np.abs(apparent / 2)
+        error = np.sqrt((influence**2).sum(axis=2))
+        return (unexplained / (_NEGLIGIBLE_PIXELS / 2 + _STANDARD_ERRORS * error)).max(axis=0)
+
+
+def _adjust(links: Links, linked: Array, motion: Motion, free: int) -> _Fit:
+    """Robust least squares for the first `free` parameters of each plane.
+
+    A link `L` from plane `a` to plane `b` asks for ``T_b L = T_a``, which is linear in the
+    parameters. Those of the first linked plane are 0.
+    """
+    depth, size = len(linked), motion.size
+    tether = Link(IDENTITY, _TETHER * np.eye(size), np.zeros((size, REGIONS**2)), np.zeros(size))
+    edges = [*links.items(), *((pair, tether) for pair in pairwise(range(depth)))]
+    ends = np.array([pair for pair, _ in edges])
+    transforms, information, influence, apparent = (
+        np.array([link[field] for _, link in edges]) for field in range(4)
+    )
+    targets = motion.parameters((IDENTITY - transforms)[:, :2])
+    measured = np.dstack([targets, -apparent, -influence])
+    carried = motion.parameters(motion.generators @ transforms[:, None]).transpose(0, 2, 1)
+    design = np.stack([np.broadcast_to(-np.eye(size), carried.shape), carried], axis=1)[..., :free]
+    design[ends == linked.argmax()] = 0
+
+    # No link spans more than one group of planes, so the normal matrix is block tridiagonal.
+    span = int(np.ptp(ends, axis=1).max())
+    count, (group, place) = -(-depth // span), np.divmod(ends, span)
+    weights = np.ones(len(edges))
+    for _ in range(_REWEIGHTINGS):
+        weighted = design.swapaxes(2, 3) @ (information * weights[:, None, None])[:, None]
+        normal = np.zeros((count, 2, span, span, free, free))
+        right = np.zeros((count, span, free, measured.shape[2]))
+        np.add.at(right, (group, place), weighted @ measured[:, None])
+        for i, j in np.ndindex(2, 2):
+            upper = group[:, j] >= group[:, i]
+            at = (group[:, i], group[:, j] - group[:, i], place[:, i], place[:, j])
+            np.add.at(normal, tuple(n[upper] for n in at), (weighted[:, i] @ design[:, j])[upper])
+        blocks = normal.swapaxes(3, 4).reshape(count, 2, span * free, -1)
+        table = _solve_tridiagonal(
+            blocks[:, 0], blocks[:, 1], right.reshape(count, span * free, -1)
+        )
+        table = table.reshape(count * span, free, -1)[:depth]
+        residuals = np.einsum("nepq,neq->np", design, table[ends, :, 0]) - targets
+        misfit = np.einsum("np,npq,nq->n", residuals, information, residuals)
+        weights = 1 / (1 + misfit / (4 * max(np.median(misfit[: len(links)]), size)))
+    table = np.pad(table, [(0, 0), (0, size - free), (0, 0)])
+    return _Fit(table[..., 0], table[..., 1], table[..., 2:])
+
+
+def _solve_tridiagonal(diagonal: Array, upper: Array, right: Array) -> Array:
+    """Block elimination of a symmetric system, in place. Unknowns that it leaves open are 0.
+
+    SciPy's sparse solvers take longer to import than a stack takes to align.
+    """
+    side = diagonal.shape[1]
+    diagonal = diagonal + np.eye(side) * (diagonal.diagonal(0, 1, 2) == 0)[:, None]
+    for n in range(len(diagonal)):
+        solved = np.linalg.solve(diagonal[n], np.hstack([upper[n], right[n]]))
+        if n + 1 < len(diagonal):
+            diagonal[n + 1] -= upper[n].T @ solved[:, :side]
+            right[n + 1] -= upper[n].T @ solved[:, side:]
+        upper[n], right[n] = solved[:, :side], solved[:, side:]
+    for n in reversed(range(len(diagonal) - 1)):
+        right[n] -= upper[n] @ right[n + 1]
+    return right
+
+
+class _Check(NamedTuple):
+    """The share of the mismatch between planes that one set of transforms leaves of another's."""
+
+    overall: float
+    """Over the whole stack, on the level and at the spacing of planes that show it best."""
+    steps: Array
+    """Between each plane and the next; 1 if they share too little detail to tell."""
+
+
+def _check(
+    pyramids: _Pyramids, compare: Callable[[Pair, Level, Level], Mismatch], run: Run
+) -> _Check:
+    """Compare neighbours on their two finest levels, and in a deep stack also planes far apart."""
+
+    def along(chain: range) -> Array:
+        def compare_all(part: range) -> list[list[Mismatch]]:
+            levels = {n: pyramids.without_dust(pyramids.build(n))[-2:] for n in part}
+            return [
+                list(map(partial(compare, (a, b)), levels[a], levels[b])) for a, b in pairwise(part)
+            ]
+
+        parts = [chain[n : n + _BATCH + 1] for n in range(0, len(chain) - 1, _BATCH)]
+        return np.concatenate(list(run.map(compare_all, parts)))
+
+    # Slow drift is lost in the noise between neighbours.
+    lags = sorted({1, max(pyramids.depth // 12, 1)})
+    tables = [along(range(0, pyramids.depth, lag)) for lag in lags]
+    overall = min(Mismatch(*level).ratio for table in tables for level in table.sum(axis=0))
+    totals, weights = np.moveaxis(tables[0], 2, 0)
+    weights = np.maximum(weights, np.maximum(weights.max(axis=0) / 100, 1e-30))
+    return _Check(overall, np.exp((totals / weights).mean(axis=1)))
+
+
+def _between(transforms: Array, pair: Pair) -> Array:
+    """What takes a point of the first plane to the same point of the second."""
+    first, second = transforms[pair[0]], transforms[pair[1]]
+    return IDENTITY if (first == second).all() else np.linalg.inv(second) @ first
+
+
+def _predicted(pyramids: _Pyramids, transforms: Array, motion: Motion, run: Run) -> _Check:
+    """What a further `motion` between each pair of planes would leave of their mismatch."""
+
+    def compare(pair: Pair, fixed: Level, moving: Level) -> Mismatch:
+        return predict_mismatch(fixed, moving, _between(transforms, pair), motion)
+
+    return _check(pyramids, compare, run)
+
+
+def _compared(pyramids: _Pyramids, transforms: Array, others: Array, run: Run) -> _Check:
+    def compare(pair: Pair, fixed: Level, moving: Level) -> Mismatch:
+        return compare_transforms(fixed, moving, _between(transforms, pair), _between(others, pair))
+
+    return _check(pyramids, compare, run)
+
+
+def _simplest(
+    links: Links, linked: Array, motion: Motion, coarse: _Pyramids, auto: bool, run: Run
+) -> Array:
+    """The transforms of the simplest motion that checks out: none, a few jumps, shifts, or all."""
+
+    def checks_out(transforms: Array, simpler: Array, evidence: float) -> _Check | None:
+        if evidence < 1:
+            return None
+        check = _compared(coarse, transforms, simpler, run)
+        # A long step does more harm if it is false, and proves itself easily if it is true.
+        change = motion.parameters((transforms - simpler)[linked, :2])
+        longest = np.abs(np.diff(change, axis=0)).max() / np.hypot(*motion.shape)
+        needed = (_PROOF if auto else _PROOF_IF_ASKED) * min(1 + longest / _LONG_STEP, 5)
+        # One displaced plane hardly changes the mismatch of a deep stack.
+        displaced = evidence > _STANDARD_ERRORS and check.steps.min() < _CLEAR
+        return check if displaced or evidence * -math.log(check.overall) > needed else None
+
+    shifts = {pair: link.shift_only or link for pair, link in links.items()}
+    fit = _adjust(shifts, linked, motion, SHIFTS)
+    if motion.size > SHIFTS:
+        full = _adjust(links, linked, motion, motion.size)
+        # Few objects leave the error itself uncertain. The more links rest on them, the more
+        # evidence is asked for, and from half of the links on none is enough.
+        solitary = np.mean([link.shift_only is not None for link in links.values()])
+        evidence = full.evidence(linked)[SHIFTS:].max() * max(1 - 2 * solitary, 0)
+        candidates = motion.matrix(full.motion), motion.matrix(fit.motion)
+        if checks_out(*candidates, evidence) if auto else evidence >= 1:
+            fit = full
+    transforms, still = motion.matrix(fit.motion), np.tile(IDENTITY, (len(linked), 1, 1))
+    distance = travel(transforms[linked], motion.shape)
+    if distance < _NEGLIGIBLE_PIXELS:
+        return still
+    check = checks_out(transforms, still, fit.evidence(linked).max())
+    if not check or (auto and distance < _HARMLESS_PIXELS and check.overall > _CLEAR):
+        return still
+    jumps = _jumps_alone(fit.motion, check.steps)
+    if jumps is None:
+        return transforms
+    evidence = fit._replace(parameters=fit.parameters - jumps).evidence(linked).max()
+    return (
+        transforms
+        if checks_out(transforms, motion.matrix(jumps), evidence)
+        else motion.matrix(jumps)
+    )
+
+
+def _jumps_alone(parameters: Array, mismatches: Array) -> Array | None:
+    """The parameters if the planes keep still but for a few jumps; None if they plainly do not."""
+    steps = np.diff(parameters, axis=0)
+    lengths = np.abs(steps).max(axis=1)
+    usual = np.sort(lengths)[(len(lengths) - 1) // 2]
+    jumps = (lengths > max(2 * _NEGLIGIBLE_PIXELS, _JUMP * usual)) & (mismatches < 2 * _CLEAR)
+    if not 0 < jumps.sum() <= max(2, len(steps) / 4):
+        return None
+    places = np.zeros_like(parameters)
+    for n, step in enumerate(steps):
+        places[n + 1] = places[n]
+        if jumps[n]:  # It may well return to where it was.
+            misses = np.abs(places[: n + 1] - places[n] - step).max(axis=1)
+            returns = misses.min() < _NEGLIGIBLE_PIXELS + lengths[n] / 5
+            places[n + 1] = places[misses.argmin()] if returns else places[n] + step
+    return places
+
+
+def _in_output_frame(transforms: Array, failed: Sequence[int], shape: tuple[int, int]) -> Array:
+    """Make one plane the frame, so that it is not resampled and every pixel has a source.
+
+    That is one of the planes that keep still, if most do. Otherwise it is the most magnified one,
+    whose rim the others cover too, or else the first that was not displaced by itself.
+    """
+    usable = np.delete(transforms, failed, axis=0)
+    _, firsts, counts = np.unique(usable, axis=0, return_index=True, return_counts=True)
+    scales = np.sqrt(np.abs(np.linalg.det(usable)))
+    steps = [travel(usable[n : n + 2], shape) for n in range(min(len(usable) - 1, _BATCH))]
+    if 2 * counts.max() > len(usable):
+        frame = usable[firsts[counts.argmax()]]
+    elif scales.min() < (1 - _BREATHING) * scales[0]:
+        frame = usable[scales.argmin()]
+    else:
+        frame = usable[int(len(steps) > 1 and steps[0] > _JUMP * max(steps[1:]))]
+    moved = np.linalg.inv(frame) @ transforms
+    moved[(transforms == frame).all(axis=(1, 2))], moved[:, 2] = IDENTITY, (0, 0, 1)
+    return moved
+
+
+def describe_motion(stacks: Sequence[Array], shape: tuple[int, int]) -> str:
+    """Name the kinds and the extent of the motion in the (Z, 3, 3) transforms of some stacks."""
+    distance = max(travel(transforms, shape) for transforms in stacks)
+    linear = np.concatenate([each[:, :2, :2] @ np.linalg.inv(each[0, :2, :2]) for each in stacks])
+    a, b, c, d = linear.reshape(-1, 4).T
+    amounts = {
+        "magnification": np.ptp(np.sqrt(np.abs(a * d - b * c))),
+        "rotation": np.ptp(np.arctan2(c - b, a + d)),
+        "shear": np.hypot(a - d, b + c).max() / 2,
+    }
+    least = 0.05 * distance / (np.hypot(*shape) / 2)
+    *others, last = ["shift", *(name for name, amount in amounts.items() if amount > least)]
+    kinds = f"{', '.join(others)} and {last}" if others else last
+    return f"{kinds}, up to {distance:.{int(distance < 9.95)}f} px"
+
+
+def travel(transforms: Array, shape: tuple[int, int]) -> float:
+    """How far a corner of the output moves between the two planes that differ most."""
+    corners = np.array([(y, x, 1) for y in (0, shape[0]) for x in (0, shape[1])])
+    places = np.linalg.inv(transforms)[:, :2] @ corners.T
+    farthest = np.linalg.norm(places - places[0], axis=1).max(axis=1).argmax()
+    return float(np.linalg.norm(places - places[farthest], axis=1).max())
+
+
+def common_window(transforms: Array, shape: tuple[int, int]) -> Window:
+    """The rectangle of the frame that lies inside all planes, given (..., 3, 3) transforms."""
+    corners = np.array([(y - 0.5, x - 0.5, 1) for y in (0, shape[0]) for x in (0, shape[1])])
+    # Of a plane's four corners, the middle two along an axis bound what it covers from end to end.
+    places = np.sort(transforms.reshape(-1, 3, 3)[:, :2] @ corners.T)
+    start = np.maximum(np.ceil(places[..., 1].max(axis=0) + _ROUNDING), 0)
+    stop = np.minimum(np.ceil(places[..., 2].min(axis=0) - _ROUNDING), shape)
+    if (stop <= start).any():
+        raise FusionError(
+            "The planes drift so far that no part of the picture lies in all of them. Use ",
+            Setting("crop", False),
+            ", or fuse fewer planes.",
+        )
+    return Window(*map(int, (*start, *stop)))
+
+
+def into_window(transforms: Array, window: Window) -> Array:
+    """The same transforms, to an output that starts at the window's corner."""
+    moved = np.array(transforms)
+    moved[..., :2, 2] -= (window.top, window.left)
+    return moved

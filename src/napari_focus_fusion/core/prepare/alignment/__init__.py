@@ -1,1 +1,0 @@
-"""Finding the motion between planes, and undoing it."""
