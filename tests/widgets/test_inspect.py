@@ -69,10 +69,10 @@ def test_the_overlay_colours_only_doubtful_areas(user, viewer, make_stack):
     widget.doubtful.native.click()
     assert not viewer.layers["s doubtful areas"].visible
 
-    user.press(widget.add_buttons["surface"])
+    user.press(widget.relief_button)
     assert viewer.dims.ndisplay == 3
-    assert [layer.name for layer in viewer.layers if layer.visible] == ["s surface"]
-    user.press(widget.back_button)
+    assert [layer.name for layer in viewer.layers if layer.visible] == ["s in 3-D", "scale"]
+    widget.back_button.native.click()
     assert viewer.dims.ndisplay == 2
     assert [layer.name for layer in viewer.layers if layer.visible] == ["s", "s fused"]
 
@@ -99,18 +99,3 @@ def test_a_click_after_measuring_inspects(user, viewer, stack):
     widget = user.open("Inspect")
     user.drag((30, 16))
     assert "plane 1" in widget.pixel.value
-
-
-@pytest.mark.parametrize(("units", "stretched"), [("pixel", True), ("um", False)])
-def test_only_an_uncalibrated_surface_is_stretched_and_only_in_3d(
-    user, viewer, stack, units, stretched
-):
-    ff.fuse_layer(viewer.add_image(stack, name="s", units=units))
-    widget, z = user.open("Inspect"), viewer.dims.point[0]
-    user.press(widget.add_buttons["surface"])
-    assert (viewer.layers["s surface"].scale[0] > 1) == stretched
-    assert ("not to scale" in widget.status.value) == stretched
-    user.press(widget.back_button)
-    assert viewer.layers["s surface"].scale[0] == 1
-    assert viewer.dims.nsteps[0] == len(stack)
-    assert viewer.dims.point[0] == z

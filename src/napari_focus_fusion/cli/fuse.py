@@ -127,8 +127,8 @@ def _export(
     result: FusionResult, views: Mapping[str, Path], drawing: Drawing, overwrite: bool
 ) -> None:
     """Write a file of each kind for each stack of a series, all with the contrast of the first."""
-    from ..core.topography.colours import View
     from ..core.topography.surface import Topography
+    from ..core.topography.view import View
     from ..io.exports import figure, mesh, report, tables
 
     writers: dict[str, Callable[..., None]] = {

@@ -153,11 +153,14 @@ class Drawing:
         roles: dict[str, Any] = {role: [next(rest) for _ in getattr(self, role)] for role in _ROLES}
         return replace(self, **roles)
 
-    def shifted(self, down: float, right: float) -> Self:
-        """The same drawing, moved by so many pixels."""
+    def shifted(self, down: float, right: float, scale: float = 1) -> Self:
+        """The same drawing, scaled and then moved by so many pixels."""
         moved: dict[str, Any] = {
             role: [
-                replace(shape, points=tuple((y + down, x + right) for y, x in shape.points))
+                replace(
+                    shape,
+                    points=tuple((y * scale + down, x * scale + right) for y, x in shape.points),
+                )
                 for shape in getattr(self, role)
             ]
             for role in _ROLES

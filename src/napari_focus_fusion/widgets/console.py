@@ -65,5 +65,5 @@ def fuse_layer(
     prepared = prepare(request, viewer.dims.point, progress, workers)
     specimen.use(chosen)
     session.show(prepared)
-    present_extras(viewer, prepared.fusion)
+    present_extras(viewer, prepared.fusion, session.relief)
     return prepared.fusion.projection or prepared.fusion.result

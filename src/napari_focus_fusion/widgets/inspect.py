@@ -20,6 +20,7 @@ from ..core.methods.cnnsr.explanation import PatchCode
 from ..core.settings import FusionSettings
 from .common.controls import button, form, note, row
 from .common.forms import control_for
+from .common.panel import open_widget
 from .common.plots import (
     ACCENT,
     MARK,
@@ -39,7 +40,6 @@ from .specimen.layers import (
     plane_colours,
     prepare,
 )
-from .specimen.relief import NOT_TO_SCALE, show_relief
 from .specimen.specimen import Fusion
 from .specimen.view import bring_out, go_to_plane, reveal
 from .tasks import Task, notifying
@@ -148,8 +148,9 @@ class InspectWidget(ResultPanel):
         self.threshold = FloatSlider(value=DOUBTFUL, min=0.01, max=1, tooltip="Their confidence.")
         self.add_buttons = {
             name: button(name.capitalize(), partial(self._add, name), f"Show the {name} layer.")
-            for name in ("height", "confidence", "surface")
+            for name in ("height", "confidence")
         }
+        self.relief_button = button("3-D view", self._show_relief, "The lit surface, in Measure.")
         self.doubtful.changed.connect(self._on_doubtful)
         self.threshold.changed.connect(self._on_threshold)
         self.viewer.mouse_drag_callbacks.append(self._on_mouse)
@@ -166,7 +167,7 @@ class InspectWidget(ResultPanel):
                 form(row(self.exclude, self.again_button, label="Leave out"), label_width=6),
                 row(self.doubtful, self.threshold),
             ],
-            [row(*self.add_buttons.values())],
+            [row(*self.add_buttons.values(), self.relief_button)],
             starters=[self.again_button, self.doubtful, *self.add_buttons.values()],
         )
 
@@ -354,16 +355,18 @@ class InspectWidget(ResultPanel):
     def _reveal(self, extra: str) -> None:
         if not (layers := self.layers(extra)):
             return
-        if extra == "surface":
-            self.doubtful.value = False
-            self.say(NOT_TO_SCALE * show_relief(self.viewer, layers[0], self.required().geometry()))
-        elif extra == "doubtful":
+        if extra == "doubtful":
             for layer in layers:
                 layer.visible = True
         else:
             self.viewer.dims.ndisplay = 2
             bring_out(self.viewer, self.required().specimen, layers)
             self.viewer.layers.selection.active = layers[0]  # napari's status line reads it.
+
+    def _show_relief(self) -> None:
+        self.doubtful.value = False
+        self.session.relief.enter(self.required())
+        open_widget(self.viewer, "Measure")
 
     def _on_doubtful(self) -> None:
         for layer in self.layers("doubtful"):

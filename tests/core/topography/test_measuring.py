@@ -7,9 +7,9 @@ from simulation import Surface, photograph
 
 import napari_focus_fusion as ff
 from napari_focus_fusion.core.stack.calibration import Calibration
-from napari_focus_fusion.core.topography.colours import View
 from napari_focus_fusion.core.topography.measuring import cover, measure_surface
 from napari_focus_fusion.core.topography.surface import Topography
+from napari_focus_fusion.core.topography.view import View
 
 KNOWN = Calibration({"Z": 3.0, "Y": 2.0, "X": 2.0}, dict.fromkeys("ZYX", "µm"))
 Y, X = np.indices((120, 160)).astype(float)

@@ -11,7 +11,7 @@ from PIL import Image
 
 import napari_focus_fusion as ff
 from napari_focus_fusion.core.stack.calibration import Calibration
-from napari_focus_fusion.core.topography.colours import View
+from napari_focus_fusion.core.topography.view import View
 
 DRAWING = ff.Drawing(
     lines=[{"points": [(50, 20), (50, 180)], "cursors": (0.25, 0.75)}, [(0, 0), (30, 40)]],

@@ -381,7 +381,8 @@ def test_an_extra_layer_is_shown_until_the_view_is_left(user, viewer, stack, ext
     widget = user.open("Fuse")
     widget.extras[extra].value = True
     user.press(widget.fuse_button)
-    assert all(layer.visible for layer in viewer.layers[3:] or [None])
+    shown = viewer.layers[4:] if extra == "surface" else viewer.layers[3:]
+    assert all(layer.visible for layer in shown or [None])
     assert (viewer.dims.ndisplay == 3) if extra == "surface" else viewer.canvas.grid.enabled
     viewer.dims.ndisplay, viewer.canvas.grid.enabled = 2, False
     assert [layer.name for layer in viewer.layers if layer.visible] == ["s", "s fused"]

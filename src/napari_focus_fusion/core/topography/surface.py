@@ -216,7 +216,7 @@ class Triangulation(NamedTuple):
 
 def triangulate(shape: tuple[int, ...], most_vertices: float) -> Triangulation:
     """Cover a map from corner to corner, with a vertex on every pixel if they are few enough."""
-    step = math.sqrt(math.prod(shape) / most_vertices)
+    step = max(math.sqrt(math.prod(shape) / most_vertices), 1)
     along = [
         np.linspace(0, side - 1, min(max(int(side / step), 2), side)).round().astype(np.intp)
         for side in shape

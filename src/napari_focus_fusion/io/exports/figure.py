@@ -14,9 +14,9 @@ from ...core.base.atomic import whole_file
 from ...core.base.errors import FusionError
 from ...core.drawing import OPEN_FORMS, Drawing, Shape
 from ...core.result import FusionResult
-from ...core.topography.colours import Look, View
 from ...core.topography.measuring import levelling_plane, line_length
 from ...core.topography.surface import Topography, drawing_of
+from ...core.topography.view import Look, View
 from ...core.version import __version__
 from ..naming.listing import PathLike, as_path
 from ..record import storable

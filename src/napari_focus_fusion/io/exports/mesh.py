@@ -12,8 +12,8 @@ from ...core.base.atomic import whole_file
 from ...core.base.errors import FusionError
 from ...core.drawing import Drawing
 from ...core.result import FusionResult
-from ...core.topography.colours import Look, Mesh, View
 from ...core.topography.measuring import levelling_plane
+from ...core.topography.view import Look, Mesh, View
 from ..naming.listing import PathLike
 from .figure import checked_name, checked_target
 

@@ -13,9 +13,9 @@ from ...core.base.options import declared
 from ...core.drawing import Drawing
 from ...core.result import FusionResult
 from ...core.settings import FusionSettings
-from ...core.topography.colours import Look, View
 from ...core.topography.measuring import Measurement, Profile, measure_surface
 from ...core.topography.surface import Topography, drawing_of
+from ...core.topography.view import Look, View
 from ..naming.listing import PathLike
 from ..record import storable
 from . import figure, tables

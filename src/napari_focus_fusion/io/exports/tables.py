@@ -130,9 +130,10 @@ def calibration_in_words(surface: Topography, *, heights: bool = True) -> str:
 
 def length_in_words(length: float, unit: str) -> str:
     """A length to four digits, in the unit that suits it."""
+    length = float(f"{length:.4g}")
     if unit == MICROMETRE and length and not 1 <= length < 1000:
         length, unit = (length * 1000, "nm") if length < 1 else (length / 1000, "mm")
-    return f"{float(f'{length:.4g}'):,.12g} {unit}"
+    return f"{length:,.10g} {unit}"
 
 
 def height_in_words(value: float, surface: Topography, sign: str = "") -> str:

@@ -13,8 +13,8 @@ from ...core.base.errors import FusionError
 from ...core.base.run import Progress
 from ...core.compose.slab import Slab
 from ...core.result import FusionResult
-from ...core.topography.colours import displayed
 from ...core.topography.surface import part_of
+from ...core.topography.view import displayed
 from ..common.controls import column, row
 from ..common.forms import SettingsForm
 from ..common.panel import Panel

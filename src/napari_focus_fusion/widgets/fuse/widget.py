@@ -279,7 +279,8 @@ class FuseWidget(Panel):
             lines += [f"{fusion.result.summary}.", "Its pixels are coarse." * fusion.coarse]
             lines += ["Your strokes were repeated." * fusion.painted]
             yield from self.session.showing(prepared)
-            self.say(" ".join(filter(None, [*lines, present_extras(self.viewer, fusion)])))
+            extras = present_extras(self.viewer, fusion, self.session.relief)
+            self.say(" ".join(filter(None, [*lines, extras])))
 
         self.start(title, partial(prepare, request, self.viewer.dims.point), show)
 

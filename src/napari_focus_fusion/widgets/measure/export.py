@@ -1,91 +1,65 @@
-"""A fusion as the viewer shows it now: its surface, its colours, and files of them."""
+"""The writer that napari calls for Surface layers."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor, wait
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from napari import current_viewer
+from qtpy.QtCore import QCoreApplication, QEventLoop
 
-from ...core.base.arrays import Array
 from ...core.base.errors import FusionError
-from ...core.drawing import Drawing
-from ...core.topography.colours import Look, Mesh
-from ...core.topography.surface import Topography, in_micrometres
-from ...io.exports.figure import write_figure
+from ...core.topography.surface import in_micrometres
+from ...core.topography.view import Mesh
 from ...io.exports.mesh import save_mesh, write_mesh
 from ..common.panel import session_of
-from ..specimen.layers import channel_looks, look_of
-from ..specimen.saving import check_not_source
-from ..specimen.specimen import Fusion
+from ..specimen.relief import OnScreen
 
-
-def surface_in_view(fusion: Fusion, point: Any, channel: int = 0, **options: Any) -> Topography:
-    """The surface at the viewer's sliders."""
-    at = _place(fusion, point, channel)
-    return Topography.of(fusion.result, Drawing(z_down=fusion.drawing.z_down, **options), at)
-
-
-def view_writer(
-    fusion: Fusion, point: Any, surface: Topography, kind: str, path: Path
-) -> Callable[..., None]:
-    """Note the layers' colours, and return the work of writing, which any thread may do."""
-    check_not_source(path, fusion.specimen)
-    at, looks, slab = _place(fusion, point), _looks(fusion, point), fusion.shown_slab()
-    if slab and slab.kept:
-        at["Z"] = min(fusion.geometry().nearest(point)["Z"], slab.kept - 1)
-
-    def write(*_: Any) -> None:
-        with fusion.settled(slab) as result:
-            drawing = Drawing(threshold=surface.threshold, z_down=surface.z_down)
-            options: dict[str, Any] = {"at": at, "looks": looks, "overwrite": True}
-            if kind == "mesh":
-                write_mesh(result, path, drawing, **options)
-            else:
-                write_figure(result, path, drawing, depth=kind == "depth_figure", **options)
-
-    return write
+_FRAME_SECONDS = 0.02
 
 
 def write_surface_layer(path: str, data: Any, attributes: Mapping[str, Any]) -> list[str]:
-    """Save a Surface layer for napari. A result's own gives the mesh that Measure exports."""
-    from napari import current_viewer
+    """Save a Surface layer. A result's own gives the mesh that Measure exports.
 
-    results = session_of(viewer)[0].results if (viewer := current_viewer()) else []
-    own = [each for each in results for x in each.layers("surface") if x.vertices is data[0]]
-    if viewer and own:
-        fusion, point = own[0], viewer.dims.point
-        view_writer(fusion, point, surface_in_view(fusion, point), "mesh", Path(path))()
-    else:
-        save_mesh(_mesh_of_layer(data[0], data[1], attributes), Path(path), overwrite=True)
+    napari calls this on the main thread and expects the file when it returns, so the window is
+    kept drawing while another thread writes.
+    """
+    shown = _result_of(data[0])
+    work = partial(_write_result, shown) if shown else partial(_write_layer, data, attributes)
+    with ThreadPoolExecutor(1, "focus-fusion-mesh") as pool:
+        writing = pool.submit(work, Path(path))
+        while wait([writing], _FRAME_SECONDS).not_done:
+            QCoreApplication.processEvents(QEventLoop.ProcessEventsFlag.ExcludeUserInputEvents)
+    writing.result()
     return [path]
 
 
-def _mesh_of_layer(vertices: Array, faces: Array, attributes: Mapping[str, Any]) -> Mesh:
+def _result_of(vertices: Any) -> OnScreen | None:
+    if (viewer := current_viewer()) is None:
+        return None
+    session = session_of(viewer)[0]
+    shown, solid = session.relief.shown, session.relief.layers[:1]
+    for fusion in session.results:
+        in_3d = shown is not None and shown.fusion is fusion
+        if any(layer.vertices is vertices for layer in fusion.layers("surface") + solid * in_3d):
+            return shown if in_3d else OnScreen.of(viewer, fusion)
+    return None
+
+
+def _write_result(shown: OnScreen, path: Path) -> None:
+    with shown.result() as result:
+        write_mesh(result, path, at=shown.at, looks=shown.looks, overwrite=True)
+
+
+def _write_layer(data: Any, attributes: Mapping[str, Any], path: Path) -> None:
+    vertices, faces = data[:2]
     if vertices.shape[1] < 3 or np.ptp(vertices[:, :-3], axis=0).any():
         raise FusionError(f"Layer {attributes['name']!r} is not one surface in three dimensions.")
     factors = [in_micrometres(f"{unit:~}") for unit in attributes["units"][-3:]]
     z, y, x = (vertices[:, -3:] * attributes["scale"][-3:] * factors).T
     colours = attributes["vertex_colors"]
     colours = np.full((len(x), 3), 0.8) if colours is None else np.asarray(colours)[..., :3]
-    points = np.column_stack([x, y.max() - y, z])
-    return Mesh(points, faces, np.rint(255 * colours.reshape(-1, 3)).astype(np.uint8))
-
-
-def _place(fusion: Fusion, point: Any, channel: int = 0) -> dict[str, int]:
-    position = fusion.position(point, channel)
-    return dict(zip(fusion.layout.position_axes, position, strict=True))
-
-
-def _looks(fusion: Fusion, point: Any) -> list[Look | None]:
-    """The looks of the fused layers. Hidden channels are left out, unless all are hidden."""
-    layers = fusion.layers("slab" if fusion.shown_slab() else "fused")
-    looks: list[Look | None] = [*channel_looks(fusion.specimen, fusion.layout.size("C"))]
-    shown = [layer for layer in layers if layer.visible] or layers
-    if not shown:
-        return looks
-    looks = [None] * len(looks)
-    for layer in shown:
-        # Channels that are not layers lie along a slider.
-        channel = fusion.geometry().nearest(point).get("C", fusion.roles[layer].channel)
-        looks[channel] = look_of(layer)
-    return looks
+    colours = np.rint(255 * colours.reshape(-1, 3)).astype(np.uint8)
+    save_mesh(Mesh(np.column_stack([x, y.max() - y, z]), faces, colours), path, overwrite=True)

@@ -14,8 +14,8 @@ from ...core.base.budgets import STAGE_BYTES
 from ...core.base.run import Progress, Run
 from ...core.decision.inspection import DOUBTFUL
 from ...core.heights import height_unit, physical_height
-from ...core.topography.colours import Look, displayed
 from ...core.topography.surface import Topography, part_of, triangulate, without_spikes
+from ...core.topography.view import Look, displayed
 from .reader import LOADED_BYTES, PLANE_COLOURS
 from .recognition import DERIVED
 from .specimen import Fusion, Region, Request, Specimen, Teaching

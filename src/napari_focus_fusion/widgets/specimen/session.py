@@ -20,6 +20,7 @@ from ...core.compose.slab import Slab
 from ...core.differences import differences
 from ...core.result import FusionResult
 from .canvas import keeping_view, one_view
+from .drawing import show_drawing
 from .following import (
     PaintFollower,
     Scheduler,
@@ -40,6 +41,7 @@ from .recognition import (
     picture_size,
     remember_file,
 )
+from .relief import ReliefView
 from .specimen import PICTURES, Fusion, Role, Specimen, Teaching
 from .view import bring_out
 
@@ -68,6 +70,8 @@ class Session:
         All that are open, and the one that the docks work on.
     docks
         The number of open docks. Without one, nothing that napari opens displaces other layers.
+    relief
+        The 3-D view of the current result.
     donor
         A result that is in view only to be painted from.
     """
@@ -88,6 +92,7 @@ class Session:
         self._arrivals: list[Any] = []
         self._before: Specimen | None = None
         self._busy = self._due = self._untold = False
+        self.relief = ReliefView(self)
         viewer.layers.events.connect(self._on_layers)
         viewer.layers.selection.events.active.connect(self._on_selection)
         self._guess()
@@ -184,6 +189,7 @@ class Session:
     def close(self, specimen: Specimen) -> None:
         """Give up a specimen with all its layers, and go back to the last other one."""
         with self._arranging():
+            self.relief.leave()
             gone = self.closing(specimen)
             self._drop(specimen)
             self.take_out(gone)
@@ -203,6 +209,7 @@ class Session:
         specimen, trial = fusion.specimen, fusion.request.trial
         with self._arranging():
             if specimen not in self._shelves:
+                self.relief.leave()
                 one_view(viewer)
                 self.choose(specimen)
             if trial != "comparison":
@@ -223,6 +230,8 @@ class Session:
             if fusion not in self._followers:  # Its specimen was closed meanwhile.
                 return
             self._put(layer, specimen)
+        if (drawn := show_drawing(self, specimen)) in viewer.layers:
+            viewer.layers.move(viewer.layers.index(drawn), len(viewer.layers))
         if first in viewer.layers:
             viewer.layers.selection.active = first
         self._follow_geometry(specimen)
@@ -382,6 +391,8 @@ class Session:
                     fusion.specimen.remove(fusion)
                 del fusion.roles[layer]
             for specimen in self._in_view():
+                if layer is specimen.annotations.get("drawing"):
+                    specimen.drawing = replace(specimen.drawing, lines=(), base=(), regions=())
                 specimen.annotations = {
                     k: x for k, x in specimen.annotations.items() if x is not layer
                 }
@@ -537,6 +548,7 @@ class Session:
     def _shelve(self, layers: list[Any]) -> None:
         """Take layers out of the viewer, for the specimens that they show."""
         viewer = self.viewer
+        layers = [layer for layer in layers if layer not in self.relief.layers]
         owners = [each for each in self._in_view() if set(self.own_layers(each)) & set(layers)]
         if not owners and (stack := guess_stack(originals(layers))):
             with suppress(FusionError):
@@ -544,6 +556,7 @@ class Session:
                 owners = [found]
         if not owners:  # There would be no way back to them.
             return
+        self.relief.leave()
         one_view(viewer)
         viewer.dims.ndisplay = 2
         camera = {name: getattr(viewer.scene.camera, name) for name in ("center", "zoom")}

@@ -9,7 +9,7 @@ from napari.layers import Image, Shapes
 
 from ...core.base.errors import FusionError
 from .canvas import one_view, side_by_side
-from .relief import NOT_TO_SCALE, show_relief
+from .relief import ReliefView
 from .specimen import Fusion, Specimen
 
 _FLAT_EXTRAS = ("height", "confidence", "stage")
@@ -118,7 +118,7 @@ def bring_out(viewer: Any, specimen: Specimen, shown: list[Any]) -> None:
             layer.visible = layer in shown
 
 
-def present_extras(viewer: Any, fusion: Fusion) -> str:
+def present_extras(viewer: Any, fusion: Fusion, relief: ReliefView) -> str:
     """Show the extra layers of a new result, and say how they are shown."""
     fused, surfaces = fusion.layers("slab") or fusion.layers("fused"), fusion.layers("surface")
     maps = [[x] for x, role in fusion.roles.items() if role.kind.startswith(_FLAT_EXTRAS)]
@@ -126,9 +126,9 @@ def present_extras(viewer: Any, fusion: Fusion) -> str:
         return ""
     if maps and fused:
         side_by_side(viewer, [fused, *maps], fit=not fusion.request.trial, corner="top_right")
-        in_3d = " Inspect shows the surface in 3-D." * bool(surfaces)
+        in_3d = " Measure shows the surface in 3-D." * bool(surfaces)
         return f"napari's grid button goes back to one view.{in_3d}"
     if surfaces:
-        unknown = show_relief(viewer, surfaces[0], fusion.geometry())
-        return f"{NOT_TO_SCALE} " * unknown + "napari's 2-D button goes back to the image."
+        relief.enter(fusion)
+        return "Measure has the controls of the 3-D view. napari's 2-D button leaves it."
     return ""

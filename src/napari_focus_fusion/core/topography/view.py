@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from scipy import ndimage
 
 from ..base.arrays import Array, is_dask
 from ..base.budgets import CHUNK
@@ -13,13 +14,21 @@ from ..base.window import Window
 from ..drawing import Drawing
 from ..result import FusionResult
 from .levelling import Plane
-from .surface import Topography, computed, lazy_part, triangulate, without_spikes
+from .surface import Topography, Triangulation, computed, lazy_part, triangulate, without_spikes
 
 CHANNEL_COLOURS = ("#00ff00", "#ff00ff", "#00ffff", "#ffff00", "#ff0000", "#0000ff")
 
 _DOUBTFUL_GREY = 0.7
 _LIGHT_GAMMA, _LEAST_LIGHT = 0.7, 0.25  # so that the colour of a dark surface can still be read
 _SAMPLES_PER_SIDE = 1024
+
+_LAMP = np.array([1.0, 0.35, -0.9])
+_AMBIENT, _DIFFUSE, _WALL, _LEAST_3D = 0.3, 0.85, 0.7, 0.7
+_DARKEST = 40  # Light shows no shape on black.
+_WALL_NORMALS = np.array([[0, -1, 0], [0, 1, 0], [0, 0, -1], [0, 0, 1]])
+_MARGIN = 0.1  # of the range of heights
+# As shares of the longer side: the plinth, the post, and the least, best and greatest relief.
+_PLINTH, _POST, _SHARES = 0.015, 0.004, (0.05, 0.2, 0.6)
 
 
 class Look(NamedTuple):
@@ -148,7 +157,7 @@ class View:
         table = colormaps["turbo"](range(24, 236))[:, :3]
         return Look((float(low - margin), float(high + margin)), table)
 
-    def tinted(self, look: Look) -> Array:
+    def tinted(self, look: Look, least: float = _LEAST_LIGHT) -> Array:
         """The picture's brightness in the colour of each height, or grey where that is doubtful."""
         picture, (low, high) = self.picture, look.limits
         white = max(np.percentile(picture[_sampled(self.surface.shape)].max(axis=2), 99.5), 1)
@@ -158,7 +167,7 @@ class View:
             level = np.nan_to_num((self.heights(tile.slices) - low) / (high - low))
             hue = _looked_up(look.table, level)
             coloured, light = self._coloured(tile.slices)[..., None], light**_LIGHT_GAMMA
-            lit = hue * (_LEAST_LIGHT + (1 - _LEAST_LIGHT) * light)
+            lit = hue * (least + (1 - least) * light)
             out[tile.slices] = np.rint(255 * np.where(coloured, lit, _DOUBTFUL_GREY * light))
         return out
 
@@ -171,11 +180,14 @@ class View:
         rows, columns, faces = grid = triangulate(self.surface.shape, most_vertices)
         height, width = self.surface.pixel
         y = (self.surface.shape[0] - 1 - rows) * height
-        z = without_spikes(self.surface, grid).heights() - self._floor(rows, columns)
-        known = np.isfinite(z)
+        known = np.isfinite(z := self.vertex_heights(grid))
         faces = (known.cumsum() - 1)[faces[known[faces].all(axis=1)]]
         vertices = np.column_stack([columns * width, y, z])
         return Mesh(vertices[known], faces, self.picture[rows, columns][known])
+
+    def vertex_heights(self, grid: Triangulation) -> Array:
+        """The height of each vertex, without spikes."""
+        return without_spikes(self.surface, grid).heights() - self._floor(grid.rows, grid.columns)
 
     def _coloured(self, key: tuple[slice, ...]) -> Array:
         """A pair gives no heights to measure, but it does tell near from far."""
@@ -188,6 +200,99 @@ class View:
             return 0.0
         (offset, (down, across)), side = self.levelled, self.surface.binning
         return offset + down * (rows * side + side // 2) + across * (columns * side + side // 2)
+
+
+@dataclass(frozen=True, eq=False)
+class Relief:
+    """A view's surface as a solid block on a floor, for a screen.
+
+    Its points are (z, y, x), counted in widths of the result's pixels from the floor's corner.
+
+    Attributes
+    ----------
+    heights
+        On a regular grid over the `view`, without spikes. They are −∞ in the gaps of a mosaic.
+    look
+        The colours of the heights, whose limits are also the ends of the height axis.
+    """
+
+    view: View
+    heights: Array
+    look: Look
+
+    @classmethod
+    def of(cls, view: View, most_vertices: float) -> Self:
+        """Heights far outside the range of the trusted ones are cut off, as they would tower."""
+        grid, look = triangulate(view.surface.shape, most_vertices), view.height_look()
+        heights = view.vertex_heights(grid).reshape(np.count_nonzero(grid.columns == 0), -1)
+        low, high = look.limits
+        margin = _MARGIN * (high - low)
+        heights = np.where(np.isnan(heights), -np.inf, heights.clip(low - margin, high + margin))
+        return cls(view, ndimage.median_filter(heights, 3), look)
+
+    @property
+    def pixel(self) -> float:
+        """The width of the result's pixels, in the unit of lengths."""
+        return float(self.view.surface.pixel[1]) / self.view.surface.binning
+
+    @property
+    def size(self) -> Array:
+        """The floor's extent along y and x."""
+        return self.view.surface.pixel * self.view.surface.shape / self.pixel
+
+    def fitting_exaggeration(self) -> float:
+        """1 if the true relief can be seen and is no tower, or else what suits the eye."""
+        share = np.ptp(self.look.limits) / self.pixel / self.size.max()
+        is_true = self.view.surface.to_scale and _SHARES[0] <= share <= _SHARES[2]
+        return 1.0 if is_true else float(_SHARES[1] / share)
+
+    def z(self, heights: Any, exaggeration: float) -> Any:
+        """How far above the floor these heights are drawn."""
+        low, high = self.look.limits
+        above = (heights - low + _MARGIN * (high - low)) * exaggeration / self.pixel
+        return above + _PLINTH * self.size.max()
+
+    def texture(self, *, by_height: bool) -> Array:
+        """The colours of the surface, above two white rows from which the walls take theirs."""
+        colours = self.view.tinted(self.look, least=_LEAST_3D) if by_height else self.view.picture
+        lifted = _DARKEST + (colours * np.float32(1 - _DARKEST / 255)).astype(np.uint8)
+        return np.pad(lifted, ((0, 2), (0, 0), (0, 0)), constant_values=255)
+
+    def solid(self, exaggeration: float) -> tuple[Array, Array, Array, Array]:
+        """Vertices, triangles, and for each vertex its light and its (x, y) in the `texture`.
+
+        The light is Lambert's, from a lamp at the upper left that stays with the specimen. A post
+        at the near left corner is the height axis.
+        """
+        known = np.isfinite(self.heights)
+        z = np.where(known, self.z(self.heights, exaggeration), 0)
+        y, x = (np.linspace(0, side, n) for side, n in zip(self.size, z.shape, strict=True))
+        top = np.stack(np.broadcast_arrays(z, y[:, None], x), axis=-1)
+        down, across = np.gradient(ndimage.gaussian_filter(z, 1.5), y, x)
+        light = _lit(np.stack([np.ones_like(z), -down, -across], axis=-1)).ravel()
+        faces = triangulate(z.shape, z.size).faces
+        faces, vertices = faces[known.ravel()[faces].all(axis=1)], top.reshape(-1, 3)
+        rows = self.view.picture.shape[0]
+        places = vertices[:, :0:-1] / self.size[::-1] * [1, (rows - 0.5) / (rows + 2)]
+
+        width, tip = _POST * self.size.max(), self.z(self.look.limits[1], exaggeration)
+        front = self.size[0]
+        post = np.array([[[tip, y, x] for x in (-width, 0)] for y in (front, front + width)])
+        for grid, shade in ((top, _WALL), (post, 1)):
+            for edge, normal in zip(
+                (grid[0], grid[-1], grid[:, 0], grid[:, -1]), _WALL_NORMALS, strict=True
+            ):
+                wall = np.concatenate([edge, edge * [0, 1, 1]])
+                sides = triangulate((2, len(edge)), math.inf).faces + len(vertices)
+                faces, vertices = np.concatenate([faces, sides]), np.concatenate([vertices, wall])
+                light = np.append(light, np.full(len(wall), shade * _lit(normal)))
+                places = np.concatenate([places, np.ones((len(wall), 2))])
+        return vertices, faces, light, places
+
+
+def _lit(normals: Array) -> Array:
+    cosines = normals @ _LAMP / np.linalg.norm(normals, axis=-1) / np.linalg.norm(_LAMP)
+    return np.minimum(_AMBIENT + _DIFFUSE * cosines.clip(0), 1)
 
 
 def _binned(pixels: Any, side: int) -> Any:
