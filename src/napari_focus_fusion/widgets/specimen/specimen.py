@@ -498,12 +498,15 @@ class Fusion:
     @property
     def drawing(self) -> Drawing:
         """The specimen's drawing, in this result's pixels. Setting it sets the specimen's."""
-        return self.specimen.drawing.shifted(*(-self.region[letter].start for letter in "YX"))
+        rows, columns = (self.region[letter] for letter in "YX")
+        step = columns.step
+        return self.specimen.drawing.shifted(-rows.start / step, -columns.start / step, 1 / step)
 
     @drawing.setter
     def drawing(self, drawing: Drawing) -> None:
         if drawing != self.drawing:
-            self.specimen.drawing = drawing.shifted(*(self.region[a].start for a in "YX"))
+            rows, columns = (self.region[letter] for letter in "YX")
+            self.specimen.drawing = drawing.shifted(rows.start, columns.start, columns.step)
 
     @property
     def result(self) -> FusionResult:
