@@ -215,11 +215,33 @@ def test_scanimages_averaged_frames_are_one_and_a_file_may_start_late(tmp_path, 
     np.testing.assert_array_equal(stack, pixels.swapaxes(0, 1))
 
 
-def test_squids_pages_are_laid_out_by_their_notes(tmp_path, noise):
+def test_the_tiles_of_an_lsm_are_positions(tmp_path, noise):
+    pixels, path = noise(2, 3, 8, 8), tmp_path / "a.lsm"
+    info = np.zeros((), tifffile.TIFF.CZ_LSMINFO)
+    sizes = {"X": 8, "Y": 8, "Z": 3, "Channels": 1, "Time": 1, "P": 1, "M": 2}
+    for name, value in {f"Dimension{axis}": size for axis, size in sizes.items()}.items():
+        info[name] = value
+    info["MagicNumber"], info["StructureSize"] = 67127628, info.nbytes
+    info["OffsetTilePositions"] = 8192
+    with tifffile.TiffWriter(path) as tiff:
+        for number, plane in enumerate(pixels.reshape(-1, 8, 8)):
+            tags = [(34412, "B", info.nbytes, info.tobytes())] * (number == 0)
+            tiff.write(plane, metadata=None, extratags=tags)
+            tiff.write(plane[:2, :2], metadata=None, subfiletype=1)
+    places = struct.pack("<I6d", 2, 0, 1e-6, 0, -7e-6, 1e-6, 0)
+    path.write_bytes(path.read_bytes().ljust(8192, b"\0") + places)
+    stack = ff.read_stack(path)
+    assert (stack.axes, stack.calibration.stage_positions) == ("PZYX", ((1, 0), (1, -7)))
+    np.testing.assert_array_equal(stack, pixels)
+
+
+@pytest.mark.parametrize("as_text", [False, True])
+def test_squids_pages_are_laid_out_by_their_notes(tmp_path, noise, as_text):
     pixels = noise(3, 2, 8, 8)
     for c, z in np.ndindex(2, 3):
         note = {"z_level": z, "channel": ("GFP", "BF")[c], "x_mm": 1, "y_mm": 2, "z_mm": z / 500}
-        tifffile.imwrite(tmp_path / "a.tiff", pixels[z, c], append=True, metadata=note)
+        options = {"description": json.dumps(note)} if as_text else {"metadata": note}
+        tifffile.imwrite(tmp_path / "a.tiff", pixels[z, c], append=True, **options)
     stack = ff.read_stack(tmp_path / "a.tiff")
     assert (stack.axes, stack.calibration.channel_names) == ("ZCYX", ("GFP", "BF"))
     assert (z_of(stack), stack.calibration.stage_positions) == ([0, 2, 4], ((2000, 1000),))

@@ -30,7 +30,7 @@ from ..units import (
     unit_symbol,
     with_z_positions,
 )
-from .base import LACKING, UNNAMED, arranged
+from .base import LACKING, UNNAMED, all_planes, arranged
 
 # Coarser resolutions in the plain tags are meant for screens and printers, not for specimens.
 _FINEST_PRINT_PIXEL = 1e-5
@@ -77,7 +77,7 @@ def read_metadata(tiff: Any, group: list[Any], path: Path) -> Metadata:
         ):
             return read_ome_image(image, path)
         if tiff.is_lsm:
-            return Metadata(_lsm(tiff.lsm_metadata))
+            return _lsm_positions(_lsm(tiff.lsm_metadata), tiff.lsm_metadata, series)
         if tiff.is_stk and not tiff.is_metaseries:
             return _stk(tiff)
         if series.kind == "ndtiff":
@@ -94,9 +94,10 @@ def read_metadata(tiff: Any, group: list[Any], path: Path) -> Metadata:
             return Metadata(_imagej(entries, page), find_record(entries.get("Info"), path))
         if tiff.is_metaseries:
             return _metamorph(tiff)
+        if '"z_level"' in page.description and sum(map(len, group)) == len(tiff.pages):
+            with suppress(json.JSONDecodeError):
+                return _squid([*map(json.loads, _descriptions(tiff))])
         if tiff.is_shaped:
-            if "z_level" in tiff.shaped_metadata[0] and len(series) == 1:
-                return _squid(tiff.shaped_metadata[: len(group)])
             return Metadata(_plain(page), find_record(tiff.shaped_metadata[0].get("record"), path))
     return Metadata(_plain(page))
 
@@ -141,6 +142,10 @@ def _ranks(labels: Sequence[Any]) -> list[int]:
         distinct.sort()
     ranks = {label: rank for rank, label in enumerate(distinct)}
     return [ranks[label] for label in labels]
+
+
+def _descriptions(tiff: Any) -> list[str]:
+    return [tiff.pages.get(number, aspage=True).description for number in range(len(tiff.pages))]
 
 
 def _pixel_size(page: Any) -> dict[str, float]:
@@ -206,6 +211,24 @@ def _lsm(entries: dict[str, Any]) -> Calibration:
     )
 
 
+def _lsm_positions(found: Calibration, entries: dict[str, Any], series: Any) -> Metadata:
+    """Each tile (M) of each position (P) is a position. Both are listed as X, Y and Z in metres."""
+    lead = dict(zip(series.axes[: series.axes.index("Y")], series.shape, strict=False))
+    tiles, fields = lead.pop("M", 1), lead.pop("P", 1)
+    if tiles * fields == 1:
+        return Metadata(found)
+    lead = {"P": tiles * fields, **lead}
+    layout = "".join(lead), all_planes([*lead.values()])
+    listed = [
+        entries.get(name, ()) if size > 1 else np.zeros((1, 3))
+        for name, size in (("TilePositions", tiles), ("Positions", fields))
+    ]
+    if [*map(len, listed)] == [tiles, fields]:
+        places = (listed[0][:, np.newaxis] + listed[1]).reshape(-1, 3)
+        found = replace(found, stage_positions=tuple(stage_at(y, x, "m")[0] for x, y, _ in places))
+    return Metadata(found, layout=layout)
+
+
 def _stk(tiff: Any) -> Metadata:
     """The positions are read here, because tifffile takes their signed numbers for unsigned."""
     tags, file = tiff.pages.first.tags, tiff.filehandle
@@ -258,7 +281,7 @@ def _metamorph(tiff: Any) -> Metadata:
         stage_positions=stage_at(entries.get("stage-position-y"), entries.get("stage-position-x")),
     )
     if len(tiff.pages) > 1:
-        texts = (tiff.pages.get(n, aspage=True).description for n in range(len(tiff.pages)))
+        texts = _descriptions(tiff)
         stage = [re.search(r'id="z-position"[^>]*\bvalue="([^"]*)"', text) for text in texts]
         found = with_z_positions(found, [match and match[1] for match in stage], "µm")
     return Metadata(
