@@ -68,7 +68,8 @@ def test_options_override_saved_settings(command, sharp):
     options = ["--match-exposure", "--prefer", "near", "--exclude", "0-1", "-p", "rho=2"]
     command("fuse", "planes", "-o", "a.tif", "--save-settings", "a.json", *options)
     command("fuse", "stack.tif", "-o", "b.tif", "--settings", "a.json", "--no-match-exposure")
-    assert load_settings("b.tif") == FusionSettings(ff.CNNSR(rho=2), prefer="near", exclude=(0, 1))
+    wanted = FusionSettings(ff.CNNSR(rho=2), match_exposure=False, prefer="near", exclude=(0, 1))
+    assert load_settings("b.tif") == wanted
 
 
 @pytest.mark.parametrize(

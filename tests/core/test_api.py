@@ -100,13 +100,13 @@ class Generated:
 
 def test_raising_from_progress_stops_the_work():
     def cancel(done, total):
-        if done > total / 5:
+        if stack.reads > 50:
             raise KeyboardInterrupt
 
     stack = Generated(400)
     with pytest.raises(KeyboardInterrupt):
         ff.fuse(stack, progress=cancel, workers=2)
-    assert stack.reads < 150
+    assert stack.reads < 100
 
 
 def test_memory_does_not_grow_with_depth():

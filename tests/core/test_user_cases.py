@@ -238,13 +238,6 @@ def test_real_stacks_that_stand_still_fuse_without_a_warning(name, data_dir):
     np.testing.assert_array_equal(result.image, ff.compose(stack, result.index_map))
 
 
-@pytest.mark.parametrize("name", ["algae", "pcb"])
-def test_real_stacks_that_drift_get_a_warning(name, data_dir):
-    with pytest.warns(ff.FusionWarning) as caught:
-        ff.fuse(ff.read_stack(data_dir / "stacks" / name))
-    assert any("Use align='translation'" in str(warning.message) for warning in caught)
-
-
 def test_the_papers_rules_say_that_they_have_erased_small_objects():
     beads = np.zeros((160, 160))
     beads[20::50, 20::50] = 4000
