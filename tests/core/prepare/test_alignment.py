@@ -469,7 +469,7 @@ def test_no_model_invents_motion_in_a_real_stack(align, name, data_dir):
     ("name", "summary"),
     [
         ("real/bracket_drifting.tif", r"Aligned \(shift, up to 3\d px\)"),
-        ("stacks/algae", r"Aligned \(shift, up to \d.\d px\)"),
+        ("stacks/algae", r"Aligned \(shift.*, up to 1\d px\)"),
         ("stacks/pcb", r"Aligned \(shift and magnification, up to 6\d px\)"),
         ("stacks/switch", r"Aligned \(shift and magnification, up to 20\d px\)"),
         ("stacks/beetle", r"Aligned .*; exposure evened out \(up to 1\d%\)"),

@@ -22,6 +22,7 @@ from ..filters import block_means, blur, gaussian
 from ..stack.planes import sample_planes
 from .reduction import ReducedStack
 from .registration import (
+    BETTER,
     IDENTITY,
     REGIONS,
     SHIFTS,
@@ -132,7 +133,7 @@ class _Pyramids:
         self._dust: list[Array] = []
         if depth >= 5:
             self._dust = _find_dust(list(run.map(self.build, sample_planes(depth))))
-        self.dusty = any(mask.any() for mask in self._dust)
+        self.dusty = bool(self._dust)
 
     def build(self, n: int) -> Pyramid:
         return build_pyramid(self._read(n), self._step)
@@ -159,6 +160,8 @@ def _find_dust(samples: Sequence[Pyramid]) -> list[Array]:
     marks = (shared > _STEADY * changing) & (shared > _ABOVE_NOISE * np.median(shared))
     halo = np.ones(5 if samples[0][-1].step == 1 else 3, np.float32)
     cover = (blur(marks, halo) > 0).astype(np.float32)
+    if not 0 < cover.mean() < _MOST_DUST:
+        return []
     masks: list[Array] = []
     for level in reversed(samples[0]):
         mask = cover[: len(level.values), : level.values.shape[1]] > 0.2
@@ -375,7 +378,9 @@ def _simplest(
 ) -> Array:
     """The transforms of the simplest motion that checks out: none, a few jumps, shifts, or all."""
 
-    def checks_out(transforms: Array, simpler: Array, evidence: float) -> _Check | None:
+    def checks_out(
+        transforms: Array, simpler: Array, evidence: float, enough: float = 0
+    ) -> _Check | None:
         if evidence < 1:
             return None
         check = _compared(coarse, transforms, simpler, run)
@@ -385,7 +390,8 @@ def _simplest(
         needed = (_PROOF if auto else _PROOF_IF_ASKED) * min(1 + longest / _LONG_STEP, 5)
         # One displaced plane hardly changes the mismatch of a deep stack.
         displaced = evidence > _STANDARD_ERRORS and check.steps.min() < _CLEAR
-        return check if displaced or evidence * -math.log(check.overall) > needed else None
+        proven = evidence * -math.log(check.overall) > needed or check.overall < enough
+        return check if proven or displaced else None
 
     shifts = {pair: link.shift_only or link for pair, link in links.items()}
     fit = _adjust(shifts, linked, motion, SHIFTS)
@@ -395,8 +401,10 @@ def _simplest(
         # evidence is asked for, and from half of the links on none is enough.
         solitary = np.mean([link.shift_only is not None for link in links.values()])
         evidence = full.evidence(linked)[SHIFTS:].max() * max(1 - 2 * solitary, 0)
-        candidates = motion.matrix(full.motion), motion.matrix(fit.motion)
-        if checks_out(*candidates, evidence) if auto else evidence >= 1:
+        if evidence >= 1 and (
+            not auto
+            or checks_out(motion.matrix(full.motion), motion.matrix(fit.motion), evidence, BETTER)
+        ):
             fit = full
     transforms, still = motion.matrix(fit.motion), np.tile(IDENTITY, (len(linked), 1, 1))
     distance = travel(transforms[linked], motion.shape)

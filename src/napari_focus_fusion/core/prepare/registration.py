@@ -53,7 +53,7 @@ _BEST_PRECISION = 0.02
 _FAINT = 0.1
 """A cell with this share of the contrast of the strong ones counts half."""
 _LEAST_SUPPORT, _SOME_SUPPORT, _AMPLE_SUPPORT = 0.9, 3, 10
-_BETTER = 0.8
+BETTER = 0.8
 """The share of the mismatch below which another transform is clearly better."""
 _MOST_STEPS, _REWEIGHTINGS = 8, 3
 _CONVERGED = 0.1
@@ -276,7 +276,7 @@ def match_planes(
             return rival
         if rival and match:
             mismatch = compare_transforms(fixed[n], moving[n], rival.transform, match.transform)
-            return rival if mismatch.ratio < _BETTER else match
+            return rival if mismatch.ratio < BETTER else match
     return match
 
 
