@@ -50,8 +50,9 @@ link does, and then places a plane between its neighbours."""
 _REWEIGHTINGS = 4
 _STANDARD_ERRORS = 4.0
 _NEGLIGIBLE_PIXELS = 0.3
-_HARMLESS_PIXELS = 2.0
-"""Unasked, less motion than this is not worth changing any pixel, unless it is `_CLEAR`."""
+_HARMLESS_PIXELS, _CREEP = (2.0, 8.0), 0.2
+"""Unasked, this much motion for each plane, within those bounds for the whole stack, is not worth
+changing any pixel, unless it is `_CLEAR`."""
 _CLEAR = 0.3
 """A motion that leaves less than this share of the mismatch needs no other evidence."""
 _WORTH_A_LOOK = 0.9
@@ -64,6 +65,8 @@ _JUMP = 4
 """A jump is this many times as long as the usual step."""
 _BREATHING = 0.005
 """Less change of magnification than this leaves no rim worth avoiding."""
+_WIDE_RIM = 0.05
+"""The share of the picture that may lie outside the plane in which it would be sharp."""
 _STEADY, _ABOVE_NOISE = 4.0, 4.0
 """Dust has this many times the energy of what changes there, and of the median spot."""
 _MOST_DUST = 0.25
@@ -122,7 +125,13 @@ def align_planes(reduced: ReducedStack, planes: Sequence[int], model: str, run: 
     affine = Motion(_PARAMETERS["affine"], reduced.shape)
     if auto and _predicted(coarse, transforms, affine, checking).overall < _CLEAR:
         transforms, failed = aligned(affine)
-    return Alignment(_in_output_frame(transforms, failed, reduced.shape), failed)
+    usable = np.delete(np.arange(depth), failed)
+    frame = usable[_frame_plane(transforms[usable], reduced.shape)]
+    if auto and reduced.is_single:  # The frames of a series must not depend on what is sharp.
+        frame = _with_least_rim(transforms, frame, coarse, reduced.shape)
+    moved = np.linalg.inv(transforms[frame]) @ transforms
+    moved[(transforms == transforms[frame]).all(axis=(1, 2))], moved[:, 2] = IDENTITY, (0, 0, 1)
+    return Alignment(moved, failed)
 
 
 class _Pyramids:
@@ -411,7 +420,8 @@ def _simplest(
     if distance < _NEGLIGIBLE_PIXELS:
         return still
     check = checks_out(transforms, still, fit.evidence(linked).max())
-    if not check or (auto and distance < _HARMLESS_PIXELS and check.overall > _CLEAR):
+    harmless = np.clip(_CREEP * len(linked), *_HARMLESS_PIXELS)
+    if not check or (auto and distance < harmless and check.overall > _CLEAR):
         return still
     jumps = _jumps_alone(fit.motion, check.steps)
     if jumps is None:
@@ -442,25 +452,46 @@ def _jumps_alone(parameters: Array, mismatches: Array) -> Array | None:
     return places
 
 
-def _in_output_frame(transforms: Array, failed: Sequence[int], shape: tuple[int, int]) -> Array:
-    """Make one plane the frame, so that it is not resampled and every pixel has a source.
+def _frame_plane(transforms: Array, shape: tuple[int, int]) -> int:
+    """The plane whose frame the output takes. It is not resampled, so every pixel has a source.
 
     That is one of the planes that keep still, if most do. Otherwise it is the most magnified one,
     whose rim the others cover too, or else the first that was not displaced by itself.
     """
-    usable = np.delete(transforms, failed, axis=0)
-    _, firsts, counts = np.unique(usable, axis=0, return_index=True, return_counts=True)
-    scales = np.sqrt(np.abs(np.linalg.det(usable)))
-    steps = [travel(usable[n : n + 2], shape) for n in range(min(len(usable) - 1, _BATCH))]
-    if 2 * counts.max() > len(usable):
-        frame = usable[firsts[counts.argmax()]]
-    elif scales.min() < (1 - _BREATHING) * scales[0]:
-        frame = usable[scales.argmin()]
-    else:
-        frame = usable[int(len(steps) > 1 and steps[0] > _JUMP * max(steps[1:]))]
-    moved = np.linalg.inv(frame) @ transforms
-    moved[(transforms == frame).all(axis=(1, 2))], moved[:, 2] = IDENTITY, (0, 0, 1)
-    return moved
+    _, firsts, counts = np.unique(transforms, axis=0, return_index=True, return_counts=True)
+    if 2 * counts.max() > len(transforms):
+        return int(firsts[counts.argmax()])
+    scales = np.sqrt(np.abs(np.linalg.det(transforms)))
+    if scales.min() < (1 - _BREATHING) * scales[0]:
+        return int(scales.argmin())
+    steps = [travel(transforms[n : n + 2], shape) for n in range(min(len(scales) - 1, _BATCH))]
+    return int(len(steps) > 1 and steps[0] > _JUMP * max(steps[1:]))
+
+
+def _with_least_rim(
+    transforms: Array, frame: int, pyramids: _Pyramids, shape: tuple[int, int]
+) -> int:
+    """The `frame`, or another plane if the sharp planes would leave much of it uncovered."""
+    corners = (transforms[:, :2] @ np.transpose([(0, 0, 1), (*shape, 1)])) / np.reshape(
+        shape, (2, 1)
+    )
+
+    def rims(frames: Array) -> Array:
+        """The share of each of these planes that each plane does not cover."""
+        own = corners[frames, None]
+        overlap = np.minimum(own[..., 1], corners[..., 1]) - np.maximum(
+            own[..., 0], corners[..., 0]
+        )
+        return 1 - (overlap.clip(0) / np.diff(own)[..., 0]).prod(axis=-1)
+
+    if rims(np.array([frame])).max() < _WIDE_RIM:
+        return frame
+    energies = [block_means(pyramids.build(n)[-1].detail(1) ** 2) for n in range(pyramids.depth)]
+    sharpest, weights = np.argmax(energies, axis=0), np.sqrt(np.max(energies, axis=0))
+    shares = np.bincount(sharpest.ravel(), weights.ravel() / weights.sum(), pyramids.depth)
+    candidates = np.append(frame, np.argsort(shares, kind="stable")[-_BATCH:])
+    lost = rims(candidates) @ shares
+    return int(candidates[lost.argmin()]) if lost[0] > max(_WIDE_RIM, 2 * lost.min()) else frame
 
 
 def describe_motion(stacks: Sequence[Array], shape: tuple[int, int]) -> str:

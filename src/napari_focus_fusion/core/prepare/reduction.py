@@ -35,6 +35,8 @@ class ReducedStack:
     def __init__(self, stored: StoredStack, ranges: Sequence[ChannelRange], run: Run) -> None:
         self._stored, self._ranges, self._run = stored, ranges, run
         self.shape = shape = stored.layout.plane_shape
+        self.is_single = math.prod(stored.layout.shape_of(stored.layout.stack_axes)) == 1
+        """Whether the stack is the only one of its input."""
         self.fine_step = 1
         while self._is_too_large(self.fine_step, _FINE_PIXELS.get(self.fine_step, _MOST_PIXELS)):
             self.fine_step *= 2
