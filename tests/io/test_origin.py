@@ -121,3 +121,10 @@ def test_a_template_keeps_its_calibration_and_exclusions_to_its_own_stack(
             settings, (_, opening) = load_template(result, other, {"z_step": 1})
         assert [[*each.message.settings] for each in warned] == [["pixel_size"], ["exclude"]]
         assert (settings.exclude, opening.keywords()) == ((), {"axes": "ZYX"})
+
+
+def test_a_setting_that_is_spelt_like_a_folder_stays_in_a_picture(patient):
+    (patient / "biopsy").rename(patient / "cnp")
+    stack, settings = ff.read_stack(patient / "cnp"), ff.FusionSettings(ff.NDCNP(radius=2))
+    ff.write_result(ff.fuse(stack, **settings.keywords()), patient / "a.png", source=stack)
+    assert ff.load_settings(patient / "a.png") == settings

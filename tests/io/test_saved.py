@@ -6,6 +6,9 @@ import subprocess
 import sys
 import zipfile
 from dataclasses import replace
+from functools import reduce
+from itertools import product
+from operator import getitem
 from pathlib import Path
 
 import numpy as np
@@ -15,11 +18,14 @@ from scipy import ndimage
 
 import napari_focus_fusion as ff
 from napari_focus_fusion.core.base import budgets
+from napari_focus_fusion.core.base.errors import gathered_warnings
 from napari_focus_fusion.core.drawing import Drawing
 from napari_focus_fusion.core.engine.job import FusionJob
 from napari_focus_fusion.core.engine.retouch import Retouch
 from napari_focus_fusion.core.engine.whole import fuse_whole
 from napari_focus_fusion.core.stack.calibration import Calibration
+from napari_focus_fusion.core.stack.stack import ArrayStack
+from napari_focus_fusion.io.record import KEY
 from napari_focus_fusion.io.saved import Recovery, SavedResult, WrongSource, read_result
 from napari_focus_fusion.io.work import Work
 from napari_focus_fusion.io.writing import save_work
@@ -342,7 +348,7 @@ def test_unsaved_work_outlives_a_crash():
     assert_same(Recovery.found()[0].read().result, first.result)
 
 
-@pytest.mark.parametrize("kept", ["retouched-v1"])
+@pytest.mark.parametrize("kept", ["retouched-v1", "retouched-v2"])
 def test_a_kept_retouched_result_opens_with_its_strokes(tmp_path, kept):
     again = reopen(shutil.copytree(FILES / kept, tmp_path / "kept") / "a.tif")
     stack, strokes = np.asarray(again.job.stack), again.strokes()
@@ -351,6 +357,50 @@ def test_a_kept_retouched_result_opens_with_its_strokes(tmp_path, kept):
     again.index_map[...] = len(stack)
     again.update()
     equal(again.result.image, ff.compose(stack, again.result.index_map))
+
+
+def test_the_kept_work_file_holds_all_that_its_version_can(tmp_path):
+    kept = shutil.copytree(FILES / "retouched-v2", tmp_path / "kept")
+    work = SavedResult.find(kept / "a.tif").read()
+    assert work.result.drawing == Drawing(lines=[[(1, 2), (20, 14)]], z_down=True)
+    assert (work.teaching_at, work.view) == ({"T": 0}, {"name": "kept"})
+    assert (work.teaching[1, 3, 4:9].tolist(), work.teaching.sum()) == ([2] * 5, 10)
+    (kept / "a.tif.work.zip").unlink()
+    with pytest.warns(ff.FusionWarning, match="drawings are missing"):
+        np.testing.assert_allclose(read_result(kept / "a.tif").height, work.result.height, 1e-6)
+
+
+def test_a_time_point_that_version_1_saved_from_layers_of_channels_comes_back():
+    saved = SavedResult.find(FILES / "layers-v1/a.ome.tif")
+    assert read_result(saved.path).transforms.shape == (1, 5, 3, 3)
+    series = saved.open_source(saved.locate_source())
+    assert (series.axes, saved.region) == ("TZCYX", {"T": range(1, 2)})
+    again, _ = saved.restore(ArrayStack(series[1:], series.axes))
+    equal(again.result.image, ff.read_stack(saved.path))
+    assert np.count_nonzero(again.strokes()) == 16
+
+
+def test_a_record_with_any_entry_spoilt_gives_a_result_or_a_clear_error():
+    stack = ff.read_stack("stack.tif")
+    result = ff.fuse(stack)
+    result.provenance["input"] |= {"region": {"X": [0, 96]}, "cropped_to": [0, 0, 64, 96]}
+    ff.write_result(result, "a.zarr", source=stack, work=True, **MAPS)
+    described = Path("a.zarr/zarr.json")
+    whole, refused = described.read_text(), 0
+    levels = [[], ["provenance", "input"]]
+    for level, value in product(levels, [None, "x"]):
+        for key in reduce(getitem, ["attributes", KEY, *level], json.loads(whole)):
+            spoilt = json.loads(whole)
+            reduce(getitem, ["attributes", KEY, *level], spoilt)[key] = value
+            described.write_text(json.dumps(spoilt))
+            try:
+                with gathered_warnings():
+                    read_result("a.zarr")
+                    reopen("a.zarr")
+            except ff.FusionError:
+                refused += 1
+            assert ff.read_stack("a.zarr").shape == (64, 96)
+    assert refused > 10
 
 
 def test_a_result_of_version_1_opens_by_its_first_names_and_without_its_strokes(tmp_path):

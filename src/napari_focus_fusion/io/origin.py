@@ -71,7 +71,7 @@ def pixels_checksum(stack: Stack) -> str | None:
 
 def source_entries(source: FileStack) -> dict[str, Any]:
     """How a stack was opened, and what it takes to recognise it in another place."""
-    entries = source.request | {"checksum": files_checksum(source.files)}
+    entries: dict[str, Any] = source.request | {"checksum": files_checksum(source.files)}
     folder, *others = map(Path, entries["paths"])
     with suppress(OSError, ValueError):
         if folder.is_dir() and not others:
@@ -112,20 +112,18 @@ def shareable(record: Record, folder: Path, *, is_picture: bool, inputs: Iterabl
         parents = {path.absolute().parent for path in (*inputs, *paths)}
         folders = {part for parent in parents for part in parent.parts}
 
-    def public(value: Any) -> Any:
-        """Labels are often paths: instruments name a series so, and napari a layer."""
-        if isinstance(value, Mapping):
-            return {key: each if key == "atoms" else public(each) for key, each in value.items()}
-        if not isinstance(value, str | os.PathLike):
-            return value
-        text = str(value)
-        if re.match(r"([A-Za-z]:|~)?[\\/]", text):
-            text = PureWindowsPath(text).name
-        return text if folders.isdisjoint(re.split(r"[\\/]", text)) else ""
+    def public(label: Any) -> Any:
+        """Instruments may name a series or a channel for its folder."""
+        is_folder = isinstance(label, str) and folders.intersection(
+            re.split(r"[\\/]", _bare(label))
+        )
+        return "" if is_folder else _bare(label)
 
     if paths:
         named = [reference(path, folder, names_only=is_picture) for path in paths]
         given["paths"] = named if all(named) else []
+    if is_picture:
+        given.pop("warnings", None)  # They may name positions, and those are named for folders.
     if is_picture and given.get("pattern"):
         *above, name = re.split(r"[\\/]", given["pattern"].removeprefix("./"))
         blanked = (re.sub(r"(\{[^}]*\}|^\*\*$)|[^{]+", lambda m: m[1] or "*", p) for p in above)
@@ -135,9 +133,11 @@ def shareable(record: Record, folder: Path, *, is_picture: bool, inputs: Iterabl
     if given:
         provenance["input"] = given
     if parameters := provenance.get("parameters"):
-        provenance["parameters"] = parameters = public(parameters)
+        provenance["parameters"] = parameters = _bare(parameters)
         if is_picture and isinstance(parameters.get("dictionary"), dict):
-            parameters["dictionary"]["parameters"].pop("name", None)  # It is named for a layer.
+            notes = parameters["dictionary"]["parameters"].items()
+            # It is named for a layer, and that for a folder which may be any.
+            parameters["dictionary"]["parameters"] = {k: public(v) for k, v in notes if k != "name"}
     names: dict[str, Any] = {
         field: tuple(map(public, getattr(record.calibration, field)))
         for field in ("channel_names", "position_names")
@@ -152,6 +152,17 @@ def shareable(record: Record, folder: Path, *, is_picture: bool, inputs: Iterabl
         provenance=record.provenance and provenance,
         files={kind: name for kind, name in files.items() if name},
     )
+
+
+def _bare(value: Any) -> Any:
+    """A copy in which each absolute path is cut down to its last name."""
+    if isinstance(value, Mapping):  # The atoms are in base64, which has slashes.
+        return {key: each if key == "atoms" else _bare(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_bare(each) for each in value]
+    if isinstance(value, str | os.PathLike) and re.match(r"([A-Za-z]:|~)?[\\/]", str(value)):
+        return PureWindowsPath(value).name
+    return value
 
 
 def recorded_paths(result: Path, given: Mapping[str, Any]) -> list[Path]:

@@ -1,6 +1,7 @@
 """Reopen a saved result without fusing again, and recover work that was never saved."""
 
 import math
+import operator
 import shutil
 import threading
 from collections.abc import Mapping, Sequence
@@ -334,7 +335,12 @@ class SavedResult:
         """The depth of the stack. Version 1 does not record it as such."""
         if self.record.planes:
             return self.record.planes
-        return dict(zip(self.provenance["axes"], self._input["shape"], strict=True))["Z"]
+        # Its axes may be in another order than its shape. Z is what the result has lost.
+        left = list(self._input["shape"])
+        for letter, size in self.record.sizes.items():
+            if size in left and letter != "Z" and not (self.crop and letter in "YX"):
+                left.remove(size)
+        return next((size for size in left if size > 1), 1)
 
     def _map_files(self, key: str) -> list[Path]:
         """The files that may hold a map: by its usual name, as recorded, or as named at first."""
@@ -398,8 +404,8 @@ class SavedResult:
         transforms = saved.transforms if np.isfinite(saved.transforms).all() else None
         job = FusionJob(source, None, self.settings.with_slab(None))
         if transforms is not None:
-            # Axes of length 1 may have come or gone.
-            shaped = transforms.reshape(job.transforms_shape)
+            stacks = [letter for letter in saved.map_axes if letter not in "YXC"]
+            shaped = rearranged(transforms, [*stacks, *"Zij"], job.layout.stack_axes + "Zij")
             job = FusionJob(source, None, job.settings, transforms=shaped)
             if self.crop:
                 job.narrow(self.crop)
@@ -539,8 +545,16 @@ def _without_source(provenance: dict[str, Any]) -> dict[str, Any]:
 
 
 def _is_result(record: Record) -> bool:
-    given = isinstance(record.provenance, dict) and record.provenance.get("input")
-    return record.content == "image" and isinstance(given, dict) and "shape" in given
+    """Whether a record is that of a fused image, and says in good form what it was made of."""
+    try:
+        given = (record.provenance or {})["input"]
+        Window(*map(operator.index, given.get("cropped_to") or (0, 0, 1, 1)))
+        parts = [range(*span) for span in given.get("region", {}).values()]
+        has_size = math.prod(map(operator.index, given["shape"])) > 0 and all(parts)
+        has_text = all(isinstance(text, str) for text in [given["dtype"], *given.get("paths", ())])
+    except (AttributeError, KeyError, TypeError, ValueError):
+        return False
+    return record.content == "image" and has_size and has_text
 
 
 def _record(path: Path) -> Record | None:

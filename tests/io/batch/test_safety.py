@@ -166,7 +166,7 @@ def test_a_second_batch_keeps_the_rows_of_the_first(source, out, tmp_path, focal
     for _ in range(2):
         run_batch(second, out)
     found = [row["name"] + " " + row["status"] for row in rows_in(out)]
-    assert found == ["a done", "b failed", "a failed", "b skipped", "c skipped"]
+    assert found == ["a done", "a failed", "b failed", "b skipped", "c skipped"]
 
 
 def test_the_summary_names_no_folder_above_the_batch(source, out, tmp_path):

@@ -221,7 +221,11 @@ class Batch:
         except OSError as error:
             raise FusionError(f"Cannot use the folder {self.target}: {error.strerror}.") from error
         with reserved(self.target):
-            yield Summary(self)
+            summary = Summary(self)
+            try:
+                yield summary
+            finally:
+                summary.write()
 
     def outputs(self, name: str) -> dict[str, Path]:
         """The files of the result with this name, by ``"image"`` and the keys of `MAPS`."""
@@ -288,12 +292,17 @@ class Batch:
         reasons = {kind: self._difference(record, fingerprint) for kind, record in records.items()}
         due = {kind: path for kind, path in outputs.items() if reasons.get(kind, "is missing")}
         if not due:
-            # A result that was streamed was written before its warnings were known.
-            texts = made["input"].get("warnings", ())
-            if "summary" in made or not earlier.get("message"):
+            # A picture holds no warnings, and a streamed result was written before they were known.
+            if texts := made["input"].get("warnings"):
                 warn(*stack.warnings, *map(FusionWarning, texts))
             else:
-                warn(FusionWarning(earlier["message"]))
+                warn(
+                    *(
+                        [FusionWarning(earlier["message"])]
+                        if earlier.get("message")
+                        else stack.warnings
+                    )
+                )
             return (), details
         due = outputs if "image" in due else due
 
@@ -444,48 +453,52 @@ class Summary:
         names = "|".join(map(re.escape, sorted(spellings, key=len, reverse=True)))
         absolute = "|".join(re.escape(s) for s in sorted(spellings, key=len) if Path(s).anchor)
         self._folders = re.compile(rf"(?<![\w/\\])(?:(?:{names})[/\\]|({absolute})(?![\w/\\-]))")
-        self._columns, self._rows = _read_table(self._path)
+        self._columns, rows = _read_table(self._path)
         is_ours = self._columns[: len(_FIRST_COLUMNS)] == list(_FIRST_COLUMNS)
         check_paths([self._path], overwrite=batch.overwrite or is_ours, inputs=())
         if not is_ours:
-            self._columns, self._rows = [], []
+            self._columns, rows = [], []
         self._columns += [column for column in _COLUMNS if column not in self._columns]
+        self._rows: dict[str, list[dict[str, Any]]] = {}
+        for row in rows:  # Earlier releases wrote the whole path of a result.
+            self._rows.setdefault(re.split(r"[/\\]", row["output"])[-1], []).append(row)
+        self._is_written = True
 
     def row_of(self, output: Path) -> dict[str, str]:
         """The row of the run that made a result, or nothing."""
-        made = (row for row in self._rows if row["status"] != "failed")
-        return next((row for row in made if _output_of(row) == output.name), {})
+        return next(
+            (row for row in self._rows.get(output.name, ()) if row["status"] != "failed"), {}
+        )
 
     def add(self, item: BatchItem) -> None:
-        """Write the table anew, with this stack's row in place of its earlier one."""
+        """Put a stack's row in place of its earlier one. One that was skipped waits for `write`."""
         row: dict[str, Any] = {name: getattr(item, name) for name in _FIRST_COLUMNS}
         for name in ("source", "output", "message"):
             row[name] = self._folders.sub(lambda found: "." if found[1] else "", str(row[name]))
         row |= {**item.details, "output": item.output.name, "batch": self._batch}
 
-        def is_outdated(old: Mapping[str, str]) -> bool:
+        kept = []
+        for old in self._rows.get(item.output.name, ()):
             is_from_here = old.get("batch") == self._batch or old["source"] == str(item.source)
-            is_same_file = "failed" not in (old["status"], item.status)
-            return _output_of(old) == item.output.name and (is_from_here or is_same_file)
-
-        places = [number for number, old in enumerate(self._rows) if is_outdated(old)]
-        if places:
-            own = {k: v for k, v in self._rows[places[0]].items() if k not in _COLUMNS}
-            self._rows[places[0]] = own | row
-            self._rows = [old for n, old in enumerate(self._rows) if n not in places[1:]]
-        else:
-            self._rows.append(row)
-        cells = [[each.get(column) for column in self._columns] for each in self._rows]
-        write_csv(self._path, self._columns, cells, overwrite=True)
+            if is_from_here or "failed" not in (old["status"], item.status):
+                row |= {column: cell for column, cell in old.items() if column not in _COLUMNS}
+            else:
+                kept.append(old)
+        self._rows[item.output.name], self._is_written = [*kept, row], False
+        if item.status != "skipped":
+            self.write()
 
     def remove(self, output: Path) -> None:
-        """Drop the row of a result that is gone, from the next time that the table is written."""
-        self._rows = [row for row in self._rows if _output_of(row) != output.name]
+        """Drop the row of a result that is gone."""
+        self._rows.pop(output.name, None)
 
-
-def _output_of(row: Mapping[str, str]) -> str:
-    """The name of a row's result. Earlier releases wrote its whole path."""
-    return re.split(r"[/\\]", row["output"])[-1]
+    def write(self) -> None:
+        """Bring the file up to date."""
+        if not self._is_written:
+            rows = (row for same_name in self._rows.values() for row in same_name)
+            cells = [[row.get(column) for column in self._columns] for row in rows]
+            write_csv(self._path, self._columns, cells, overwrite=True)
+            self._is_written = True
 
 
 def _read_table(path: Path) -> tuple[list[str], list[dict[str, Any]]]:

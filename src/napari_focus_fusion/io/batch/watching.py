@@ -20,11 +20,9 @@ from typing import Any, NamedTuple, NoReturn
 from ...core.base.atomic import whole_file
 from ...core.base.errors import (
     FusionError,
-    FusionWarning,
     Setting,
     check_number,
     gathered_warnings,
-    warn,
 )
 from ...core.base.run import Progress
 from ...core.settings import FusionSettings
@@ -146,7 +144,11 @@ class Watcher:
             if item is not None:
                 if item.status == "skipped":
                     del self._followed[key]
-                yield self._recorded(item)
+                with suppress(FusionError):
+                    self._summary.add(item)
+                yield item
+        with suppress(FusionError):  # A spreadsheet may hold it open, so each poll tries again.
+            self._summary.write()
 
     def _scan(self, paths: Iterable[Path]) -> Stamps:
         """The size and date of each image file, and of everything in a Zarr store."""
@@ -227,14 +229,10 @@ class Watcher:
         error, told = item.message if item.status == "failed" else "", followed.error
         followed.error = error
         is_new = item.status == "done" or error != told or not followed.looks
+        if error:
+            problem = FusionError(*item.problems[0].parts, " Watching will try it again.")
+            item = item._replace(message=str(problem), problems=(problem,))
         return item if is_new else None
-
-    def _recorded(self, item: BatchItem) -> BatchItem:
-        try:
-            self._summary.add(item)
-        except FusionError as error:  # A spreadsheet may hold it. The next row brings this one.
-            warn(FusionWarning(*error.parts))
-        return item
 
 
 class _Entry(NamedTuple):
