@@ -138,6 +138,7 @@ class Task:
                     raise self._error
                 steps = self._done(self._outcome)
         self._outcome = self._error = None
+        del self._done, self._watch  # They may hold a specimen, and a panel keeps its last task.
         self._step(steps)
 
     def _step(self, steps: object) -> None:

@@ -100,8 +100,7 @@ class OptionForm:
                 phrases.append(f"{option.label.lower()} ?")
                 continue
             if value != option.default:
-                text = {True: "on", False: "off"}[value] if isinstance(value, bool) else ""
-                text = text or option.format(value).removesuffix(".0")
+                text = "on" if value is True else option.format(value).removesuffix(".0")
                 phrases.append(f"{option.label.lower()} {text}")
         return phrases
 
@@ -131,7 +130,8 @@ def control_for(option: Option, *, spelt_out: bool = False) -> Any:
     if isinstance(option, Channel):
         return choice(label, "The channels on which focus is judged.", [("all channels", None)])
     if isinstance(option, Choice):
-        titles = [(f"{v}: {use}" if use else str(v), v) for v, use in option.choices.items()]
+        uses = option.choices.items()
+        titles = [(f"{Choice.format(option, v)}: {use}".removesuffix(": "), v) for v, use in uses]
         return (radio_list if spelt_out else choice)(label, tooltip, titles)
     if not isinstance(option, Number):
         field = LineEdit(label=label, tooltip=tooltip)
