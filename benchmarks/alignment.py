@@ -1,6 +1,6 @@
-"""How well alignment recovers known motion, and what it costs.
+"""How well the automatic alignment recovers known motion, and what it costs.
 
-    python benchmarks/alignment.py [--seeds 3] [--stack FOLDER]
+    python benchmarks/alignment.py [--seeds 3] [--time STACK ...]
 
 Simulated stacks are moved by known transforms. The error of a stack is that of the worst corner
 of its worst plane, and each cell of the table gives the median and the worst over the seeds.
@@ -10,16 +10,14 @@ import argparse
 import warnings
 from pathlib import Path
 
+import dask.array as da
 import numpy as np
 from measuring import print_table, timed
 from scipy import ndimage
 from simulation import simulate
 
 import napari_focus_fusion as ff
-from napari_focus_fusion.core.base.run import Run
-from napari_focus_fusion.core.prepare.alignment.estimate import estimate_transforms
-from napari_focus_fusion.core.prepare.alignment.motion import Motion
-from napari_focus_fusion.core.stack.planes import GreyStack
+from napari_focus_fusion.core.prepare.registration import Motion
 
 SCENES = ("tissue", "steps", "smooth", "cells", "fibres", "noisy")
 SIDE, MARGIN = 384, 32
@@ -43,14 +41,16 @@ def with_dust(stack, rng):
 
 
 CASES = {
-    "Still, `affine`": ("affine", {}, False),
-    "Drift, `translation`": ("translation", {"shifts": 0.7}, False),
-    "With dust and hot pixels": ("translation", {"shifts": 0.7}, True),
-    "Drift, zoom and turn, `similarity`": (
-        "similarity",
-        {"shifts": 0.7, "zoom": 6, "turns": 0.3},
-        False,
-    ),
+    "Still": ({}, False),
+    "Drift": ({"shifts": 0.7}, False),
+    "With dust and hot pixels": ({"shifts": 0.7}, True),
+    "Drift, zoom and turn": ({"shifts": 0.7, "zoom": 6, "turns": 0.3}, False),
+}
+OFF = {"align": "none", "match_exposure": False}
+# What is timed, and what it is compared with.
+COSTS = {
+    "The defaults, against both options off": ({}, OFF),
+    "`match_exposure=True`, against False": ({"match_exposure": True}, {"match_exposure": False}),
 }
 
 
@@ -58,7 +58,7 @@ def errors(name, seed):
     planes = simulate(name, seed=seed, size=SIDE + 2 * MARGIN).stack.astype(np.float32)
     planes = (planes.mean(axis=3) if planes.ndim == 4 else planes) / planes.max()
     rng = np.random.default_rng(seed)
-    for model, amounts, dusty in CASES.values():
+    for amounts, dusty in CASES.values():
         true = known_motion(len(planes), rng, **amounts)
         stack = np.array(
             [
@@ -66,9 +66,10 @@ def errors(name, seed):
                 for plane, t in zip(planes, true, strict=True)
             ]
         )
-        with Run() as run:
-            grey = GreyStack(with_dust(stack, rng) if dusty else stack)
-            found = estimate_transforms(grey, model, run).transforms
+        # Of a lazy result, only the alignment is computed.
+        lazy = ff.fuse(da.from_array(with_dust(stack, rng) if dusty else stack))
+        found = lazy.transforms.compute()
+        found = np.linalg.inv(found[0]) @ found
         yield np.linalg.norm((found - true) @ CORNERS, axis=1).max()
 
 
@@ -80,21 +81,28 @@ def print_accuracy(seeds):
     print_table(["Scene", *CASES], map(row, SCENES))
 
 
-def print_cost(folder):
-    warnings.simplefilter("ignore", ff.FusionWarning)
-    stack = ff.read_stack(folder)
-    # The first round compiles, and its times are replaced.
-    models = 2 * ("none", "translation", "similarity", "affine")
-    seconds = {align: timed(ff.fuse, stack, align=align).wall for align in models}
-    rows = ([align, f"{s:.1f}", f"{s / seconds['none']:.1f}"] for align, s in seconds.items())
-    print_table(["`align`", "Seconds", "Against `none`"], rows)
+def print_costs(paths, repeats):
+    """Ratios of the least CPU time of `fuse`, decoding included and start-up not."""
+
+    def row(path):
+        def seconds(options):
+            return timed(ff.fuse, ff.read_stack(path), **options).cpu
+
+        times = [[list(map(seconds, pair)) for pair in COSTS.values()] for _ in range(repeats)]
+        ratios = (f"{ours / other:.2f}" for ours, other in np.min(times, axis=0))
+        return f"`{path.name}`", ff.fuse(ff.read_stack(path)).summary, *ratios
+
+    print_table(["Stack", "Summary", *COSTS], map(row, paths))
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--stack", type=Path, help="a folder of planes to time")
+    parser.add_argument("--time", type=Path, nargs="+", help="stacks to time instead")
+    parser.add_argument("--repeats", type=int, default=3)
     arguments = parser.parse_args()
-    print_accuracy(arguments.seeds)
-    if arguments.stack:
-        print_cost(arguments.stack)
+    warnings.simplefilter("ignore", ff.FusionWarning)
+    if arguments.time:
+        print_costs(arguments.time, arguments.repeats)
+    else:
+        print_accuracy(arguments.seeds)

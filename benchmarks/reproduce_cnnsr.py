@@ -87,7 +87,9 @@ def index_maps(pairs, method):
 
 def mean_scores(pairs, maps):
     scores = [
-        ff.evaluate(pair, ff.compose(pair, index), metrics=list(METRICS))
+        ff.evaluate(
+            pair, ff.compose(pair, index, align="none", match_exposure=False), metrics=list(METRICS)
+        )
         for pair, index in zip(pairs, maps, strict=True)
     ]
     return figures(np.mean([score[name] for score in scores]) for name in METRICS)

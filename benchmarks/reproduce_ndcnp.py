@@ -58,7 +58,8 @@ def by_laplacian(pair):
 
 
 def mean_scores(pairs, decide, metrics):
-    scores = [ff.evaluate(pair, ff.compose(pair, decide(pair)), metrics=metrics) for pair in pairs]
+    images = (ff.compose(pair, decide(pair), align="none", match_exposure=False) for pair in pairs)
+    scores = [ff.evaluate(*each, metrics=metrics) for each in zip(pairs, images, strict=True)]
     return [np.mean([score[name] for score in scores]) for name in metrics]
 
 

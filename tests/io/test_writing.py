@@ -275,3 +275,23 @@ def test_a_lazy_write_is_cancelled_in_the_middle_of_a_task(tmp_path):
     finally:
         released.set()
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("name", "axes", "dtype"),
+    [
+        ("a.tif", "ZYX", "u1"),
+        ("a.tif", "ZYX", "i8"),
+        ("a.ome.tif", "PZYX", "u1"),
+        ("a.png", "ZYX", "u1"),
+        ("a.ome.zarr", "ZYX", "u1"),
+        ("a.ome.zarr", "PZYX", "u1"),
+    ],
+)
+def test_a_streamed_file_says_what_was_done_to_the_planes(name, axes, dtype, tmp_path):
+    picture = np.random.default_rng(0).integers(0, 256, (40, 40)).repeat(2, 0).repeat(2, 1)
+    stack = np.array([picture[3 * z :][:64] for z in range(3)], dtype)
+    stack = np.stack([stack, stack]) if "P" in axes else stack
+    write_result(fuse(da.from_array(stack), axes=axes), tmp_path / name)
+    assert read_provenance(tmp_path / name)["summary"] == "Aligned (shift, up to 6.0 px)"
+    np.testing.assert_array_equal(read_stack(tmp_path / name), fuse(stack, axes=axes).image)

@@ -114,6 +114,10 @@ class Record:
         profile = self.calibration.icc_profile if self.content == "image" else b""
         return profile if profile[16:20] == (b"RGB " if self.size("S") > 2 else b"GRAY") else b""
 
+    def with_summary(self, summary: str) -> "Record":
+        """The same record, with this line on what was done to the planes."""
+        return replace(self, provenance={**(self.provenance or {}), "summary": summary})
+
     def to_json(self) -> str:
         """One line of ASCII, which every container can hold."""
         entries = {"format": KEY, "version": VERSION, **vars(self)}

@@ -29,7 +29,7 @@ from .naming.listing import PathLike, as_path
 from .origin import files_checksum, pixels_checksum, shareable, source_entries
 from .reading import read_stack
 from .record import Record, checksum
-from .sinks.base import stream
+from .sinks.base import PENDING, stream
 from .sinks.targets import Target, beside, check_paths, check_targets, format_of, open_sink
 from .sources.base import changed
 from .stack import FileStack
@@ -185,6 +185,8 @@ def _write_result(
     paths = {kind: as_path(path) for kind, path in outputs.items()}
     reopens = not paths.keys().isdisjoint({"index_map", "work"})
     image = record_of(result, origin_of(result, source, stack, with_pixels=reopens))
+    if is_pending := not isinstance(result.summary, str):
+        image = image.with_summary(PENDING)
     if completes is not None:
         image = replace(image, result=completes.result)
     others = {kind: str(path) for kind, path in paths.items() if kind != "image"}
@@ -212,18 +214,20 @@ def _write_result(
     if work is not None:
         check_paths(list(paths.values()), overwrite=overwrite, inputs=inputs)
 
-    def finish(unfinished: ExitStack) -> None:
+    def finish(unfinished: ExitStack, summary: str) -> None:
         if work is not None:
-            record = shareable(image, paths["work"].parent, is_picture=False, inputs=inputs)
+            record = image.with_summary(summary) if is_pending else image
+            record = shareable(record, paths["work"].parent, is_picture=False, inputs=inputs)
             written = unfinished.enter_context(whole_file(paths["work"], overwrite=overwrite))
             write_work(written, work, record, with_image=format_of(paths["image"]) == "JPEG")
         last_check()
 
-    delayed = [result.warnings, result.summary]
+    delayed = result.warnings, result.summary
     warnings, summary = _write(files, overwrite, inputs, workers, progress, delayed, finish)
     if warnings is not result.warnings:
         warn(*(w for w in warnings if source is None or str(w) not in map(str, source.warnings)))
-    return replace(result, warnings=warnings, summary=summary)
+    provenance = result.provenance | ({"summary": summary} if is_pending else {})
+    return replace(result, warnings=warnings, summary=summary, provenance=provenance)
 
 
 def write_image(
@@ -288,9 +292,10 @@ def _write(
     inputs: Sequence[Path],
     workers: int | None,
     progress: Progress | None,
-    values: Sequence[Any] = (),
-    finish: Callable[[ExitStack], object] = lambda _: None,
-) -> list[Any]:
+    values: tuple[Any, Any] = ((), ""),
+    finish: Callable[[ExitStack, str], object] = lambda *_: None,
+) -> tuple[Any, str]:
+    """Write some files. `values` are a result's warnings and summary, returned as computed."""
     targets = []
     for name, array, record in outputs:
         path, dtype = as_path(name), _stored_dtype(array, record)
@@ -305,11 +310,13 @@ def _write(
             for path, record, dtype in targets
         ]
         arrays = [array for _, array, _ in outputs]
-        found = stream(arrays, sinks, values, workers=workers, progress=progress)
+        warnings, summary = stream(arrays, sinks, values, workers=workers, progress=progress)
         for sink in sinks:
+            if (sink.record.provenance or {}).get("summary") == PENDING:
+                sink.set_summary(summary)
             sink.finish()
-        finish(files)
-    return found
+        finish(files, summary)
+    return warnings, summary
 
 
 def _stored_dtype(array: ArrayLike, record: Record) -> np.dtype[Any]:

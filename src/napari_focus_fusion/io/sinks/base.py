@@ -16,6 +16,8 @@ from ...core.base.run import Progress
 from ...core.base.window import Window
 from ..record import Record
 
+PENDING = "(this summary is not yet known)"
+
 
 class Sink(ABC):
     """A new file that takes an image block by block, in any order, from one thread at a time."""
@@ -27,6 +29,10 @@ class Sink(ABC):
     @abstractmethod
     def write(self, region: tuple[slice, ...], block: Array) -> None:
         """Store a block. Its axes are the record's `stored_axes`, and it has every sample."""
+
+    def set_summary(self, summary: str) -> None:
+        """Replace the record's `PENDING` summary, which a lazy result knows only at the end."""
+        self.record = self.record.with_summary(summary)
 
     def finish(self) -> None:  # noqa: B027 (not every format has a last step)
         """Complete the file after the last block."""

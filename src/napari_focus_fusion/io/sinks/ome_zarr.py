@@ -27,7 +27,16 @@ _LARGEST_TOP_LEVEL = 2048
 _RGBA = (("red", "green", "blue", "alpha"), ("#ff0000", "#00ff00", "#0000ff", "#ffffff"))
 
 
-class ZarrSink(Sink):
+class _GroupSink(Sink):
+    """A Zarr group with the record among its attributes."""
+
+    def set_summary(self, summary: str) -> None:
+        """Write the record again."""
+        super().set_summary(summary)
+        zarr.open_group(self.path, mode="r+").attrs[KEY] = json.loads(self.record.to_json())
+
+
+class ZarrSink(_GroupSink):
     """An image with the axes t, c, z, y and x at most. Colour samples become channels."""
 
     def __init__(self, path: Path, record: Record, dtype: np.dtype[Any]) -> None:
@@ -129,7 +138,7 @@ class ZarrSink(Sink):
         return channels
 
 
-class ZarrPositionsSink(Sink):
+class ZarrPositionsSink(_GroupSink):
     """A group with an image for each position, as bioformats2raw lays out a file's series."""
 
     def __init__(self, path: Path, record: Record, dtype: np.dtype[Any]) -> None:
@@ -153,6 +162,12 @@ class ZarrPositionsSink(Sink):
             index = [span.start + n for span, n in zip(region, place, strict=False)]
             position = np.ravel_multi_index(index, self.shape[:count])
             self._images[position].write(region[count:], block[place])
+
+    def set_summary(self, summary: str) -> None:
+        """Write the record of the group and of each image again."""
+        super().set_summary(summary)
+        for image in self._images:
+            image.set_summary(summary)
 
     def finish(self) -> None:
         """Complete each image."""

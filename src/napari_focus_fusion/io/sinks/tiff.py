@@ -13,7 +13,7 @@ from ...core.base.window import Window
 from ...core.heights import physical_height
 from ..record import Record, storable
 from ..units import LENGTHS, TIMES, unit_symbol
-from .base import Sink
+from .base import PENDING, Sink
 
 OME_DTYPES = ("uint8", "uint16", "uint32", "int8", "int16", "int32", "float32", "float64")
 # Classic TIFF ends at 4 GiB, less room for the headers.
@@ -21,7 +21,24 @@ _LARGEST_CLASSIC = 2**32 - 2**26
 _TILE, _LARGEST_TOP_LEVEL = 256, 1024
 
 
-class TiffSink(Sink):
+class _LaidOutSink(Sink):
+    """A TIFF file whose headers are written before its pixels."""
+
+    def set_summary(self, summary: str) -> None:
+        """Write the tags that hold the record again."""
+        super().set_summary(summary)
+        with tifffile.TiffFile(self.path, mode="r+b") as tiff:
+            page = tiff.pages.first
+            if tiff.is_imagej:
+                entries = _imagej(self.record)["metadata"]
+                for code, _, _, value, _ in tifffile.imagej_metadata_tag(entries, tiff.byteorder):
+                    page.tags[code].overwrite(value)
+            else:  # A summary has no character that XML or JSON would escape.
+                text = page.description.replace(PENDING, summary)
+                page.tags["ImageDescription"].overwrite(text.encode())
+
+
+class TiffSink(_LaidOutSink):
     """OME-TIFF if the name asks for it or ImageJ's dialect cannot hold the image."""
 
     def __init__(self, path: Path, record: Record, dtype: np.dtype[Any]) -> None:
@@ -79,7 +96,7 @@ class TiffSink(Sink):
                     file.write(line.data)
 
 
-class PyramidSink(Sink):
+class PyramidSink(_LaidOutSink):
     """Tiled OME-TIFF with smaller levels, which viewers can open whatever its size.
 
     Each level takes every second pixel of the last, which keeps plane numbers valid.
