@@ -189,9 +189,10 @@ def test_a_summary_that_a_spreadsheet_saved_keeps_its_rows_and_notes(
     with (out / "summary.csv").open("w", encoding=encoding, newline="") as file:
         csv.writer(file, delimiter=separator).writerows(
             [
-                ["name", "source", "output", "status", "seconds", "message", "Note"],
-                ["'=é", "x.tif", "=é.tif", "failed", "1,5", "two\nlines; µm", "again"],
-                ["a", "a.tif", "a.tif", "done", "2", "", "good"],
+                ["Note", "name", "source", "output", "Status", "seconds", "message"],
+                ["again", "'=é", "x.tif", "=é.tif", "failed", "1,5", "two\nlines; µm"],
+                [" "],
+                ["good", "a", "a.tif", "a.tif", "done", "2", ""],
             ]
         )
     run_batch(source, out)

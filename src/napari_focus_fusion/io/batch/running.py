@@ -454,8 +454,15 @@ class Summary:
         absolute = "|".join(re.escape(s) for s in sorted(spellings, key=len) if Path(s).anchor)
         self._folders = re.compile(rf"(?<![\w/\\])(?:(?:{names})[/\\]|({absolute})(?![\w/\\-]))")
         self._columns, rows = _read_table(self._path)
-        is_ours = self._columns[: len(_FIRST_COLUMNS)] == list(_FIRST_COLUMNS)
-        check_paths([self._path], overwrite=batch.overwrite or is_ours, inputs=())
+        is_ours = set(_FIRST_COLUMNS) <= set(self._columns)
+        check_paths([self._path], overwrite=True, inputs=())
+        if not is_ours and self._columns and not batch.overwrite:
+            raise FusionError(
+                f"{self._path} exists already, and its first row does not name the columns of a "
+                "summary. Move it away, or replace it with ",
+                Setting("overwrite", True),
+                ".",
+            )
         if not is_ours:
             self._columns, rows = [], []
         self._columns += [column for column in _COLUMNS if column not in self._columns]
@@ -512,15 +519,16 @@ def _read_table(path: Path) -> tuple[list[str], list[dict[str, Any]]]:
     except UnicodeDecodeError:
         text = data.decode("cp1252", "replace")
     text = re.sub(r"\Asep=.", "", text).lstrip()
-    separator = next(iter(re.findall("[,;\t]", text[:12])), ",")
+    separator = max(",;\t", key=text.partition("\n")[0].count)
+    table = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
     try:
-        header, *lines = csv.reader(io.StringIO(text, newline=""), delimiter=separator)
-    except (csv.Error, ValueError):
-        return [], []
-    columns = [name.strip() for name in header]
-    columns[: len(_FIRST_COLUMNS)] = map(str.lower, columns[: len(_FIRST_COLUMNS)])
+        header, *lines = [line for line in table if "".join(line).strip()] or [[]]
+    except csv.Error:  # It is no table, and so not ours.
+        return [text], []
+    names = map(str.strip, header)
+    columns = [name.lower() if name.lower() in _COLUMNS else name for name in names]
     rows = []
-    for line in filter(any, lines):
+    for line in lines:
         # Text that looks like a formula was given an apostrophe.
         cells = [re.sub(r"\A'(?=\s*[=+\-@＝＋－＠])", "", cell) for cell in line]
         row: dict[str, Any] = dict.fromkeys(columns, "") | dict(zip(columns, cells, strict=False))
