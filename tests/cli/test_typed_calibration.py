@@ -73,3 +73,16 @@ def test_a_flag_can_turn_off_a_number_of_a_settings_file(sharp, command):
     ff.save_settings(ff.FusionSettings(sheet=8), "s.json")
     command("fuse", "stack.tif", "-o", "a.tif", "--settings", "s.json", "--sheet", "off")
     assert ff.read_provenance("a.tif")["sheet"] is None
+
+
+def test_a_template_leaves_another_file_its_own_calibration_and_all_its_planes(sharp, command):
+    own = Calibration({"Z": 2.0, "Y": 0.1, "X": 0.1}, dict.fromkeys("ZYX", "µm"))
+    ff.write_image(ff.read_stack("stack.tif")[::-1], "other.tif", axes="ZYX", calibration=own)
+    typed = ["--pixel-size", 0.65, "--z-step", 3, "--exclude", 1]
+    command("fuse", "planes", "-o", "a.jpg", *typed)
+    outcome = command("fuse", "other.tif", "--settings", "a.jpg", "-o", "b.tif")
+    assert "--exclude of a.jpg belongs to its own stack" in outcome.err
+    assert scale_of("b.tif") == own.scale
+    np.testing.assert_array_equal(ff.read_stack("b.tif"), sharp)
+    command("fuse", "--settings", "a.jpg", "-o", "c.tif")
+    assert (scale_of("c.tif"), ff.read_provenance("c.tif")["exclude"]) == (TYPED, [1])
