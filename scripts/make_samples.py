@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import tifffile
 from simulation import Scene, Surface, photograph, simulate
+from simulation.scans import cut_into_tiles
 from simulation.sheets import epithelium
 
 FOLDER = Path(__file__).parents[1] / "sample_data"
@@ -69,8 +70,31 @@ def write(name: str, scene: Scene, pixel: float | None = None, step: float = 1) 
         )
 
 
+def write_tile_scan() -> None:
+    """A stained section on a dome, as 3 × 2 tiles with their stage positions."""
+    from skimage import color, data
+
+    picture = color.rgb2gray(data.immunohistochemistry())[140:380, 60:440]
+    y, x = np.indices(picture.shape)
+    dome = 6.2 - 3.4 * ((y - 120) ** 2 + (x - 190) ** 2) / (120**2 + 190**2)
+    rng = np.random.default_rng(0)
+    stack = photograph([Surface(picture, dome)], depth=10, rng=rng, blur=1.3, photons=3e4).stack
+    scan = cut_into_tiles(stack, 3, 2, overlap=0.2, stage_error=4, spare_planes=2, z_error=0.5)
+    with tifffile.TiffWriter(FOLDER / "tile_scan.ome.tif", ome=True) as file:
+        for number, tile in enumerate(scan.pixels):
+            known = scan.calibration
+            (top, left), z = known.stage_positions[number], known.z_by_position[number]
+            metadata = {"axes": "ZYX", "Name": known.position_names[number], "Plane": {}}
+            for axis, places in zip("ZYX", np.broadcast_arrays(z, top, left), strict=True):
+                metadata[f"PhysicalSize{axis}"] = known.scale[axis]
+                metadata["Plane"][f"Position{axis}"] = places.round(3).tolist()
+                metadata["Plane"][f"Position{axis}Unit"] = ["µm"] * len(z)
+            file.write(tile, compression="zlib", predictor=True, metadata=metadata)
+
+
 if __name__ == "__main__":
     write("colour_pair", simulate("pair", seed=1, size=300))
     write("brightfield", simulate("tissue", seed=1, size=320, blur=1.3, photons=3e4), 0.5, 2.0)
     write("fluorescence", fluorescence(), 0.325, 1.0)
     write("epithelium", in_bytes(epithelium()), 0.3, 1.0)
+    write_tile_scan()

@@ -1,8 +1,8 @@
 """Any part of the mosaic, painted from the tiles that reach into it."""
 
-from collections.abc import Iterator
-from functools import partial
-from typing import Any
+from collections.abc import Iterable
+from itertools import product
+from typing import Any, NamedTuple
 from uuid import uuid4
 
 import cv2
@@ -25,6 +25,16 @@ _BRIGHTNESS_RADIUS = 8
 """What is coarser than this many pixels fades from tile to tile across the whole overlap."""
 _NEGLIGIBLE_SHIFT = 0.1
 _LANCZOS = 4
+
+Block = tuple[Index, Window]
+
+
+class _Piece(NamedTuple):
+    """A part of a tile, and its index in a window of the mosaic."""
+
+    tile: int
+    part: Window
+    place: tuple[slice, slice]
 
 
 class Mosaic:
@@ -68,117 +78,135 @@ class Mosaic:
         axes = self._tiles.axes[name]
         return axes if self.sizes["P"] > 1 else axes.replace("P", "")
 
-    def array(self, name: str, run: Run) -> Any:
-        """The whole image or map: a dask array if the tiles were lazy."""
-        axes, dtype = self.axes(name), self._dtype(name)
-        shape = tuple(self.sizes[letter] for letter in axes)
-        sides = [
-            {"Y": CHUNK, "X": CHUNK, "S": n}.get(a, 1) for a, n in zip(axes, shape, strict=True)
-        ]
-        counts = [-(-length // side) for length, side in zip(shape, sides, strict=True)]
-        regions = {
-            place: tuple(
-                slice(n * side, min((n + 1) * side, length))
-                for n, side, length in zip(place, sides, shape, strict=True)
-            )
-            for place in np.ndindex(*counts)
-        }
+    def arrays(self, run: Run) -> dict[str, Any]:
+        """The image and the maps, by their names in a result: dask arrays if the tiles were."""
         if self._tiles.is_lazy:
-            import dask.array
-            from dask.task_spec import DataNode, Task, TaskRef
+            return self._lazy_arrays()
+        arrays = {name: np.empty(self._shape(name), self._dtype(name)) for name in self._tiles.axes}
 
-            token = f"{LOCAL}mosaic-{uuid4().hex}"
-            graph: dict[Any, Any] = {token: DataNode(token, partial(self._block, name))}
-            for place, region in regions.items():
-                key = (f"{token}-{name}", *place)
-                graph[key] = Task(key, _call, TaskRef(token), region)
-            return dask.array.Array(graph, f"{token}-{name}", tuple(sides), dtype, shape=shape)
-        whole, wanted = np.empty(shape, dtype), list(regions.values())
-        for region, block in zip(wanted, run.map(partial(self._block, name), wanted), strict=True):
-            whole[region] = block
-        return whole
+        def paint_image(block: Block) -> None:
+            arrays["image"][self._region("image", *block)] = self._image(*block)
+
+        def paint_maps(block: Block) -> None:
+            owners = self._owners(*block)
+            for name in arrays.keys() - {"image"}:
+                arrays[name][self._region(name, *block)] = self._map(name, *block, owners)
+
+        for part, paint, name in zip(
+            run.split(1, 1), (paint_image, paint_maps), ("image", "height"), strict=True
+        ):
+            list(part.map(paint, list(self._blocks(name).values())))
+        return arrays
+
+    def _lazy_arrays(self) -> dict[str, Any]:
+        import dask.array
+        from dask.task_spec import DataNode, Task, TaskRef
+
+        token = f"{LOCAL}mosaic-{uuid4().hex}"
+        arrays, mosaic = {}, TaskRef(token)
+        for name in self._tiles.axes:
+            graph: dict[Any, Any] = {token: DataNode(token, self)}
+            for place, block in self._blocks(name).items():
+                key, owners = (f"{token}-{name}", *place), (f"{token}-owners", *place)
+                if name == "image":
+                    graph[key] = Task(key, Mosaic._image, mosaic, *block)
+                else:
+                    graph[owners] = Task(owners, Mosaic._owners, mosaic, *block)
+                    graph[key] = Task(key, Mosaic._map, mosaic, name, *block, TaskRef(owners))
+            chunks = tuple({"Y": CHUNK, "X": CHUNK, "S": -1}.get(a, 1) for a in self.axes(name))
+            form = {"dtype": self._dtype(name), "shape": self._shape(name)}
+            arrays[name] = dask.array.Array(graph, f"{token}-{name}", chunks, **form)
+        return arrays
+
+    def _shape(self, name: str) -> tuple[int, ...]:
+        return tuple(self.sizes[letter] for letter in self.axes(name))
 
     def _dtype(self, name: str) -> np.dtype[Any]:
         is_index = name == "index_map"
         return np.min_scalar_type(self._relief.depth - 1) if is_index else self._tiles.dtypes[name]
 
-    def _block(self, name: str, region: tuple[slice, ...]) -> Array:
-        spans = dict(zip(self.axes(name), region, strict=True))
-        window = Window(spans["Y"].start, spans["X"].start, spans["Y"].stop, spans["X"].stop)
-        at = {letter: span.start for letter, span in spans.items() if letter not in "YXS"}
-        if name != "image":
-            return rearranged(self._map(name, at, window), "YX", self.axes(name))
-        paint = self._recorded_image if self._exact else self._blended_image
-        return rearranged(paint(at, window), "YXS", self.axes(name))
+    def _blocks(self, name: str) -> dict[tuple[int, ...], Block]:
+        """The pieces in which an array is painted, by their numbers along each of its axes."""
+        axes, blocks = self.axes(name), {}
+        lead = [letter for letter in axes if letter not in "YXS"]
+        windows = Window.whole((self.sizes["Y"], self.sizes["X"])).tiles(CHUNK)
+        for index, window in product(np.ndindex(*(self.sizes[a] for a in lead)), windows):
+            at = dict(zip(lead, index, strict=True))
+            numbers = at | {"Y": window.top // CHUNK, "X": window.left // CHUNK, "S": 0}
+            blocks[tuple(numbers[letter] for letter in axes)] = at, window
+        return blocks
 
-    def _pieces(self, at: Index, window: Window) -> Iterator[tuple[int, Window, Any, Array]]:
-        """For each tile in a window: its number, the part of it, where that goes, its weight."""
+    def _region(self, name: str, at: Index, window: Window) -> tuple[slice, ...]:
+        spans = {a: slice(n, n + 1) for a, n in at.items()} | dict(
+            zip("YX", window.slices, strict=True)
+        )
+        return tuple(spans.get(letter, slice(None)) for letter in self.axes(name))
+
+    def _pieces(self, at: Index, window: Window) -> list[_Piece]:
         shape, corners = self._tiles.shape, self._whole
         inside = (corners < window[2:]).all(axis=1) & (corners + shape > window[:2]).all(axis=1)
+        pieces = []
         for tile in np.flatnonzero(inside & (self._groups == at.get("P", 0))).tolist():
             top, left = corners[tile].tolist()
             part = window.shifted(-top, -left).overlap(Window.whole(shape))
-            focus = self._focus[tile]
-            rows, columns = map(_tapered, part.slices, shape, focus.shape)
-            weight = rows @ np.square(focus + np.float32(0.05)) @ columns.T
-            yield tile, part, part.shifted(top, left).within(window), weight
+            pieces.append(_Piece(tile, part, part.shifted(top, left).within(window)))
+        return pieces
 
-    def _owners(self, pieces: list[Any], window: Window) -> tuple[Array, Array]:
-        """The tile with the most weight at each pixel, or -1, and that weight."""
-        owners, most = np.full(window.shape, -1, np.int32), np.zeros(window.shape, np.float32)
-        for tile, _, place, weight in pieces:
-            np.copyto(owners[place], tile, where=weight > most[place])
-            np.maximum(most[place], weight, out=most[place])
-        return owners, most
+    def _weight(self, piece: _Piece) -> Array:
+        """It is high where the tile is in focus, and falls to 0 at the tile's edges."""
+        (height, width), (rows, columns) = self._tiles.shape, piece.part.slices
+        focus = np.square(self._focus[piece.tile] + np.float32(0.05))
+        across = (cv2.resize(focus, (width, len(focus))) * _taper(width))[:, columns]
+        return cv2.resize(across, (across.shape[1], height))[rows] * _taper(height)[rows, None]
 
-    def _map(self, name: str, at: Index, window: Window) -> Array:
-        pieces = list(self._pieces(at, window))
-        owners, _ = self._owners(pieces, window)
+    def _owners(self, at: Index, window: Window) -> Array:
+        pieces = self._pieces(at, window)
+        return _heaviest(pieces, map(self._weight, pieces), window)[0]
+
+    def _map(self, name: str, at: Index, window: Window, owners: Array) -> Array:
         values = np.zeros(window.shape, self._dtype(name))
-        for tile, part, place, _ in pieces:
+        for tile, part, place in self._pieces(at, window):
             own = self._relief.read(name, tile, at, part.slices)
             np.copyto(values[place], own, "unsafe", where=owners[place] == tile)
-        if name == "height" and pieces and (is_bare := owners < 0).any():
-            # The ragged border has no confidence. Heights go on into it, or a mesh had cliffs.
-            nearest = ndimage.distance_transform_edt(is_bare, None, False, True)
-            return values[*nearest]
-        return values
+        if name == "height":
+            _extend(values, owners < 0)
+        return rearranged(values, "YX", self.axes(name))
+
+    def _image(self, at: Index, window: Window) -> Array:
+        paint = self._recorded_image if self._exact else self._blended_image
+        return rearranged(paint(at, window), "YXS", self.axes("image"))
 
     def _recorded_image(self, at: Index, window: Window) -> Array:
-        pieces = list(self._pieces(at, window))
-        owners, _ = self._owners(pieces, window)
+        owners = self._owners(at, window)[..., None]
         image = np.zeros((*window.shape, self.sizes.get("S", 1)), self._dtype("image"))
-        for tile, part, place, _ in pieces:
+        for tile, part, place in self._pieces(at, window):
             own = self._tiles.plane("image", tile, at)[part.slices]
-            np.copyto(image[place], own, where=owners[place][..., None] == tile)
+            np.copyto(image[place], own, where=owners[place] == tile)
         return image
 
     def _blended_image(self, at: Index, wanted: Window) -> Array:
         """Blend two bands: brightness gets no step, and detail no ghost and no less noise."""
         window = wanted.grown(_BRIGHTNESS_RADIUS, (self.sizes["Y"], self.sizes["X"]))
-        pieces = list(self._pieces(at, window))
-        owners, most = self._owners(pieces, window)
-        pictures = [self._corrected(tile, at, part) for tile, part, _, _ in pieces]
-        shape, dtype = (*window.shape, self.sizes.get("S", 1)), self._dtype("image")
-
-        def mean(pictures: list[Array], weights: list[Array]) -> Array:
-            total = np.zeros(shape, working_dtype(dtype))
-            norm = np.full(window.shape, 1e-30, np.float32)
-            for (_, _, place, _), picture, weight in zip(pieces, pictures, weights, strict=True):
-                total[place] += np.where(weight[..., None] > 0, weight[..., None] * picture, 0)
-                norm[place] += weight
-            return total / norm[..., None]
-
-        faded = mean(pictures, [weight for *_, weight in pieces])
-        shares, box = [], (2 * _BRIGHTNESS_RADIUS + 1,) * 2
-        for (tile, _, place, weight), picture in zip(pieces, pictures, strict=True):
-            lack = faded[place] - picture
-            picture += cv2.blur(np.nan_to_num(lack) if dtype.kind == "f" else lack, box).reshape(
-                lack.shape
-            )
-            is_own = (owners[place] == tile).astype(np.float32)
-            shares.append(np.square(np.square(weight / most[place])) if self._blended else is_own)
-        return cast_like(mean(pictures, shares)[wanted.within(window)], dtype)
+        pieces, dtype = self._pieces(at, window), self._dtype("image")
+        pictures = [self._corrected(tile, at, part) for tile, part, _ in pieces]
+        weights = list(map(self._weight, pieces))
+        image = np.zeros((*window.shape, self.sizes.get("S", 1)), working_dtype(dtype))
+        _average(image, pieces, pictures, weights)
+        for piece, picture in zip(pieces, pictures, strict=True):
+            lack = image[piece.place] - picture
+            lack = np.nan_to_num(lack, False, 0, 0, 0) if dtype.kind == "f" else lack
+            picture += cv2.blur(lack, (2 * _BRIGHTNESS_RADIUS + 1,) * 2).reshape(lack.shape)
+        owners, most = _heaviest(pieces, weights, window)
+        if self._blended:
+            shares = [
+                np.square(np.square(w / most[p.place]))
+                for p, w in zip(pieces, weights, strict=True)
+            ]
+            _average(image, pieces, pictures, shares)
+        else:
+            for (tile, _, place), picture in zip(pieces, pictures, strict=True):
+                np.copyto(image[place], picture, where=owners[place][..., None] == tile)
+        return cast_like(image[wanted.within(window)], dtype)
 
     def _corrected(self, tile: int, at: Index, part: Window) -> Array:
         """A part of a tile without its shading, and moved by the fraction of a pixel."""
@@ -196,8 +224,34 @@ class Mosaic:
         return pixels[part.within(around)]
 
 
-def _call(function: Any, region: tuple[slice, ...]) -> Any:
-    return function(region)
+def _heaviest(
+    pieces: list[_Piece], weights: Iterable[Array], window: Window
+) -> tuple[Array, Array]:
+    """The tile with the most weight at each pixel, or -1, and that weight."""
+    owners, most = np.full(window.shape, -1, np.int32), np.zeros(window.shape, np.float32)
+    for (tile, _, place), weight in zip(pieces, weights, strict=True):
+        np.copyto(owners[place], tile, where=weight > most[place])
+        np.maximum(most[place], weight, out=most[place])
+    return owners, most
+
+
+def _average(
+    image: Array, pieces: list[_Piece], pictures: list[Array], weights: list[Array]
+) -> None:
+    """Fill an image with the weighted mean of some pictures."""
+    image[...], total = 0, np.full(image.shape[:2], 1e-30, np.float32)
+    for piece, picture, weight in zip(pieces, pictures, weights, strict=True):
+        image[piece.place] += picture * weight[..., None]
+        total[piece.place] += weight
+    image /= total[..., None]
+
+
+def _extend(heights: Array, is_bare: Array, step: int = 8) -> None:
+    """Let heights go on into the ragged border, without confidence, or a mesh had cliffs there."""
+    if is_bare.any() and not (coarse := is_bare[::step, ::step]).all():
+        nearest = ndimage.distance_transform_edt(coarse, None, False, True)
+        rows, columns = np.nonzero(is_bare)
+        heights[rows, columns] = heights[::step, ::step][*nearest][rows // step, columns // step]
 
 
 def _on_pixels(corners: Array) -> Array:
@@ -207,12 +261,9 @@ def _on_pixels(corners: Array) -> Array:
     return np.where(abs(corners - whole) < _NEGLIGIBLE_SHIFT, whole, corners) - whole.min(axis=0)
 
 
-def _tapered(span: slice, length: int, cells: int) -> Array:
-    """The matrix that interpolates `cells` at some pixels of a side, and fades out at its ends."""
-    places = (np.arange(span.start, span.stop, dtype=np.float32)[:, None] + 0.5) / length
-    between = np.clip(places * cells - 0.5, 0, cells - 1)
-    hats = np.maximum(1 - np.abs(between - np.arange(cells, dtype=np.float32)), 0)
-    return hats * np.minimum(places, 1 - places)
+def _taper(length: int) -> Array:
+    places = (np.arange(length, dtype=np.float32) + 0.5) / length
+    return np.minimum(places, 1 - places)
 
 
 def _lanczos(shift: float) -> Array:

@@ -75,6 +75,8 @@ class Relief:
         if name == "confidence":
             # The surface may lie beyond a tile's last plane. The mosaic's heights hide that.
             low, high = self._ends[tile] + [0.001, -0.001]
+            if low <= 0.5 and high >= self.depth - 1.5:
+                return values
             heights = self._heights(tile, at, key)
             beyond = (heights <= low) & (low > 0.5) | (heights >= high) & (high < self.depth - 1.5)
             return np.where(beyond, np.float32(0), values)

@@ -144,7 +144,7 @@ def _fit(design: sparse.csr_array, first: Array, second: Array) -> tuple[Array, 
         return solution, float(misses.mean())
 
     # Only a specimen with bright and dark parts tells the dark level. Otherwise it is taken as 0.
-    darkest, every = float(np.percentile(np.minimum(first, second), 1)), len(first) // 5000 | 1
+    darkest, every = float(np.percentile(np.minimum(first, second), 1)), len(first) // 2500 | 1
     dark = min(darkest, 0.0)
     if darkest > 0:
         search = {"bounds": (0, darkest), "options": {"xatol": darkest / 200}}

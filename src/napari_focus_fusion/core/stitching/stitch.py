@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ..base.arrays import Array
 from ..base.errors import FusionError, FusionWarning, warn
 from ..base.run import Progress, Run
 from ..result import FusionResult
@@ -98,8 +99,7 @@ def stitch(
         models = [estimate_shading(tiles, c, placement.corners, alike, shading) for c in channels]
         is_blended = result.provenance.get("blend", "select") != "select"
         mosaic = Mosaic(tiles, placement, relief, models, is_blended, shading)
-        parts = zip(tiles.axes, painting.split(3, 1, 1, 1), strict=True)
-        arrays = {name: mosaic.array(name, part) for name, part in parts}
+        arrays = mosaic.arrays(painting)
 
     names = result.calibration.position_names
     names = names if len(names) == len(tiles) else tuple(f"P={p}" for p in range(len(tiles)))
@@ -121,7 +121,7 @@ def stitch(
         provenance=result.provenance | options | {"mosaic": record, "summary": summary},
         axes=mosaic.axes("image"),
         map_axes=mosaic.axes("height"),
-        calibration=_by_group(relief.calibration, placement),
+        calibration=_by_group(relief.calibration, placement, mosaic.corners[0]),
         source_paths=result.source_paths,
         warnings=(*tiles.warnings, *found),
         summary=summary,
@@ -154,18 +154,17 @@ def _warnings(placement: Placement, names: tuple[str, ...], source: str) -> list
     return list(map(FusionWarning, found))
 
 
-def _by_group(calibration: Calibration, placement: Placement) -> Calibration:
-    """Give each of several mosaics the name of its well, and their mean stage position."""
+def _by_group(calibration: Calibration, placement: Placement, first: Array) -> Calibration:
+    """Keep the `first` tile in its place. Several mosaics get their wells' names and places."""
     groups = [np.flatnonzero(placement.groups == n) for n in np.unique(placement.groups)]
     names, stage = np.array(calibration.position_names), np.array(calibration.stage_positions)
     bare = replace(calibration, position_names=(), stage_positions=())
     if len(groups) == 1:
-        return bare
+        starts = zip("YX", first, strict=True)
+        return bare.shifted({a: -round(n) for a, n in starts if a in calibration.translate})
     if len(names):
-        first = [str(names[each[0]]) for each in groups]
-        wells = [well_of(name) or name for name in first]
-        bare = replace(
-            bare, position_names=tuple(wells if len(set(wells)) == len(wells) else first)
-        )
+        own = [str(names[each[0]]) for each in groups]
+        wells = [well_of(name) or name for name in own]
+        bare = replace(bare, position_names=tuple(wells if len(set(wells)) == len(wells) else own))
     middles = (tuple(stage[each].mean(axis=0).tolist()) for each in groups if len(stage))
     return replace(bare, stage_positions=tuple(middles))
