@@ -46,6 +46,9 @@ contributions:
     - id: napari-focus-fusion.epithelium
       title: Epithelium behind debris (simulated)
       python_name: napari_focus_fusion.widgets.specimen.reader:epithelium
+    - id: napari-focus-fusion.tile_scan
+      title: Tile scan (simulated)
+      python_name: napari_focus_fusion.widgets.specimen.reader:tile_scan
 
   widgets:
     - command: napari-focus-fusion.fuse
@@ -107,3 +110,6 @@ contributions:
     - key: epithelium
       display_name: Epithelium behind debris (simulated)
       command: napari-focus-fusion.epithelium
+    - key: tile_scan
+      display_name: Tile scan (simulated)
+      command: napari-focus-fusion.tile_scan

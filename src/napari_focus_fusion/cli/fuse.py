@@ -1,6 +1,7 @@
 """`focus-fusion fuse`."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from itertools import product
 from pathlib import Path
@@ -21,7 +22,7 @@ from ..io.settings import save_settings
 from ..io.sinks.targets import check_paths
 from . import options
 from .cluster import connected
-from .messages import working
+from .messages import as_flag, working
 from .options import file_flag, flag
 
 _CONTRAST_PIXELS = 25_000_000
@@ -69,11 +70,12 @@ def fuse(
 
     INPUT is a stack file, a folder of planes, or the planes.
     """
-    from ..io.writing import fuse_to_files
+    from ..io.writing import fuse_to_files, stitching_note
 
     settings, (paths, opening) = options.gather_settings(typed, inputs)
     if not (inputs or paths):
         raise click.BadParameter("Name a stack file, a folder or the planes.", param_hint="INPUT")
+    opening = replace(opening, tiles=True) if settings.stitch else opening
     stack = read_stack(list(inputs) or paths, **opening.keywords())
     named = {"image": output} | {key: typed[key] for key in MAPS}
     outputs = {kind: as_path(path) for kind, path in named.items() if path is not None}
@@ -97,6 +99,8 @@ def fuse(
             progress=progress,
         )
     print(result.summary)
+    if not settings.stitch and (note := stitching_note(stack)):
+        print(note.worded(as_flag))
     for kind, path in outputs.items():
         unit = kind in MAPS and MAPS[kind].unit(stack.calibration)
         print(f"Wrote {path} (unit: {unit})" if unit else f"Wrote {path}")
@@ -119,7 +123,8 @@ def _export_paths(views: Mapping[str, Path], stack: Stack, settings: FusionSetti
         )
     paths = [checked_name(kind.removeprefix("depth_"), path) for kind, path in views.items()]
     layout = Layout(stack.axes, stack.shape, settings.focus_channel)
-    places = _places(layout.map_axes, layout.shape_of(layout.map_axes))
+    axes = layout.map_axes.replace("P", "") if settings.stitch else layout.map_axes
+    places = _places(axes, layout.shape_of(axes))
     return [path.with_stem(path.stem + mark) for mark in places for path in paths]
 
 

@@ -120,6 +120,7 @@ def gather_settings(
     base, recorded = FusionSettings(), RecordedInput()
     if file is not None:
         base, recorded = load_template(file, inputs, options | opened)
+    base = base.unstitched() if options.get("stitch") is False else base
     method = options.pop("method", base.method)
     if method.name == base.method.name:
         method = base.method

@@ -166,10 +166,10 @@ class FusionSettings:
         str | None,
         _Grid(
             "Grid",
-            "The columns and rows of a tile scan whose files do not say where the tiles lie.",
+            "The columns and rows of a tile scan whose files do not say where the tiles lie. It "
+            "turns stitching on.",
             hint="as in the files, or like 4x3",
             metavar="COLUMNSxROWS",
-            applies=lambda values: values["stitch"],
         ),
     ] = None
     flat_field: Annotated[
@@ -183,6 +183,7 @@ class FusionSettings:
 
     def __post_init__(self) -> None:
         validate(self)
+        vars(self)["stitch"] |= self.grid is not None
         if self.prefer != "none" and not self.method.compares_all_planes:
             raise FusionError(
                 f"To prefer the {self.prefer} surface takes one decision among all planes, but "
@@ -225,6 +226,10 @@ class FusionSettings:
     def with_slab(self, slab: Slab | None) -> Self:
         """The same settings with another slab, or with none."""
         return replace(self, **values_of(slab or NO_SLAB))
+
+    def unstitched(self) -> Self:
+        """The same settings for tiles that are fused one by one."""
+        return replace(self, stitch=False, grid=None, flat_field=True)
 
     @classmethod
     def among(cls, values: Mapping[str, Any]) -> Self:

@@ -341,7 +341,7 @@ class Batch:
             if grid:
                 raise
             warn(FusionWarning(*error.parts))
-        return replace(self, settings=replace(self.settings, stitch=False))
+        return replace(self, settings=self.settings.unstitched())
 
     def _difference(self, record: Record | None, fingerprint: "_Fingerprint") -> str | None:
         """How a file differs from what this batch would write, if it does."""

@@ -7,6 +7,7 @@ from magicgui.widgets import Widget
 
 from ...core.base.errors import FusionError
 from ..specimen.canvas import one_view
+from ..specimen.mosaic import NO_PLANES, Mosaic
 from ..specimen.specimen import Fusion
 from ..tasks import notifying
 from .controls import choice, distinct, offer
@@ -21,6 +22,9 @@ _NO_RESULT = ""
 
 class ResultPanel(Panel):
     """A panel that follows the current result. Its drop-down leads to any other."""
+
+    needs_planes = True
+    """Whether it has nothing to offer for a mosaic."""
 
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__(napari_viewer)
@@ -38,7 +42,8 @@ class ResultPanel(Panel):
     @property
     def fusion(self) -> Fusion | None:
         """The current result."""
-        return self.session.result
+        fusion = self.session.result
+        return None if self.needs_planes and isinstance(fusion, Mosaic) else fusion
 
     @property
     def channel(self) -> int:
@@ -50,6 +55,8 @@ class ResultPanel(Panel):
         """The current result, for an action that needs one."""
         self.session.catch_up()
         if (fusion := self.fusion) is None:
+            if self.session.result is not None:
+                raise FusionError(NO_PLANES)
             raise FusionError(
                 "There is no result yet. Fuse a stack first, or open a saved result in Fuse."
             )
@@ -60,7 +67,9 @@ class ResultPanel(Panel):
         fusion, results = self.fusion, self.session.results[::-1]
         unsaved = [each for specimen in self.session.specimens for each in specimen.unsaved]
         names = distinct(UNSAVED * (each in unsaved) + each.name for each in results)
-        none = [("none yet", _NO_RESULT)] * (fusion is None)
+        none = [("not for a mosaic" if self.session.result else "none yet", _NO_RESULT)] * (
+            fusion is None
+        )
         offer(self.result, [*none, *zip(names, results, strict=True)])
         with self.result.changed.blocked():
             self.result.value = fusion or _NO_RESULT

@@ -20,6 +20,7 @@ from ..common.forms import SettingsForm
 from ..common.panel import Panel
 from ..common.plots import MARK, small_plot
 from ..specimen.layers import channel_looks
+from ..specimen.mosaic import Mosaic
 from ..specimen.specimen import Fusion
 from ..tasks import Task, worded
 
@@ -88,6 +89,7 @@ class SlabForm:
     def refresh(self, *_: Any) -> None:
         """Bring the side view up to date."""
         fusion = self._panel.session.result if self.side_view.value else None
+        fusion = None if isinstance(fusion, Mosaic) else fusion
         self.row.visible = fusion is not None
         self.view.plot.setVisible(fusion is not None)
         if fusion is None:

@@ -26,6 +26,7 @@ from ..common.stack_picker import StackPicker
 from ..specimen.canvas import one_view
 from ..specimen.drawing import warm_shapes
 from ..specimen.layers import Prepared, prepare
+from ..specimen.mosaic import Mosaic, is_tile_scan
 from ..specimen.recognition import DERIVED
 from ..specimen.specimen import Request, Specimen
 from ..specimen.view import coarsened, drawn_region, present_extras, visible_region
@@ -62,6 +63,7 @@ class FuseWidget(Panel):
         self._shown: Specimen | None = None
         self._shown_settings: FusionSettings | None = None
         self._last_settings = FusionSettings()
+        self._is_tile_scan = False
         self.picker = StackPicker(self.session)
         self.calibration = CalibrationForm(self)
         self.settings = SettingsForm(self, self.calibration, spelt_out=["blend"])
@@ -186,11 +188,13 @@ class FuseWidget(Panel):
         self.say("")
         self.warnings.value = ""
         self.settings.list_channels(specimen.channel_names if specimen else ())
+        self._is_tile_scan = bool(specimen and is_tile_scan(specimen))
         self.series.visible = series = bool(specimen and specimen.series_axes)
         sizes = [axis.length for axis in specimen.geometry().axes] if specimen else []
         self.series.value = BROWSE if series and math.prod(sizes) > _LONG_SERIES_SAMPLES else ALL
 
     def _on_settings(self) -> None:
+        self.settings.stitch.visible = self._is_tile_scan or self.settings.stitch.value
         if (specimen := self._shown) is not None:
             with suppress(FusionError):  # It may be half typed. Pressing Fuse will say so.
                 specimen.settings = self.settings.value()
@@ -278,7 +282,11 @@ class FuseWidget(Panel):
             lines = [f"Fused {fusion.layout.depth} planes in {seconds:.1f} s."]
             lines += [f"{fusion.result.summary}.", "Its pixels are coarse." * fusion.coarse]
             lines += ["Your strokes were repeated." * fusion.painted]
+            if self._is_tile_scan and not (request.settings.stitch or request.trial):
+                lines += ["The tiles overlap. Tick Stitch tiles to join them."]
             yield from self.session.showing(prepared)
+            if isinstance(fusion, Mosaic):
+                self.viewer.reset_view()
             extras = present_extras(self.viewer, fusion, self.session.relief)
             self.say(" ".join(filter(None, [*lines, extras])))
 

@@ -79,6 +79,8 @@ _EXPORTS: dict[str, tuple[Callable[..., None], str, str]] = {
 class MeasureWidget(ResultPanel):
     """Measures the heights under whatever is drawn, and follows as that is dragged."""
 
+    needs_planes = False
+
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__(napari_viewer)
         self.found = _NOTHING

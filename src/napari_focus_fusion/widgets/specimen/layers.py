@@ -3,6 +3,7 @@
 import math
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -16,6 +17,7 @@ from ...core.decision.inspection import DOUBTFUL
 from ...core.heights import height_unit, physical_height
 from ...core.topography.surface import Topography, part_of, triangulate, without_spikes
 from ...core.topography.view import Look, displayed
+from .mosaic import Mosaic
 from .reader import LOADED_BYTES, PLANE_COLOURS
 from .recognition import DERIVED
 from .specimen import Fusion, Region, Request, Specimen, Teaching
@@ -23,6 +25,7 @@ from .specimen import Fusion, Region, Request, Specimen, Teaching
 MAP_OPACITY = 0.4
 THIS_COLOUR, NOT_THIS_COLOUR = "#3fa7ff", "#ff9f1c"
 
+_TOP_LEVEL = 1024
 _LOOKS = ("rgb", "colormap", "contrast_limits", "gamma", "blending", "interpolation2d")
 
 # The meshes of a series share what can be drawn smoothly.
@@ -53,7 +56,12 @@ def prepare(
     request: Request, point: Any, progress: Progress | None, workers: int | None = None
 ) -> Prepared:
     """Do the slow part of a request, on any thread. `point` is where the viewer's sliders are."""
-    fusion = request.fuse(point, progress, workers)
+    if request.trial:
+        request = replace(request, settings=request.settings.unstitched())
+    if request.settings.stitch:
+        fusion: Fusion = Mosaic.stitched(request, progress, workers)
+    else:
+        fusion = request.fuse(point, progress, workers)
     return Prepared(fusion, main_specs(fusion) + extra_specs(fusion, request.extras, progress))
 
 
@@ -92,7 +100,9 @@ def main_specs(fusion: Fusion) -> list[LayerSpec]:
     """The fused image, its index map and any slab. A comparison needs no map."""
     result, trial = fusion.result, fusion.request.trial
     title = "preview" if trial == "preview" else "fused"
-    specs = image_specs(fusion.specimen, fusion.region, result.image, title, kind="fused")
+    title = "stitched" if isinstance(fusion, Mosaic) else title
+    specs = image_specs(fusion.specimen, fusion.region, result.image, title, result.axes, "fused")
+    specs = [_in_levels(fusion, spec) for spec in specs]
     for spec in specs:
         spec.keywords["metadata"] = {DERIVED: result.provenance}
     return [*specs, *(() if trial == "comparison" else index_specs(fusion)), *slab_specs(fusion)]
@@ -167,7 +177,16 @@ def _maps(
         keywords |= {"name": f"{name} {_prefix(fusion)}{title}", "visible": False, **looks}
         if layer_type == "image":
             keywords["rgb"] = False
-        yield LayerSpec(data, keywords, layer_type, kind, channel)
+        yield _in_levels(fusion, LayerSpec(data, keywords, layer_type, kind, channel))
+
+
+def _in_levels(fusion: Fusion, spec: LayerSpec) -> LayerSpec:
+    """A mosaic's layer as a pyramid of views, so that napari draws only what is on screen."""
+    if not isinstance(fusion, Mosaic):
+        return spec
+    count = max(math.ceil(math.log2(max(fusion.layout.plane_shape) / _TOP_LEVEL)), 1) + 1
+    colour = (slice(None),) * spec.keywords.get("rgb", False)
+    return spec._replace(data=[spec.data[..., :: 2**n, :: 2**n, *colour] for n in range(count)])
 
 
 def _plane_map(

@@ -23,6 +23,7 @@ from ...core.stack.axes import Layout
 from ...core.stack.calibration import Calibration
 from ...core.stack.stack import Stack
 from ...io.reading import read_stack
+from ...io.saved import WrongSource
 from .recognition import ORIGIN
 from .specimen import Fusion, Region, Request, Specimen
 
@@ -58,6 +59,15 @@ class Mosaic(Fusion):
         """A result of `stitch`, for the specimen of its tiles."""
         finished = cast(Retouch, _Finished(result))
         return cls(request, finished, request.region, calibration=request.specimen.calibration)
+
+    @classmethod
+    def reopened(cls, request: Request, result: FusionResult) -> Self:
+        """A saved one. If the specimen cannot be its tiles, that raises `WrongSource`."""
+        stack, given = request.specimen.stack(request.region), result.provenance["input"]
+        is_pasted = "P" not in stack.axes and is_tile_scan(request.specimen)
+        if not is_pasted and sorted(given["shape"]) != sorted(stack.shape):
+            raise WrongSource(f"The mosaic was not stitched from {request.specimen.name}.")
+        return cls.of(request, result)
 
     @classmethod
     def stitched(cls, request: Request, progress: Progress | None, workers: int | None) -> Self:

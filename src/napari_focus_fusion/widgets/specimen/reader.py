@@ -11,6 +11,7 @@ import numpy as np
 from ...core.base.arrays import is_dask, to_numpy
 from ...core.base.errors import FusionError
 from ...core.base.run import Progress, Run
+from ...core.stack.axes import rearranged
 from ...io.reading import read_stack
 from ...io.stack import FileStack
 from .geometry import calibrated_keywords
@@ -38,18 +39,19 @@ def channel_layers(stack: FileStack, name: str, data: Any = None) -> list[LayerD
     rgb = "S" in axes
     content = record.content if (record := stack.sources[0].record) else "image"
     is_map = content != "image"
-    layers = []
+    layers, levels = [], [data, *_smaller_levels(stack)]
     for channel in range(count):
-        pixels = data[tuple(channel if a == "C" else slice(None) for a in stack.axes)]
-        pixels = pixels.transpose(order)
+        key = tuple(channel if a == "C" else slice(None) for a in stack.axes)
+        pixels, *smaller = (level[key].transpose(order) for level in levels)
         origin = {**stack.request, "axes": stack.axes, "channel": channel}
+        origin["pasted_tiles"] = stack.pasted_tiles
         origin["provenance"] = record and record.provenance
         keywords = calibrated_keywords(shown_axes, known)
         keywords.update(name=name, rgb=rgb, metadata={ORIGIN: origin, RECORDED: known})
         if is_map:
             keywords["colormap"] = "magma" if content == "confidence map" else PLANE_COLOURS
         if pixels.dtype != np.uint8 or is_map:
-            keywords["contrast_limits"] = _contrast(pixels, shown_axes)
+            keywords["contrast_limits"] = _contrast([pixels, *smaller][-1], shown_axes)
         if count > 1:
             title = known.channel_names[channel] if known.channel_names else f"channel {channel}"
             colours = known.channel_colors or _COLOURS
@@ -58,8 +60,30 @@ def channel_layers(stack: FileStack, name: str, data: Any = None) -> list[LayerD
             keywords["blending"] = "additive" if channel else "translucent_no_depth"
             if not rgb:
                 keywords["colormap"] = colours[channel % len(colours)]
-        layers.append((pixels, keywords, "image"))
+        layers.append(([pixels, *smaller] if smaller else pixels, keywords, "image"))
     return layers
+
+
+def _smaller_levels(stack: FileStack) -> list[Any]:
+    """The lower levels of a mosaic that was saved as a pyramid, as dask arrays with its axes."""
+    record, (path, *others) = stack.sources[0].record, stack.paths
+    if not (record and "mosaic" in (record.provenance or ())) or others or "P" in stack.axes:
+        return []
+    import dask.array
+    import tifffile
+    import zarr
+
+    found: list[tuple[Any, str]] = []
+    if path.is_dir():
+        arrays: Any = zarr.open_group(path, mode="r").arrays()
+        for _, array in sorted(arrays, key=lambda each: -each[1].size):
+            axes = "".join(array.metadata.dimension_names).upper()
+            found.append((array, axes.replace("C", "S") if "S" in stack.axes else axes))
+    elif path.stem.lower().endswith(".ome"):
+        with tifffile.TiffFile(path) as file:
+            for number, level in enumerate((series := file.series[0]).levels):
+                found.append((zarr.open(series.aszarr(level=number), mode="r"), level.axes))
+    return [rearranged(dask.array.from_zarr(array), axes, stack.axes) for array, axes in found[1:]]
 
 
 def loaded(stack: FileStack, progress: Progress | None = None) -> Any:
@@ -140,3 +164,4 @@ colour_pair = partial(_sample, "colour_pair", "simulated pair")
 brightfield = partial(_sample, "brightfield", "simulated brightfield")
 fluorescence = partial(_sample, "fluorescence", "simulated fluorescence")
 epithelium = partial(_sample, "epithelium", "simulated epithelium", contrast_limits=(0, 90))
+tile_scan = partial(_read, "tile_scan.ome", "simulated tile scan")

@@ -26,6 +26,7 @@ from ...io.stack import FileStack
 from ...io.work import Work
 from ...io.writing import save_work, saved_paths
 from .layers import Prepared, extra_specs, main_specs
+from .mosaic import Mosaic
 from .recognition import ORIGIN
 from .session import Session
 from .specimen import Fusion, Request, Specimen, State, Teaching
@@ -169,7 +170,8 @@ class Reopened:
             stack = specimen.stack(saved.region)
         except FusionError as error:
             raise WrongSource(*error.parts) from error
-        retouch, work = saved.restore(stack, progress)
+        is_mosaic = "mosaic" in saved.provenance
+        retouch, work = (None, saved.read()) if is_mosaic else saved.restore(stack, progress)
         looks, trial = (
             _entry(work.view, "layers"),
             "preview" * (work.view.get("trial") == "preview"),
@@ -178,8 +180,12 @@ class Reopened:
         hidden = _entry(work.view, "hidden slab")
         settings = replace(saved.settings, **checked(FusionSettings, hidden))
         request = Request(specimen, settings, saved.region, extras, trial=trial)
-        fusion = Fusion(request, retouch, saved.region)
-        if slab := request.settings.slab:
+        fusion = (
+            Fusion(request, retouch, saved.region)
+            if retouch
+            else Mosaic.reopened(request, work.result)
+        )
+        if retouch and (slab := request.settings.slab):
             fusion.projection = fusion.project(slab, progress)
         return cls(saved, work, Prepared(fusion, main_specs(fusion) + extra_specs(fusion, extras)))
 
