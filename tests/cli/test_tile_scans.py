@@ -27,7 +27,7 @@ def misplacement(scan, path):
 def test_a_scan_is_stitched_only_if_asked_and_its_result_repeats_that(command, scan):
     assert "--stitch" in command("fuse", "in/scan.ome.tif", "-o", "tiles.tif").out
     assert ff.read_stack("tiles.tif").axes == "PYX"
-    words = ["--stitch", "--no-flat-field", "--report", "report.html"]
+    words = ["--stitch", "--no-flat-field", "--report", "report.pdf"]
     outcome = command("fuse", "in/scan.ome.tif", "-o", "a.png", *words)
     assert (outcome.status, outcome.err, "6 tiles stitched" in outcome.out) == (0, "", True)
     assert misplacement(scan, "a.png") < 0.2

@@ -23,8 +23,8 @@ def test_the_tick_appears_for_a_scan_and_gives_a_mosaic_to_measure_and_save(
 
     mosaic.drawing = Drawing(lines=(Shape(((120.0, 10.0), (120.0, 360.0)), "line"),))
     measure = user.open("Measure")
-    user.wait(lambda: measure.profiles)
-    assert np.ptp(measure.profiles[0].heights) == pytest.approx(4.4, abs=0.6)
+    user.wait(lambda: measure.found.lines)
+    assert np.ptp(measure.found.lines[0].height) == pytest.approx(4.4, abs=0.6)
     assert user.open("Retouch").fusion is user.open("Inspect").fusion is None
 
     user.will_choose(tmp_path / "mosaic.ome.tif")
@@ -42,7 +42,7 @@ def test_a_pasted_czi_is_stitched_from_its_tiles(model, data_dir):
     with pytest.warns(ff.FusionWarning, match="Left out"):
         layers = [model.add_image(data, **looks) for data, looks, _ in get_reader("")(str(path))]
     with pytest.warns(ff.FusionWarning, match="No overlap"):
-        mosaic = ff.fuse_layer(layers, viewer=model, stitch=True)
+        mosaic = ff.fuse_layer(layers, viewer=model, stitch=True, align="none")
     assert (mosaic.axes, len(mosaic.provenance["mosaic"]["positions"])) == ("TCYX", 17)
 
 

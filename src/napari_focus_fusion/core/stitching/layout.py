@@ -83,7 +83,9 @@ def plan_layout(
     if has_moved and (pixel := pixel_size(calibration)) is not None:
         return Layout(stage=_checked(stage / pixel, wells, shape))
     if len(places) == count:  # A place that comes again belongs to the next specimen.
-        return Layout(grids=(_apart(np.array(places), _turns(places), 3),))
+        return Layout(
+            grids=(_apart(_rows_and_columns(np.array(places, float)), _turns(places), 3),)
+        )
     if has_moved:
         return Layout(grids=(_apart(_rows_and_columns(stage), wells, 3),))
     raise _no_layout("The files do not say where the tiles lie")
@@ -183,13 +185,15 @@ def _apart(places: Array, wells: Sequence[Any], gap: float) -> Array:
     return places + numbers[:, None] * (np.ptp(places, axis=0) + gap)
 
 
-def _rows_and_columns(stage: Array) -> Array:
-    """The grid on which stage positions lie, for want of a pixel size."""
-    spacing = np.median(KDTree(stage).query(stage, 2)[0][:, 1])
-    grid = np.empty(stage.shape, int)
-    for axis, order in enumerate(np.argsort(stage, axis=0).T):
-        gaps = np.diff(stage[order, axis], prepend=stage[order[0], axis])
-        grid[order, axis] = np.cumsum((gaps > spacing / 2) + 2 * (gaps > 2.5 * spacing))
+def _rows_and_columns(places: Array) -> Array:
+    """The grid on which some places lie, whatever their unit."""
+    distinct = np.unique(places, axis=0)
+    spacing = np.median(KDTree(distinct).query(distinct, 2)[0][:, 1])
+    grid = np.empty(places.shape, int)
+    for axis, order in enumerate(np.argsort(places, axis=0).T):
+        gaps = np.diff(places[order, axis], prepend=places[order[0], axis])
+        pitch = gaps[gaps > spacing / 2].min(initial=np.inf)
+        grid[order, axis] = np.cumsum(np.minimum(np.rint(gaps / pitch), 3))
     return grid
 
 

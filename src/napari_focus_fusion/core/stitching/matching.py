@@ -103,7 +103,20 @@ def match(tiles: Tiles, first: int, second: int, guess: Array, radius: float) ->
         if found[-1] and found[-1].correlation > _CLEAR_CORRELATION:
             break
     best = max(filter(None, found), key=lambda each: each.significance, default=None)
-    return best and best._replace(shift=best.shift + origin)
+    if best is None or _fixed_pattern(tiles, first, second, here) > best.correlation:
+        return None
+    return best._replace(shift=best.shift + origin)
+
+
+def _fixed_pattern(tiles: Tiles, first: int, second: int, window: Window) -> float:
+    """How alike two tiles are at the same pixels. That is the camera's doing, and no overlap."""
+    part = window.overlap(Window(0, 0, 256, 256).shifted(window.top, window.left))
+    return _correlation(*(detail(tiles.grey(tile, part)) for tile in (first, second)))
+
+
+def _correlation(a: Array, b: Array) -> float:
+    ab, aa, bb = (float(np.einsum("ij,ij", *each)) for each in ((a, b), (a, a), (b, b)))
+    return ab / (math.sqrt(aa * bb) or 1)
 
 
 def is_textured(tiles: Tiles, tile: int, window: Window) -> bool:
@@ -228,9 +241,7 @@ def _summit(a: Array, b: Array) -> Match | None:
 
     @cache
     def score(*shift: int) -> float:
-        p, q = common(shift)
-        pq, pp, qq = (float(np.einsum("ij,ij", *each)) for each in ((p, q), (p, p), (q, q)))
-        return pq / (math.sqrt(pp * qq) or 1)
+        return _correlation(*common(shift))
 
     top = np.zeros(2, int)
     for _ in range(min(_CLIMB, min(a.shape) - 2)):

@@ -11,8 +11,7 @@ from ...core.base.errors import FusionError, gathered_warnings
 from ...core.stitching.layout import plan_layout, well_of
 from ..reading import list_series
 from ..stack import FileStack
-from .discovery import FoundStack
-from .result_names import joined, unique, without_suffix
+from .discovery import FoundStack, joined, unique, without_suffix
 
 
 class FoundScan(FoundStack):

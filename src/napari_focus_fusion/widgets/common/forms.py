@@ -26,7 +26,7 @@ _LONGEST_SLIDER = 500
 DICTIONARY_FILES = "Dictionary (*.npz)"
 
 _SETTINGS_FILES = "Fusion settings (*.json)"
-_EVERYDAY = ("focus_channel", "align", "blend")
+_EVERYDAY = ("focus_channel", "align", "stitch", "blend")
 _TITLE_STYLE = "text-align: left; border: none; outline: none;"
 _TITLES = ("Sheet and slab", "More options", "Paper parameters")
 _SHEET = ("sheet", "thickness", "offset", "reduce")
