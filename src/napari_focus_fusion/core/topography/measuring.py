@@ -382,7 +382,7 @@ def _outlined(
         name,
         1 - len(sample.heights) / max(count, 1),
         count * inside.stride**2 * pixel_area,
-        perimeter * _OUTLINE_PIXELS * pixel_area,
+        perimeter * _OUTLINE_PIXELS * inside.stride * pixel_area,
     )
 
 

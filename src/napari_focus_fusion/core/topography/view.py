@@ -28,7 +28,7 @@ _DARKEST = 40  # Light shows no shape on black.
 _WALL_NORMALS = np.array([[0, -1, 0], [0, 1, 0], [0, 0, -1], [0, 0, 1]])
 _MARGIN = 0.1  # of the range of heights
 # As shares of the longer side: the plinth, the post, and the least, best and greatest relief.
-_PLINTH, _POST, _SHARES = 0.015, 0.004, (0.05, 0.2, 0.6)
+_PLINTH, _POST, _SHARES = 0.015, 0.004, (0.06, 0.25, 0.6)
 
 
 class Look(NamedTuple):

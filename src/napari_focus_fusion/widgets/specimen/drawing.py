@@ -47,6 +47,8 @@ def show_drawing(session: Any, specimen: Specimen, *, even_empty: bool = False) 
             opacity=1,
             **geometry.keywords(2),
         )
+        layer.current_face_color, layer.current_edge_color = "transparent", REGION_COLOUR
+        layer.current_edge_width = _edge_width(geometry)
         layer.metadata[_SHOWN] = (_roles(Drawing()),) * 2
         layer.events.set_data.connect(partial(_on_edit, specimen))  # All that a drag emits.
         layer.events.data.connect(partial(_on_edit, specimen))
@@ -68,8 +70,7 @@ def pick_up_tool(session: Any, specimen: Specimen, tool: str) -> None:
     layer.visible, layer.selected_data = True, set()
     layer.features = layer.features[: layer.nshapes]  # Emptying a layer leaves them behind.
     layer.feature_defaults = _NEW_SHAPE | {"base": tool == "base"}
-    layer.current_face_color, layer.current_edge_color = "transparent", TOOL_COLOURS[tool]
-    layer.current_edge_width = _edge_width(drawn_on(specimen).geometry())
+    layer.current_edge_color = TOOL_COLOURS[tool]
     layer.mode = "add_line" if tool == "line" else "add_rectangle"
 
 

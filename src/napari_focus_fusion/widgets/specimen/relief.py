@@ -29,7 +29,7 @@ EXAGGERATIONS = tuple(float(f"{d}e{n}") for n in range(-2, 3) for d in (1, 1.5, 
 
 _MOST_PIXELS, _MOST_VERTICES = 4_000_000, 160_000
 _LONGEST_TEXTURE = 8000
-_DIRECTION = np.array([-0.62, -0.72, -0.3])  # from above, and a little from the right
+_DIRECTION = np.array([-0.56, -0.76, -0.33])  # from above, and a little from the right
 _LABEL_GAP = 0.07  # of the longer side
 
 
@@ -242,7 +242,7 @@ class ReliefView:
         axes = [camera.up_direction, np.cross(camera.up_direction, camera.view_direction)]
         seen, middle = points @ np.transpose(axes), (points.min(0) + points.max(0)) / 2
         camera.center = middle + ((seen.min(0) + seen.max(0)) / 2 - axes @ middle) @ axes
-        camera.zoom = 0.82 * (np.array(viewer.canvas.size) / np.ptp(seen, axis=0)).min()
+        camera.zoom = 0.86 * (np.array(viewer.canvas.size) / np.ptp(seen, axis=0)).min()
 
 
 def _relief_of(shown: OnScreen, _: Any) -> Relief:
@@ -274,6 +274,6 @@ def _scale_marks(relief: Relief, exaggeration: float) -> tuple[Array, list[str]]
     for number in range(int(np.ceil(low / step)), int(np.floor(high / step)) + 1):
         place = np.array([relief.z(number * step, exaggeration), depth, 0])
         label = f"{number * step:.10g} {surface.height_unit}"
-        marks.append((place, np.array([0, 0, -1.4 * gap]), label))
+        marks.append((place, np.array([0, 0, -0.2 * gap * len(label)]), label))
     points = [place for place, _, _ in marks] + [place + away for place, away, _ in marks]
     return np.array(points), [""] * len(marks) + [label for _, _, label in marks]

@@ -203,13 +203,13 @@ class Reopened:
             specimen.layers[0].name = name
         if self.saved.settings.slab is None:
             reveal(session.viewer, fusion)
-        fusion.drawing = work.result.drawing
         region = {letter: range(n, n + 1) for letter, n in work.teaching_at.items()}
         shape = tuple(specimen.geometry()[letter].length for letter in "ZYX")
         if work.teaching is not None and work.teaching.shape == shape and not specimen.teaching:
             active = session.viewer.layers.selection.active
             session.teaching_layer(specimen, Teaching(work.teaching.copy(), region)).visible = False
             session.viewer.layers.selection.active = active
+        fusion.drawing = work.result.drawing
         specimen.use(fusion.settings)
         if self.saved.is_autosave:
             fusion.painted = fusion.retouch.edited

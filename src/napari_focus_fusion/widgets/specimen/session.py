@@ -90,6 +90,7 @@ class Session:
         self._shelves: dict[Specimen, _Shelf] = {}
         self._followers: dict[Fusion, PaintFollower | SeriesBrowser] = {}
         self._arrivals: list[Any] = []
+        self._erased: list[Specimen] = []
         self._before: Specimen | None = None
         self._busy = self._due = self._untold = False
         self.relief = ReliefView(self)
@@ -156,6 +157,7 @@ class Session:
             self.specimens.append(specimen)
             specimen.changed.connect(self._on_specimen)
             specimen.calibrated.connect(self._on_calibrated)
+            specimen.drawn.connect(self._on_drawn)
         last, self.current = self.current, specimen
         idle = last is not None and not (last.results or last.teaching or last in self._shelves)
         if idle and last is not specimen and last in self.specimens:
@@ -332,6 +334,9 @@ class Session:
             return
         with self._arranging():
             self._welcome()
+            while self._erased:
+                specimen = self._erased.pop()
+                specimen.drawing = replace(specimen.drawing, lines=(), base=(), regions=())
             for specimen in self._in_view():
                 self._follow_geometry(specimen)
             self._follow_screen()
@@ -382,6 +387,9 @@ class Session:
         if not self._busy:
             self.changed.emit()
 
+    def _on_drawn(self, specimen: Specimen) -> None:
+        show_drawing(self, specimen)
+
     def _on_removed(self, layer: Any) -> None:
         with self._arranging():
             if fusion := self.fusion_of(layer):
@@ -392,7 +400,7 @@ class Session:
                 del fusion.roles[layer]
             for specimen in self._in_view():
                 if layer is specimen.annotations.get("drawing"):
-                    specimen.drawing = replace(specimen.drawing, lines=(), base=(), regions=())
+                    self._erased.append(specimen)  # Its results may go next, and keep the drawing.
                 specimen.annotations = {
                     k: x for k, x in specimen.annotations.items() if x is not layer
                 }

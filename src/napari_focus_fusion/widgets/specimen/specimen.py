@@ -132,7 +132,7 @@ class Specimen:
     """
 
     calibrated = Signal(object)
-    drawn = Signal()
+    drawn = Signal(object)
     changed = Signal()
     """Follows the other two, and any change to the results or to what is unsaved."""
 
@@ -289,7 +289,7 @@ class Specimen:
     def drawing(self, drawing: Drawing) -> None:
         if drawing != self._drawing:
             self._drawing = drawing
-            self.drawn.emit()
+            self.drawn.emit(self)
             self.touch(by_hand=True)
 
     def touch(self, *, by_hand: bool = False) -> None:
