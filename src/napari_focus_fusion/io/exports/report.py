@@ -380,10 +380,11 @@ def _add_methods(
     method = str(record.get("method"))
     papers = [paper for name, paper in _PAPERS.items() if method.startswith(name)]
     version = record.get("version", "(version unknown)")
+    summary = result.summary if isinstance(result.summary, str) else result.summary.compute()
     sentences = [
-        f"A focal stack of {len(surface.fused)} planes was fused with napari-focus-fusion "
-        f"{version} [1], by the method {method}" + (", which builds on [2]." if papers else "."),
-        f"{record['summary']}." if record.get("summary") else "",
+        f"{_what_was_fused(record, surface)} was fused with napari-focus-fusion {version} [1], "
+        f"by the method {method}" + (", which builds on [2]." if papers else "."),
+        f"{summary}." if summary else "",
         *_how_composed(record),
         tables.calibration_in_words(surface),
         "The height of each pixel is the Z position at which it is sharpest.",
@@ -409,9 +410,15 @@ def _add_methods(
     pages.paragraph(references, _SMALL)
 
 
-def _how_composed(record: Mapping[str, Any]) -> Iterator[str]:
+def _what_was_fused(record: Mapping[str, Any], surface: Topography) -> str:
+    shape, used = record.get("input", {}).get("shape", ()), len(surface.fused)
+    depth = dict(zip(record.get("axes", ""), shape, strict=False)).get("Z", used)
     if record.get("stitch"):
-        yield "The tiles were fused one by one, and stitched."
+        return f"Each tile of a scan, with up to {depth} planes,"
+    return f"A focal stack of {depth} planes" + f", of which {used} were used," * (used < depth)
+
+
+def _how_composed(record: Mapping[str, Any]) -> Iterator[str]:
     thickness, offset, reduce = (record.get(name) for name in ("thickness", "offset", "reduce"))
     if (thickness, offset, reduce) not in ((1, 0, "max"), (None, None, None)):
         yield f"The picture is a slab of {thickness} planes around the surface ({reduce})."
