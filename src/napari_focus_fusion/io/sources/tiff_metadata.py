@@ -44,6 +44,23 @@ _NDTIFF_LETTERS = {
     "z": "Z",
     **dict.fromkeys(("position", "row", "column"), "P"),
 }
+# Each setting's default, and its names from the newest version of ScanImage to the oldest.
+_SCANIMAGE: dict[str, tuple[Any, ...]] = {
+    "channels": (1, "channelSave", "channelsSave"),
+    "number of channels": (1, "numberOfChannelsSave"),
+    "is stack": (True, "hStackManager.enable"),
+    "slices": (1, "actualNumSlices", "numSlices", "stackNumSlices", "numberOfZSlices"),
+    "step": (0, "actualStackZStepSize", "stackZStepSize", "zStepSize"),
+    "positions": ((), "hStackManager.zs"),
+    "frames": (1, "framesPerSlice", "acqNumFrames", "numberOfFrames"),
+    "averaged": (1, "logAverageFactor", "loggingAveragingFactor"),
+    "is averaged": (False, "acq.averaging"),
+    "is fast": (False, "hFastZ.enable"),
+    "mode": ("fast", "stackMode"),
+    "has flyback": (False, "discardFlybackFrames"),
+    "flyback": (0, "numDiscardFlybackFrames"),
+    "frames in volume": (0, "numFramesPerVolumeWithFlyback"),
+}
 # MetaMorph's tags, and the numbers that its entries have for each plane.
 _UIC1, _UIC2, _UIC4 = 33628, 33629, 33631
 _STAGE, _CHIP, _LABELS, _ABSOLUTE_Z, _Z_IS_VALID = 28, 29, 37, 40, 41
@@ -110,35 +127,30 @@ def _by_planes(
     """Lay out pages by their `labels`. `describe` gives what is noted beside one of them."""
     axes, stored = arranged(labels, numbers)
 
-    def along(axis: str, table: Array, letters: str) -> Array:
-        """The table's lines along an axis, as rows."""
-        if axis not in letters:
-            return table.reshape(-1, 1)
-        return np.moveaxis(table, letters.index(axis), -1).reshape(
-            -1, table.shape[letters.index(axis)]
-        )
-
     found = []
     for position in np.moveaxis(stored, axes.index("P"), 0) if "P" in axes else [stored]:
-        sweep = max(
-            along("Z", position, axes.replace("P", "")), key=lambda line: (line != LACKING).sum()
-        )
+        sweeps = _lines(position, axes.replace("P", ""), "Z")
+        sweep = sweeps[(sweeps != LACKING).sum(axis=1).argmax()]
         notes = [None if number == LACKING else describe(number) for number in sweep]
         first = next(note for note in notes if note)
         found.append(with_z_positions(first.calibration, [n and n.z_position for n in notes], "µm"))
-    channels = along("C", stored, axes).max(axis=0)
+    channels = _lines(stored, axes, "C").max(axis=0)
     names = tuple(name for n in channels for name in describe(n).calibration.channel_names)
     whole = of_positions(found, (), len(sweep)) if len(found) > 1 else found[0]
     z = first.z_position if stored.size == 1 else None
     return Metadata(replace(whole, channel_names=names), z_position=z, layout=(axes, stored))
 
 
+def _lines(table: Array, axes: str, axis: str) -> Array:
+    """A table's lines along an axis, as rows."""
+    table = np.moveaxis(table, axes.index(axis), -1) if axis in axes else table[..., np.newaxis]
+    return table.reshape(-1, table.shape[-1])
+
+
 def _ranks(labels: Sequence[Any]) -> list[int]:
     """Numbers for labels: in their own order if they are numbers, otherwise as they appear."""
     distinct = list(dict.fromkeys(labels))
-    if not any(
-        isinstance(part, str) for label in distinct for part in np.ravel(np.array(label, object))
-    ):
+    if np.array(distinct).dtype.kind != "U":
         distinct.sort()
     ranks = {label: rank for rank, label in enumerate(distinct)}
     return [ranks[label] for label in labels]
@@ -307,53 +319,45 @@ def _scanimage(tiff: Any) -> Metadata:
     A volume may end in frames of the flyback, and a file may start anywhere in the sequence.
     """
     page = tiff.pages.first
-    entries = tiff.scanimage_metadata.get("FrameData") or tifffile.matlabstr2py(
-        page.software if page.software.startswith("SI.") else page.description
+    settings = _scanimage_settings(tiff)
+    averaged = settings["averaged"]
+    slices = max(settings["slices"], 1) if settings["is stack"] else 1
+    repeats = (
+        1 if slices == 1 or settings["is averaged"] else max(settings["frames"] // averaged, 1)
     )
-    settings = {name.rpartition(".")[2]: value for name, value in entries.items()}
-
-    def number(*names: str) -> int:
-        """The first of these that is set: versions of ScanImage name their settings differently."""
-        return next((int(n) for name in names if (n := finite(settings.get(name)))), 1)
-
-    saved = next((settings[n] for n in ("channelSave", "channelsSave") if n in settings), 1)
-    channels = number("numberOfChannelsSave") * np.size(saved)
-    averaged = number("logAverageFactor", "loggingAveragingFactor")
-    is_stack = entries.get("SI.hStackManager.enable", True)
-    slices = (
-        number("actualNumSlices", "numSlices", "stackNumSlices", "numberOfZSlices")
-        if is_stack
-        else 1
-    )
-    is_fast = entries.get("SI.hFastZ.enable") and settings.get("stackMode", "fast") == "fast"
-    repeats = number("framesPerSlice", "acqNumFrames", "numberOfFrames") // averaged
-    repeats = 1 if slices == 1 or settings.get("averaging") == 1 else max(repeats, 1)
     period = slices * repeats
-    if is_fast and slices > 1:
-        flyback = settings.get("numDiscardFlybackFrames", 0) * settings.get(
-            "discardFlybackFrames", 0
-        )
-        period = max(period + flyback, number("numFramesPerVolumeWithFlyback") // averaged)
-    start = re.search(r"frameNumberAcquisition *= *(\d+)", page.description)
+    if slices > 1 and settings["is fast"] and settings["mode"] == "fast":
+        flyback = settings["flyback"] * settings["has flyback"]
+        period = max(period + flyback, settings["frames in volume"] // averaged)
+    start = re.search(r"frameNumberAcquisition *= *([1-9]\d*)", page.description)
+    skipped = (int(start[1]) - 1) // averaged if start else 0
+    channels = settings["number of channels"] * np.size(settings["channels"])
     frames, channel = np.divmod(np.arange(len(tiff.pages)), channels)
-    volume, frame = np.divmod(
-        frames + (max(int(start[1]) - 1, 0) // averaged if start else 0), period
-    )
+    volume, frame = np.divmod(skipped + frames, period)
     z, repeat = np.divmod(frame, repeats)
-    labels = {"T": volume * repeats + repeat, "Z": z, "C": channel}
     used = np.flatnonzero(z < slices)
-    layout = arranged({axis: own[used] for axis, own in labels.items()}, used)
-    step = finite(
-        settings.get(
-            "actualStackZStepSize", settings.get("stackZStepSize", settings.get("zStepSize"))
-        )
+    layout = arranged(
+        {"T": (volume * repeats + repeat)[used], "Z": z[used], "C": channel[used]}, used
     )
-    planned = np.ravel(settings.get("zs", ()))
+    planned = np.ravel(settings["positions"])
     if len(planned) not in (slices, slices * repeats * averaged):
-        planned = np.arange(slices) * (step or 0)
+        planned = np.arange(slices) * settings["step"]
     positions = planned[:: len(planned) // slices][np.unique(z[used])]
     found = with_z_positions(_plain(page), positions, "µm")
     return Metadata(found, z_position=float(positions[0]), layout=layout)
+
+
+def _scanimage_settings(tiff: Any) -> dict[str, Any]:
+    page = tiff.pages.first
+    text = page.software if page.software.startswith("SI.") else page.description
+    entries = tiff.scanimage_metadata.get("FrameData") or tifffile.matlabstr2py(text)
+    settings = {}
+    for setting, (default, *names) in _SCANIMAGE.items():
+        values = (entries[key] for name in names for key in entries if key.endswith(f".{name}"))
+        # Unset ones are empty, infinite or not a number.
+        usable = (value for value in values if str(value) not in ("[]", "inf", "nan"))
+        settings[setting] = next(usable, default)
+    return settings
 
 
 def _squid(notes: list[dict[str, Any]]) -> Metadata:
