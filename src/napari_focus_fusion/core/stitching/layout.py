@@ -24,7 +24,7 @@ from .tiles import Tiles
 
 Shape = tuple[int, int]
 
-_LARGEST_TRAVEL = 1e6
+_LARGEST_TRAVEL = 5e5
 """Of any stage, in micrometres."""
 _WIDEST_GAP = 0.01
 """Tiles that are apart by less than this share of their side still touch."""
@@ -79,7 +79,7 @@ def plan_layout(
     places = getattr(calibration, "grid_places", ())
     has_moved = len(stage) == count and not (stage == stage[0]).all()
     if has_moved and not np.ptp(stage, axis=0).max() <= _LARGEST_TRAVEL:
-        raise _no_layout("The stage positions are not numbers, or lie more than a metre apart")
+        raise _no_layout("The stage positions are not numbers, or lie more than half a metre apart")
     if has_moved and (pixel := pixel_size(calibration)) is not None:
         return Layout(stage=_checked(stage / pixel, wells, shape))
     if len(places) == count:  # A place that comes again belongs to the next specimen.

@@ -7,6 +7,7 @@ soft pictures. A band-pass filter first takes out shading and noise.
 """
 
 import math
+from enum import Enum
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -74,6 +75,12 @@ class Match(NamedTuple):
         return -math.log(1.005 - self.correlation) * min(0.5 + self.features / 10, 1)
 
 
+class Overlap(Enum):
+    """In how many of two tiles an overlap has a texture that the other lacks."""
+
+    ALIKE, ONE_SIDED, DIFFERENT = range(3)
+
+
 def search_radius(shape: tuple[int, int]) -> float:
     """How far from the first guess a neighbour is looked for, in pixels."""
     return min(max(0.1 * max(shape), 40), 0.3 * min(shape))
@@ -119,17 +126,19 @@ def _correlation(a: Array, b: Array) -> float:
     return ab / (math.sqrt(aa * bb) or 1)
 
 
-def is_textured(tiles: Tiles, tile: int, window: Window) -> bool:
-    """Whether a part of a tile shows more than shading and noise."""
-    if min(window.shape) < LEAST_OVERLAP:
-        return False
-    grey = tiles.grey(tile, window)
-    noise = np.random.default_rng(0).standard_normal(grey.shape, np.float32)
-    ours, theirs = (
-        detail(each).std() / (np.abs(cv2.Laplacian(each, -1)).mean() + 1e-3)
-        for each in (grey, noise)
-    )
-    return bool(ours > _TEXTURED * theirs)
+def compare(tiles: Tiles, first: int, second: int, shift: Array) -> Overlap:
+    """What an overlap shows, for which no match was found."""
+    windows = shared(tiles.shape, shift)
+    if min(windows[0].shape) < LEAST_OVERLAP:
+        return Overlap.ALIKE
+    greys = [tiles.grey(*each) for each in zip((first, second), windows, strict=True)]
+    greys.append(np.random.default_rng(0).standard_normal(windows[0].shape, np.float32))
+    details = list(map(detail, greys))
+    if _correlation(*details[:2]) > _LEAST_CORRELATION[False]:
+        return Overlap.ALIKE
+    roughness = [np.abs(cv2.Laplacian(grey, -1)).mean() + 1e-3 for grey in greys]
+    *textures, noise = np.std(details, axis=(1, 2)) / roughness
+    return Overlap(sum(texture > _TEXTURED * noise for texture in textures))
 
 
 def detail(grey: Array, binning: int = 1, sigma: float = 1.0, evened: bool = False) -> Array:

@@ -15,7 +15,7 @@ from scipy.sparse.linalg import spsolve
 from ..base.arrays import Array
 from ..base.run import Run
 from .layout import groups_of, neighbours
-from .matching import Match, is_textured, match, search_radius, shared
+from .matching import Match, Overlap, compare, match, search_radius
 from .tiles import Tiles
 
 Pair = tuple[int, int]
@@ -34,14 +34,15 @@ class Placement(NamedTuple):
         (tiles, 2): the Y and X of each tile's first pixel.
     groups
         The mosaic that each belongs to. Tiles that do not touch, as in two wells, are in two.
-    matched, blank, conflicting
-        The neighbours whose overlap agrees, shows nothing, or shows different things.
+    matched, alike, conflicting
+        The neighbours whose overlap fixed their shift, shows too little for that, or shows
+        different things.
     """
 
     corners: Array
     groups: Array
     matched: list[Pair]
-    blank: list[Pair]
+    alike: list[Pair]
     conflicting: list[Pair]
 
 
@@ -55,11 +56,15 @@ def place_tiles(tiles: Tiles, guess: Array, run: Run) -> Placement:
         found = run.map(lambda p: match(tiles, *p, corners[p[1]] - corners[p[0]], radius), pairs)
         return {pair: each for pair, each in zip(pairs, found, strict=True) if each}
 
+    def compared(pair: Pair, corners: Array) -> Overlap:
+        checking.check()
+        return compare(tiles, *pair, corners[pair[1]] - corners[pair[0]])
+
     corners, matches = _solved(guess, matched(pairs, guess, radius, searching))
     # The stage may have slipped, or been moved by hand.
     joined = groups_of(np.array(list(matches), int), len(tiles))
     loose = [pair for pair in pairs if joined[pair[0]] != joined[pair[1]]]
-    loose = [pair for pair in loose if all(_textures(tiles, pair, corners))]
+    loose = [pair for pair in loose if compared(pair, corners) is Overlap.DIFFERENT]
     far = matched(loose, corners, 3 * radius, checking)
     matches |= {
         p: m for p, m in far.items() if m.is_sure and not m.has_rivals and m.correlation > 0.7
@@ -69,13 +74,13 @@ def place_tiles(tiles: Tiles, guess: Array, run: Run) -> Placement:
     matches |= matched([p for p in pairs if p not in matches], corners, 2 * _TOLERANCE, checking)
     corners, matches = _solved(guess, matches)
 
-    textures = {pair: _textures(tiles, pair, corners) for pair in pairs if pair not in matches}
-    conflicting = [pair for pair, textured in textures.items() if all(textured)]
+    others = {pair: compared(pair, corners) for pair in pairs if pair not in matches}
+    alike = [pair for pair in others if others[pair] is Overlap.ALIKE]
+    conflicting = [pair for pair in others if others[pair] is Overlap.DIFFERENT]
     if len(conflicting) > 2 * len(matches):  # The few that agree do so by chance.
-        corners, conflicting, matches = guess, [*conflicting, *matches], {}
-    blank = [pair for pair, textured in textures.items() if not any(textured)]
+        corners, matches, alike = guess, {}, []
     groups = groups_of(np.array(pairs, int), len(tiles))
-    return Placement(corners, groups, list(matches), blank, conflicting)
+    return Placement(corners, groups, list(matches), alike, conflicting)
 
 
 def differences(pairs: Array, count: int) -> sparse.csr_array:
@@ -139,8 +144,3 @@ def _turned(guess: Array, pairs: Array, shifts: Array, weights: Array) -> Array:
         return guess
     points = points.mean() + factor * (points - points.mean())
     return np.column_stack([points.real, points.imag])
-
-
-def _textures(tiles: Tiles, pair: Pair, corners: Array) -> list[bool]:
-    windows = shared(tiles.shape, corners[pair[1]] - corners[pair[0]])
-    return [is_textured(tiles, *each) for each in zip(pair, windows, strict=True)]

@@ -94,7 +94,7 @@ def stitch(
         tiles = Tiles(result, workers, lambda done, total: fusing.report(done / total))
         placement = place_tiles(tiles, first_guess(tiles, layout, guessing), placing)
         relief = Relief(result, tiles, placement, levelling)
-        alike = placement.matched + placement.blank
+        alike = placement.matched + placement.alike
         channels = range(sizes.get("C", 1) if flat_field else 0)
         models = [estimate_shading(tiles, c, placement.corners, alike, shading) for c in channels]
         is_blended = result.provenance.get("blend", "select") != "select"
@@ -105,7 +105,9 @@ def stitch(
     names = names if len(names) == len(tiles) else tuple(f"P={p}" for p in range(len(tiles)))
     found = _warnings(placement, names, "stage" if layout.stage is not None else "grid")
     warn(*(tiles.warnings if is_lazy else ()), *found)
-    summary = "; ".join(filter(None, [tiles.summary, f"{len(tiles):,} tiles stitched"]))
+    count = mosaic.sizes["P"]
+    joined = f"{len(tiles):,} tiles stitched" + f" into {count:,} separate mosaics" * (count > 1)
+    summary = "; ".join(filter(None, [tiles.summary, joined]))
     record: dict[str, Any] = {
         "positions": mosaic.corners.round(3).tolist(),
         "groups": placement.groups.tolist(),
@@ -137,20 +139,23 @@ def _warnings(placement: Placement, names: tuple[str, ...], source: str) -> list
         more = len(words) - _NAMED_TILES
         return ", ".join(words[:_NAMED_TILES]) + f" and {more:,} more" * (more > 0)
 
-    if not placement.matched:
-        return [FusionWarning(f"No overlap could be matched, so the {source} placed all tiles.")]
-    unmatched, found = _unmatched(placement), []
-    if unmatched:
-        found.append(
-            "These tiles are blank at their edges or match no neighbour, so the "
-            f"{source} placed them: {listed([names[tile] for tile in unmatched])}."
-        )
+    is_alone = np.bincount(placement.groups)[placement.groups] == 1
+    unmatched = [tile for tile in _unmatched(placement) if not is_alone[tile]]
     seams = [pair for pair in placement.conflicting if not set(pair) & set(unmatched)]
-    if seams:
-        found.append(
-            "These tiles differ where they overlap, so look at their seams: "
-            f"{listed([f'{names[first]} with {names[second]}' for first, second in seams])}."
-        )
+    lists = {
+        "These positions overlap no other, and are not joined": [
+            names[tile] for tile in np.flatnonzero(is_alone)
+        ],
+        f"These tiles are blank or match no neighbour, so the {source} placed them": [
+            names[tile] for tile in unmatched if placement.matched
+        ],
+        "These tiles differ where they overlap, so look at their seams": [
+            f"{names[first]} with {names[second]}" for first, second in seams
+        ],
+    }
+    found = [f"{text}: {listed(words)}." for text, words in lists.items() if words]
+    if not placement.matched:
+        found.append(f"No overlap could be matched, so the {source} placed {listed([*names])}.")
     return list(map(FusionWarning, found))
 
 

@@ -279,7 +279,8 @@ class FuseWidget(Panel):
 
         def show(prepared: Prepared) -> Iterator[None]:
             fusion, seconds = prepared.fusion, time.monotonic() - started
-            lines = [f"Fused {fusion.layout.depth} planes in {seconds:.1f} s."]
+            planes = "" if isinstance(fusion, Mosaic) else f" {fusion.layout.depth} planes"
+            lines = [f"Fused{planes} in {seconds:.1f} s."]
             lines += [f"{fusion.result.summary}.", "Its pixels are coarse." * fusion.coarse]
             lines += ["Your strokes were repeated." * fusion.painted]
             if self._is_tile_scan and not (request.settings.stitch or request.trial):
