@@ -60,6 +60,7 @@ def test_a_stack_that_stops_short_gets_a_warning(planes, end, scene):
         ff.fuse(scene("tissue").stack[planes])
 
 
+@pytest.mark.filterwarnings("ignore:.*a repeat of another plane")
 def test_a_warning_names_its_time_point(scene):
     stack = scene("tissue").stack
     with pytest.warns(ff.FusionWarning, match="first plane.* This concerns T=1.$"):

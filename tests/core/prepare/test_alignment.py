@@ -376,13 +376,14 @@ def test_the_rim_blurs_plane_by_plane():
     assert np.mean(index[:18] >= nearest - 1) > 0.99
 
 
-@pytest.mark.parametrize(("planes", "spare"), [((0, 1, 2, 3), ()), ((1, 2, 3), (0,))])
-def test_the_nearest_plane_that_reaches_the_rim_comes_before_the_fallback(planes, spare):
+def test_the_nearest_plane_that_reaches_the_rim_comes_before_the_fallback():
     stack = np.zeros((4, 5, 2), np.uint8)
     transforms = np.tile(np.eye(3), (4, 1, 1))
     transforms[:, 0, 2] = range(4)
-    pixels = CorrectedStack(stored(stack), Corrections(transforms, spare=spare), range(1))
-    choice = Choice(Window.whole((5, 2)), planes, np.full((5, 2), 3, np.uint16), fallback=stack[0])
+    pixels = CorrectedStack(stored(stack), Corrections(transforms), range(1))
+    choice = Choice(
+        Window.whole((5, 2)), range(4), np.full((5, 2), 3, np.uint16), fallback=stack[0]
+    )
     with Run(1) as run:
         assert select(pixels, choice, run)[1][:, 0].tolist() == [0, 1, 2, 3, 3]
 

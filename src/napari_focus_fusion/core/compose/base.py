@@ -39,8 +39,6 @@ class Choice:
         The plane to try where the chosen one has no data, or None if `index` must stand.
     heights
         The place of each of the `planes` in order of focus, if that is not its number.
-    blank
-        Planes that show nothing, and fill an aligned rim only as a last resort.
     wanted
         The part of the window that will be kept, if not all. The rest may be left unfinished.
     """
@@ -53,7 +51,6 @@ class Choice:
     fallback: Array | None = None
     _: KW_ONLY
     heights: Sequence[float] = ()
-    blank: Sequence[int] = ()
     wanted: Window | None = None
 
 

@@ -98,12 +98,12 @@ def _within_planes(stack: CorrectedStack, choice: Choice) -> Array:
     if not outside.any():
         return index
     at = np.nonzero(outside)
-    named, index = index[at].astype(np.int64), index.copy()
-    nearest = np.full(len(named), 2 * stack.depth)
-    last_resorts = {*stack.corrections.spare, *choice.blank}
-    for z in (*choice.planes, *stack.corrections.spare):
-        inside = stack.covers(z, window)
-        distance = np.abs(named - z) + stack.depth * (z in last_resorts)
+    places = np.arange(stack.depth, dtype=float)
+    places[list(choice.planes)] = choice.heights or choice.planes
+    named, index = places[index[at]], index.copy()
+    nearest = np.full(len(named), np.inf)
+    for z in choice.planes:
+        inside, distance = stack.covers(z, window), np.abs(named - places[z])
         better = (distance < nearest) & (True if inside is None else inside[at])
         nearest[better], index[at[0][better], at[1][better]] = distance[better], z
     return index

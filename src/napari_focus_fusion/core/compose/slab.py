@@ -98,9 +98,6 @@ def _samples(
     number in each, and its (N, S) values. Each plane is read once, and two are held.
     """
     planes, heights = np.array(choice.planes), np.array(choice.heights or choice.planes, float)
-    shown = ~np.isin(planes, choice.blank)
-    if shown.sum() > 1:
-        planes, heights = planes[shown], heights[shown]
     positions = _in_steps(heights, stack.stored.calibration)
     edges = np.concatenate([positions[:1] - _ROUNDING, positions[1:-1], positions[-1:] + _ROUNDING])
     start, stop = np.searchsorted(edges, [first.min(), first.max() + count - 1], side="right")

@@ -222,9 +222,19 @@ class FusionJob:
         return self._prepared[stack]
 
     @property
-    def out_of_sequence(self) -> list[int]:
-        """The planes that were left out for that reason, in any stack that was prepared."""
-        return sorted({z for found in self._prepared.values() for z in found.corrections.spare})
+    def order_record(self) -> dict[str, list[int]]:
+        """For the provenance: the order and heights of the planes, unless those are as recorded.
+
+        Of several stacks, it gives the heights that all have, and an order only if they share it.
+        """
+        stacks, record = self._prepared.values(), {}
+        if stacks and len(orders := {found.planes for found in stacks}) == 1:
+            (order,) = orders
+            record["plane_order"] = list(order) if list(order) != sorted(order) else []
+        if stacks:
+            heights = sorted(set.intersection(*(set(found.heights) for found in stacks)))
+            record["plane_heights"] = heights if len(heights) < self.layout.depth else []
+        return {name: values for name, values in record.items() if values}
 
     @property
     def corrected(self) -> bool:

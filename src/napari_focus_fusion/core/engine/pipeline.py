@@ -118,6 +118,7 @@ class Pipeline:
             return repeat_blocks(values, around.in_bins(window, survey.side), survey.side)
 
         numbers = np.array(self._prepared.planes, np.uint16)
+        heights = self._prepared.heights
         renumbered = not np.array_equal(numbers, range(self._pixels.depth))
 
         def numbered(index: Array) -> Array:
@@ -125,8 +126,10 @@ class Pipeline:
 
         height = np.clip(decision.height, 0, planes.positions[-1])
         if renumbered:
-            height = np.interp(height, planes.positions, numbers).astype(np.float32)
+            height = np.interp(height, planes.positions, heights).astype(np.float32)
         height, confidence = unbinned(height), unbinned(decision.confidence)
+        if not self._prepared.ordered:
+            confidence = np.zeros_like(confidence)
         index = numbered(decision.index)
         choice = Choice(around, self._prepared.planes, index, height, confidence, index)
         stages = {name: numbered(at) for name, at in decision.stages.items()}
@@ -152,7 +155,7 @@ class Pipeline:
         return self._compose(choice, window, run)[0][window.within(around)]
 
     def _compose(self, choice: Choice, wanted: Window, run: Run) -> tuple[Array, Array]:
-        choice = replace(choice, wanted=wanted)
+        choice = replace(choice, heights=self._prepared.heights, wanted=wanted)
         constants = self._prepared.blend_constants
         dtype = self._blend.dtype(self._pixels.stored.image_dtype)
         run = _bounded(run, choice.window)

@@ -118,8 +118,7 @@ def assembled(
     source: dict[str, Any] = {"shape": list(job.stack.shape), "dtype": job.stack.dtype.name}
     if layout.shape != tuple(job.stack.shape):
         source["cropped_to"] = list(job.window)
-    if job.out_of_sequence:
-        source["out_of_sequence"] = job.out_of_sequence
+    source |= job.order_record
     provenance = {**job.settings.to_dict(), "axes": layout.axes, "input": source}
     if summary is None:
         provenance["summary"] = summary = job.summary()

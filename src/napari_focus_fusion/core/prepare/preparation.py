@@ -1,6 +1,5 @@
 """What must be known about a whole stack before any tile of it is fused."""
 
-from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -14,13 +13,12 @@ from ..base.window import Window
 from ..stack.reading import Corrections, StoredStack
 from ..stack.warp import warp_window
 from .alignment import align_planes, describe_motion
-from .checks import glance_at, stray_warnings
 from .exposure import estimate_exposure
 from .grey import FocusPlanes
 from .ranges import ChannelRange, clearest, find_ranges
 from .reduction import ReducedStack
 from .registration import level_transforms
-from .sequence import find_strays
+from .sequence import Thumbnail, find_order
 
 
 @dataclass(frozen=True)
@@ -30,12 +28,18 @@ class Preparation:
     Attributes
     ----------
     planes
-        The planes that take part: all but those that are excluded or out of sequence.
+        The planes that take part, in order of focus: all but the excluded, blank and repeated.
+    heights
+        The place of each on the height axis, counted in planes. They increase.
+    ordered
+        False if the planes are out of order beyond recovery, so that heights mean nothing.
     blend_constants
         What the blend's own `prepare` found.
     """
 
     planes: tuple[int, ...]
+    heights: tuple[int, ...]
+    ordered: bool
     ranges: Sequence[ChannelRange]
     corrections: Corrections
     blend_constants: Any = None
@@ -66,25 +70,35 @@ def prepare(
     match_exposure: bool | str,
     shape: tuple[int, int] | None = None,
 ) -> Preparation:
-    """Find a stack's intensity scale, alignment and exposure.
+    """Find a stack's intensity scale, order of focus, alignment and exposure.
 
     All its channels share one alignment, so that they stay registered. Known `transforms`
     are used as they are, and lead to an output of `shape` if that is not the planes' own.
     """
     aligning = align != "none" and transforms is None
-    ranging, reading, moving, exposing, checking = run.split(1, 3, 3 * aligning, 1, 1)
-    found = _ranged(stored, exclude, ranging)
-    reduced = ReducedStack(stored, found.ranges, reading)
-    if aligning or match_exposure:
-        deque(reading.map(reduced.read, found.planes), maxlen=0)
+    ranging, reading, moving, exposing = run.split(1, 3, 3 * aligning, 1)
+    planes = sorted(set(range(stored.layout.depth)) - set(exclude))
+    ranges = find_ranges(stored, planes, ranging)
+    reduced = ReducedStack(stored, ranges, reading)
+    focus = stored.layout.focus_channel
+    channel = focus if isinstance(focus, int) else clearest(ranges)
+
+    def read(z: int) -> Thumbnail:
+        if aligning or match_exposure:
+            reduced.read(z)
+        return Thumbnail.read(stored, z, channel)
+
+    order = find_order(planes, list(reading.map(read, planes)), stored.calibration)
+    unchanged = Corrections.none(stored.layout.depth)
+    found = Preparation(*order[:3], ranges, unchanged, warnings=order.warnings)
     if transforms is not None:
         found = replace(found, corrections=Corrections(transforms, shape=shape))
     if aligning:
         found = _aligned(reduced, found, align, moving)
-    if match_exposure:
+    # Without an order, flicker cannot be told from brightness that changes through focus.
+    if match_exposure and (order.ordered or match_exposure != "auto"):
         found = _evenly_exposed(stored, reduced, found, match_exposure == "auto", exposing)
-    # Last, so that a stray plane is corrected like any other, and can be painted from.
-    return _checked(stored, found, checking)
+    return found
 
 
 def align_only(stored: StoredStack, run: Run, *, exclude: Sequence[int], align: str) -> Preparation:
@@ -101,30 +115,15 @@ def summarise(stacks: Sequence[Preparation], shape: tuple[int, int]) -> str:
     used = [(each.corrections, list(each.planes)) for each in stacks]
     moved = [each.transforms[z] for each, z in used if np.ptp(each.transforms[z], axis=0).any()]
     gains = [each.gain[z] for each, z in used if each.gain is not None]
-    parts = [f"aligned{among(moved)} ({describe_motion(moved, shape)})"] if moved else []
+    shuffled = [each for each in stacks if list(each.planes) != sorted(each.planes)]
+    parts = [f"put in order of focus{among(shuffled)}"] if shuffled else []
+    if moved:
+        parts.append(f"aligned{among(moved)} ({describe_motion(moved, shape)})")
     if gains:
         change = max(np.abs(1 / gain - 1).max() for gain in gains)
         amount = f"up to {change:.0%}" if change >= 0.005 else "added light subtracted"
         parts.append(f"exposure evened out{among(gains)} ({amount})")
     return "; ".join(parts).capitalize() or "Planes used as recorded"
-
-
-def _ranged(stored: StoredStack, exclude: Sequence[int], run: Run) -> Preparation:
-    depth = stored.layout.depth
-    planes = tuple(sorted(set(range(depth)) - set(exclude)))
-    return Preparation(planes, find_ranges(stored, planes, run), Corrections.none(depth))
-
-
-def _checked(stored: StoredStack, found: Preparation, run: Run) -> Preparation:
-    """Leave out planes that are out of sequence, and warn of them."""
-    focus = stored.layout.focus_channel
-    channel = focus if isinstance(focus, int) else clearest(found.ranges)
-    glances = glance_at(stored, found.planes, channel, found.ranges[channel], run)
-    strays = {found.planes[n]: found.planes[like] for n, like in find_strays(glances).items()}
-    planes = tuple(z for z in found.planes if z not in strays)
-    warnings = found.warnings + stray_warnings(strays)
-    corrections = replace(found.corrections, spare=tuple(strays))
-    return replace(found, planes=planes, corrections=corrections, warnings=warnings)
 
 
 def _for_every_plane(values: Array, planes: Sequence[int], depth: int) -> Array:

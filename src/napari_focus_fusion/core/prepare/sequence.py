@@ -1,109 +1,465 @@
-"""Faults in the series of planes: one that is out of its place, and light that flickers.
+"""The order of focus of the planes, and the planes that add nothing to it.
 
-Both are judged from a `Glance` at each plane. The distance between two planes is the root mean
-square difference of their patterns, which no change of exposure affects.
+Neighbouring planes of a focal stack look alike, so the order of focus is the shortest path through
+their thumbnails. That alone would fold a flat specimen in two, because it blurs alike on both
+sides of its focus, and would sort hand-held photographs by their shake. A second witness must
+therefore agree: in order of focus, each part of the picture comes into focus only once.
 """
 
 import math
-from collections.abc import Sequence
-from itertools import pairwise
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from itertools import groupby, pairwise
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from ..base.arrays import Array
+from ..base.errors import FusionWarning, Setting
+from ..base.window import Window
+from ..filters import block_means
+from ..heights import height_axis
+from ..stack.calibration import Calibration
+from ..stack.reading import StoredStack
 
-FEWEST_PLANES = 5
-_FEWEST_FOR_STRAYS = 8
-_SAMPLES_PER_SIDE = 48
+# Samples to a side: of the picture that is looked at, of its pattern, and of its sharpness.
+_SAMPLES, _PATTERN, _CELLS = 256, 48, 12
+_FEWEST_PLANES = 4
+_MOST_COMPARED = 2048
+"""Of a deeper stack, evenly spread planes are compared, which shows disorder but not the order."""
+_DARK = 0.1
+"""A dropped frame has less than this share of the contrast of the planes around it."""
+_REPEAT = 0.3
+"""A repeated frame differs from its twin by less than this share of the steps around them."""
+_SHORTER = 1.15
+"""The pictures speak for an order if its new steps are this many times shorter than the old."""
+_FEWER_PEAKS = 0.1
+"""The focus speaks for an order if it has this many fewer peaks in an average cell."""
+_BETWEEN = 1.05
+"""A plane lies between two that are this many times further apart than it is from either."""
 _JUMP = 2.5
-"""A stray is this many times further from the planes around it than from those where it belongs,
-and than a typical plane is from the next."""
-_MOST_STRAYS = 0.25
-_FLICKER = 0.03
-_REVERSED = 1.7
-"""Pictures further apart than this are negatives of each other, which no light makes them."""
+"""A step is a jump if it is this many times as long as the steps around it."""
+_TRUST = 0.15
+"""The price of a recorded step in the cautious search, which only mends jumps."""
+_MOST_NAMED = 12
 
 
-class Glance(NamedTuple):
-    """The mean and standard deviation of a plane, and samples of it with both taken out.
+class Thumbnail(NamedTuple):
+    """A few kilobytes that stand for a plane.
 
-    The pattern of a flat plane is NaN, so that it resembles no other.
+    Attributes
+    ----------
+    mean, contrast
+        The mean and the standard deviation of the reduced picture. A missing one has a NaN mean.
+    pattern
+        The reduced picture without its mean and contrast, so that exposure does not affect it.
+    sharpness
+        The root mean square of the Laplacian in each cell of a coarse grid.
+    blank
+        Whether the whole plane has one value in each channel.
     """
 
     mean: float
     contrast: float
     pattern: Array
+    sharpness: Array
+    blank: bool = False
 
     @classmethod
-    def at(cls, thumbnail: Array) -> "Glance":
-        """Sum up a 2-D picture. Its missing pixels count as average ones."""
-        known = np.isfinite(thumbnail)
-        values = thumbnail[known].astype(np.float64)
-        mean, contrast = (float(values.mean()), float(values.std())) if values.size else (0.0, 0.0)
-        grid = tuple(slice(None, None, -(-side // _SAMPLES_PER_SIDE)) for side in thumbnail.shape)
-        pattern = np.where(known[grid], thumbnail[grid] - mean, 0).ravel() / (contrast or np.nan)
-        return cls(mean, contrast, pattern.astype(np.float16))
+    def of(cls, picture: Array) -> Self:
+        """Reduce a 2-D picture of any type and scale. Missing pixels count as average ones."""
+        step = -(-max(picture.shape) // _SAMPLES)
+        samples, origin, unit = _standardised(picture[::step, ::step])
+        small = block_means(samples, -(-max(samples.shape) // _PATTERN))
+        mean = float(small.mean())
+        small -= mean
+        contrast = float(np.sqrt(np.square(small).mean()))
+        edges = np.zeros_like(samples)
+        edges[1:-1] = np.diff(samples, 2, axis=0)
+        edges[:, 1:-1] += np.diff(samples, 2, axis=1)
+        sharpness = np.sqrt(block_means(edges * edges, -(-max(samples.shape) // _CELLS)).ravel())
+        pattern = (small / (contrast or 1)).astype(np.float16)
+        return cls(origin + mean * unit, contrast * unit, pattern, sharpness * np.float64(unit))
 
-    def distance(self, other: "Glance") -> float:
-        """From 0 for the same picture to about 1.4 for unrelated ones; infinite if one is flat."""
-        apart = math.sqrt(np.square(self.pattern.astype(np.float32) - other.pattern).mean())
-        return math.inf if math.isnan(apart) else apart
+    @classmethod
+    def read(cls, stored: StoredStack, z: int, channel: int) -> Self:
+        """The thumbnail of one channel of a plane, or of the middle of a huge one."""
+        rows, columns = stored.whole.shape
+        top, left = (max(size - stored.piece_side, 0) // 2 for size in (rows, columns))
+        pixels = stored.read(z, Window(top, left, rows - top, columns - left))
+        found = cls.of(pixels[:, :, channel, 1 if pixels.shape[3] >= 3 else 0])
+        if found.contrast:
+            return found
+        tiles = (stored.read(z, tile) for tile in stored.whole.tiles(stored.piece_side))
+        return found._replace(
+            blank=all(((tile == pixels[0, 0]) | (tile != tile)).all() for tile in tiles)
+        )
+
+    def distance(self, other: "Thumbnail") -> float:
+        """From 0 for the same picture, through 1.4 for unrelated ones, to 2 for a negative."""
+        apart = np.subtract(self.pattern, other.pattern, dtype=np.float32).ravel()
+        return math.sqrt(apart @ apart / apart.size)
 
 
-def find_strays(glances: Sequence[Glance]) -> dict[int, int]:
-    """The planes that are out of sequence, each with the plane that it most resembles.
+class Order(NamedTuple):
+    """The planes that take part, and where they lie.
 
-    To differ from its neighbours is not enough, since the one sharp plane of a coarse stack does
-    that too. A stray also fits between two consecutive planes elsewhere, which can stand in for
-    it. A set of planes with no order to speak of has no strays.
+    Attributes
+    ----------
+    planes
+        Their numbers, in order of focus.
+    heights
+        The place of each on the height axis, counted in planes. They increase.
+    ordered
+        False if the planes are clearly out of order and their order is unknown, so that heights
+        mean nothing.
     """
-    depth = len(glances)
-    if depth < _FEWEST_FOR_STRAYS:
-        return {}
-    step = np.median([a.distance(b) for a, b in pairwise(glances)])
-    suspects = {}
-    for z, glance in enumerate(glances):
-        first = min(max(z - 2, 0), depth - 5)
-        around = sorted(glance.distance(glances[n]) for n in range(first, first + 5) if n != z)
-        # The nearest of the four may be a stray too.
-        if _JUMP * step < around[1] < np.inf:
-            suspects[z] = around[1]
-    if len(suspects) > _MOST_STRAYS * depth:
-        return {}
-    others, strays = [z for z in range(depth) if z not in suspects], {}
-    steps = np.array([glances[a].distance(glances[b]) for a, b in pairwise(others)])
-    roughest = np.quantile(steps[steps < np.inf], 0.95) if suspects else 0.0
-    for z, away in suspects.items():
-        distances = np.array([glances[z].distance(glances[other]) for other in others])
-        if max(_JUMP * np.maximum(distances[1:], distances[:-1]).min(), roughest) < away:
-            strays[z] = others[distances.argmin()]
-    return strays
+
+    planes: tuple[int, ...]
+    heights: tuple[int, ...]
+    ordered: bool = True
+    warnings: tuple[FusionWarning, ...] = ()
 
 
-def find_flicker(glances: Sequence[Glance]) -> float:
-    """The largest jump in brightness, as a part of it, if the light flickers; otherwise 0.
+def find_order(
+    planes: Sequence[int], thumbnails: Sequence[Thumbnail], calibration: Calibration
+) -> Order:
+    """Put planes in order of focus, without those that are blank or repeat another.
 
-    A plane flickers if it is brighter than both its neighbours, or darker than both, by more than
-    its picture changes otherwise. Brightness also peaks in a confocal stack, but gradually.
+    Parameters
+    ----------
+    planes, thumbnails
+        The increasing numbers of the planes that are not excluded, and a thumbnail of each.
+    calibration
+        If it holds the planes' positions, they decide the order, and the pictures only check it.
     """
-    # A black plane is no flicker, and matching the exposure would not bring it back.
-    usual = np.median([glance.contrast for glance in glances] or [0])
-    lit = [glance for glance in glances if glance.contrast > usual / 10]
-    if len(lit) < FEWEST_PLANES:
-        return 0.0
-    rises = np.diff([glance.mean for glance in lit])
-    spikes = np.zeros(len(lit))
-    for z in np.flatnonzero(rises[:-1] * rises[1:] < 0) + 1:
-        spike, trio = np.abs(rises[z - 1 : z + 1]).min(), lit[z - 1 : z + 2]
-        change = max(trio[1].distance(trio[0]), trio[1].distance(trio[2]))
-        contrast, level = np.median([(each.contrast, abs(each.mean)) for each in trio], axis=0)
-        if change < _REVERSED and spike > max(_FLICKER * level, change * contrast):
-            spikes[z] = spike
-    beyond = np.pad(np.abs(rises), 2)
-    sudden = spikes > 2 * np.maximum(beyond[:-3], beyond[3:])
-    sudden[1:] |= (spikes[1:] > 0) & (spikes[:-1] > 0)
-    if not sudden.any():
-        return 0.0
-    means = np.abs([glance.mean for glance in lit])
-    return float(np.max(np.abs(rises) / np.maximum(np.maximum(means[1:], means[:-1]), 1e-30)))
+    seen = dict(zip(planes, thumbnails, strict=True))
+    dropped = _dropped_frames(seen)
+    kept = [z for z in planes if z not in dropped]
+    if calibration.z_positions or "Z" in calibration.translate:
+        place = height_axis(calibration)[1] if calibration.z_positions else range(planes[-1] + 1)
+        first_at = {int(place[z]): z for z in reversed(kept)}
+        heights = sorted(first_at)
+        path = [first_at[height] for height in heights]
+        warnings = _left_out(set(kept) - set(path), "at the position of another plane")
+        if _recover([seen[z] for z in path], np.diff(heights)) != list(range(len(path))):
+            text = (
+                "The pictures do not follow the Z positions that the file records. Heights follow "
+                "the positions: look through the planes, and leave out any that is misplaced with "
+            )
+            warnings += (FusionWarning(text, Setting("exclude"), "."),)
+        return Order(tuple(path), tuple(heights), True, warnings)
+
+    recovered = _recover([seen[z] for z in kept], np.diff(kept))
+    if recovered is None:
+        text = (
+            "The planes are not in order of focus, and their pictures do not show that order for "
+            "sure. The image uses them all, but every height has a confidence of 0. To measure "
+            "heights, put the planes in order."
+        )
+        return Order(tuple(kept), tuple(kept), False, (FusionWarning(text),))
+    path = [kept[n] for n in recovered]
+    path = _forwards([path[n] for n in _without_repeats([seen[z] for z in path], path)])
+    repeats = set(kept) - set(path)
+    warnings = _left_out(repeats, "a repeat of another plane")
+    if path != sorted(path):
+        text = (
+            f"The planes are not in order of focus. Their pictures give the order {_listed(path)} "
+            "(counting from 0), and heights are counted along it."
+        )
+        warnings += (FusionWarning(text),)
+    return Order(tuple(path), _heights(path, seen, repeats, kept[0]), True, warnings)
+
+
+def _standardised(samples: Array) -> tuple[Array, float, float]:
+    """Samples that float32 can square, with their origin and their unit."""
+    if samples.dtype.kind != "f" and samples.dtype.itemsize <= 2:
+        return samples.astype(np.float32), 0.0, 1.0
+    # Scaled down, so that no sum overflows.
+    values = samples.astype(np.float64) / _SAMPLES**3
+    known = np.isfinite(values)
+    origin = float(values[known].mean()) if known.any() else math.nan
+    values = np.where(known, values - origin, 0)
+    unit = float(np.abs(values).max()) or 1.0
+    return (values / unit).astype(np.float32), origin, unit
+
+
+def _steps(thumbnails: Sequence[Thumbnail], lag: int = 1) -> Array:
+    """The distance from each plane to the one `lag` after it."""
+    return np.array([a.distance(b) for a, b in zip(thumbnails, thumbnails[lag:], strict=False)])
+
+
+def _dropped_frames(seen: dict[int, Thumbnail]) -> set[int]:
+    """The planes that are missing, or that suddenly show nothing, or nothing but noise."""
+    dropped = {z for z, thumbnail in seen.items() if thumbnail.blank and math.isnan(thumbnail.mean)}
+    usual = np.median([seen[z].contrast for z in seen if z not in dropped] or [0])
+    runs = [list(run) for _, run in groupby(seen, lambda z: seen[z].contrast < _DARK * usual)]
+    for n, run in enumerate(runs):
+        around = [seen[side[end]] for side, end in _beside(runs, n)]
+        brightest = max(seen[z].contrast for z in run)
+        if not around or any(brightest >= _DARK * each.contrast for each in around):
+            continue
+        # A confocal stack is dark beyond its specimen too, but it fades out, and stays dark.
+        interrupts = around[0].distance(around[1]) < 1 if len(around) == 2 else len(run) == 1
+        is_cut = all(seen[z].blank for z in run) and min(t.contrast for t in around) > usual / 2
+        if interrupts or is_cut:
+            dropped.update(run)
+    return set(sorted(dropped)[: max(len(seen) - 2, 0)])  # A fusion takes two planes.
+
+
+def _beside(runs: list[list[int]], n: int) -> list[tuple[list[int], int]]:
+    """The runs on either side of run `n`, each with the index of its nearer end."""
+    return [(runs[k], end) for k, end in ((n - 1, -1), (n + 1, 0)) if 0 <= k < len(runs)]
+
+
+def _without_repeats(thumbnails: Sequence[Thumbnail], numbers: Sequence[int]) -> list[int]:
+    """Indexes into a path, with only the first recorded of each run of the same picture."""
+    if len(thumbnails) < _FEWEST_PLANES:
+        return list(range(len(thumbnails)))
+    steps = _steps(thumbnails)
+    around = np.lib.stride_tricks.sliding_window_view(np.pad(steps, 3), 7).max(axis=1)
+    cuts = np.flatnonzero(steps >= _REPEAT * around) + 1
+    runs = [run.tolist() for run in np.split(np.arange(len(thumbnails)), cuts)]
+    if len(runs) == len(thumbnails):
+        return list(range(len(thumbnails)))
+    # Where the camera shakes, two planes may happen to match.
+    steady = _between([thumbnails[run[0]] for run in runs]).sum() >= 0.8 * len(runs) - 2
+    sharpness = _sharpness(thumbnails)
+    floor, span = sharpness.min(axis=0), np.ptp(sharpness, axis=0).sum()
+
+    def repeats(run: list[int], sides: list[Thumbnail]) -> bool:
+        inner = steps[run[0] : run[-1]].max()
+        outer = [steps[n] for n in (run[0] - 1, run[-1]) if 0 <= n < len(steps)]
+        across = sides[0].distance(sides[1]) if len(sides) == 2 else np.inf
+        # Different planes look the same on either side of a flat specimen, and far from any.
+        mirrored = across < min(1.2 * max(outer), 10 * inner + max(outer) / 100)
+        blurred = (sharpness[run[0]] - floor).sum() < span / 100 and len(run) > 2
+        fading = len(sides) == 1 and np.ptp([numbers[n] for n in run]) < len(run)
+        same = inner == 0 or (inner < _REPEAT * min(outer) and steady and not fading)
+        return same and not mirrored and not blurred
+
+    kept: list[int] = []
+    for n, run in enumerate(runs):
+        sides = [thumbnails[side[end]] for side, end in _beside(runs, n)]
+        same = len(run) > 1 and sides and repeats(run, sides)
+        kept += [min(run, key=numbers.__getitem__)] if same else run
+    return kept
+
+
+def _between(thumbnails: Sequence[Thumbnail], margin: float = _BETWEEN) -> Array:
+    """Whether each inner plane is nearer to both its neighbours than they are to each other."""
+    steps = _steps(thumbnails)
+    return _steps(thumbnails, 2) > margin * np.maximum(steps[1:], steps[:-1])
+
+
+def _recover(thumbnails: Sequence[Thumbnail], gaps: Array) -> list[int] | None:
+    """The order of planes that were recorded `gaps` apart, or None if it is wrong and unknown."""
+    count = len(thumbnails)
+    recorded = list(range(count))
+    if count < _FEWEST_PLANES:
+        return recorded
+    if count > _MOST_COMPARED:
+        spread = thumbnails[:: -(-count // _MOST_COMPARED)]
+        in_order = _recover(spread, np.ones(len(spread) - 1)) == list(range(len(spread)))
+        return recorded if in_order else None
+    sharpness = _sharpness(thumbnails)
+    means = np.nan_to_num(np.abs([[thumbnail.mean] for thumbnail in thumbnails]))
+    unflickered = sharpness * (means.min() / means if means.all() else 1)
+
+    def peaks(path: Array | list[int]) -> float:
+        return min(_peaks(sharpness[path]), _peaks(unflickered[path]))
+
+    steps, as_recorded = _steps(thumbnails) / gaps, peaks(recorded)
+    # In a deep stack noise outweighs the steps, and searching is dear.
+    margin = _BETWEEN if count < 100 else 1 / _SHORTER
+    smooth = as_recorded < 1 + _FEWER_PEAKS or _between(thumbnails, margin).all()
+    ring = thumbnails[0].distance(thumbnails[-1]) < steps.max() / _SHORTER  # it may start anywhere
+    if smooth and not ring and not _jumps(steps).any():
+        return recorded
+
+    distances = _all_distances(thumbnails)
+    sure, gains = [], []
+    for costs in _searches(distances, steps, sharpness):
+        path = _shortest_path(costs)
+        stays = np.abs(np.diff(path)) == 1
+        removed = np.delete(steps, np.minimum(path[:-1], path[1:])[stays]).sum()
+        shorter = removed / max(distances[path[:-1], path[1:]][~stays].sum(), 1e-9)
+        gain = as_recorded - peaks(path)
+        # Either witness is enough in a long stack, unless it moves a focus to the ends.
+        ends = (_peak_shares(sharpness[path]) - _peak_shares(sharpness))[[0, 1, -2, -1]].sum()
+        alone = count > 7 and ends < 0.05 and gain > -_FEWER_PEAKS
+        both = shorter > _SHORTER and gain > _FEWER_PEAKS / (3 if alone else 1)
+        mends = shorter > 1.5 and stays.mean() >= 0.75
+        if not (both or (alone and (mends or gain > 3 * _FEWER_PEAKS))):
+            continue
+        if (evenness := _evenness(thumbnails, path, may_fold=not (alone and mends))) > 0.85:
+            sure.append((gain + evenness / 2, gain, path.tolist()))
+        elif gain * min(shorter - 1, 1) > _FEWER_PEAKS:
+            gains.append(gain)
+    if not sure:
+        return None if gains else recorded
+    _, gain, best = max(sure)
+    return None if max(gains, default=gain) > gain + 2 * _FEWER_PEAKS else best
+
+
+def _searches(distances: Array, steps: Array, sharpness: Array) -> Iterator[Array]:
+    """Three tables of costs whose shortest tours are worth judging. The last row is the start."""
+    # Keep the recorded runs. A step much shorter than theirs would join two sides of a focus.
+    usual = np.minimum(np.append(steps, np.inf), np.append(np.inf, steps)).astype(np.float32)
+    cautious = np.maximum(distances, 2 * np.minimum(usual[:, None], usual) - distances)
+    n = np.arange(len(steps))
+    cautious[n, n + 1] = cautious[n + 1, n] = np.where(_jumps(steps), 1, _TRUST) * steps
+    yield np.pad(cautious, (0, 1))
+
+    yield (pictures := np.pad(distances, (0, 1)))
+
+    # From a plane that is blurred everywhere, a tour climbs each peak, and gains nothing by a fold.
+    levels = np.sqrt(np.vstack([sharpness, sharpness.min(axis=0)]), dtype=np.float32)
+    climbs = np.array([np.abs(levels - each).sum(axis=1) for each in levels])
+    yield climbs / (climbs.mean() or 1) + pictures / (pictures.mean() or 1)
+
+
+def _sharpness(thumbnails: Sequence[Thumbnail]) -> Array:
+    """(planes, cells), up to 1."""
+    sharpness = np.array([thumbnail.sharpness for thumbnail in thumbnails])
+    return sharpness / (sharpness.max() or 1)
+
+
+def _all_distances(thumbnails: Sequence[Thumbnail]) -> Array:
+    patterns = np.array([thumbnail.pattern.ravel() for thumbnail in thumbnails], np.float32)
+    patterns -= patterns.mean(axis=0)  # Small differences then survive the rounding.
+    products = patterns @ patterns.T / patterns.shape[1]
+    squares = products.diagonal()
+    return np.sqrt(np.maximum(squares[:, None] + squares - 2 * products, 0))
+
+
+def _jumps(steps: Array) -> Array:
+    """Which steps stand out from the four around them, one of which may be a jump too."""
+    around = np.lib.stride_tricks.sliding_window_view(np.pad(steps, 2, "median", stat_length=5), 5)
+    return steps > _JUMP * np.sort(around[:, [0, 1, 3, 4]], axis=1)[:, -2]
+
+
+def _peaks(sharpness: Array) -> float:
+    """How often a cell comes into focus, on average: all its rises over its range."""
+    rises = np.diff(sharpness, axis=0, prepend=sharpness.min(axis=0, keepdims=True)).clip(0)
+    return float(rises.sum() / (np.ptp(sharpness, axis=0).sum() or 1))
+
+
+def _shortest_path(costs: Array) -> Array:
+    """A short tour from the last point through all others: greedy, then improved by 2-opt."""
+    count = len(costs) - 1
+    tour, least = np.array([count, *_greedy_path(costs[:-1, :-1]), count]), 1e-5 * costs.mean()
+    for _ in range(8):
+        before = tour.copy()
+        for i in range(1, count + 1):
+            starts, ends = tour[:-1], tour[1:]
+            edges, (a, b, c) = costs[starts, ends], tour[i - 1 : i + 2]
+            reversing = edges + costs[a, b] - costs[a, starts] - costs[b, ends]
+            moving = edges + costs[a, b] + costs[b, c] - costs[a, c]
+            moving -= costs[b, starts] + costs[b, ends]
+            reversing[i - 1] = moving[i - 1] = moving[i] = 0
+            if moving.max() > max(reversing.max(), least):
+                j = int(moving.argmax())
+                tour = np.insert(np.delete(tour, i), j + (j < i), b)
+            elif reversing.max() > least:
+                first, last = sorted((i, int(reversing.argmax()) + 1))
+                tour[first:last] = tour[first:last][::-1].copy()
+        if np.array_equal(tour, before):
+            break
+    return tour[1:-1]
+
+
+def _greedy_path(costs: Array) -> list[int]:
+    """Join the nearest ends of two paths, until there is only one."""
+    paths = {end: [end] for end in range(len(costs))}
+    while len(path := next(iter(paths.values()))) < len(costs):
+        ends = np.array(sorted(paths))
+        firsts, seconds = (ends[each] for each in np.triu_indices(len(ends), 1))
+        for pair in np.argsort(costs[firsts, seconds], kind="stable")[: 4 * len(ends)]:
+            a, b = int(firsts[pair]), int(seconds[pair])
+            if a in paths and b in paths and paths[a] is not paths[b]:
+                head, tail = paths.pop(a), paths.pop(b)
+                joined = head[:: 1 if head[-1] == a else -1] + tail[:: 1 if tail[0] == b else -1]
+                paths[joined[0]] = paths[joined[-1]] = joined
+    return path
+
+
+def _evenness(thumbnails: Sequence[Thumbnail], path: Array, *, may_fold: bool) -> float:
+    """The share of planes that lie between their neighbours on a path.
+
+    It is 0 unless the path is an even sweep through the specimen wherever it leaves the recording.
+    """
+    path = path[_without_repeats([thumbnails[n] for n in path], path.tolist())]
+    if len(path) < _FEWEST_PLANES:
+        return 0
+    thumbnails, new = [thumbnails[n] for n in path], np.abs(np.diff(path)) != 1
+    shares = _peak_shares(_sharpness(thumbnails))
+    # A flat specimen that was folded in two is sharpest at one end.
+    ends = np.cumsum([shares[:2], shares[:-3:-1]], axis=1).max(axis=0)
+    folded = ends[0] > 0.85 if len(path) < 8 else ends[0] > 0.5 or ends[1] > 0.85
+    # The planes on either side of a flat part's focus look alike.
+    between = _between(thumbnails) | (shares[1:-1] > 0.15)
+    joins, steps = new[1:] | new[:-1], _steps(thumbnails)
+    beside = np.pad(steps, 1, "edge")
+    uneven = _jumps(steps) | (_JUMP * steps < np.minimum(beside[:-2], beside[2:]))
+    if (folded and may_fold) or (uneven & new).any() or between[joins].sum() < 0.9 * joins.sum():
+        return 0
+    return float(between.mean())
+
+
+def _peak_shares(sharpness: Array) -> Array:
+    """The share of the specimen's detail that is sharpest in each plane."""
+    detail = np.ptp(sharpness, axis=0) ** 2
+    return np.bincount(sharpness.argmax(axis=0), detail / (detail.sum() or 1), len(sharpness))
+
+
+def _forwards(path: list[int]) -> list[int]:
+    """A path or its reverse: the way that recorded runs of planes go, or else the whole."""
+    steps = np.diff(path)
+    lean = steps[np.abs(steps) == 1].sum()
+    if abs(lean) < max(2, len(path) / 3):
+        lean = np.dot(path, np.arange(len(path)) - (len(path) - 1) / 2)
+    return path if lean >= 0 else path[::-1]
+
+
+def _heights(
+    path: list[int], seen: dict[int, Thumbnail], repeats: set[int], first: int
+) -> tuple[int, ...]:
+    """Count along a path, with a gap wherever a plane was left out between two that follow."""
+    used, thumbnails = set(path), [seen[z] for z in path]
+    some_left_out = len(path) <= max(path) - min(path)
+    heights = [first]
+    for n, pair in enumerate(pairwise(path)):
+        between = range(min(pair) + 1, max(pair))
+        gap = sum(z not in repeats for z in between) if used.isdisjoint(between) else 0
+        if between and not gap and some_left_out:
+            # A frame that was saved twice took no place, unless it overwrote another.
+            gap = _spans_two(thumbnails, n)
+        heights.append(heights[-1] + 1 + gap)
+    return tuple(heights)
+
+
+def _spans_two(thumbnails: Sequence[Thumbnail], n: int) -> bool:
+    """Whether the step after plane `n` is more like two of those around it than like one."""
+    if not 2 <= n < len(thumbnails) - 3:
+        return False
+    a, b, c, d, e, f = thumbnails[n - 2 : n + 4]
+    one, two = max(b.distance(c), d.distance(e)), (a.distance(c) + d.distance(f)) / 2
+    return c.distance(d) > max(1.25 * one, (one + two) / 2)
+
+
+def _left_out(planes: set[int], reason: str) -> tuple[FusionWarning, ...]:
+    if not planes:
+        return ()
+    subject = "planes {} are each" if len(planes) > 1 else "plane {} is"
+    text = f"Counting from 0, {subject.format(_listed(sorted(planes)))} {reason}, and left out."
+    return (FusionWarning(text),)
+
+
+def _listed(planes: Sequence[int]) -> str:
+    """Plane numbers, with runs shortened."""
+    cuts = np.flatnonzero(np.abs(np.diff(planes)) != 1) + 1
+    runs = [
+        f"{run[0]} to {run[-1]}" if len(run) > 2 else ", ".join(map(str, run))
+        for run in np.split(np.array(planes), cuts)
+    ]
+    return ", ".join(runs[:_MOST_NAMED]) + (" and so on" if len(runs) > _MOST_NAMED else "")

@@ -106,15 +106,12 @@ class Corrections:
         (Z, C, S), or None: the corrected value is ``stored * gain + offset``.
     shape
         The rows and columns of the output, if it is cropped.
-    spare
-        Planes that take no part, but may fill a rim that no other plane covers.
     """
 
     transforms: Array
     gain: Array | None = None
     offset: Array | None = None
     shape: tuple[int, int] | None = None
-    spare: tuple[int, ...] = ()
 
     @classmethod
     def none(cls, depth: int) -> "Corrections":
