@@ -48,7 +48,8 @@ class Opening:
         str | None,
         Option(
             "Axes",
-            "Only where the files are wrong or silent: Z is focus, C channels, T time, S colours.",
+            "Only where the files are wrong or silent: Z is focus, C channels, T time, S colours. "
+            "ZC2YX reads pages that alternate between two channels.",
             hint="like TZCYX",
             metavar="LETTERS",
         ),

@@ -1,6 +1,8 @@
 """Open files as a stack, with its axes and calibration."""
 
+import math
 import os
+import re
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
@@ -10,6 +12,7 @@ from ..core.base.errors import FusionError, FusionWarning, Setting
 from ..core.base.warning import gathered_warnings, warn
 from ..core.stack.axes import SPARE_LETTERS
 from ..core.stack.calibration import Calibration
+from .likeness import Thumbnails, interleaved_channels
 from .naming.listing import (
     Contents,
     Listing,
@@ -23,7 +26,7 @@ from .naming.listing import (
 from .opening import Opening, SeriesChoice
 from .series import Assembler, Series, as_tiles, bursts_of, join, numbers_of, usual_group
 from .sources.base import UNNAMED
-from .sources.detect import is_result, open_source
+from .sources.detect import VIDEO_SUFFIXES, is_result, open_source
 from .stack import FileStack, counted
 
 
@@ -56,7 +59,7 @@ def read_stack(
     common_part: bool = False,
     tiles: bool = False,
 ) -> FileStack:
-    """Open a stack, or a single image, without reading its pixels.
+    """Open a stack, or a single image, as a lazy array. Only a few planes are looked at.
 
     Parameters
     ----------
@@ -68,7 +71,8 @@ def read_stack(
         ``{z}``, ``{c}``, ``{t}`` and ``{p}``; ``*``, ``?`` and ``**/`` are wildcards. Names
         that label their parts, as in ``z01_ch2.tif``, need no pattern, nor do instruments'.
     axes
-        A letter for each axis, where the files name them wrongly or not at all.
+        A letter for each axis, where the files name them wrongly or not at all. Lengths divide
+        a file's pages among axes: ``"ZC2YX"`` reads pages that alternate between two channels.
     pixel_size, z_step
         The calibration in micrometres. It overrides that of the files.
     series
@@ -99,14 +103,16 @@ def read_stack(
     with gathered_warnings() as doubts:
         assembler = Assembler(axes is None or axes.endswith("S"), common_part, tiles)
         contents = _contents(inputs, pattern or None, assembler)
-        chosen = join(_choose(contents, assembler, opening.series, subject))
+        is_one = bool(axes or pattern) and opening.series is None
+        chosen = join(_choose(contents, assembler, opening.series, subject, is_one))
         warn(*(doubt for source in chosen.sources for doubt in source.warnings))
-    warn(*doubts)
     lead_shape, plane_shape = tuple(size for _, size in chosen.lead), chosen.plane_shape
     if axes is None:
         axes = _name_axes(chosen, subject)
+        doubts += _check_not_interleaved(chosen, axes, subject)
     else:
-        lead_shape = _fit_axes(axes, lead_shape, plane_shape, subject)
+        axes, lead_shape = _fit_axes(axes, lead_shape, plane_shape, subject)
+    warn(*doubts)
     calibration = _fitted(chosen, dict(zip(axes, lead_shape + plane_shape, strict=True)))
     calibration = calibration.with_steps(pixel_size, z_step)
     stack = FileStack(chosen.sources, lead_shape, plane_shape, axes, calibration, request)
@@ -118,7 +124,7 @@ def read_stack(
 def list_series(
     paths: PathLike | Iterable[PathLike], *, pattern: str | None = None, tiles: bool = False
 ) -> list[SeriesInfo]:
-    """The series of a file, the fields of a plate or the bursts in a folder, from their headers.
+    """The series of a file, the fields of a plate or the bursts of photographs in a folder.
 
     The arguments are as for `read_stack`. A plain stack is one series without a name.
     """
@@ -199,36 +205,70 @@ def _all_series(contents: Contents, assembler: Assembler) -> list[Series]:
 
 
 def _choose(
-    contents: Contents, assembler: Assembler, wanted: SeriesChoice | None, subject: str
+    contents: Contents,
+    assembler: Assembler,
+    wanted: SeriesChoice | None,
+    subject: str,
+    is_one: bool,
 ) -> list[Series]:
+    """The series that are `wanted`, or the usual ones. Files that are `is_one` are not split."""
     listings = contents.listings
     if wanted is not None and len(listings) > 1:  # only these fields' files are opened
         numbers = numbers_of(wanted, [listing.name for listing in listings], subject)
         return _all_series(Contents([listings[number] for number in numbers]), assembler)
-    # Bursts may differ from each other in size and orientation.
-    may_be_bursts = wanted is not None and listings[0].by_time
-    found = _all_series(contents, replace(assembler, checked=not may_be_bursts))
-    bursts = bursts_of(found[0]) if len(found) == 1 else []
-    if wanted is not None:
-        found = bursts or found
-        found = [found[n] for n in numbers_of(wanted, [series.name for series in found], subject)]
-        if not may_be_bursts:
-            return found
-        lists = [
-            Listing([source.path for source in s.sources], UNNAMED, name=s.name) for s in found
-        ]
-        return _all_series(Contents(lists), assembler)
+    may_split = listings[0].axes == UNNAMED and not is_one
+    try:
+        found = _all_series(contents, assembler)
+        bursts = bursts_of(found[0]) if may_split and len(found) == 1 else []
+    except FusionError:
+        if not may_split:
+            raise
+        # Bursts may differ from each other in size and orientation.
+        found = _all_series(contents, replace(assembler, checked=False))
+        if len(bursts := bursts_of(found[0])) == 1:
+            raise
     if len(bursts) > 1:
-        warn(
-            FusionWarning(
-                f"{subject} holds {len(bursts)} bursts, minutes apart, and all are read as one "
-                f"stack. The second starts at {bursts[1].sources[0].path.name}. If they show "
-                "different subjects, fuse the folder as a batch, or choose one with ",
-                Setting("series", bursts[1].name),
+        if wanted is None and (guess := next((b for b in bursts if b.is_guess), None)):
+            raise FusionError(
+                f"{subject} holds {len(bursts)} bursts, minutes apart, and the pictures do not "
+                f"show whether {guess.sources[0].path.name} starts a new subject. If it does, fuse "
+                "the folder as a batch, or choose a burst with ",
+                Setting("series", guess.name),
+                ". If all are one stack, use ",
+                Setting("axes", found[0].axes),
                 ".",
             )
-        )
-    return usual_group(found, subject)
+        lists = [Listing([s.path for s in b.sources], UNNAMED, name=b.name) for b in bursts]
+        if wanted is not None:
+            return _choose(Contents(lists), assembler, wanted, subject, is_one)
+        found = _all_series(Contents(lists), assembler)
+    if wanted is None:
+        return usual_group(found, subject)
+    return [found[n] for n in numbers_of(wanted, [series.name for series in found], subject)]
+
+
+def _check_not_interleaved(series: Series, axes: str, subject: str) -> list[FusionWarning]:
+    """Refuse planes that take turns between channels, or warn if the last turn is incomplete."""
+    lead, first = axes[: len(series.lead)], series.sources[0]
+    sizes = {axis: size for axis, size in zip(lead, series.shape, strict=False) if size > 1}
+    # A video is decoded whole, and cameras have no channels.
+    is_camera = first.taken is not None or first.path.suffix.lower() in VIDEO_SUFFIXES
+    if [*sizes][-1:] != ["Z"] or "C" in sizes or "C" in axes[len(lead) :] or is_camera:
+        return []
+    if not (count := interleaved_channels(Thumbnails(series.sources), sizes["Z"])):
+        return []
+    text = f"The planes of {subject} take turns between {count} pictures, as channels do. "
+    if spare := sizes["Z"] % count:
+        advice = f"If they are channels, save them without the last {spare}, and open them again."
+        return [] if "Z" in dict(series.lead) else [FusionWarning(text + advice)]
+    others, plane_axes = "".join(sizes), axes[len(lead) :]
+    raise FusionError(
+        text + "If they are channels, use ",
+        Setting("axes", f"{others}C{count}{plane_axes}"),
+        ". If they are all planes of one stack, use ",
+        Setting("axes", others + plane_axes),
+        ".",
+    )
 
 
 def _name_axes(series: Series, subject: str) -> str:
@@ -262,20 +302,39 @@ def _name_axes(series: Series, subject: str) -> str:
 
 
 def _fit_axes(
-    axes: str, lead_shape: tuple[int, ...], plane_shape: tuple[int, ...], subject: str
-) -> tuple[int, ...]:
-    """Check the user's letters, which need not mention axes of length 1."""
-    if len(axes) < len(lead_shape + plane_shape):
+    typed: str, lead_shape: tuple[int, ...], plane_shape: tuple[int, ...], subject: str
+) -> tuple[str, tuple[int, ...]]:
+    """Check the user's letters, which need not mention axes of length 1.
+
+    Letters that are followed by a length divide the pages of a file, as in ``ZC2YX``.
+    """
+    axes = re.sub(r"(?<=[A-RT-WZ])[0-9]{1,9}", "", typed)
+    if axes != typed:
+        lead = re.findall(r"[A-Z]([0-9]*)", typed)[: -len(plane_shape)]
+        divided = _divided(lead_shape, [int(size) if size else None for size in lead])
+        axes, lead_shape = (axes, divided) if divided else (typed, lead_shape)
+    elif len(axes) < len(lead_shape + plane_shape):
         lead_shape = tuple(size for size in lead_shape if size > 1)
     shape = lead_shape + plane_shape
     distinct = len(set(axes)) == len(axes) and axes.isascii() and axes.isalpha()
     if len(axes) != len(shape) or not distinct or not {"Y", "X"} <= set(axes):
         example = "PTCZ"[4 - min(len(lead_shape), 4) :] + "YXS"[: len(plane_shape)]
         raise FusionError(
-            f"{subject} has the shape {shape}, which the axes {axes!r} do not fit. Give "
-            f"{len(shape)} different letters that include Y and X, such as {example}."
+            f"{subject} has the shape {shape}, which the axes {typed!r} do not fit. Give "
+            f"{len(shape)} different letters that include Y and X, such as {example}. To "
+            "divide pages among axes, give lengths that fit their number, as in ZC2YX."
         )
-    return lead_shape
+    return axes, lead_shape
+
+
+def _divided(shape: tuple[int, ...], sizes: list[int | None]) -> tuple[int, ...] | None:
+    """`shape` with its last axis divided into `sizes`, if those fit. None is what is left."""
+    *kept, pages = [size for size in shape if size > 1] or [1]
+    given, rest = sizes[: len(kept)], sizes[len(kept) :]
+    left = pages // (math.prod(size for size in rest if size is not None) or pages + 1)
+    parts = [left if size is None else size for size in rest]
+    fits = all(size in (None, own) for size, own in zip(given, kept, strict=False))
+    return (*kept, *parts) if fits and math.prod(parts) == pages else None
 
 
 def _fitted(series: Series, sizes: dict[str, int]) -> Calibration:

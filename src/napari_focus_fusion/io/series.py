@@ -15,6 +15,7 @@ from ..core.base.arrays import Array
 from ..core.base.errors import FusionError, FusionWarning, Setting
 from ..core.base.warning import warn
 from ..core.stack.calibration import Calibration
+from .likeness import Thumbnails, are_one_specimen, changes_subject, subject_starts
 from .naming.listing import Listing
 from .naming.patterns import time_in_name
 from .opening import SeriesChoice
@@ -24,17 +25,19 @@ from .sources.photos import as_one_shoot
 from .units import Z_TOLERANCE, of_positions, planes_z, with_z_positions
 
 _MOST_LISTED = 12
-# A pause ends a burst if it is this long, and this many times the usual one.
-_SHORTEST_BREAK_SECONDS = 120
-_BREAK_TO_USUAL_PAUSE = 5
+# A pause may end a burst if it is this many times the usual one, and as many seconds long.
+_PAUSE_TO_USUAL = 5
+_LONG_PAUSE_SECONDS = 120
+"""After this long, a burst is taken to have ended even if the pictures do not show it."""
 
 
 @dataclass(frozen=True)
 class Series:
     """Sources that make one array. `lead` has the letter and length of each axis before Y.
 
-    `by_time` marks a camera's frames, which may be several bursts. A series that `is_tile` is
-    like others whatever its Z positions.
+    `by_time` marks a camera's frames, whose pauses may part several subjects. A series that
+    `is_tile` is like others whatever its Z positions. One that `is_guess` was parted from the
+    frames before it by a long pause alone.
     """
 
     name: str
@@ -43,6 +46,7 @@ class Series:
     calibration: Calibration
     by_time: bool = False
     is_tile: bool = False
+    is_guess: bool = False
 
     @property
     def plane_shape(self) -> tuple[int, ...]:
@@ -295,13 +299,18 @@ class Assembler:
             grid = _without_projections(grid, listing.axes)
         elif listing.by_time and (times := capture_times([m.sources[0] for m in grid])):
             grid = grid[np.argsort(times, kind="stable")]
+        if "C" in listing.axes:
+            grid = _with_flat_channels(grid)
         members = list(grid.ravel())
         sources = as_one_shoot([source for member in members for source in member.sources])
         if self.checked:
             _check_alike(sources, members, self.common_part)
         inner = [(axis, size) for axis, size in members[0].lead if size > 1]
         lead = [*zip(listing.axes, grid.shape, strict=True), *inner]
-        return Series(listing.name, sources, lead, _calibration(grid, listing), listing.by_time)
+        series = Series(listing.name, sources, lead, _calibration(grid, listing), listing.by_time)
+        if listing.patterns and self.checked:
+            _check_channels(series, *listing.patterns)
+        return series
 
 
 def series_of(source: Source) -> Series:
@@ -323,21 +332,70 @@ def capture_times(sources: list[Source]) -> list[float]:
 
 
 def bursts_of(series: Series) -> list[Series]:
-    """Split a camera's frames at long pauses. Each part is named for its first frame."""
-    times = capture_times(series.sources) if series.by_time and len(series.lead) == 1 else []
-    pauses = [later - earlier for earlier, later in pairwise(times)]
-    if len(pauses) < 2:
+    """Split a run of files where the subject changes. Each part is named for its first file.
+
+    Where the files say when they were taken, the pictures are compared only across the pauses.
+    """
+    sources, count = series.sources, len(series.sources)
+    if series.lead != [(UNNAMED, count)] or count < 3:
         return [series]
-    usual = np.median(sorted(pauses)[:-1])
-    longest = max(_SHORTEST_BREAK_SECONDS, _BREAK_TO_USUAL_PAUSE * usual)
-    starts = [0, *(n for n, pause in enumerate(pauses, 1) if pause > longest), len(times)]
-    if len(starts) == 2:
+    planes, guesses = Thumbnails(sources, unshaded=True), set()
+    if series.by_time and (times := capture_times(sources)):
+        pauses = np.diff(times, prepend=times[0])
+        usual = max(np.median(np.sort(pauses[1:])[:-1]), 1)
+        cuts, starts = [0, *np.flatnonzero(pauses > _PAUSE_TO_USUAL * usual).tolist(), count], []
+        for start, cut, stop in zip(cuts, cuts[1:], cuts[2:], strict=False):
+            changes = changes_subject(planes, start, cut, stop)
+            if changes is None and pauses[cut] > _LONG_PAUSE_SECONDS:
+                guesses.add(cut)
+            if changes or cut in guesses:
+                starts.append(cut)
+    else:
+        starts = subject_starts(planes, 0, count)
+    if not starts:
         return [series]
-    parts = [series.sources[start:stop] for start, stop in pairwise(starts)]
-    return [
-        Series(p[0].path.stem, p, [(UNNAMED, len(p))] * (len(p) > 1), p[0].calibration)
-        for p in parts
-    ]
+    bursts = []
+    for start, stop in pairwise([0, *starts, count]):
+        first, lead = sources[start], [(UNNAMED, stop - start)] * (stop - start > 1)
+        part = Series(first.path.stem, sources[start:stop], lead, first.calibration)
+        bursts.append(replace(part, is_guess=start in guesses))
+    return bursts
+
+
+def _check_channels(series: Series, as_channels: str, as_positions: str) -> None:
+    """Refuse channels that may be wells or tiles by their names, and look it."""
+    axes, shape = series.axes[: len(series.lead)], series.shape[: len(series.lead)]
+    if axes.count("Z") != 1 or axes.count("C") != 1:
+        return
+    numbers = np.moveaxis(all_planes(shape), (axes.index("Z"), axes.index("C")), (-2, -1))
+    if not are_one_specimen(Thumbnails(series.sources), numbers[(0,) * (len(axes) - 2)]):
+        batch = "fuse the folder as a batch with " if "{stack}" in as_positions else "use "
+        raise FusionError(
+            f"Files such as {series.sources[0].path} are named as channels, or as wells or tiles, "
+            f"and their pictures have nothing in common. If they are wells or tiles, {batch}",
+            Setting("pattern", as_positions),
+            ". If they are channels, use ",
+            Setting("pattern", as_channels),
+            ".",
+        )
+
+
+def _with_flat_channels(grid: Any) -> Any:
+    """Show at every Z a channel whose file has one plane, where the others' are stacks."""
+    deepest = max(grid.flat, key=lambda member: member.depth)
+    if deepest.depth == 1 or len(deepest.sources) > 1:
+        return grid
+    model, grid = deepest.sources[0], grid.copy()
+    for place, member in np.ndenumerate(grid):
+        if math.prod(member.shape[: len(member.lead)]) == 1:
+            stored = np.zeros(model.lead_shape, int)
+            lead = {"lead_axes": model.lead_axes, "lead_shape": model.lead_shape}
+            source = replace(member.sources[0], stored=stored, **lead)
+            own = member.calibration
+            names = {"channel_names": own.channel_names, "channel_colors": own.channel_colors}
+            calibration = replace(deepest.calibration, **names)
+            grid[place] = replace(deepest, sources=[source], calibration=calibration)
+    return grid
 
 
 def _without_projections(grid: Any, axes: str) -> Any:
@@ -392,7 +450,10 @@ def _calibration(grid: Any, listing: Listing) -> Calibration:
         if axis == "C":
             found = _with_channels(found, [m.calibration for m in lines[0]], listing.labels[place])
         elif axis in ("Z", UNNAMED):
-            found = _with_stage(found, lines)
+            numbers = listing.labels[place] if axis == "Z" else listing.numbers
+            is_counter = listing.by_time and grid.flat[0].sources[0].taken is not None
+            numbers = () if is_counter else numbers
+            found = _with_stage(found, lines) or _with_gaps(found, numbers, lines[0])
         elif axis == "P":
             stage = tuple(at for member in lines[0] for at in member.calibration.stage_positions)
             found = replace(found, position_names=listing.labels[place], stage_positions=stage)
@@ -410,11 +471,28 @@ def _with_channels(
     return replace(found, channel_names=names, channel_colors=colors)
 
 
-def _with_stage(found: Calibration, lines: Any) -> Calibration:
+def _with_stage(found: Calibration, lines: Any) -> Calibration | None:
     """Take Z from the first channel whose planes record a stage that moved one way."""
     for line in lines:
         positions = np.array([member.sources[0].z_position for member in line], float)
         steps = np.diff(positions)
         if (steps > 0).all() or (steps < 0).all():
             return with_z_positions(found, positions, "µm")
-    return found
+    return None
+
+
+def _with_gaps(found: Calibration, numbers: Sequence[str], line: Sequence[Series]) -> Calibration:
+    """Leave room for the planes that an even numbering skips."""
+    if len(numbers) < 3 or len(numbers) != len(line) or line[0].depth > 1:
+        return found
+    try:
+        steps = np.abs(np.diff([float(number) for number in numbers]))
+    except ValueError:
+        return found
+    counts = steps / (steps.min() or np.nan)
+    is_even = np.allclose(counts, counts.round(), atol=0.02) and np.median(counts) < 1.6
+    if not is_even or not len(steps) + 0.5 < counts.sum() <= 2 * len(numbers):
+        return found
+    step, start = found.scale.get("Z", 1.0), found.translate.get("Z", 0.0)
+    positions = start + step * np.cumsum([0, *counts.round()])
+    return replace(found, scale={**found.scale, "Z": step}, z_positions=tuple(positions.tolist()))

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
+import tifffile
 
 from napari_focus_fusion import FusionError, FusionWarning, list_series, read_stack
 from napari_focus_fusion.io.batch.discovery import survey
@@ -201,3 +202,44 @@ def test_pictures_that_the_instrument_did_not_name_are_pointed_out(numbered):
     folder = numbered([f"s_Z00{z}_CH1.tif" for z in range(4)] + ["label.png"])
     with pytest.warns(FusionWarning, match=r"label\.png"):
         assert "1 picture passed over (label.png)" in read_stack(folder).report
+
+
+@pytest.mark.parametrize(
+    ("form", "axes"),
+    [
+        ("exportz{z}t0{a}.tif", "TZYX"),
+        ("exportt0{a}z{z}c{b}.tif", "TZCYX"),
+        ("--W0000{a}--P00001--Z0000{z}--T00000--{dye}.tif", "PZCYX"),
+        ("TileScan 1_A{a}_z{z}_ch0{b}.tif", "PZCYX"),
+        ("TileScan 1_A_{a}_R1_z{z}_ch0{b}.tif", "PZCYX"),
+        ("A{a}_0_{z}_{dye}.tiff", "PZCYX"),
+        ("{a}/R0_0_{z}_{dye}_LED.tiff", "TZCYX"),
+        ("I--L000{a}--S00--U00--V00--J08--E00--O00--X00--Y00--T000{a}--Z0{z}--C0{b}.tif", "TZCYX"),
+        ("I--L0000--S0{a}--U00--V00--J08--E00--O00--X00--Y00--T0000--Z0{z}--C0{b}.tif", "PZCYX"),
+    ],
+)
+def test_variants_of_the_schemes_open_on_the_right_axes(numbered, form, axes):
+    places = np.ndindex(2, 3, 2 if "C" in axes else 1)
+    names = [form.format(a=a + 1, z=z + 1, b=b + 1, dye=DYES[b]) for a, z, b in places]
+    stack = read_stack(numbered(names))
+    assert (stack.axes, order(stack)) == (axes, list(range(len(names))))
+
+
+def test_an_in_cell_channel_without_planes_is_carried_along(numbered):
+    names = [f"C - 05(fld 2 wv DAPI - DAPI z 0{z}).tif" for z in (1, 2, 3)]
+    stack = read_stack(numbered([*names, "C - 05(fld 2 wv TL-Brightfield - dsRed).tif"]))
+    assert (stack.axes, order(stack)) == ("ZCYX", [0, 3, 1, 3, 2, 3])
+    assert stack.calibration.channel_names == ("DAPI - DAPI", "TL-Brightfield - dsRed")
+
+
+def test_metamorphs_files_are_one_experiment_also_in_a_batch(tmp_path, noise):
+    pixels = noise(2, 2, 2, 5, 8, 8)
+    pixels[:, :, 1] = pixels[:, :, 1, :1]
+    (tmp_path / "exp.nd").write_text('"NDInfoFile", Version 2.0\n"EndFile"\n')
+    for p, t, c in np.ndindex(2, 2, 2):
+        name = f"exp_w{c + 1}{('GFP', 'Trans')[c]}_s{p + 1}_t{t + 1}.TIF"
+        tifffile.imwrite(tmp_path / name, pixels[p, t, c, 0 if c else slice(None)])
+    (found,) = survey(tmp_path).stacks
+    for stack in (read_stack(tmp_path), read_stack(tmp_path / "exp.nd"), found.open()):
+        assert stack.axes == "PTCZYX"
+        np.testing.assert_array_equal(stack, pixels)

@@ -1,8 +1,12 @@
 import numpy as np
 import pytest
 import tifffile
+from PIL import Image
+from scipy.ndimage import gaussian_filter
 
+import napari_focus_fusion as ff
 from napari_focus_fusion import FusionError, FusionWarning, read_stack
+from napari_focus_fusion.core.heights import physical_height
 from napari_focus_fusion.io.batch.discovery import survey
 from napari_focus_fusion.io.writing import write_image
 
@@ -71,9 +75,78 @@ def test_an_earlier_result_among_the_planes_is_not_a_plane(numbered):
         assert order(read_stack(sorted(folder.iterdir()))) == [0, 1, 2, 3]
 
 
-def test_an_oddly_named_picture_among_the_planes_is_pointed_out(numbered):
-    with pytest.warns(FusionWarning, match="overview.png"):
-        read_stack(numbered(["z1.png", "z2.png", "z3.png", "overview.png"]))
+def test_an_oddly_named_picture_among_the_planes_is_left_out_and_named(numbered):
+    folder = numbered(["z1.png", "z2.png", "z3.png", "overview.png"])
+    with pytest.warns(FusionWarning, match="overview.png .* left out") as caught:
+        assert order(read_stack(folder)) == [0, 1, 2]
+    assert len(read_stack(folder, **caught[0].message.settings)) == 4
+
+
+def test_the_first_of_numbered_copies_is_a_plane(numbered):
+    folder = numbered(["image.png", *(f"image ({n}).png" for n in (2, 3, 4))])
+    assert order(read_stack(folder)) == [0, 1, 2, 3]
+
+
+def test_our_own_figure_among_the_planes_is_passed_over(tmp_path, focal_stack):
+    for z, plane in enumerate(focal_stack):
+        Image.fromarray(plane).save(tmp_path / f"{'abc'[z]}.png")
+    ff.write_figure(ff.fuse(read_stack(tmp_path)), tmp_path / "figure.png")
+    for stack in (read_stack(tmp_path), *(found.open() for found in survey(tmp_path).stacks)):
+        np.testing.assert_array_equal(stack, focal_stack)
+
+
+@pytest.mark.parametrize("form", ["z{:02}.png", "{}.png", "img_{:04}.png", "a_z{}_ch1.png"])
+@pytest.mark.parametrize("unit", [1, 5])
+def test_a_gap_in_an_even_numbering_gives_the_positions(numbered, form, unit):
+    folder = numbered([form.format(unit * z) for z in (1, 2, 3, 6, 7, 9)])
+    assert read_stack(folder).calibration.z_positions == (0, 1, 2, 5, 6, 8)
+    assert read_stack(folder, z_step=2).calibration.z_positions == (0, 2, 4, 10, 12, 16)
+
+
+def test_a_step_keeps_its_height_when_a_file_is_missing(tmp_path):
+    texture = gaussian_filter(np.random.default_rng(0).normal(size=(64, 128)), 1) * 80 + 128
+    for z in set(range(12)) - {5}:
+        base, top = (gaussian_filter(texture, 0.6 * abs(z - focus)) for focus in (3, 8))
+        tifffile.imwrite(tmp_path / f"z{z:02}.tif", np.hstack([base, top]).astype(np.uint8))
+    result = ff.fuse(read_stack(tmp_path, z_step=2))
+    base, top = np.split(physical_height(result.height, result.calibration), 2, axis=1)
+    assert np.median(top) - np.median(base) == pytest.approx(10, abs=0.2)
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        [f"DSC_{n:04}.png" for n in (1, 2, 3, 5, 6)],
+        [f"{1714557020 + n}.png" for n in (1, 2, 3, 5, 6)],
+        [f"z{n}.png" for n in (0, 2, 4, 6)],
+        [f"z{n}.png" for n in (0, 1, 2, 100, 101)],
+    ],
+    ids=["counter", "clock", "even", "far"],
+)
+def test_other_numbers_give_no_positions(numbered, names):
+    assert read_stack(numbered(names)).calibration.z_positions == ()
+
+
+@pytest.mark.parametrize(
+    "form", ["c00{1}_r00{0}_z0{2}.png", "scan_row{0}-col{1}_{2}.png", "z{2}_x{1}_y{0}.png"]
+)
+def test_rows_and_columns_are_positions_that_keep_their_place(numbered, form):
+    stack = read_stack(numbered([form.format(*at) for at in np.ndindex(2, 3, 4)]))
+    assert (stack.axes, len(stack)) == ("PZYX", 6)
+    firsts = [4 * (3 * row + column) for row, column in stack.calibration.grid_places]
+    assert order(stack) == [first + z for first in firsts for z in range(4)]
+
+
+def test_tiles_that_are_stack_files_keep_their_place(tmp_path, noise):
+    for row, column in np.ndindex(2, 2):
+        tifffile.imwrite(tmp_path / f"tile_r{row}_c{column}.tif", noise(5, 8, 8))
+    stack = read_stack(tmp_path)
+    assert (stack.axes, stack.calibration.grid_places) == ("PZYX", tuple(np.ndindex(2, 2)))
+
+
+def test_named_wells_are_positions(numbered):
+    stack = read_stack(numbered([f"well_C{w}_0{z}.png" for w in (1, 2) for z in range(3)]))
+    assert (stack.axes, stack.calibration.position_names) == ("PZYX", ("C1", "C2"))
 
 
 def test_a_folder_per_plane_with_a_file_per_channel(numbered):
@@ -114,7 +187,7 @@ def test_time_comes_before_planes_and_channels(numbered):
 
 
 @pytest.mark.parametrize(
-    "form", ["img_{}_{}.png", "well{}_z{}.png", "set{}/{}.png", "p_C1{}_z{}.png"]
+    "form", ["img_{}_{}.png", "dish{}_z{}.png", "set{}/{}.png", "p_C1{}_z{}.png"]
 )
 def test_unlabelled_names_are_refused_with_a_pattern_that_works(numbered, form):
     folder = numbered([form.format(a, b) for a in range(2) for b in range(3)])
@@ -200,18 +273,10 @@ def test_the_wells_of_a_plate_are_never_taken_for_channels_or_time(numbered, for
     assert (stack.shape[:2], order(stack)) == ((2 * sites, 3), list(range(6 * sites * channels)))
 
 
-def test_channels_that_may_be_wells_bring_a_pattern_for_each_reading(numbered):
-    folder = numbered([f"plate_C0{w}_z{z}.png" for w in (1, 2) for z in range(3)])
-    with pytest.warns(FusionWarning, match="C01 to C02.*wells") as caught:
-        assert read_stack(folder).axes == "ZCYX"
-    wells, channels = (part.value for part in caught[0].message.parts[1::2])
-    assert [found.open().axes for found in survey(folder, pattern=wells).stacks] == ["ZYX"] * 2
-    stack = read_stack(folder, pattern=channels)
-    assert (stack.axes, stack.warnings) == ("ZCYX", ())
-
-
 @pytest.mark.parametrize("form", ["z{z}_C0{c}.png", "C{c}-cell_z{z}.png", "a_c0{c}_z{z}.png"])
-def test_channels_that_are_not_written_like_wells_bring_no_warning(numbered, form):
+def test_channels_that_are_written_like_wells_are_channels_unless_the_pictures_differ(
+    numbered, form
+):
     stack = read_stack(numbered([form.format(z=z, c=c) for z in range(3) for c in (1, 2)]))
     assert (stack.axes, stack.warnings) == ("ZCYX", ())
 

@@ -52,11 +52,12 @@ def test_numbered_planes_keep_their_order_whenever_they_were_taken(tmp_path):
     assert order(ff.read_stack(tmp_path)) == [0, 1, 2]
 
 
-def test_two_subjects_are_two_stacks_in_a_batch_and_a_warning_otherwise(tmp_path):
+def test_bursts_minutes_apart_are_two_stacks_in_a_batch_even_if_they_show_nothing(tmp_path):
     for n in range(7):
         shoot(tmp_path / f"IMG_000{n}.jpg", n, f"10:{10 if n < 4 else 20}:0{n}")
-    with pytest.warns(ff.FusionWarning, match=r"2 bursts.*IMG_0004\.jpg"):
+    with pytest.raises(ff.FusionError, match=r"2 bursts.*IMG_0004\.jpg") as error:
         ff.read_stack(tmp_path)
+    assert len(ff.read_stack(tmp_path, axes=error.value.settings["axes"])) == 7
     found = {stack.name: order(stack.open()) for stack in survey(tmp_path).stacks}
     assert found == {"IMG_0000": [0, 1, 2, 3], "IMG_0004": [4, 5, 6]}
     assert order(ff.read_stack(tmp_path, series="IMG_0004")) == [4, 5, 6]

@@ -1,5 +1,6 @@
 """What the pixels of a stack mean in the world."""
 
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Self, TypeVar
@@ -26,6 +27,17 @@ LENGTHS = {
     "inch": ("inch", 0.0254),
     "m": ("meter", 1.0),
 }
+
+_GRID_LABELS = [("r|row", "c|col|column"), ("y", "x")]
+TILE_NAME = re.compile(
+    "|".join(
+        rf"(?<![a-z])(?:{first})[-_ =]?\d+[-_ ]*(?:{second})[-_ =]?\d+(?!\d|_?f\d)"
+        for labels in _GRID_LABELS
+        for first, second in (labels, labels[::-1])
+    ),
+    re.IGNORECASE,
+)
+"""A row and a column, as in ``r01_c02`` or ``x2_y1``. With a field, ``r01c02f3`` is a well."""
 
 
 @dataclass(frozen=True)
@@ -72,6 +84,23 @@ class Calibration:
     z_by_position: tuple[tuple[float, ...], ...] = ()
     icc_profile: bytes = field(default=b"", repr=False)
     exif: bytes = field(default=b"", repr=False)
+
+    @property
+    def grid_places(self) -> tuple[tuple[int, int], ...]:
+        """The row and column of each position, if all `position_names` give them.
+
+        Examples
+        --------
+        >>> Calibration(position_names=("r0_c1", "c0_r2")).grid_places
+        ((0, 1), (2, 0))
+        """
+        places = []
+        for name in self.position_names:
+            if not (found := TILE_NAME.search(name)):
+                return ()
+            first, second = map(int, re.findall(r"\d+", found[0]))
+            places.append((first, second) if found[0][0] in "rRyY" else (second, first))
+        return tuple(places)
 
     def at(self, position: int) -> Self:
         """The calibration of one position along P, with its own name, stage position and Z.

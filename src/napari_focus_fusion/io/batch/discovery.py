@@ -16,8 +16,10 @@ from ..naming.listing import (
     PathLike,
     as_path,
     image_names,
+    is_hidden,
     kind_of_shot,
     list_files,
+    metamorph_files,
     one_kind,
     pattern_depth,
     plate_in,
@@ -27,7 +29,7 @@ from ..naming.patterns import STACK_FIELD, match_names
 from ..opening import SeriesChoice
 from ..reading import read_stack
 from ..series import Assembler, Series, bursts_of, groups_of, series_of
-from ..sources.base import Source, reading
+from ..sources.base import UNNAMED, Source, reading
 from ..sources.detect import PICTURE_SUFFIXES, SUFFIXES, is_zarr, open_series
 from ..stack import FileStack, counted
 
@@ -35,6 +37,10 @@ Place = tuple[str, ...]
 
 # A file with more channels than this is a stack whose axes were saved wrongly.
 _MOST_CHANNELS = 8
+_UNREADABLE = re.compile(
+    r".+\.(nii(\.gz)?|h5|hdf5?|dcm|fits?|npy|ser|spe|sif|rec|ali|mha|jp2|exr|psd|lei|xlef|oex|ipl)",
+    re.IGNORECASE,
+)
 
 
 class FoundStack(NamedTuple):
@@ -145,7 +151,9 @@ class _Search:
                 if not fields and are_parts_of_one_stack(below) and not self._is_taken(folder):
                     yield FoundStack(name, (folder,))
                     return
+                yield from self._in_experiments(folder, place)
                 images = [folder / name for name in image_names(folder)]
+                images += [f for f in sorted(folder.iterdir()) if _is_unreadable(f)]
                 yield from self.among(images, place, is_leaf=not below)
         except FusionError:
             yield FoundStack(name, (folder,), self.pattern)  # it fails again in the batch, by name
@@ -182,6 +190,14 @@ class _Search:
             else:
                 self.passed_over += files
 
+    def _in_experiments(self, folder: Path, place: Place) -> Iterator[FoundStack]:
+        """MetaMorph saves a file for each channel, position and time point of one experiment."""
+        for description in sorted(folder.glob("[!.]*.[nN][dD]")):
+            if files := [f for f in metamorph_files(description) if f not in self.taken]:
+                self.taken.update(files)
+                if not all(map(self.is_known, files)):
+                    yield FoundStack(joined(*place, description.stem), (*files,))
+
     def among(
         self, images: list[Path], place: Place, is_leaf: bool = False
     ) -> Iterator[FoundStack]:
@@ -216,8 +232,10 @@ class _Search:
                 if kinds[file] == "stack":
                     stacks[file] = list(self._in_file(name, file, sources))
         counts = Counter(kinds.values())
-        unread_are = "plane" if counts["plane"] > counts["stack"] else "stack"
-        kinds = {file: unread_are if kind == "unread" else kind for file, kind in kinds.items()}
+        endings = {file.suffix.lower() for file, kind in kinds.items() if kind == "plane"}
+        for file in [file for file, kind in kinds.items() if kind == "unread"]:
+            is_plane = counts["plane"] > counts["stack"] and file.suffix.lower() in endings
+            kinds[file] = "plane" if is_plane else "stack"
         yield from (stack for file in kinds if kinds[file] == "stack" for stack in stacks[file])
         if shots := [file.name for file in kinds if kinds[file] == "plane"]:
             folder = files[0].parent
@@ -239,14 +257,14 @@ class _Search:
 
     def _kind(self, sources: list[Source]) -> str:
         """Whether a file is a "stack", a "plane" of one, or an earlier "result"."""
-        if sources[0].is_result:
+        if sources[0].is_result or sources[0].is_figure:
             return "result"
         return "stack" if len(sources) > 1 or self._is_stack(series_of(sources[0])) else "plane"
 
     def _is_stack(self, series: Series) -> bool:
         lead = [(axis, size) for axis, size in series.lead if size > 1]
         if self.axes is not None and lead:
-            return len(self.axes) <= len(series.shape)
+            return len(self.axes) <= len(series.shape) or not self.axes.isalpha()
         return any(axis != "C" or size > _MOST_CHANNELS for axis, size in lead)
 
     def _in_file(self, name: str, file: Path, sources: list[Source]) -> Iterator[FoundStack]:
@@ -284,7 +302,7 @@ class _Search:
         bursts: list[Series] = []
         with suppress(FusionError), gathered_warnings():  # the batch will report both, by name
             (listing, *_) = list_files([*paths], None).listings
-            if listing.by_time and self.series is None:
+            if listing.axes == UNNAMED and self.series is None:
                 bursts = bursts_of(Assembler(checked=False).series_in(listing)[0])
         if len(bursts) < 2:
             yield FoundStack(name, paths)
@@ -306,6 +324,11 @@ class _Search:
                 ".",
             ),
         )
+
+
+def _is_unreadable(path: Path) -> bool:
+    """Whether a file is a stack in a format that has no reader here. It is to fail by name."""
+    return bool(_UNREADABLE.fullmatch(path.name)) and not is_hidden(path.name) and path.is_file()
 
 
 def _split(

@@ -9,17 +9,21 @@ from itertools import takewhile
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
-from ...core.base.errors import FusionError, FusionWarning, Setting, warn
-from .patterns import GUID, HIDDEN, TIMESTAMP, arrange, match_names, split_numbers
+from ...core.base.errors import FusionError, Setting
+from ...core.stack.calibration import TILE_NAME
+from .patterns import CAMERA_NAME, GUID, HIDDEN, TIMESTAMP, arrange, match_names, split_numbers
 
 _SPELT_CHANNEL = r"(?<![a-z])ch(?:an|annel)?[-_ =]?"
 _PLANE_MARK = re.compile(r"[-_ ]z\d+|^z\d+[-_ ]", re.IGNORECASE)
+_WELL_NAME = re.compile(r"(?<=well[-_ ])[A-Z]\d\d?(?![^\W_])|(?<=well)[A-Z]\d\d?(?![^\W_])", re.I)
+_PLACE = "\1pos"
+"""Stands for the label of a well or tile, while names are lined up."""
 _CLOCK = re.compile(r"(?<!\d)([01]\d|2[0-3])([-_.:])[0-5]\d\2[0-5]\d(?!\d)")
 _LABELS = {
     "z": "z zs zstep zpos zplane zslice slice plane focus",
     "c": "c ch chan channel w wave",
     "t": "t tp time timepoint",
-    "p": "s pos position site xy field fld fov",
+    "p": "s pos position site xy field fld fov tile well",
 }
 _FIELD_OF = {label: field for field, labels in _LABELS.items() for label in labels.split()}
 _CHANNEL = re.compile(
@@ -30,11 +34,12 @@ _CHANNEL = re.compile(
 
 
 class Column(NamedTuple):
-    """A part in which names differ, and the text that they all have before it."""
+    """A part in which names differ, and the text that they all have `before` and `after` it."""
 
     before: str
     values: tuple[str, ...]
     numeric: bool
+    after: str = ""
 
     @property
     def steps(self) -> int:
@@ -42,33 +47,32 @@ class Column(NamedTuple):
         return len(set(self.values))
 
     @property
-    def like_wells(self) -> bool:
-        """Whether the numbers could be those of a plate's row C, as in C03."""
-        in_row = re.search(r"(^|[\W_])C$", self.before)
-        return bool(in_row and re.fullmatch(r"0[1-9]|[12]\d", min(self.values)))
-
-    @property
     def field(self) -> str | None:
         """The field of a pattern that its label or its values stand for, if any."""
         if not self.numeric:
             return "c" if all(map(_CHANNEL.fullmatch, self.values)) else None
-        if self.like_wells and min(self.values) > "01":  # channels would start at the first
-            return None
+        if re.search(r"(^|[\W_])C$", self.before) and re.fullmatch(
+            r"0[2-9]|[12]\d", min(self.values)
+        ):
+            return None  # Wells of row C: channels would start at the first.
         for last_word in ("[A-Za-z]+", "[A-Z][a-z]+", "(?<=[a-z])[A-Z]"):  # zstep, myPlane, imgZ
             word = re.search(f"({last_word})[-_ =]?$", self.before)
             if word and word[1].lower() in _FIELD_OF:
                 return _FIELD_OF[word[1].lower()]
-        return None
+        # In "exportz1t01", the label that follows shows that the last letter is one too.
+        chained = re.fullmatch(r".*([ztc])\0[ztc](\d.*)?", f"{self.before}\0{self.after}", re.I)
+        return chained[1].lower() if chained else None
 
     def follows(self, other: "Column") -> bool:
         """Whether this column says nothing that `other` does not."""
         return len(set(zip(self.values, other.values, strict=True))) == other.steps
 
 
-def infer_pattern(names: Sequence[str]) -> str | None:
+def infer_pattern(names: Sequence[str], *, of_stacks: bool = False) -> str | None:
     """The pattern that names such as ``z01_ch2.tif`` spell out; None if they are just planes.
 
-    Names that fall into groups without saying what those mean are refused.
+    Names that fall into groups without saying what those mean are refused. The names `of_stacks`
+    need no number for the plane.
     """
     if len(names) < 2:
         return None
@@ -87,10 +91,11 @@ def infer_pattern(names: Sequence[str]) -> str | None:
         places = set(zip(*(other.values for other in known), strict=True))
         if not any(map(column.follows, known)) and len(places) < len(names):
             free.append(column)
-    if "z" not in fields and "c" in fields and len(free) == 1 and free[0].numeric:
+    is_named = "c" in fields or any(column.before.endswith(_PLACE) for column in columns)
+    if "z" not in fields and is_named and len(free) == 1 and free[0].numeric and not of_stacks:
         fields["z"] = free.pop()
-    if not free and ([*fields] == ["c"] or ("z" in fields and len(fields) > 1 and _grouped(stems))):
-        _doubt_wells(names, columns, fields, shared + ending)
+    has_planes = "z" in fields and len(fields) > 1 and _grouped(stems)
+    if not free and (has_planes or of_stacks or (is_named and len(fields) == 1)):
         return spell(columns, fields, shared + ending)
     if _grouped(stems):
         raise _refusal(names, _guesses(columns, fields, free, shared + ending))
@@ -119,6 +124,31 @@ def with_flat_channels(
     return None
 
 
+def as_positions(pattern: str, channels: Sequence[str]) -> str | None:
+    """The pattern's other reading, if its channels are labelled as wells and tiles are too.
+
+    Wells count from 1, as in ``C01`` and ``W1``; tiles' columns come before the plane's number.
+    """
+    well = re.search(r"(?<![A-Za-z])[CWw][-_ ]?\{c\}(?!\*)", pattern) and int(channels[0]) > 0
+    tile = re.search(r"(?<![A-Za-z])c\{c\}.*\{z\}", pattern) and len(channels[0]) > 1
+    return (
+        pattern.replace("{c}", "{stack}" if "{p}" in pattern else "{p}") if well or tile else None
+    )
+
+
+def plane_numbers(names: Sequence[str]) -> tuple[str, ...]:
+    """The numbers that count the planes, if there are any, and neither a camera's nor a clock's."""
+    stems, ending = _stems(names)
+    columns = columns_of(stems)[0]
+    for column in columns:
+        if column.field == "z":
+            return column.values
+    is_camera = CAMERA_NAME.fullmatch(stems[0]) and (stems[0].isupper() or "jp" in ending.lower())
+    if len(columns) != 1 or not columns[0].numeric or is_camera:
+        return ()
+    return () if len(columns[0].values[0].lstrip("0")) > 4 else columns[0].values
+
+
 def are_numbered_as_planes(names: Sequence[str]) -> bool:
     """Whether names say that their number is the plane's, as in ``z01.tif``."""
     return any(column.field == "z" for column in columns_of(_stems(names)[0])[0])
@@ -134,26 +164,6 @@ def are_parts_of_one_stack(folders: Sequence[str]) -> bool:
     return column.field == "z" or (column.field == "c" and not could_be_wells)
 
 
-def _doubt_wells(
-    names: Sequence[str], columns: list[Column], fields: dict[str, Column], ending: str
-) -> None:
-    """Warn of channels such as C01 and C02, where they stand as wells do: before the plane."""
-    channel, plane = fields.get("c"), fields.get("z")
-    if channel and plane and channel.like_wells and columns.index(channel) < columns.index(plane):
-        others = {field: column for field, column in fields.items() if field != "c"}
-        as_wells = spell(columns, others | {"stack": channel}, ending)
-        warn(
-            FusionWarning(
-                f"C{min(channel.values)} to C{max(channel.values)}, in names such as {names[0]}, "
-                "are read as channels. If they are wells, fuse the folder as a batch with ",
-                Setting("pattern", as_wells),
-                ". If they are channels, ",
-                Setting("pattern", spell(columns, fields, ending)),
-                " says so.",
-            )
-        )
-
-
 def _stems(names: Sequence[str]) -> tuple[list[str], str]:
     """The names without their common ending, and with what is no series' mark hidden."""
     suffixes = [re.sub(r"^\.\d+$", "", PurePosixPath(name).suffix) for name in names]
@@ -166,6 +176,12 @@ def _stems(names: Sequence[str]) -> tuple[list[str], str]:
     untimed = [clock.sub(HIDDEN, stem) for stem in stems]
     if len(set(untimed)) < len(names):  # the time is what counts the files
         untimed = [clock.sub(str(number), stem) for number, stem in enumerate(stems)]
+    for label in (TILE_NAME, _WELL_NAME):
+        places = [found[0] for stem in untimed if (found := label.search(stem))]
+        if len(places) == len(names) and len(set(places)) > 1:
+            numbers = {place: number for number, place in enumerate(dict.fromkeys(places))}
+            pairs = zip(untimed, places, strict=True)
+            return [label.sub(f"{_PLACE}{numbers[at]}", stem, 1) for stem, at in pairs], ending
     return untimed, ending
 
 
@@ -241,7 +257,7 @@ def spell(columns: list[Column], fields: dict[str, Column], ending: str) -> str:
     """The pattern with these fields, and a wildcard for each other column."""
     marks = {id(column): f"{{{field}}}" for field, column in fields.items()}
     text = "".join(column.before + marks.get(id(column), "*") for column in columns) + ending
-    return re.sub(r"\*+", "*", text.replace(HIDDEN, "*"))
+    return re.sub(r"\*+", "*", text.replace(HIDDEN, "*").replace(_PLACE, ""))
 
 
 def columns_of(stems: Sequence[str]) -> tuple[list[Column], str]:
@@ -268,7 +284,8 @@ def columns_of(stems: Sequence[str]) -> tuple[list[Column], str]:
                 shared, values = shared + "-", tuple(value[1:] for value in values)
             columns.append(Column(shared, values, numeric))
             shared = ""
-    return columns, shared
+    texts = [*(column.before for column in columns), shared][1:]
+    return [c._replace(after=text) for c, text in zip(columns, texts, strict=True)], shared
 
 
 def _shared_start(texts: list[str]) -> str:

@@ -12,7 +12,7 @@ from .patterns import Grid, arrange, natural_order
 
 Groups = dict[str, str | None]
 
-_PARTS_OF_A_NAME = ("folder", "run", "well", "field")
+_PARTS_OF_A_NAME = ("folder", "run", "slide", "well", "field")
 
 
 class Scheme(NamedTuple):
@@ -27,8 +27,8 @@ class Scheme(NamedTuple):
 
         ``well``, ``field``
             What a field of view is called.
-        ``folder``, ``run``
-            What else may tell fields apart: a folder for each, or the name of an experiment.
+        ``folder``, ``run``, ``slide``
+            What else may tell fields apart: a folder for each, an experiment or a carrier.
         ``dye``, ``action``
             The name of the channel, and what tells two takes of one channel apart.
         ``derived``
@@ -47,6 +47,7 @@ _RUN = r"(?P<run>[^/]+?)"
 _FOLDER = r"(?:(?P<folder>[^/]+)/)?"
 _LEICA_SERIES = (
     r"(?P<field>(?:(?:Series|Image|Pos|Position|Region|TileScan)[ _]?\d+|Merged|Merging)"
+    r"(?:[_ ][A-Z][_ ]?\d\d?)?(?:[_ ](?:R|P|Region|Position) ?\d+)?"  # a well, and a place in it
     r"(?:_(?:Merged|Merging|Lng|[SL]VCC|ICC|Crop\d+))*)"
 )
 
@@ -69,8 +70,8 @@ SCHEMES = (
     ),
     Scheme(
         "IN Cell Analyzer",
-        rf"(?:{_RUN}_)?(?P<well>[A-Z] - \d+)\((?:(?P<field>fld \d+) )?(?:wv (?P<dye>.+?) )?z <z>"
-        r"(?: time <t> - \d+ ?ms)?\)",
+        rf"(?:{_RUN}_)?(?P<well>[A-Z] - \d+)\((?:(?P<field>fld \d+) )?(?:wv (?P<dye>.+?))?"
+        r"(?: ?(?<![^ (])z <z>)?(?: time <t> - \d+ ?ms)?\)",
     ),
     Scheme(
         "Keyence BZ-X",
@@ -90,8 +91,10 @@ SCHEMES = (
     ),
     Scheme(
         "Cephla Squid",
-        r"(?:<t>/)?(?P<well>[^/_]+)_(?P<field>\d+(?:_\d+)?)_<z>"
-        r"_(?P<dye>(?:Fluorescence|BF|DF)[_ ][^/]+)",
+        # Users may rename the channels or the regions, but one of them must be Squid's own.
+        r"(?:<t>/)?(?=([A-Z]{1,2}|ROI|manual|region)\d+_|current_|.*_(Fluorescence|BF|DF)[_ ])"
+        r"(?P<well>[^/_]+)_(?P<field>\d+(?:_\d+)?)_<z>"
+        r"_(?!(?i:[zctws]|ch)\d)(?P<dye>(?:\d{3}[_ ]?)?[^\W\d_][^/]*)",
     ),
     Scheme(
         "ZEN export",
@@ -117,7 +120,9 @@ SCHEMES = (
     ),
     Scheme(
         "Leica Navigator and MatrixScreener",
-        r"(?P<run>[^/]+?)(?:--(?P<well>U\d+--V\d+)(?:--J\d+)?(?:--E\d+)?(?:--O\d+)?)?"
+        # L counts the loops of a time-lapse, as T does.
+        r"(?P<run>[^/]+?)(?:--L\d+)?(?:--(?P<slide>S\d+))?"
+        r"(?:--(?P<well>U\d+--V\d+)(?:--J\d+)?(?:--E\d+)?(?:--O\d+)?)?"
         r"(?:--(?P<field>Stage\d+|X\d+--Y\d+))?(?:--[tT]<t>)?"
         r"--Z<z>(?:--C<c>)?(?:\.ome)?",
     ),
@@ -128,7 +133,7 @@ SCHEMES = (
     Scheme("Micro-Manager 1.4", rf"{_FOLDER}img_(?P<t>\d{{9}})_(?P<dye>[^/]*)_<z>"),
     Scheme(
         "Olympus ScanR",
-        rf"(?:data/)?{_WELL}--W\d+--(?P<field>P\d+)--Z<z>--T<t>--(?P<dye>[^/]+)",
+        r"(?:data/)?(?P<well>[^/]*?)--(?P<run>W\d+)--(?P<field>P\d+)--Z<z>--T<t>--(?P<dye>[^/]+)",
     ),
 )
 

@@ -1,13 +1,14 @@
 """Which files make up a stack, and in which order."""
 
 import os
+import re
 from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from ...core.base.errors import FusionError, FusionWarning, warn
+from ...core.base.errors import FusionError, FusionWarning, Setting, warn
 from ..sources.base import UNNAMED, reading
 from ..sources.detect import (
     RAW_SUFFIXES,
@@ -17,11 +18,14 @@ from ..sources.detect import (
     is_result,
     is_zarr,
     kind_of,
+    open_source,
 )
 from .inference import (
     are_numbered_as_planes,
     are_parts_of_one_stack,
+    as_positions,
     infer_pattern,
+    plane_numbers,
     with_flat_channels,
 )
 from .instruments import Plate, Scheme, lay_out, recognise
@@ -47,6 +51,8 @@ class Listing(NamedTuple):
 
     `name` is that of a field of view, and `problem` why its files cannot be laid out. With
     `by_time` the names leave the order open, and the times of capture decide it.
+    `numbers` count the planes, unless a camera gave them. `patterns` are two readings of the
+    names, with channels and with wells or tiles, between which the pixels must decide.
     """
 
     files: list[Path]
@@ -55,6 +61,8 @@ class Listing(NamedTuple):
     name: str = ""
     by_time: bool = False
     problem: FusionError | None = None
+    numbers: tuple[str, ...] = ()
+    patterns: tuple[str, str] | None = None
 
 
 class Contents(NamedTuple):
@@ -89,6 +97,8 @@ def list_files(paths: list[Path], pattern: str | None) -> Contents:
     with reading(path):
         if path.is_dir() and not is_zarr(path):
             return _list_folder(path, pattern, infer=pattern is None)
+        if path.suffix.lower() == ".nd" and path.is_file() and (files := metamorph_files(path)):
+            return _list_named(files, pattern)
         if path.exists():
             return Contents([Listing([path], "")])
     return _list_folder(*_split_at_wildcard(path), infer=True)
@@ -177,8 +187,8 @@ def _list_named(paths: list[Path], pattern: str | None) -> Contents:
 
 def _lay_out(folder: Path, names: list[str], pattern: str | None, *, infer: bool) -> Contents:
     fields = {name: {} for name in names} if pattern is None else _matches(pattern, names, folder)
-    planes = [*fields]
-    if infer and not any(fields.values()):
+    planes, infer = [*fields], infer and not any(fields.values())
+    if infer:
         if plate := _of_plate(folder, recognise({name: stem_of(name) for name in planes}), planes):
             return plate
         planes = _without_results(folder, one_kind(planes))
@@ -187,13 +197,18 @@ def _lay_out(folder: Path, names: list[str], pattern: str | None, *, infer: bool
         else:
             pattern, planes = _inferred(folder, planes)
             fields = match_names(pattern, planes) if pattern else {}
-    if any(fields.values()):
-        listings = _by_position(folder, arrange(fields, f"the pattern {pattern!r}"))
+    if pattern and any(fields.values()):
+        grid = arrange(fields, f"the pattern {pattern!r}")
+        listings = _by_position(folder, grid)
+        if infer and "C" in grid.axes and (other := as_positions(pattern, grid.labels[-1])):
+            listings = [listing._replace(patterns=(pattern, other)) for listing in listings]
     else:
         start = first_shot([stem_of(name) for name in planes])
         files = [folder / name for name in planes[start:] + planes[:start]]
-        by_time = len(files) > 1 and not are_numbered_as_planes(planes)
-        listings = [Listing(files, UNNAMED if len(files) > 1 else "", by_time=by_time)]
+        listings = [Listing(files, "")]
+        if len(files) > 1:
+            by_time, numbers = not are_numbered_as_planes(planes), plane_numbers(planes)
+            listings = [Listing(files, UNNAMED, by_time=by_time, numbers=numbers)]
     return Contents(listings, _unused(folder, names, listings))
 
 
@@ -204,15 +219,32 @@ def _inferred(folder: Path, names: list[str]) -> tuple[str | None, list[str]]:
         with suppress(FusionError):  # they may be channels of one plane
             if (pattern := infer_pattern(names)) and len(match_names(pattern, names)) == len(names):
                 return pattern, names
-    pattern = infer_pattern(series)
+    pattern = infer_pattern(series, of_stacks=len(series) > 1 and _is_stack(folder / series[0]))
+    # Programs leave the first of several copies without a number: "a.png", then "a (2).png".
+    others = [
+        name for name in others if pattern or not stem_of(series[0]).startswith(stem_of(name))
+    ]
     if others:
-        fate = "left out" if pattern else "used as a plane too. Move it away if it is not one"
-        warn(
-            FusionWarning(
-                f"{', '.join(others)} in {folder} is not named like {series[0]}, and is {fate}."
-            )
-        )
-    return pattern, series if pattern else names
+        text = f"{', '.join(others)} in {folder} is not named like {series[0]}, and is left out."
+        advice = () if pattern else (" If it is a plane, use ", Setting("pattern", "*"), ".")
+        warn(FusionWarning(text, *advice))
+    return pattern, [name for name in names if name not in others]
+
+
+def _is_stack(file: Path) -> bool:
+    try:
+        source = open_source(file)
+    except FusionError:
+        return False  # Opening it as a plane will say what is wrong.
+    sizes = zip(source.lead_axes, source.lead_shape, strict=True)
+    return any(axis in ("Z", UNNAMED) and size > 1 for axis, size in sizes)
+
+
+def metamorph_files(description: Path) -> list[Path]:
+    """The files of the experiment that MetaMorph describes in a ``.nd`` file."""
+    own = re.compile(rf"{re.escape(description.stem)}(?=_)(_w\d.*?)?(_s\d+)?(_t\d+)?")
+    names = image_names(description.parent)
+    return [description.parent / name for name in names if own.fullmatch(stem_of(name))]
 
 
 def _by_position(folder: Path, grid: Grid) -> list[Listing]:

@@ -22,7 +22,7 @@ _WORD = r"[^\W_]+"
 _TEXT = r"[^/]+?"
 _NUMBER = re.compile(r"(-*\+?\d+(?:\.\d+)?)")
 # As cameras number their files, from 0001 to 9999 and round again.
-_CAMERA_NAME = re.compile(r"([A-Z_][A-Z_0-9]{3}|DSC|IMG)(\d{4})", re.IGNORECASE)
+CAMERA_NAME = re.compile(r"([A-Z_][A-Z_0-9]{3}|DSC|IMG)(\d{4})", re.IGNORECASE)
 TIMESTAMP = re.compile(
     r"(?<!\d)((?:19|20)\d\d)[-_.]?(0[1-9]|1[0-2])[-_.]?([0-3]\d)(?:[-_ T]*| at )"
     r"([01]\d|2[0-3])[-_.:h]?([0-5]\d)[-_.:m]?([0-5]\d)"
@@ -161,7 +161,7 @@ def natural_order(names: Sequence[str]) -> list[int]:
 
 def first_shot(stems: Sequence[str]) -> int:
     """Where a run of sorted names starts, which is not at 0 if a camera's counter ran over."""
-    matches = [_CAMERA_NAME.fullmatch(stem) for stem in stems]
+    matches = [CAMERA_NAME.fullmatch(stem) for stem in stems]
     counts = [int(match[2]) for match in matches if match]
     if len(counts) < len(stems) or len({match[1] for match in matches if match}) > 1:
         return 0

@@ -28,6 +28,7 @@ MAX_DECODED_PIXELS = 2_000_000_000
 MAX_PLANES = 10_000_000
 """Over all axes of a file. The core has a lower limit for Z alone."""
 _MOST_NAMED = 6
+_PREVIEW_SIDE = 2048
 
 
 @dataclass(kw_only=True, eq=False)
@@ -59,6 +60,8 @@ class Source(ABC):
         Where the stage stood, in µm, if this is a single plane.
     is_projection
         Whether the instrument says that it computed this picture from a stack.
+    is_figure
+        Whether it is a figure that we drew of a result.
     is_part
         Whether the file holds only pixels, and points to another that describes them.
     taken
@@ -83,6 +86,7 @@ class Source(ABC):
     name: str = ""
     z_position: float | None = None
     is_projection: bool = False
+    is_figure: bool = False
     is_part: bool = False
     taken: float | None = None
     warnings: tuple[FusionWarning, ...] = ()
@@ -123,6 +127,14 @@ class Source(ABC):
             finally:  # whatever a changed file gave or raised, the change is the cause
                 if stamp(file) != self.stamps[file]:
                     raise changed(file)
+
+    def preview(self, plane: int) -> Array:
+        """One value per pixel of a plane, or of the middle of a huge one, at any resolution."""
+        rows, columns = self.plane_shape[:2]
+        top, left = (max(size - _PREVIEW_SIDE, 0) // 2 for size in (rows, columns))
+        pixels = np.ma.filled(self.read(plane, Window(top, left, rows - top, columns - left)), 0)
+        step = -(-max(pixels.shape[:2]) // 256)
+        return pixels if pixels.ndim == 2 else pixels[::step, ::step, :3].max(axis=2)
 
     @abstractmethod
     def _read(self, plane: int, window: Window) -> Array: ...

@@ -66,11 +66,12 @@ def open_source(path: Path) -> Source:
 
 
 def is_result(path: Path) -> bool:
-    """Whether a file is a fused image or a map that we wrote."""
+    """Whether a file is a fused image, a map or a figure that we wrote."""
     try:
-        return open_source(path).is_result
+        source = open_source(path)
     except FusionError:
         return False
+    return source.is_result or source.is_figure
 
 
 def open_series(path: Path, *, gather_samples: bool = True, tiles: bool = False) -> list[Source]:

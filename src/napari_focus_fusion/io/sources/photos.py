@@ -21,7 +21,7 @@ from ...core.base.errors import FusionError
 from ...core.base.window import Window
 from ...core.stack.calibration import Calibration
 from ..record import KEY, find_record
-from .base import Source, check_piece, damaged, needs_library, too_short
+from .base import Source, check_piece, damaged, needs_library, reading, too_short
 
 _ORIENTATION, _EXIF_DIRECTORY, _TAKEN, _TAKEN_FRACTION = 274, 34665, 36867, 37521
 _COLOR_SPACE, _INTEROPERABILITY, _PRIMARIES = 40961, 40965, 319
@@ -168,6 +168,15 @@ class PictureSource(Photo):
             pixels = pixels[..., : samples[0]] if samples else pixels[..., 0]
         return pixels
 
+    def preview(self, plane: int) -> Array:
+        """The picture in grey. A JPEG is decoded at a reduced size, which is faster."""
+        if self.kind != "JPEG":
+            return super().preview(plane)
+        with reading(self.path), self.path.open("rb") as file:
+            image = _open(self.kind, file)
+            image.draft("L", (96, 96))
+            return _upright(np.array(image.convert("L")), self.orientation)
+
     def _decode(self, data: bytes) -> Array:
         import imagecodecs
 
@@ -221,6 +230,7 @@ def open_picture(path: Path, kind: str) -> Photo:
         kind=kind,
         mode=image.mode,
         taken=exif.taken,
+        is_figure=str(image.info.get("Software")).startswith("napari-focus-fusion"),
         pixels_start=pixels_start,
     )
     return source.turned(exif.orientation)
