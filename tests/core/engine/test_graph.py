@@ -86,6 +86,18 @@ def test_a_cluster_gives_the_same_though_a_worker_is_killed(scene, tmp_path):
     np.testing.assert_array_equal(from_rechunked, expected.image)
 
 
+def test_tiles_that_share_a_chunk_in_a_cluster_s_memory_do_not_deadlock():
+    distributed = pytest.importorskip("distributed")
+    stack = np.random.default_rng(0).integers(0, 256, (24, 300, 300), np.uint8)
+    plain = {"align": "none", "match_exposure": False}
+    one_thread = {"n_workers": 1, "threads_per_worker": 1, "processes": False}
+    local = {"protocol": "tcp://", "host": "127.0.0.1", "dashboard_address": None}
+    with distributed.Client(**one_thread, **local) as client:
+        lazy = ff.fuse(da.from_array(stack, (1, 150, 150)).persist(), **plain).image
+        image = client.compute(lazy).result(timeout=60)
+    np.testing.assert_array_equal(image, ff.fuse(stack, **plain).image)
+
+
 def test_building_the_graph_does_not_spell_out_the_tasks_of_the_input():
     pytest.importorskip("distributed")  # Only then is the input searched for a cluster's data.
     source = da.zeros((3, 4, 64, 64), dtype="u2", chunks=(1, 1, 32, 32))

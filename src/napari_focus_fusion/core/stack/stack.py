@@ -92,7 +92,9 @@ class ArrayStack(Stack):
         self.array, self.axes = DaskBlocks(array) if is_dask(array) else array, axes
         self.shape, self.dtype = tuple(map(int, array.shape)), np.dtype(array.dtype)
         self.chunks, self.masked = chunk_shape(array), is_masked(array)
-        self.cache_bytes = CACHE_BYTES if self.chunks else 0
+        # A task that waited for the cache would keep its worker from fetching that very chunk.
+        on_cluster = isinstance(self.array, DaskBlocks) and self.array.on_cluster
+        self.cache_bytes = CACHE_BYTES if self.chunks and not on_cluster else 0
 
     def __getitem__(self, key: Any) -> Array:
         return to_numpy(self.array[key], keep_mask=self.masked)
