@@ -19,7 +19,7 @@ from simulation.sheets import two_sheets
 
 import napari_focus_fusion as ff
 from napari_focus_fusion.cli import main
-from napari_focus_fusion.cli.app import commands_for
+from napari_focus_fusion.cli.commands import focus_fusion
 
 KEPT = Path(__file__).parent / "released"
 SURFACE = json.loads((KEPT / "surface-0.1.0.json").read_text("utf-8"))
@@ -40,7 +40,7 @@ def test_a_released_name_keeps_its_members_and_parameters(name):
 
 @pytest.mark.parametrize("command", SURFACE["flags"])
 def test_a_released_command_keeps_its_flags(command):
-    parameters = commands_for([command]).commands[command].params
+    parameters = focus_fusion.commands[command].params
     now = {
         flag: p.is_flag for p in parameters for flag in p.opts + p.secondary_opts if flag[0] == "-"
     }

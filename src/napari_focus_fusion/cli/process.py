@@ -54,11 +54,10 @@ def _stop(number: int, _frame: object) -> None:
 
 def _run(arguments: Sequence[str]) -> int:
     try:
-        from .app import commands_for
+        from .commands import focus_fusion  # Here, so that Ctrl-C while it loads is handled.
 
         with plain_warnings():
-            commands = commands_for(arguments)
-            status = commands.main(list(arguments), "focus-fusion", standalone_mode=False) or 0
+            status = focus_fusion.main(list(arguments), "focus-fusion", standalone_mode=False) or 0
     except click.ClickException as mistake:
         mistake.show()
         return mistake.exit_code

@@ -8,8 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ..core.base.errors import FusionError, FusionWarning, Setting
-from ..core.base.warning import gathered_warnings, warn
+from ..core.base.errors import FusionError, FusionWarning, Setting, gathered_warnings, warn
 from ..core.stack.axes import SPARE_LETTERS
 from ..core.stack.calibration import Calibration
 from .likeness import Thumbnails, interleaved_channels

@@ -12,8 +12,7 @@ from typing import Any
 import numpy as np
 
 from ..core.base.arrays import Array
-from ..core.base.errors import FusionError, FusionWarning, Setting
-from ..core.base.warning import warn
+from ..core.base.errors import FusionError, FusionWarning, Setting, warn
 from ..core.stack.calibration import Calibration
 from .likeness import Thumbnails, are_one_specimen, changes_subject, subject_starts
 from .naming.listing import Listing
