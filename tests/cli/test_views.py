@@ -112,6 +112,14 @@ def test_a_depth_figure_has_the_colours_that_its_legend_gives(command, picture):
     assert "Height (µm)" in words
 
 
+def test_a_report_has_the_corrected_depths_and_the_methods(command, picture):
+    fuse(command, "--report", "r.pdf", "--mesh", "m.ply", "--depth-factor", "2")
+    words = " ".join(" ".join(p.extract_text() for p in pypdf.PdfReader("r.pdf").pages).split())
+    assert all(part in words for part in ("step.ome.tif", "depth factor of 2", "6 planes"))
+    _, y, z = meshio.read("m.ply").points.T
+    assert np.median(z[y > 30]) - np.median(z[y < 30]) == pytest.approx(18, abs=0.5)
+
+
 def test_a_series_gets_a_file_for_each_time_and_a_word_on_missing_units(command, sharp):
     write_image(np.stack([ff.read_stack("stack.tif")] * 2), "series.tif", axes="TZYX")
     outcome = command("fuse", "series.tif", "-o", "out.tif", "--mesh", "m.ply")

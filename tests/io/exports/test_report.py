@@ -120,3 +120,12 @@ def test_a_series_needs_its_time_point_and_inputs_are_never_replaced(step, tmp_p
     source = tmp_path / "z0.png"
     with pytest.raises(ff.FusionError, match="is an input"):
         ff.write_figure(replace(step, source_paths=(source,)), source, overwrite=True)
+
+
+def test_a_mosaics_heights_are_not_cut_off_at_the_last_plane_of_a_tile(step):
+    tile = step.provenance | {"input": {"plane_heights": [0, 1, 2, 4, 5]}}
+    found = [
+        ff.measure(replace(step, provenance=record), DRAWING).regions[0].left_out
+        for record in (tile, tile | {"mosaic": {}})
+    ]
+    assert found == [1, 0]

@@ -171,7 +171,7 @@ def step_uncertainty(
             slopes[id(face)] = slope
     scatter = {key: _scatter(face, weights[key], slopes[key]) for key, face in faces.items()}
     if noise is not None:
-        scatter[id(top)] = noise**2 * _SHARED_PIXELS * weights[id(top)] @ weights[id(top)]
+        scatter[id(top)] = noise**2 * _SHARED_PIXELS * float(np.square(weights[id(top)]).sum())
     z_step = max(face.z_steps.mean() for face in (top, base))
     if all(np.mean(face.ranks % 1 == 0) > 0.5 for face in (top, base)):
         # Some methods give whole planes only. Each face may then be off by a rounding.

@@ -12,6 +12,7 @@ the difference that it makes to replace the doubtful heights.
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -203,45 +204,19 @@ def measure_surface(surface: Topography, drawing: Drawing) -> Measurement:
     keys = [*(inside.key for inside in covers), *(tuple(points.T) for _, points in paths)]
     whole = [overview(surface.shape)] if drawing.level and not drawing.base else []
     parts = surface.parts(keys + whole)
-    samples = [_sample(part, inside) for part, inside in zip(parts, covers, strict=False)]
-
-    count, faces = len(drawing.base), list[Sample]()
-    ground = floor = None
-    if count:
-        ground = Sample(*map(np.concatenate, zip(*samples[:count], strict=True)))
-        if not _enough(ground):
-            raise FusionError(
-                "The base has too few trusted heights. Make it larger, move it onto texture, or "
-                "ask for less confidence."
-            )
-        tops = samples[count:] if drawing.level and drawing.parallel else []
-        faces = [ground, *(top for top in tops if _enough(top) and seems_parallel(top, ground))]
-        tilt: Plane | None = Plane.through(ground.points, ground.heights, common_slope(faces))
-        floor = tilt if drawing.level else Plane(float(ground.heights.mean()), np.zeros(2))
-    else:
-        tilt = prevailing_plane(parts[-1], whole[0]) if whole else None
-    levelled, faces = (tilt, faces) if drawing.level else (None, [])
+    outlined = [_Outlined(*each) for each in zip(parts, covers, strict=False)]
+    count = len(drawing.base)
+    base = _base(outlined[:count], outlined[count:], drawing) if count else None
+    tilt = base.tilt if base else prevailing_plane(parts[-1], whole[0]) if whole else None
+    levelled = tilt if drawing.level else None
 
     found = []
-    for number, name in enumerate(drawing.region_names):
-        part, inside, sample = parts[number], covers[number], samples[number]
-        region = _outlined(name, outlines[number], surface, inside, sample)
-        if _enough(sample):
-            filled = _filled(part, inside)
-            noise = _noise(filled, inside)
-            region = _with_heights(region, part, inside, sample, filled, noise, levelled)
-        if number < count:
+    for name, outline, each in zip(drawing.region_names, outlines, outlined, strict=True):
+        region = each.region(name, outline.clip(0, surface.shape), levelled)
+        if len(found) < count:
             region = region._replace(levels=drawing.level)
-        elif _enough(sample):
-            flat = any(sample is face for face in faces)
-            if ground and floor:
-                region = region._replace(
-                    step=float((sample.heights - floor.at(sample.points)).mean()),
-                    uncertainty=step_uncertainty(sample, ground, faces),
-                    levels=flat,
-                )
-            base = _Base(ground, floor, faces) if ground and floor else _rim(part, inside, filled)
-            region = _with_volume(region, part, inside, sample, filled, noise, base)
+        elif _enough(each.sample):
+            region = each.with_volume(each.with_step(region, base), base or each.rim())
         found.append(region)
     lines = [
         _profile(*each, levelled)
@@ -341,103 +316,121 @@ def cover(outline: Array, shape: tuple[int, ...]) -> Cover:
 
 
 class _Base(NamedTuple):
-    """What a volume counts from: its heights, their plane, and the faces that gave its slope."""
+    """What steps and volumes count from.
+
+    Attributes
+    ----------
+    floor, tilt
+        The plane from which they count, and that of the `sample`, which is the same if levelled.
+    levelling
+        The faces that gave the floor its slope.
+    """
 
     sample: Sample
-    plane: Plane
+    floor: Plane
+    tilt: Plane
     levelling: list[Sample]
 
 
-def _sample(part: Topography, inside: Cover) -> Sample:
-    kept = inside.mask & part.trusted()
-    return Sample.of(part, inside.points(kept), kept)
+@dataclass(eq=False)
+class _Outlined:
+    """The `part` of a surface around an outline, and the pixels `inside` that."""
+
+    part: Topography
+    inside: Cover
+
+    @cached_property
+    def sample(self) -> Sample:
+        """The trusted heights."""
+        kept = self.inside.mask & self.part.trusted()
+        return Sample.of(self.part, self.inside.points(kept), kept)
+
+    @cached_property
+    def filled(self) -> Topography:
+        """The part, with the nearest trusted height of the region in the place of any other."""
+        nearest = ndimage.distance_transform_edt(
+            ~(self.part.trusted() & self.inside.mask), return_distances=False, return_indices=True
+        )
+        return self.part.parts([tuple(nearest)])[0]
+
+    @cached_property
+    def noise(self) -> float:
+        """The standard deviation of the heights about any smooth surface."""
+        lag = -(-_LAG_PIXELS // self.inside.stride)
+        heights = np.where(self.inside.mask, self.filled.heights(), np.nan)
+        found = np.concatenate([_differences(lines, lag) for lines in (heights, heights.T)])
+        return float(_DEVIATION_PER_MEDIAN * np.median(np.abs(found))) if found.size else 0
+
+    def rim(self) -> _Base:
+        """The base of a region that has no other."""
+        mask = self.inside.mask & ~ndimage.binary_erosion(self.inside.mask, iterations=_RIM_SAMPLES)
+        rim = Sample.of(self.filled, self.inside.points(mask), mask)
+        plane = Plane.through(rim.points, rim.heights)
+        return _Base(rim, plane, plane, [rim])
+
+    def region(self, name: str, outline: Array, levelled: Plane | None) -> Region:
+        """All that can be measured without a base."""
+        (_, mask, stride), sample, pixel = self.inside, self.sample, self.part.pixel
+        count, cell = int(mask.sum()), float(pixel.prod()) * stride**2
+        edge = np.hypot(*(outline - np.roll(outline, 1, axis=0)).T).sum() / stride * bool(count)
+        left_out = 1 - len(sample.heights) / max(count, 1)
+        region = Region(name, left_out, count * cell, float(edge * _OUTLINE_PIXELS * cell))
+        if not _enough(sample):
+            return region
+        heights = sample.heights - (levelled.at(sample.points) if levelled else 0)
+        region = region._replace(mean=float(heights.mean()), spread=float(heights.std()))
+        if not self.part.to_scale:
+            return region
+        z_step, patch = sample.z_steps.mean(), max(_PATCH_PIXELS, stride**2) * pixel.prod()
+        smoothing = (min(self.noise, z_step) ** 2 * patch / (8 * math.pi * _NOISE_SHARE)) ** 0.25
+        scale = float(max(smoothing, z_step / 2, _LEAST_PIXELS * pixel.min()))
+        stretch = np.hypot(1, _slopes(self.filled.heights(), mask, pixel * stride, scale)).mean()
+        return region._replace(true_area=region.area * float(stretch), slope_scale=scale)
+
+    def with_step(self, region: Region, base: _Base | None) -> Region:
+        """Add the step above a base, if there is one."""
+        if base is None:
+            return region
+        return region._replace(
+            step=float((self.sample.heights - base.floor.at(self.sample.points)).mean()),
+            uncertainty=step_uncertainty(self.sample, base.sample, base.levelling),
+            levels=any(self.sample is face for face in base.levelling),
+        )
+
+    def with_volume(self, region: Region, base: _Base) -> Region:
+        """Add the volume above a base."""
+        (_, mask, stride), sample, heights = self.inside, self.sample, self.filled.heights()
+        noise = max(self.noise, float(base.sample.residuals(base.tilt.slope).std()))
+        per_pixel = _slopes(heights, mask, np.full(2, stride), _LEAST_PIXELS)
+        errors = (
+            step_uncertainty(sample, base.sample, base.levelling, None if region.levels else noise),
+            _WALL_PIXELS * (per_pixel * (per_pixel > _WALL_SLOPE * sample.z_steps.mean())).mean(),
+            np.nanmean(heights[mask] - self.part.heights(mask)),
+        )
+        above = heights[mask] - base.floor.at(self.inside.points(mask))
+        return region._replace(
+            volume=region.area * float(above.mean()),
+            volume_uncertainty=region.area * math.hypot(*errors),
+        )
+
+
+def _base(parts: list[_Outlined], regions: list[_Outlined], drawing: Drawing) -> _Base:
+    ground = Sample(*map(np.concatenate, zip(*(part.sample for part in parts), strict=True)))
+    if not _enough(ground):
+        raise FusionError(
+            "The base has too few trusted heights. Make it larger, move it onto texture, or ask "
+            "for less confidence."
+        )
+    tops = [region.sample for region in regions if drawing.level and drawing.parallel]
+    faces = [ground, *(top for top in tops if _enough(top) and seems_parallel(top, ground))]
+    tilt = Plane.through(ground.points, ground.heights, common_slope(faces))
+    if drawing.level:
+        return _Base(ground, tilt, tilt, faces)
+    return _Base(ground, Plane(float(ground.heights.mean()), np.zeros(2)), tilt, [])
 
 
 def _enough(sample: Sample) -> bool:
     return len(sample.heights) >= _FEWEST_HEIGHTS
-
-
-def _filled(part: Topography, inside: Cover) -> Topography:
-    """The part, with the nearest trusted height of the region in the place of any other."""
-    nearest = ndimage.distance_transform_edt(
-        ~(part.trusted() & inside.mask), return_distances=False, return_indices=True
-    )
-    return part.parts([tuple(nearest)])[0]
-
-
-def _rim(part: Topography, inside: Cover, filled: Topography) -> _Base:
-    mask = inside.mask & ~ndimage.binary_erosion(inside.mask, iterations=_RIM_SAMPLES)
-    rim = Sample.of(filled, inside.points(mask), mask)
-    return _Base(rim, Plane.through(rim.points, rim.heights), [rim])
-
-
-def _outlined(
-    name: str, outline: Array, surface: Topography, inside: Cover, sample: Sample
-) -> Region:
-    """What an outline gives without any height."""
-    count, pixel_area = int(inside.mask.sum()), float(surface.pixel.prod())
-    corners = outline.clip(0, surface.shape) if count else outline[:1]
-    perimeter = float(np.hypot(*(corners - np.roll(corners, 1, axis=0)).T).sum())
-    return Region(
-        name,
-        1 - len(sample.heights) / max(count, 1),
-        count * inside.stride**2 * pixel_area,
-        perimeter * _OUTLINE_PIXELS * inside.stride * pixel_area,
-    )
-
-
-def _with_heights(
-    region: Region,
-    part: Topography,
-    inside: Cover,
-    sample: Sample,
-    filled: Topography,
-    noise: float,
-    levelled: Plane | None,
-) -> Region:
-    heights = sample.heights - (levelled.at(sample.points) if levelled else 0)
-    region = region._replace(mean=float(heights.mean()), spread=float(heights.std()))
-    if not part.to_scale:
-        return region
-    z_step, patch = sample.z_steps.mean(), max(_PATCH_PIXELS, inside.stride**2) * part.pixel.prod()
-    against_noise = (min(noise, z_step) ** 2 * patch / (8 * math.pi * _NOISE_SHARE)) ** 0.25
-    scale = float(max(against_noise, z_step / 2, _LEAST_PIXELS * part.pixel.min()))
-    slopes = _slopes(filled.heights(), inside.mask, part.pixel * inside.stride, scale)
-    return region._replace(
-        true_area=region.area * float(np.hypot(1, slopes).mean()), slope_scale=scale
-    )
-
-
-def _with_volume(
-    region: Region,
-    part: Topography,
-    inside: Cover,
-    sample: Sample,
-    filled: Topography,
-    noise: float,
-    base: _Base,
-) -> Region:
-    heights = filled.heights()
-    within = heights[inside.mask]
-    noise = max(noise, float(base.sample.residuals(common_slope([base.sample])).std()))
-    per_pixel = _slopes(heights, inside.mask, np.full(2, inside.stride), _LEAST_PIXELS)
-    errors = (
-        step_uncertainty(sample, base.sample, base.levelling, None if region.levels else noise),
-        _WALL_PIXELS * (per_pixel * (per_pixel > _WALL_SLOPE * sample.z_steps.mean())).mean(),
-        np.nanmean(within - part.heights(inside.mask)),
-    )
-    return region._replace(
-        volume=region.area * float((within - base.plane.at(inside.points(inside.mask))).mean()),
-        volume_uncertainty=region.area * math.hypot(*errors),
-    )
-
-
-def _noise(filled: Topography, inside: Cover) -> float:
-    """The standard deviation of the heights about any smooth surface."""
-    lag = -(-_LAG_PIXELS // inside.stride)
-    samples = np.where(inside.mask, filled.heights(), np.nan)
-    differences = np.concatenate([_differences(lines, lag) for lines in (samples, samples.T)])
-    return float(_DEVIATION_PER_MEDIAN * np.median(np.abs(differences))) if differences.size else 0
 
 
 def _slopes(heights: Array, mask: Array, cell: Array, scale: float) -> Array:

@@ -54,9 +54,6 @@ class Topography:
     ) -> Self:
         """The surface of a result, `at` an index on each other axis of its maps, such as time."""
         drawing, at = drawing_of(result, drawing), at or {}
-        record, source = result.provenance, result.provenance.get("input", {})
-        left_out = {*record.get("exclude", ()), *source.get("out_of_sequence", ())}
-        fused = [z for z in range(result.transforms.shape[-3]) if z not in left_out]
         planes, confidence = (
             lazy_part(values, result.map_axes, at, "YX")
             for values in (result.height, result.confidence)
@@ -64,7 +61,7 @@ class Topography:
         return cls(
             planes,
             confidence,
-            source.get("plane_heights", fused),
+            _fused_heights(result),
             result.calibration.at(at.get("P", 0)),
             drawing.threshold,
             drawing.z_down,
@@ -156,6 +153,15 @@ class Topography:
 def in_micrometres(unit: str) -> float:
     """The size of a unit, or 1 if it is no known length."""
     return LENGTHS[unit][1] / 1e-6 if unit in LENGTHS else 1.0
+
+
+def _fused_heights(result: FusionResult) -> Sequence[float]:
+    """A mosaic counts along planes of its own, to which its tiles' numbers do not apply."""
+    record = {} if "mosaic" in result.provenance else result.provenance
+    source = record.get("input", {})
+    left_out = {*record.get("exclude", ()), *source.get("out_of_sequence", ())}  # as 0.1.0 saved
+    kept = [z for z in range(result.transforms.shape[-3]) if z not in left_out]
+    return heights if len(heights := source.get("plane_heights", ())) > 1 else kept
 
 
 def drawing_of(result: FusionResult, drawing: Drawing | None) -> Drawing:

@@ -211,7 +211,6 @@ class MeasureWidget(ResultPanel):
     def drawing(self, drawing: Drawing) -> None:
         if specimen := self.session.current:
             shapes.drawn_on(specimen).drawing = drawing
-            shapes.show_drawing(self.session, specimen)
 
     def follow(self) -> None:
         """Show the current specimen's choices, and measure its drawing."""
@@ -231,6 +230,8 @@ class MeasureWidget(ResultPanel):
         if self._measuring is not None:
             self._measuring.cancel()
         self._show(None, (_NOTHING, ""))
+        if not self.busy:
+            self.say("")
 
     def on_close(self) -> None:
         """Stop listening to the viewer."""
@@ -271,7 +272,7 @@ class MeasureWidget(ResultPanel):
     def _on_drawn(self, layer: Any) -> None:
         if self._closed or layer not in self.viewer.layers:
             return
-        if layer.mode in ("add_line", "add_rectangle"):
+        if layer.nshapes and layer.mode in ("add_line", "add_rectangle"):
             layer.mode, layer.selected_data = "select", {layer.nshapes - 1}
             self.say("Drag a shape to move it. Delete removes it.")
         shapes.label_shapes(layer, self.drawing)
@@ -318,6 +319,8 @@ class MeasureWidget(ResultPanel):
         if specimen is None:
             self.units.value = "Open a stack first."
             self._name_row.hide()
+            if self.found is not _NOTHING:
+                self.on_result()
             return
         if layer := shapes.show_drawing(self.session, specimen):
             layer.events.data.connect(self._on_shapes)

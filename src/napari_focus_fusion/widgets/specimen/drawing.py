@@ -117,7 +117,8 @@ def _read(layer: Any, geometry: Any) -> tuple[tuple[Shape, ...], ...]:
             "cursors": cursors if form in OPEN_FORMS and np.isfinite(cursors).all() else None,
         }
 
-    return _roles(Drawing(*(tuple(map(shape, numbers)) for numbers in _sorted(layer))))
+    lines, base, regions = (tuple(map(shape, numbers)) for numbers in _sorted(layer))
+    return _roles(Drawing(lines, base, regions))
 
 
 def _write(layer: Any, drawing: Drawing, geometry: Any) -> None:
