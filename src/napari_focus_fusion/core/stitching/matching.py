@@ -76,9 +76,9 @@ class Match(NamedTuple):
 
 
 class Overlap(Enum):
-    """In how many of two tiles an overlap has a texture that the other lacks."""
+    """A texture in neither of two tiles, in one, in both but different, or in both and alike."""
 
-    ALIKE, ONE_SIDED, DIFFERENT = range(3)
+    BLANK, ONE_SIDED, DIFFERENT, ALIKE = range(4)
 
 
 def search_radius(shape: tuple[int, int]) -> float:
@@ -130,15 +130,15 @@ def compare(tiles: Tiles, first: int, second: int, shift: Array) -> Overlap:
     """What an overlap shows, for which no match was found."""
     windows = shared(tiles.shape, shift)
     if min(windows[0].shape) < LEAST_OVERLAP:
-        return Overlap.ALIKE
+        return Overlap.BLANK
     greys = [tiles.grey(*each) for each in zip((first, second), windows, strict=True)]
     greys.append(np.random.default_rng(0).standard_normal(windows[0].shape, np.float32))
     details = list(map(detail, greys))
-    if _correlation(*details[:2]) > _LEAST_CORRELATION[False]:
-        return Overlap.ALIKE
     roughness = [np.abs(cv2.Laplacian(grey, -1)).mean() + 1e-3 for grey in greys]
     *textures, noise = np.std(details, axis=(1, 2)) / roughness
-    return Overlap(sum(texture > _TEXTURED * noise for texture in textures))
+    count = sum(texture > _TEXTURED * noise for texture in textures)
+    is_alike = count and _correlation(*details[:2]) > _LEAST_CORRELATION[False]
+    return Overlap.ALIKE if is_alike else Overlap(count)
 
 
 def detail(grey: Array, binning: int = 1, sigma: float = 1.0, evened: bool = False) -> Array:

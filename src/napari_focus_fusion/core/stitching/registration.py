@@ -35,7 +35,7 @@ class Placement(NamedTuple):
     groups
         The mosaic that each belongs to. Tiles that do not touch, as in two wells, are in two.
     matched, alike, conflicting
-        The neighbours whose overlap fixed their shift, shows too little for that, or shows
+        The neighbours whose overlap fixed their shift, agrees without doing so, or shows
         different things.
     """
 
@@ -75,7 +75,12 @@ def place_tiles(tiles: Tiles, guess: Array, run: Run) -> Placement:
     corners, matches = _solved(guess, matches)
 
     others = {pair: compared(pair, corners) for pair in pairs if pair not in matches}
-    alike = [pair for pair in others if others[pair] is Overlap.ALIKE]
+    joined = groups_of(np.array(list(matches), int), len(tiles))
+    alike = [
+        (first, second)
+        for (first, second), kind in others.items()
+        if kind is Overlap.BLANK or (kind is Overlap.ALIKE and joined[first] == joined[second])
+    ]
     conflicting = [pair for pair in others if others[pair] is Overlap.DIFFERENT]
     if len(conflicting) > 2 * len(matches):  # The few that agree do so by chance.
         corners, matches, alike = guess, {}, []

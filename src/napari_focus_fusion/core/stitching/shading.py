@@ -3,10 +3,11 @@
 A tile records ``I = d + g · f(y, x) · S`` of a specimen `S`, with the camera's dark level `d`, the
 tile's gain `g` and the flat field `f`. Two tiles see the same `S` in their overlap, so there the
 ratio of their ``I - d`` depends on `g` and `f` alone. The specimen cancels, which is why a few
-tiles are enough, and why nothing in it is taken for shading. ``log f`` is a polynomial.
+tiles are enough. ``log f`` is a polynomial, which the median of all tiles helps to carry across
+the middle of a tile, where nothing overlaps.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
@@ -16,19 +17,23 @@ from scipy.sparse.linalg import spsolve
 
 from ..base.arrays import Array
 from ..base.run import Run
+from ..base.window import Window
 from .matching import shared
 from .registration import Pair, differences
-from .tiles import Tiles
+from .tiles import Index, Tiles
 
 _POWERS = [(i, j) for i in range(5) for j in range(5 - i) if i + j]
 # How large each term may be expected to be. Overlaps never show the middle of a tile, and these
 # make it that of a lens: round, and smooth.
-_SPREADS = np.array([0.3, 0.05, 0.01, *({1: 0.3, 2: 0.1}.get(i + j, 0.01) for i, j in _POWERS)])
+_SPREADS = np.array([0.3, 0.05, 0.03, *({1: 0.3, 2: 0.1}.get(i + j, 0.03) for i, j in _POWERS)])
 _GAIN_SPREAD = 0.01
 _CELLS = (6, 16)
 """Each overlap is averaged in so many cells, across and along."""
+_THUMBNAIL, _FEWEST_THUMBNAILS, _MOST_THUMBNAILS = 10, 6, 200
 _GRID = 129
 """The flat field is kept at this many points along each side."""
+_STRONGEST = np.log(10)
+"""A flat field that spans more than this factor is a misfit, and is not used."""
 _WORST_FIT = 0.1
 """A model that leaves overlaps this far apart, as a share of their brightness, is not used."""
 
@@ -56,72 +61,81 @@ class Shading(NamedTuple):
 def estimate_shading(
     tiles: Tiles, channel: int, corners: Array, pairs: list[Pair], run: Run
 ) -> Shading | None:
-    """Fit the model to these overlaps. Returns None if there are none."""
-    pairs = [
-        p for p in pairs if min(shared(tiles.shape, corners[p[1]] - corners[p[0]])[0].shape) > 1
-    ]
+    """Fit the model to the overlaps of these pairs. Returns None if there are none."""
+    times = [at for at in tiles.indexes("image", sampled=True) if at.get("C", 0) == channel]
+    overlaps = {pair: shared(tiles.shape, corners[pair[1]] - corners[pair[0]]) for pair in pairs}
+    pairs = [pair for pair in pairs if min(overlaps[pair][0].shape) > 0]
     if not pairs:
         return None
-    cells = list(run.map(lambda pair: _cells(tiles, channel, corners, pair), pairs))
-    values, places = (np.concatenate(each, axis=1) for each in zip(*cells, strict=True))
-    owners = np.repeat(pairs, [each.shape[1] for each, _ in cells], axis=0)
-    terms = _terms(places[1], tiles.shape) - _terms(places[0], tiles.shape)
-    design = sparse.hstack([sparse.csr_array(terms), differences(owners, len(tiles))], "csr")
-    fits = list(run.map(lambda s: _fit(design, *values[..., s]), range(values.shape[-1])))
-    solutions, dark = np.array([fit[0] for fit in fits]).T, np.array([fit[1] for fit in fits])
-    centres = (np.arange(_GRID) + 0.5) / _GRID
-    grid = np.stack(np.meshgrid(centres, centres, indexing="ij"), axis=-1)
-    flat = _terms(grid, tiles.shape) @ solutions[: len(_SPREADS)]
+
+    def cells_of(pair: Pair) -> tuple[Array, Array]:
+        rows, columns = overlaps[pair][0].shape
+        counts = np.minimum(sorted(_CELLS, reverse=rows > columns), (rows, columns))
+        means = [
+            _means(tiles, t, times, w, counts) for t, w in zip(pair, overlaps[pair], strict=True)
+        ]
+        first, second = (_terms(window, counts, tiles.shape) for window in overlaps[pair])
+        return np.stack(means, axis=1), second - first
+
+    means, terms = zip(*run.map(cells_of, pairs), strict=True)
+    owners = differences(np.repeat(pairs, list(map(len, means)), axis=0), len(tiles))
+    design, means = sparse.hstack([np.concatenate(terms), owners], "csr"), np.concatenate(means)
+    whole, counts = Window.whole(tiles.shape), np.minimum(_THUMBNAIL, tiles.shape)
+    some = range(0, len(tiles), -(-len(tiles) // _MOST_THUMBNAILS))
+    thumbnails = np.array(list(run.map(lambda t: _means(tiles, t, times, whole, counts), some)))
+    everywhere = _terms(whole, counts, tiles.shape)
+
+    def fit(sample: int) -> tuple[Array, float]:
+        return _fit(design, means[..., sample], everywhere, thumbnails[..., sample])
+
+    solutions, dark = map(np.array, zip(*run.map(fit, range(means.shape[-1])), strict=True))
+    coefficients, gains = np.split(solutions.T, [len(_SPREADS)])
+    flat = _terms(whole, (_GRID, _GRID), tiles.shape) @ coefficients
     # All colours are scaled alike at one place, which keeps their balance there.
-    flat -= flat[np.unravel_index(flat.sum(axis=-1).argmax(), flat.shape[:2])]
-    gains = solutions[len(_SPREADS) :] - np.median(solutions[len(_SPREADS) :], axis=0)
+    flat = (flat - flat[flat.sum(axis=1).argmax()]).reshape(_GRID, _GRID, -1)
+    gains -= np.median(gains, axis=0)
     return Shading(*(each.astype(np.float32) for each in (np.exp(flat), np.exp(gains), dark)))
 
 
-def _cells(tiles: Tiles, channel: int, corners: Array, pair: Pair) -> tuple[Array, Array]:
-    """The (2, cells, S) means of an overlap in both tiles, and their (2, cells, 2) places.
+def _means(tiles: Tiles, tile: int, times: list[Index], window: Window, counts: Array) -> Array:
+    """The (cells, S) means of a window in so many rows and columns; NaN where it is saturated."""
 
-    Places run from 0 to 1. A cell that is partly saturated has the mean NaN.
-    """
-    times = [at for at in tiles.indexes("image", sampled=True) if at.get("C", 0) == channel]
-    means, places, dtype = [], [], tiles.dtypes["image"]
-    windows = shared(tiles.shape, corners[pair[1]] - corners[pair[0]])
-    for tile, window in zip(pair, windows, strict=True):
-        counts = np.minimum(sorted(_CELLS, reverse=window.shape[0] > window.shape[1]), window.shape)
-        total = np.zeros((), np.float32)
-        for at in times:
-            pixels = tiles.plane("image", tile, at)[window.slices]
-            light = _averaged(pixels, counts)
-            if dtype.kind in "iu" and (is_full := pixels == np.iinfo(dtype).max).any():
-                light[_averaged(is_full, counts) > 0.02] = np.nan
-            total = total + light
-        means.append(total / len(times))
-        centres = [
-            (window[axis] + (np.arange(n) + 0.5) * window.shape[axis] / n) / tiles.shape[axis]
-            for axis, n in enumerate(counts)
-        ]
-        places.append(np.stack(np.meshgrid(*centres, indexing="ij"), axis=-1).reshape(-1, 2))
-    return np.array(means), np.array(places)
+    def averaged(values: Array) -> Array:
+        size = (int(counts[1]), int(counts[0]))
+        cells = cv2.resize(values.astype(np.float32), size, interpolation=cv2.INTER_AREA)
+        return cells.reshape(-1, values.shape[-1]).astype(float)
+
+    means = []
+    for at in times:
+        pixels = tiles.plane("image", tile, at)[window.slices]
+        means.append(averaged(pixels))
+        if pixels.dtype.kind in "iu" and (is_full := pixels == np.iinfo(pixels.dtype).max).any():
+            means[-1][averaged(is_full) > 0.02] = np.nan
+    return np.asarray(np.mean(means, axis=0))
 
 
-def _averaged(pixels: Array, counts: Array) -> Array:
-    size = (int(counts[1]), int(counts[0]))
-    cells = cv2.resize(pixels.astype(np.float32), size, interpolation=cv2.INTER_AREA)
-    return cells.reshape(-1, pixels.shape[-1])
-
-
-def _terms(places: Array, shape: tuple[int, int]) -> Array:
-    """The polynomial's terms, in the order of `_SPREADS`. A tile's corners are at radius 1."""
-    y, x = np.moveaxis((2 * places - 1) * shape / np.hypot(*shape), -1, 0)
+def _terms(window: Window, counts: Any, shape: tuple[int, int]) -> Array:
+    """The polynomial's (cells, terms) in a window. A tile's corners are at radius 1."""
+    centres = (
+        start + (np.arange(count) + 0.5) * length / count - side / 2
+        for start, length, count, side in zip(window, window.shape, counts, shape, strict=False)
+    )
+    y, x = (2 * each.ravel() / np.hypot(*shape) for each in np.meshgrid(*centres, indexing="ij"))
     radial = [(y * y + x * x) ** power for power in (1, 2, 3)]
-    return np.stack([*radial, *(y**i * x**j for i, j in _POWERS)], axis=-1)
+    return np.column_stack([*radial, *(y**i * x**j for i, j in _POWERS)])
 
 
-def _fit(design: sparse.csr_array, first: Array, second: Array) -> tuple[Array, float]:
-    """The polynomial's coefficients followed by each ``log g``, and the dark level."""
-    nothing = np.zeros(design.shape[1]), 0.0
-    known = np.isfinite(first + second)
-    design, first, second = design[known], first[known].astype(float), second[known].astype(float)
+def _fit(
+    design: sparse.csr_array, means: Array, terms: Array, thumbnails: Array
+) -> tuple[Array, float]:
+    """The polynomial's coefficients followed by each ``log g``, and the dark level.
+
+    `means` is (cells, 2), of both tiles of each overlap. `thumbnails` is (tiles, cells), of whole
+    tiles, and `terms` belongs to those cells.
+    """
+    nothing, count = (np.zeros(design.shape[1]), 0.0), len(_SPREADS)
+    known = np.isfinite(means).all(axis=1)
+    design, (first, second) = design[known], means[known].T
     if (first == second).all():
         return nothing
 
@@ -129,18 +143,21 @@ def _fit(design: sparse.csr_array, first: Array, second: Array) -> tuple[Array, 
         """Least absolute differences between the tiles, by reweighted least squares."""
         rows, step = design[::every], (second - first)[::every]
         light = np.maximum((first + second)[::every] / 2 - dark, np.abs(step)) + 1e-30
-        ratios = 2 * np.arctanh(step / light / 2)
-        misses, gains = np.abs(step), np.full(design.shape[1] - len(_SPREADS), 0.1)
+        ratios, misses = 2 * np.arctanh(step / light / 2), np.abs(step)
+        gains = np.full(design.shape[1] - count, 0.1)
+        usual_normal, usual_side = _typical_tile(terms, thumbnails - dark)
         for _ in range(6):
-            # Most tiles have the same gain, but one that flickered may have any.
-            spreads = np.concatenate([_SPREADS, np.hypot(gains, _GAIN_SPREAD)])
             usual = np.median(misses) + 0.1 * misses.mean() + 1e-30
             # Neighbouring cells err alike, so about ten of them count as one.
             weighted = rows.T * (light**2 / (10 * usual * np.maximum(misses, usual)))
-            normal = weighted @ rows + sparse.diags_array(spreads**-2)
-            solution = spsolve(normal.tocsc(), weighted @ ratios)
-            misses = np.abs(rows @ solution - ratios) * light
-            gains = solution[len(_SPREADS) :]
+            # Most tiles have the same gain, but one that flickered may have any.
+            priors = (
+                np.diag(_SPREADS**-2) + usual_normal,
+                sparse.diags_array(1 / (gains**2 + _GAIN_SPREAD**2)),
+            )
+            side = weighted @ ratios + np.pad(usual_side, (0, len(gains)))
+            solution = spsolve((weighted @ rows + sparse.block_diag(priors)).tocsc(), side)
+            misses, gains = np.abs(rows @ solution - ratios) * light, solution[count:]
         return solution, float(misses.mean())
 
     # Only a specimen with bright and dark parts tells the dark level. Otherwise it is taken as 0.
@@ -151,7 +168,22 @@ def _fit(design: sparse.csr_array, first: Array, second: Array) -> tuple[Array, 
         found = minimize_scalar(lambda level: solved(level, every)[1], **search)
         dark = found.x if found.fun < 0.9 * solved(0.0, every)[1] else 0.0
     solution, miss = solved(dark)
-    helps = miss < 0.9 * np.abs(second - first).mean()
+    is_good = miss < _WORST_FIT * (first.mean() - min(dark, 0))
     return (
-        (solution, dark) if helps and miss < _WORST_FIT * (first.mean() - min(dark, 0)) else nothing
+        (solution, dark) if is_good and np.ptp(terms @ solution[:count]) < _STRONGEST else nothing
     )
+
+
+def _typical_tile(terms: Array, thumbnails: Array) -> tuple[Array, Array]:
+    """The normal equations that draw ``log f`` towards the median of all tiles.
+
+    They weigh as much as the tiles look alike: a lot for many tiles or an even ground.
+    """
+    logs = np.log(thumbnails[(thumbnails > 0).all(axis=1)])
+    if len(logs) < _FEWEST_THUMBNAILS:
+        return np.zeros((terms.shape[1],) * 2), np.zeros(terms.shape[1])
+    logs -= np.median(logs - np.median(logs, axis=0), axis=1, keepdims=True)
+    typical = np.median(logs, axis=0)
+    error = 2 * np.median(np.abs(logs - typical)) / np.sqrt(len(logs)) + 1e-3
+    weighted = (terms - terms.mean(axis=0)).T / (10 * error**2)
+    return weighted @ (terms - terms.mean(axis=0)), weighted @ typical
