@@ -123,4 +123,4 @@ def slope(shape: tuple[int, int], depth: int, seed: int = 0) -> tuple[np.ndarray
     blurred = ndimage.gaussian_filter(sharp, 3)
     height = np.broadcast_to(np.linspace(0.35, 0.65, shape[1], dtype="f4") * (depth - 1), shape)
     planes = (blurred + np.exp(-((height - z) ** 2) / 2) * (sharp - blurred) for z in range(depth))
-    return np.array([plane.astype(np.uint16) for plane in planes]), height
+    return np.array([rng.normal(plane, 5).astype(np.uint16) for plane in planes]), height

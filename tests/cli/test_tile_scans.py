@@ -85,6 +85,21 @@ def test_a_batch_stitches_scans_fuses_the_rest_and_resumes(command, scan, tmp_pa
 
 
 @pytest.mark.parametrize(
+    "name", ["tile_r{row}_c{column}.tif", "scan_x{column}_y{row}.tif", "tile_{number}.tif"]
+)
+def test_files_without_positions_are_placed_by_their_names_or_a_grid(command, scan, name, tmp_path):
+    (tmp_path / "named").mkdir()
+    for n, tile in enumerate(scan.pixels):
+        path = "named/" + name.format(row=n // 3, column=n % 3, number=n)
+        ff.write_image(tile, path, axes="ZYX")
+    words = ["--grid", "3x2"] if "number" in name else ["--stitch"]
+    assert command("fuse", "named", "-o", "a.tif", *words).err == ""
+    assert command("batch", "named", "-o", "out", *words).err == ""
+    size = np.ptp(scan.corners, axis=0) + scan.shape[2:]
+    assert ff.read_stack("a.tif").shape == ff.read_stack("out/named.tif").shape == tuple(size)
+
+
+@pytest.mark.parametrize(
     ("name", "shape"),
     [
         ("PR2729.lif", (97, 97)),

@@ -76,7 +76,7 @@ def plan_layout(
         orders = _recording_orders(columns, rows)
         return Layout(grids=tuple(_apart(each[_turns(wells)], wells, 3) for each in orders))
     stage = np.array(calibration.stage_positions, float).reshape(-1, 2)
-    places = getattr(calibration, "grid_places", ())
+    places = calibration.grid_places
     has_moved = len(stage) == count and not (stage == stage[0]).all()
     if has_moved and not np.ptp(stage, axis=0).max() <= _LARGEST_TRAVEL:
         raise _no_layout("The stage positions are not numbers, or lie more than half a metre apart")
@@ -109,7 +109,7 @@ def could_be_stitched(calibration: Calibration, sizes: Mapping[str, int]) -> boo
         layout = plan_layout(calibration, sizes)
     except FusionError:
         return False
-    return layout.stage is not None or bool(getattr(calibration, "grid_places", ()))
+    return layout.stage is not None or bool(calibration.grid_places)
 
 
 def first_guess(tiles: Tiles, layout: Layout, run: Run) -> Array:

@@ -1,6 +1,8 @@
 """The heights of all tiles, on one common series of planes."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -8,7 +10,7 @@ import numpy as np
 from ..base.arrays import Array
 from ..base.errors import FusionError
 from ..base.run import Run
-from ..heights import physical_height
+from ..heights import height_axis, physical_height
 from ..result import FusionResult
 from ..stack.axes import MAX_PLANES
 from ..stack.calibration import Calibration
@@ -19,6 +21,23 @@ from .tiles import Index, Tiles
 _LEAST_CONFIDENCE = 0.1
 _LEAST_SAMPLES = 30
 _FOCUS_CELLS = 12
+
+
+class _Positions(NamedTuple):
+    """The Z of a tile's planes, of its whole heights, and of the ends of what was fused."""
+
+    planes: Array
+    axis: Array
+    ends: Array
+
+
+def _positions(calibration: Calibration, depth: int, left_out: Sequence[int]) -> _Positions:
+    if calibration.z_positions:
+        planes, axis = np.array(calibration.z_positions), height_axis(calibration)[0]
+    else:
+        planes = axis = physical_height(np.arange(float(depth)), calibration)
+    fused = np.delete(planes, [z for z in left_out if z < len(planes)])
+    return _Positions(planes, axis, np.sort(fused)[[0, -1] if axis[0] < axis[-1] else [-1, 0]])
 
 
 class Relief:
@@ -33,23 +52,16 @@ class Relief:
     """
 
     def __init__(self, result: FusionResult, tiles: Tiles, placement: Placement, run: Run) -> None:
-        self._tiles, self._calibration = tiles, (known := result.calibration)
-        depth = result.transforms.shape[-3]
-        depths = [len(z) for z in known.z_by_position] or [depth] * len(tiles)
-        z = [physical_height(np.arange(float(n)), known.at(p)) for p, n in enumerate(depths)]
-        usual = np.median(np.concatenate([np.diff(each) for each in z]))
-        self._step = float(usual or known.scale.get("Z", 1.0))
-        self._planes = [each / self._step for each in z]
-        left_out = set(result.provenance.get("exclude", ()))
-        fused = ([n for n in range(count) if n not in left_out] or [0] for count in depths)
-        self._ends = [each[numbers] for each, numbers in zip(self._planes, fused, strict=True)]
-        self._ends = [np.array([each.min(), each.max()]) for each in self._ends]
+        self._tiles, self._calibration = tiles, result.calibration
+        depth, left_out = result.transforms.shape[-3], result.provenance.get("exclude", ())
+        z = [_positions(result.calibration.at(tile), depth, left_out) for tile in range(len(tiles))]
+        self._step = float(np.median(np.concatenate([np.diff(each.axis) for each in z])))
+        self._z = [_Positions(*(values / self._step for values in each)) for each in z]
 
         self.errors = self._errors(placement, run)
-        pairs = zip(self._planes, self.errors, strict=True)
-        spans = np.array([(each.min() - error, each.max() - error) for each, error in pairs])
+        spans = np.array([each.axis[[0, -1]] for each in self._z]) - self.errors[:, None]
         # The first plane is one of a tile without error, so that such tiles keep whole numbers.
-        anchor = self._planes[np.abs(self.errors).argmin()][0]
+        anchor = spans[np.abs(self.errors).argmin(), 0]
         self._start = float(anchor + np.floor(spans.min() - anchor + 0.25))
         self.depth = int(np.ceil(spans.max() - self._start - 0.25)) + 1
         if self.depth > MAX_PLANES:
@@ -57,8 +69,8 @@ class Relief:
                 f"The tiles' Z positions span {self.depth:,} steps, and the limit is "
                 f"{MAX_PLANES:,}. Check the Z step."
             )
-        self._planes = [p - e - self._start for p, e in zip(self._planes, self.errors, strict=True)]
-        self._ends = [p - e - self._start for p, e in zip(self._ends, self.errors, strict=True)]
+        moved = zip(self._z, self.errors + self._start, strict=True)
+        self._z = [_Positions(*(values - shift for values in each)) for each, shift in moved]
 
     @property
     def calibration(self) -> Calibration:
@@ -74,7 +86,7 @@ class Relief:
         values = self._tiles.plane(name, tile, at)[*key, 0]
         if name == "confidence":
             # The surface may lie beyond a tile's last plane. The mosaic's heights hide that.
-            low, high = self._ends[tile] + [0.001, -0.001]
+            low, high = self._z[tile].ends + np.array([0.001, -0.001])
             if low <= 0.5 and high >= self.depth - 1.5:
                 return values
             heights = self._heights(tile, at, key)
@@ -82,7 +94,7 @@ class Relief:
             return np.where(beyond, np.float32(0), values)
         if name == "height":
             return np.clip(self._heights(tile, at, key), 0, self.depth - 1)
-        numbers = np.clip(np.rint(self._planes[tile]), 0, self.depth - 1).astype(np.uint16)
+        numbers = np.clip(np.rint(self._z[tile].planes), 0, self.depth - 1).astype(np.uint16)
         return numbers.take(values, mode="clip")
 
     def focus(self, tile: int) -> Array:
@@ -95,14 +107,14 @@ class Relief:
         return cv2.GaussianBlur(cells.astype(np.float32), (0, 0), 0.8)
 
     def _heights(self, tile: int, at: Index, key: tuple[slice, ...]) -> Array:
-        heights, planes = self._tiles.plane("height", tile, at)[*key, 0], self._planes[tile]
+        heights, planes = self._tiles.plane("height", tile, at)[*key, 0], self._z[tile].axis
         if np.allclose(np.diff(planes), 1, atol=1e-4):
             return heights + np.float32(planes[0])
         return np.interp(heights, np.arange(len(planes)), planes).astype(np.float32)
 
     def _trusted(self, tile: int, at: Index, key: tuple[slice, ...]) -> tuple[Array, Array]:
         """Heights, and their confidence, which is 0 at the ends of the tile's range."""
-        heights, (low, high) = self._heights(tile, at, key), self._ends[tile]
+        heights, (low, high) = self._heights(tile, at, key), self._z[tile].ends
         inside = (heights > low + 0.1) & (heights < high - 0.1)
         return heights, np.nan_to_num(self._tiles.plane("confidence", tile, at)[*key, 0]) * inside
 
