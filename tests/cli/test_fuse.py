@@ -99,7 +99,7 @@ def test_options_override_saved_settings(command, sharp):
     ],
 )
 def test_bad_input_is_explained_before_any_work(command, sharp, monkeypatch, words, message):
-    monkeypatch.setattr(writing, "fuse_whole", lambda *_: pytest.fail("the work began"))
+    monkeypatch.setattr(writing, "fuse_job", lambda *_: pytest.fail("the work began"))
     before = sorted(Path().rglob("*"))
     outcome = command("fuse", *words.split())
     assert outcome.status in (1, 2)
@@ -161,13 +161,12 @@ def test_a_cluster_gives_the_same_files_and_warnings(command, sharp):
         outcome = command("fuse", "series.tif", *words)
         tasks_run = cluster.scheduler.n_tasks
     assert (outcome.status, tasks_run > 0, "last plane" in outcome.err) == (0, True, True)
-    # Only a result that is whole before it is written can record its checksum and its summary.
     for names in (("a.tif", "b.tif"), ("ha.tif", "hb.tif")):
         here, there = map(ff.read_stack, names)
         np.testing.assert_array_equal(here[...], there[...], strict=True)
         assert here.calibration == there.calibration
         made_here, made_there = map(ff.read_provenance, names)
-        assert made_here.pop("summary") in outcome.out
+        assert made_here["summary"] in outcome.out
         assert made_here == made_there
 
 

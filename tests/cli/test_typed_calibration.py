@@ -42,6 +42,7 @@ def test_flags_reach_the_heights_the_saved_settings_and_a_repeat(command, sharp)
 
 def test_a_settings_file_may_also_name_them_beside_the_options(sharp):
     entries = {"pixel_size": "0.65", "z_step": 3, "blend": "smooth", "crop": True}
+    entries |= {"align": "none", "match_exposure": False}  # as the kept file implies
     Path("a.json").write_text(json.dumps(entries))
     assert ff.load_settings("a.json") == ff.load_settings(KEPT)
     assert load_input("a.json") == load_input(KEPT)
