@@ -47,7 +47,7 @@ def open_file(session, path):
 
 
 def save(fusion, path):
-    fusion.mark_saved(Snapshot.of(fusion).save(path, False), path)
+    fusion.specimen.mark_saved(fusion, Snapshot.of(fusion).save(path, False), path)
 
 
 def reopen(session, saved):
@@ -212,6 +212,18 @@ def test_unsaved_work_can_be_had_back(model, fuse, session, files, tmp_path, mon
     save(again, tmp_path / "a.ome.tif")
     autosaver.catch_up()
     assert list(saved.path.parent.iterdir()) == []
+
+
+def test_clearing_the_layers_after_saving_leaves_nothing_to_recover(
+    model, fuse, session, files, tmp_path
+):
+    layers = open_file(session, files["bands"]).layers
+    for blend in ("select", "smooth"):
+        fuse(layers, blend=blend)
+    session.current.drawing = DRAWING
+    save(session.result, tmp_path / "a.tif")
+    model.layers.clear()
+    assert (session.specimens, Recovery.found()) == ([], [])
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -20,7 +20,7 @@ from ...io.saved import SavedResult, WrongSource
 from ...io.stack import FileStack
 from ...io.writing import saved_paths
 from ..specimen.reader import LayerData, channel_layers, loaded, name_of, read_dropped
-from ..specimen.recognition import DERIVED, guess_stack, originals, paths_of
+from ..specimen.recognition import DERIVED, guess_stack, originals, paths_of, shared_name
 from ..specimen.saving import IMAGE_FILES, Reopened, Snapshot, proposed_path
 from ..specimen.specimen import Fusion, Specimen, State
 from ..tasks import notifying
@@ -37,6 +37,8 @@ def layers_of(
 ) -> list[LayerData]:
     """Read files or folders as one stack. A series that was chosen lends the layers its name."""
     stack, name = read(paths), name_of(Path(os.path.commonpath(paths)))
+    if len(paths) > 1:  # Some of a folder's files, which may have more in common.
+        name = f"{name} {shared_name([path.stem for path in paths])}".strip()
     if "series" in stack.request and len(stack.calibration.position_names) == 1:
         name += f" {stack.calibration.position_names[0]}"
     return channel_layers(stack, name, loaded(stack, progress))
@@ -349,7 +351,7 @@ def _save(
         panel.start(f"Saving {path.name}", work, partial(done, fusion, path))
 
     def done(fusion: Fusion, path: Path, state: State) -> None:
-        fusion.mark_saved(state, path)
+        fusion.specimen.mark_saved(fusion, state, path)
         panel.autosaver.catch_up()
         if waiting:
             start()

@@ -27,7 +27,7 @@ DICTIONARY_FILES = "Dictionary (*.npz)"
 
 _SETTINGS_FILES = "Fusion settings (*.json)"
 _EVERYDAY = ("focus_channel", "align", "stitch", "blend")
-_TITLE_STYLE = "text-align: left; border: none; outline: none;"
+_TITLE_STYLE = "QPushButton { text-align: left; border: none; outline: none }"
 _TITLES = ("Sheet and slab", "More options", "Paper parameters")
 _SHEET = ("sheet", "thickness", "offset", "reduce")
 
@@ -342,9 +342,8 @@ class SettingsForm:
                 section.setText(text.replace("&", "&&"))
                 toggle = section.toggleButton()
                 toggle.setToolTip(", ".join(words))
-                toggle.setStyleSheet(
-                    _TITLE_STYLE + f"color: {self._panel.highlight};" * bool(words)
-                )
+                marked = f"QPushButton:!checked {{ color: {self._panel.highlight} }}"
+                toggle.setStyleSheet(_TITLE_STYLE + marked * bool(words))
         self.changed.emit()
 
     def list_channels(self, names: Sequence[str]) -> None:

@@ -187,12 +187,12 @@ class Panel(Container[Widget]):
         self.error.native.setStyleSheet(f"border: 2px solid {theme.error.as_hex()}; padding: 3px")
         self.error.hide()
         self.warnings.hide()
-        self.warnings.changed.connect(lambda text: self.warnings.native.setVisible(bool(text)))
         self.native.complain = self._complain
         self.bar = ProgressBar(min=0, max=_BAR_STEPS)
         self.cancel_button = button("Cancel", self.cancel)
         self._progress = row(self.bar, self.cancel_button)
         self._task: Task | None = None
+        self._about = id(self.session.current)
         self._starters: Sequence[Widget] = ()
         self._parts: list[Any] = []
         self._closed = self._in_view = self._listening = False
@@ -233,10 +233,19 @@ class Panel(Container[Widget]):
         """Bring the controls up to date with the session."""
 
     def _on_session(self) -> None:
-        if isalive(self.native):
-            self.follow()
-        else:
+        if not isalive(self.native):
             self._listen(False)
+            return
+        if self._about != (about := id(self.session.current)) and not self._own_turn:
+            self.say("")  # It was about another specimen.
+            self._warn("")
+        self._about = about
+        self.follow()
+
+    @property
+    def _own_turn(self) -> bool:
+        """Whether this panel's task is running, or is showing what it has made."""
+        return self._task in Task.running
 
     def _listen(self, listening: bool) -> None:
         if listening != self._listening:
@@ -268,7 +277,8 @@ class Panel(Container[Widget]):
         self._abandon()
         self._task = Task(work, done, self.watch, owner=self.native)
         self.status.value = f"{title}…"
-        self.bar.value, self.warnings.value = 0, ""
+        self.bar.value = 0
+        self._warn("")
         self._complain("")
         self._show_busy(True)
 
@@ -287,9 +297,12 @@ class Panel(Container[Widget]):
         if not task.active:
             self._show_busy(False)
             self.status.value = ""
-            self.warnings.value = "\n".join(f"⚠ {worded(warning)}" for warning in task.warnings)
-            if task.warnings:
-                self._scroll_to(self.warnings)
+            self._warn("\n".join(f"⚠ {worded(warning)}" for warning in task.warnings))
+
+    def _warn(self, text: str) -> None:
+        self.warnings.value, self.warnings.visible = text, bool(text)
+        if text:
+            self._scroll_to(self.warnings)
 
     def _complain(self, error: str) -> None:
         self.error.value, self.error.visible = error, bool(error)

@@ -157,6 +157,7 @@ class FuseWidget(Panel):
             self.specimen.value = specimen or ""
         self._specimens.visible, self._hint.visible = bool(specimens), not specimens
         self._next.enabled = self.session.result is not None
+        self.save_all_button.native.setStyleSheet(f"color: {self.highlight}" * any(marks))
         for part in (self.picker, self.offers, self.calibration):
             part.follow()
         self._follow_settings(specimen)
@@ -185,8 +186,6 @@ class FuseWidget(Panel):
         self._on_settings()
 
     def _fit_to(self, specimen: Specimen | None) -> None:
-        self.say("")
-        self.warnings.value = ""
         self.settings.list_channels(specimen.channel_names if specimen else ())
         self._is_tile_scan = bool(specimen and is_tile_scan(specimen))
         self.series.visible = series = bool(specimen and specimen.series_axes)

@@ -181,7 +181,27 @@ def refill(fusion: Fusion, specs: list[Any]) -> None:
                 layer.vertex_colors = spec.keywords["vertex_colors"]
 
 
-def calibration_given(specimen: Specimen) -> Calibration:
+def follow_geometry(specimen: Specimen) -> None:
+    """Take over any scale, units or position that the user has given to the layers."""
+    if not specimen.is_of(specimen.layers):
+        return
+    if (given := _calibration_given(specimen)) is not specimen.calibration:
+        specimen.calibrate(given)
+        return
+    old, known = specimen.geometries, specimen.calibration
+    new = [Geometry.of(layer, specimen.layer_axes) for layer in specimen.layers]
+    if not all(np.allclose(a.matrix, b.matrix) for a, b in zip(old, new, strict=True)):
+        moved = {
+            now.letter: now.translate
+            for was, now in zip(old[0].axes, new[0].axes, strict=True)
+            if was.translate != now.translate and now.unit == known.units.get(now.letter, "pixel")
+        }
+        specimen.geometries = new
+        specimen.calibration = replace(known, translate={**known.translate, **moved})
+        lay_results(specimen)
+
+
+def _calibration_given(specimen: Specimen) -> Calibration:
     """The calibration, with any scale or units that the user gave to a source or fused layer."""
     calibration = specimen.calibration
     layers = list(zip(specimen.layers, specimen.geometries, strict=True))

@@ -1,5 +1,6 @@
 """Which layers form a stack, which axis is which, and what their files say about them."""
 
+import os
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import lru_cache
@@ -185,6 +186,19 @@ def guess_stack(layers: Sequence[Any]) -> list[Any]:
         if len(group) > 1 or has_planes(layer):
             return in_order(group)
     return list(layers[-1:])
+
+
+def shared_name(names: list[str]) -> str:
+    """The words with which all these names begin.
+
+    Examples
+    --------
+    >>> shared_name(["well A1 channel 0", "well A1 channel 1"]), shared_name(["05_a", "05_b"])
+    ('well A1', '05')
+    """
+    shared = os.path.commonprefix(names)  # noqa: RUF071 (these are not paths)
+    cut = shared.rfind(" ") if " " in shared else max(map(shared.rfind, "_-."))
+    return shared[: max(cut, 0)].rstrip(" _-.:").removesuffix(" layer").removesuffix(" channel")
 
 
 def in_order(layers: list[Any]) -> list[Any]:

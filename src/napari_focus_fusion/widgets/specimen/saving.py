@@ -215,7 +215,7 @@ class Reopened:
             fusion.painted = fusion.retouch.edited
             specimen.touch(by_hand=True)
         else:
-            fusion.mark_saved(fusion.state, self.saved.path)
+            specimen.mark_saved(fusion, fusion.state, self.saved.path)
 
 
 def _saved_layers(fusion: Fusion) -> dict[str, Any]:

@@ -10,7 +10,6 @@ from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
 from napari.layers import Layer
 from napari.utils.notifications import show_info
 from psygnal import Signal
@@ -25,7 +24,7 @@ from .following import (
     PaintFollower,
     Scheduler,
     SeriesBrowser,
-    calibration_given,
+    follow_geometry,
     lay_results,
     refill,
 )
@@ -90,7 +89,7 @@ class Session:
         self._shelves: dict[Specimen, _Shelf] = {}
         self._followers: dict[Fusion, PaintFollower | SeriesBrowser] = {}
         self._arrivals: list[Any] = []
-        self._erased: list[Specimen] = []
+        self._erased: list[tuple[Specimen, str]] = []
         self._before: Specimen | None = None
         self._busy = self._due = self._untold = False
         self.relief = ReliefView(self)
@@ -234,9 +233,9 @@ class Session:
             self._put(layer, specimen)
         if (drawn := show_drawing(self, specimen)) in viewer.layers:
             viewer.layers.move(viewer.layers.index(drawn), len(viewer.layers))
-        if first in viewer.layers:
-            viewer.layers.selection.active = first
-        self._follow_geometry(specimen)
+        if (picture := next(iter(fusion.layers("slab")), first)) in viewer.layers:
+            viewer.layers.selection.active = picture
+        follow_geometry(specimen)
         if fusion.retouch.result.calibration != fusion.result.calibration:
             lay_results(specimen)  # It was calibrated during the run.
         if not trial:
@@ -335,10 +334,11 @@ class Session:
         with self._arranging():
             self._welcome()
             while self._erased:
-                specimen = self._erased.pop()
-                specimen.drawing = replace(specimen.drawing, lines=(), base=(), regions=())
+                specimen, kind = self._erased.pop()
+                if kind not in specimen.annotations:
+                    specimen.erase(kind)
             for specimen in self._in_view():
-                self._follow_geometry(specimen)
+                follow_geometry(specimen)
             self._follow_screen()
 
     def _on_layers(self, event: Any) -> None:
@@ -399,16 +399,10 @@ class Session:
                     fusion.specimen.remove(fusion)
                 del fusion.roles[layer]
             for specimen in self._in_view():
-                if layer is specimen.annotations.get("drawing"):
-                    self._erased.append(specimen)  # Its results may go next, and keep the drawing.
-                specimen.annotations = {
-                    k: x for k, x in specimen.annotations.items() if x is not layer
-                }
-                if "teaching" not in specimen.annotations:
-                    specimen.teaching = None
-                if not specimen.results and not all(
-                    x in self.viewer.layers for x in specimen.layers
-                ):
+                for kind in [k for k, x in specimen.annotations.items() if x is layer]:
+                    del specimen.annotations[kind]
+                    self._erased.append((specimen, kind))  # Its results may go next, and keep it.
+                if not specimen.results and set(specimen.layers) - set(self.viewer.layers):
                     self._drop(specimen)
             if self.current is None:
                 self._guess()
@@ -445,28 +439,6 @@ class Session:
                 if fusion not in (specimen.result, self.donor):
                     specimen.select(fusion)
                 return
-
-    def _follow_geometry(self, specimen: Specimen) -> None:
-        if not specimen.is_of(specimen.layers):
-            return
-        if (given := calibration_given(specimen)) is not specimen.calibration:
-            specimen.calibrate(given)
-            return
-        old, new = (
-            specimen.geometries,
-            [Geometry.of(x, specimen.layer_axes) for x in specimen.layers],
-        )
-        if not all(np.allclose(a.matrix, b.matrix) for a, b in zip(old, new, strict=True)):
-            known = specimen.calibration
-            moved = {
-                axis.letter: axis.translate
-                for was, axis in zip(old[0].axes, new[0].axes, strict=True)
-                if was.translate != axis.translate
-                and axis.unit == known.units.get(axis.letter, "pixel")
-            }
-            specimen.geometries = new
-            specimen.calibration = replace(known, translate={**known.translate, **moved})
-            lay_results(specimen)
 
     def _on_calibrated(self, specimen: Specimen) -> None:
         """Rescale a specimen's layers, its results, and what is drawn on them."""
@@ -610,7 +582,7 @@ def _belongs(layer: Any, specimen: Specimen) -> bool:
     if picture_size(layer) != picture_size(first):
         return False
     if has_planes(layer):
-        alike = layer.data.shape == first.data.shape and np.array_equal(layer.scale, first.scale)
+        alike = layer.data.shape == first.data.shape and all(layer.scale == first.scale)
         return alike and not specimen.results and not layer.source.sample
     own_result = layer.metadata.get(ORIGIN, {}).get("provenance")
     return bool(specimen.across != "Z" or not specimen.results or own_result)

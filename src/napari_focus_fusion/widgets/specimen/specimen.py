@@ -4,7 +4,6 @@ A `Specimen` knows no viewer and no window. Layers and docks show it, and follow
 Its results are `Fusion`s, which hold all that the widgets ask of the engine.
 """
 
-import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -34,7 +33,7 @@ from ...core.stack.blocks import DaskBlocks
 from ...core.stack.calibration import Calibration
 from ...core.stack.stack import Stack, as_array, chunk_shape, is_masked
 from .geometry import Axis, Geometry
-from .recognition import calibration_of, colour_of, guess_axes, paths_of
+from .recognition import calibration_of, colour_of, guess_axes, paths_of, shared_name
 
 Region = Mapping[str, range]
 """A part of a stack, by axis letter. Steps along Y and X stand for a level of a pyramid."""
@@ -152,7 +151,7 @@ class Specimen:
         self.annotations: dict[str, Any] = {}
         self.revision = 0
         self._drawing = Drawing()
-        self._drawn_at = 0
+        self._drawn_at = self._saved_at = 0
 
     def is_of(self, layers: Sequence[Any], axes: str | None = None) -> bool:
         """Whether it is made of just these layers, with the pixels that they hold now."""
@@ -163,12 +162,7 @@ class Specimen:
     def name(self) -> str:
         """What the layers' names have in common."""
         names = [str(layer.name) for layer in self.layers]
-        if len(names) == 1:
-            return names[0]
-        shared = os.path.commonprefix(names)  # noqa: RUF071 (these are not paths)
-        cut = shared.rfind(" ") if " " in shared else max(map(shared.rfind, "_-."))
-        common = shared[: max(cut, 0)].rstrip(" _-.:")
-        return common.removesuffix(" layer").removesuffix(" channel") or names[0]
+        return (len(names) > 1 and shared_name(names)) or names[0]
 
     @property
     def paths(self) -> list[Path]:
@@ -292,6 +286,14 @@ class Specimen:
             self.drawn.emit(self)
             self.touch(by_hand=True)
 
+    def erase(self, kind: str) -> None:
+        """Give up the shapes of the "drawing", or the strokes of "teaching"."""
+        if kind == "drawing":
+            self.drawing = replace(self.drawing, lines=(), base=(), regions=())
+        else:
+            self.teaching = None
+            self.touch()
+
     def touch(self, *, by_hand: bool = False) -> None:
         """Note a change that is not saved. Drawing and teaching are work `by_hand`."""
         self.revision += 1
@@ -340,8 +342,13 @@ class Specimen:
     @property
     def drawn_unsaved(self) -> bool:
         """Whether there is a drawing, or teaching, that no result was saved with."""
-        saved_at = max((each.saved.specimen for each in self.results if each.saved), default=0)
-        return self._drawn_at > saved_at and bool(self.teaching or self._drawing != Drawing())
+        return self._drawn_at > self._saved_at and bool(self.teaching or self._drawing != Drawing())
+
+    def mark_saved(self, fusion: "Fusion", state: "State", path: Path) -> None:
+        """Note that one of the results was saved, or opened, in some state."""
+        fusion.saved, fusion.saved_as, self._saved_at = state, path, state.specimen
+        fusion.painted = fusion.retouch.revision != state.strokes
+        self.changed.emit()
 
     def abandon(self) -> None:
         """Note that the user does not want the unsaved work."""
@@ -518,12 +525,6 @@ class Fusion:
         """The result with every stroke so far, or a `slab` of it. Later strokes wait."""
         with self.retouch.settled() as result:
             yield self.project(slab) if slab else self._dressed(result)
-
-    def mark_saved(self, state: State, path: Path) -> None:
-        """Note that it was saved, or opened, in some state."""
-        self.saved, self.saved_as = state, path
-        self.painted = self.retouch.revision != state.strokes
-        self.specimen.changed.emit()
 
     def _dressed(self, result: FusionResult) -> FusionResult:
         known = self.specimen.calibration_of(self.region)
