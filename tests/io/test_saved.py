@@ -170,6 +170,20 @@ def test_a_source_that_moved_with_its_result_is_found(tmp_path, monkeypatch):
     assert SavedResult.find(Path("moved/a.tif")).locate_source() is None
 
 
+def test_the_same_computer_finds_a_source_that_its_result_may_not_point_to(tmp_path, monkeypatch):
+    source, result = tmp_path / "drive/a/b/c/d/s.tif", tmp_path / "me/x/y/z/a.tif"
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("USERPROFILE", str(tmp_path))
+    for path in (source, result):
+        path.parent.mkdir(parents=True)
+    ff.write_image(np.random.default_rng(0).random((3, 40, 40), np.float32), source, axes="ZYX")
+    ff.write_result(ff.fuse(stack := ff.read_stack(source)), result, source=stack, work=True)
+    assert ff.read_provenance(result)["input"]["paths"] == ["s.tif"]
+    assert SavedResult.find(result).locate_source() == [source]
+    monkeypatch.setattr("platformdirs.user_state_path", lambda *_, **__: tmp_path / "another")
+    assert SavedResult.find(result).locate_source() is None
+
+
 def test_a_source_that_was_saved_in_another_format_is_still_the_source():
     save(first := fused(), "a.tif")
     again, _ = SavedResult.find(Path("a.tif")).restore(record_stack(banded(), "b.zarr"))

@@ -1,5 +1,6 @@
 """How a result refers to its source: by content, and without the names of private folders."""
 
+import hashlib
 import math
 import os
 import re
@@ -181,6 +182,27 @@ def is_source(paths: Sequence[Any], given: Mapping[str, Any], opening: Opening) 
     return files_checksum(stack.files) == given["checksum"]
 
 
+def state_folder() -> Path:
+    """The user's own folder for what must outlast a restart, and is never shared."""
+    from platformdirs import user_state_path
+
+    return user_state_path("napari-focus-fusion", appauthor=False)
+
+
+def note_source(given: Mapping[str, Any]) -> None:
+    """Note on this computer where a source is, since its result may hold no more than its name."""
+    if given.get("checksum") and given.get("paths"):
+        with suppress(OSError):  # The source is then asked for.
+            (note := _note_on(given)).parent.mkdir(0o700, parents=True, exist_ok=True)
+            note.write_bytes(b"\0".join(os.fsencode(Path(p).absolute()) for p in given["paths"]))
+
+
+def _note_on(given: Mapping[str, Any]) -> Path:
+    return (
+        state_folder() / "sources" / hashlib.sha256(ascii(given["checksum"]).encode()).hexdigest()
+    )
+
+
 def locate_source(result: Path, given: Mapping[str, Any], opening: Opening) -> list[Path] | None:
     """A result's source: where it was, or beside or above the result.
 
@@ -204,8 +226,10 @@ def locate_source(result: Path, given: Mapping[str, Any], opening: Opening) -> l
     if given.get("checksum"):
         farther = filter(exist, named_in(_folders_around(near[:2])))
         renamed = _holding(given.get("first_file"), _folders_around(near[:2]))
-        tried = []
-        for paths in chain(likely, farther, renamed):
+        tried, noted = [], []
+        with suppress(OSError):
+            noted.append([Path(os.fsdecode(n)) for n in _note_on(given).read_bytes().split(b"\0")])
+        for paths in chain(likely, filter(exist, noted), farther, renamed):
             if paths not in tried and is_source(paths, given, opening):
                 return paths
             tried.append(paths)

@@ -36,7 +36,14 @@ from ..core.stack.calibration import Calibration
 from ..core.stack.stack import Stack
 from .naming.listing import PathLike, as_path
 from .opening import Opening
-from .origin import SOURCE_ENTRIES, files_checksum, locate_source, pixels_checksum, recorded_paths
+from .origin import (
+    SOURCE_ENTRIES,
+    files_checksum,
+    locate_source,
+    pixels_checksum,
+    recorded_paths,
+    state_folder,
+)
 from .reading import read_stack
 from .record import Record, checksum
 from .settings import read_opening
@@ -532,9 +539,7 @@ class Recovery:
 
 def recovery_folder() -> Path:
     """Where unsaved work is kept. Unlike a temporary folder, it outlasts a restart."""
-    from platformdirs import user_state_path
-
-    return user_state_path("napari-focus-fusion", appauthor=False) / "unsaved"
+    return state_folder() / "unsaved"
 
 
 def _without_source(provenance: dict[str, Any]) -> dict[str, Any]:

@@ -26,7 +26,7 @@ from ..core.stack.axes import rearranged
 from ..core.stack.calibration import Calibration
 from ..core.stack.stack import Stack
 from .naming.listing import PathLike, as_path
-from .origin import files_checksum, pixels_checksum, shareable, source_entries
+from .origin import files_checksum, note_source, pixels_checksum, shareable, source_entries
 from .reading import read_stack
 from .record import Record, checksum
 from .sinks.base import PENDING, stream
@@ -220,6 +220,7 @@ def _write_result(
             record = shareable(record, paths["work"].parent, is_picture=False, inputs=inputs)
             written = unfinished.enter_context(whole_file(paths["work"], overwrite=overwrite))
             write_work(written, work, record, with_image=format_of(paths["image"]) == "JPEG")
+            note_source((image.provenance or {}).get("input", {}))
         last_check()
 
     delayed = result.warnings, result.summary

@@ -211,7 +211,7 @@ class Reopening:
 
     def _ask(self, error: FusionError | None = None) -> None:
         panel, saved = self._panel, self._saved
-        was = "".join(f" It was {path}." for path in saved.recorded_paths[:1])
+        was = "".join(f" Its name was {path.name}." for path in saved.recorded_paths[:1])
         why = error or f"The stack from which {saved.name} was fused cannot be found.{was}"
         choices = [
             "Choose files…",
