@@ -13,7 +13,8 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numba
-from numba.core import caching, event, runtime
+from numba.core import caching, event
+from numba.core.runtime import nrt
 from numba.extending import is_jitted
 
 from ..version import __version__
@@ -26,12 +27,13 @@ UNDER_WAY: list[object] = []
 """The kernels that are being compiled now, on any thread."""
 NOTICE = "The first run after installing also compiles its code, which takes some seconds."
 
+_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 _CHECKSUM_BYTES = 32
 
 
 def kernel(function: Function) -> Function:
     """Compile on first use. A kernel may call other kernels and the functions of `simd.py`."""
-    dispatcher: Any = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)(function)
+    dispatcher: Any = numba.njit(**_OPTIONS)(function)
     with suppress(RuntimeError):  # There is no folder to write to.
         dispatcher._cache = _CheckedCache(function)
     return dispatcher
@@ -70,7 +72,7 @@ class _CheckedCache(caching.FunctionCache):
     def _load(self, signature: Any, context: Any) -> Any:
         # The usual way first sets up the whole compiler, which few kernels need in order to run.
         with suppress(Exception):
-            runtime.rtsys.initialize(context)
+            nrt.rtsys.initialize(context)
             return self._load_overload(signature, context)
         return super().load_overload(signature, context)
 

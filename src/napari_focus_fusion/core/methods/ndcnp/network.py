@@ -191,14 +191,15 @@ class _Pair:
 
     def __init__(self, planes: Planes) -> None:
         self.shape, self.piece_side = planes.shape, planes.piece_side
+        self.bin_side, self.positions = planes.bin_side, np.arange(2.0)
         self.challenger = 0
         self.values = np.zeros(planes.shape, np.float32)
         self.valid = np.zeros(planes.shape, bool)
         self._planes = planes
 
-    def read(self, z: int, window: Window) -> GreyPlane:
+    def read(self, z: int, window: Window, needed: Array | None = None) -> GreyPlane:
         if z:
-            return self._planes.read(self.challenger, window)
+            return self._planes.read(self.challenger, window, needed)
         return GreyPlane(
             np.ascontiguousarray(self.values[window.slices]), self.valid[window.slices]
         )
