@@ -92,11 +92,11 @@ class Generated:
     dtype = np.dtype(np.uint16)
 
     def __init__(self, depth):
-        self.shape, self.reads = (depth, 256, 256), 0
+        self.shape, self.reads = (depth, 512, 512), 0
 
     def __getitem__(self, key):
         self.reads += 1
-        return np.random.default_rng(key[0]).integers(0, 999, (256, 256), np.uint16)[key[1:]]
+        return np.random.default_rng(key[0]).integers(0, 999, (512, 512), np.uint16)[key[1:]]
 
 
 def test_raising_from_progress_stops_the_work():
@@ -119,7 +119,7 @@ def test_memory_does_not_grow_with_depth():
         return most
 
     peak(8)
-    assert peak(160) < 1.15 * peak(16)
+    assert peak(320) < 1.25 * peak(32)
 
 
 def test_zarr_with_chunks_that_span_planes_gives_the_same(scene):

@@ -253,3 +253,12 @@ def test_erased_real_beads_are_not_blamed_on_too_few_planes(data_dir):
     with pytest.warns(ff.FusionWarning, match="removes small objects") as caught:
         ff.fuse(ff.read_stack(data_dir / "stacks/beads"), method="cnnsr-paper")
     assert len(caught) == 1
+
+
+@pytest.mark.parametrize("blend", BLENDS)
+@pytest.mark.parametrize("photons", [0.05, 0.3, 2])
+def test_dim_counts_keep_their_mean(blend, photons):
+    light = (1 + 0.8 * texture((256, 256), sigma=2)).clip(0)
+    planes = [ndimage.gaussian_filter(light, 1.2 * abs(z - 5)) for z in range(12)]
+    stack = np.random.default_rng(0).poisson(photons * np.array(planes)).astype(np.uint16)
+    assert ff.fuse(stack, blend=blend).image.mean() == pytest.approx(stack.mean(), rel=0.07)

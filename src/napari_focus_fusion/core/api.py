@@ -31,7 +31,7 @@ def fuse(
     blend: str = _DEFAULT.blend,
     prefer: str = _DEFAULT.prefer,
     exclude: Iterable[int] = _DEFAULT.exclude,
-    sheet: float | None = _DEFAULT.sheet,
+    sheet: float | str | None = _DEFAULT.sheet,
     thickness: int = _DEFAULT.thickness,
     offset: float | Iterable[float] = _DEFAULT.offset,
     reduce: str = _DEFAULT.reduce,
@@ -77,7 +77,8 @@ def fuse(
         Planes to leave out. The others keep their numbers.
     sheet
         The specimen is one continuous surface, smooth over this many pixels. Debris and noise do
-        not pull it, and it bridges gaps, in which the confidence falls towards 0.
+        not pull it, and it bridges gaps, in which the confidence falls towards 0. With
+        ``"plane"`` the result is the one sharpest whole plane, which `summary` names.
     thickness, offset, reduce
         If any is given, the image is that slab around the height, as `project` makes it, in
         place of the blend.
@@ -162,7 +163,7 @@ def compose(
     blend: str = _DEFAULT.blend,
     prefer: str = _DEFAULT.prefer,
     exclude: Iterable[int] = _DEFAULT.exclude,
-    sheet: float | None = _DEFAULT.sheet,
+    sheet: float | str | None = _DEFAULT.sheet,
     workers: int | None = None,
     progress: Progress | None = None,
 ) -> Any:

@@ -22,6 +22,7 @@ from .base.options import (
 )
 from .compose.base import BLENDS, Blend, blend_named
 from .compose.slab import REDUCTIONS, Slab
+from .decision.sharpest_plane import SharpestPlane
 from .decision.sheet import Sheet
 from .decision.strategy import Strategy
 from .methods.base import Method
@@ -50,6 +51,22 @@ class _MethodChoice(Choice):
 
     def format(self, value: Any) -> str:
         return value.name
+
+
+class _SheetOption(Option):
+    """None, a smoothness in pixels, or "plane"."""
+
+    def check(self, value: Any) -> float | str | None:
+        if isinstance(value, str) and value != "plane":
+            raise self.refusal("a number of pixels or 'plane'", value)
+        return value if isinstance(value, str) else self._number.check(value)
+
+    def parse(self, text: str) -> float | str | None:
+        return "plane" if text.strip().lower() == "plane" else self._number.parse(text)
+
+    @property
+    def _number(self) -> Number:
+        return Number(self.label, self.help, 1, 1e6, name=self.name, default=None)
 
 
 class _Grid(Option):
@@ -127,15 +144,13 @@ class FusionSettings:
         ),
     ] = False
     sheet: Annotated[
-        float | None,
-        Number(
+        float | str | None,
+        _SheetOption(
             "Sheet",
-            "The specimen is one continuous surface, smooth over this many pixels.",
-            1,
-            1e6,
-            unit="px",
-            hint="off; try 32",
-            metavar="PX",
+            "The specimen is one continuous surface, smooth over this many pixels. Or 'plane', "
+            "for the one sharpest whole plane.",
+            hint="off; try 32, or plane",
+            metavar="PX|plane",
             applies=lambda values: values["method"].compares_all_planes,
         ),
     ] = None
@@ -210,6 +225,8 @@ class FusionSettings:
     def strategy(self) -> Strategy:
         """What decides the planes."""
         steps = self.method.strategy
+        if isinstance(self.sheet, str):
+            return SharpestPlane(steps)
         return steps if self.sheet is None else Sheet(steps, self.sheet)
 
     @property
@@ -221,7 +238,8 @@ class FusionSettings:
     @property
     def composer(self) -> Blend:
         """What makes the image."""
-        return self.slab or blend_named(self.blend)
+        blend = self.slab or blend_named(self.blend)
+        return blend.for_one_surface() if self.sheet or self.method.is_taught else blend
 
     def with_slab(self, slab: Slab | None) -> Self:
         """The same settings with another slab, or with none."""

@@ -23,7 +23,7 @@ def test_layers_keeps_a_soft_leg_that_passes_behind_a_textured_wing(rms):
     planes = [blur(wing, 2 * z) + blur(leg, 10 - 2 * z) for z in range(5)]
     stack = 150 + np.stack(planes) + rng.normal(0, 0.5, (5, 96, 96))
     selected, layers = (ff.fuse(stack, blend=blend).image for blend in ("select", "layers"))
-    assert np.ptp(selected.mean(axis=0)) < 15
+    assert rms(selected - selected.mean(axis=0), wing) > 0.25 * wing.std()
     assert np.ptp(layers.mean(axis=0)) > 30
     assert rms(layers - layers.mean(axis=0), wing) < 0.25 * wing.std()
 

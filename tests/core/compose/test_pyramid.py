@@ -34,5 +34,5 @@ def test_halving_is_the_binomial_filter():
 
 
 def test_white_noise_has_the_tabulated_variance_in_each_band():
-    bands = to_bands(smoothed(noise(1024, 1024), 3))[:3]
+    bands = to_bands(smoothed(noise(1024, 1024), 4))[:4]
     np.testing.assert_allclose([b[4:-4, 4:-4].var() for b in bands], WHITE_NOISE, rtol=0.03)

@@ -16,7 +16,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import pairwise, zip_longest
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -31,7 +31,9 @@ from .base import Blend, Choice
 from .pyramid import smoothed
 from .select import select
 from .signals import Signal, channel_signals
-from .sums import LEVELS, BandSums, Comparison
+from .sums import BandSums, Comparison
+
+_DIM_COUNTS = 8
 
 _Plane = tuple[Array, Array | None]
 
@@ -39,8 +41,8 @@ _Plane = tuple[Array, Array | None]
 class BandBlend(Blend):
     """A blend that is defined by how it will `weigh` the planes."""
 
-    grid = 2**LEVELS
-
+    levels: ClassVar[int]
+    """The number of bands. What is coarser follows the index map alone."""
     pools: ClassVar[tuple[float, ...]]
     """The width of the local means in each band that is weighed, finest first."""
     nearness: ClassVar[tuple[float, ...]]
@@ -63,7 +65,9 @@ class BandBlend(Blend):
         signals = [constants[channel] for channel in stack.channels]
         focus = stack.stored.layout.focus_channel
         leader = focus if isinstance(focus, int) and not self.follows_map else None
-        start = partial(_Block, self, image, index, signals, leader, choice.planes)
+        ranks = np.full(stack.depth, -len(self.nearness))
+        ranks[list(choice.planes)] = range(len(choice.planes))
+        start = partial(_Block, self, image, index, choice.window, signals, leader, ranks)
         wanted = (choice.wanted or choice.window).shifted(-choice.window.top, -choice.window.left)
         parts = _even_parts(wanted.grown(0, index.shape, snap=self.grid), self.grid, run.workers)
         blocks = list(starting.limited(len(parts)).map(start, parts))
@@ -122,7 +126,8 @@ def _even_parts(window: Window, grid: int, workers: int) -> list[Window]:
 class _Block:
     """A part of the window with its margin, and the sums of each of its channels.
 
-    If a channel is the `leader`, its weights hold for all.
+    If a channel is the `leader`, its weights hold for all. `ranks` has each plane's place in the
+    order of focus, and is negative for one that takes no part.
     """
 
     def __init__(
@@ -130,13 +135,15 @@ class _Block:
         blend: BandBlend,
         selected: Array,
         index: Array,
+        window: Window,
         signals: Sequence[Signal],
         leader: int | None,
-        planes: Sequence[int],
+        ranks: Array,
         part: Window,
     ) -> None:
         self.part, self._padded = part, part.grown(blend.reach, index.shape)
-        self._blend, self._leader, self._planes = blend, leader, planes
+        self._blend, self._leader, self._ranks = blend, leader, ranks
+        self._in_plane = part.shifted(window.top, window.left)
         self._selected = selected[self._padded.slices]
         self._index = index[self._padded.slices].astype(np.uint16, order="C")
         self._chosen = np.array(planes_in(self._index))
@@ -145,7 +152,7 @@ class _Block:
             for level in range(1, len(blend.pools) + 1)
         ]
         self._sums = [
-            BandSums(colour_samples(self._selected[:, :, c]), signal, blend.pools)
+            BandSums(colour_samples(self._selected[:, :, c]), signal, blend.pools, blend.levels)
             for c, signal in enumerate(signals)
         ]
 
@@ -160,7 +167,7 @@ class _Block:
         if z in self._chosen:
             share, half = np.empty(self._index.shape, np.float32), np.empty_like(room[0])
             find_shares(self._index, z, share, half)
-            shares = [share, *smoothed(half, LEVELS - 1)]
+            shares = [share, *smoothed(half, self._blend.levels - 1)]
             room = [near * (1 - share) for near, share in zip(room, shares[1:], strict=False)]
         for c in sorted(range(len(self._sums)), key=lambda c: c != self._leader):
             difference = self._sums[c].difference(colour_samples(pixels[:, :, c]), inside)
@@ -171,15 +178,25 @@ class _Block:
     def picture(self) -> Array:
         inner = self.part.within(self._padded)
         image = self._selected[inner].copy()
+        part = self.part.shifted(-self._padded.top, -self._padded.left)
         for c in reversed(range(len(self._sums))):
-            change = self._sums.pop().change(
-                self.part.shifted(-self._padded.top, -self._padded.left)
-            )
+            change = self._sums.pop().change(part, masked=self._blend.follows_map)
             for target, step in zip(np.moveaxis(image[:, :, c], 2, 0), change, strict=False):
-                np.copyto(target, cast_like(target + step, image.dtype), where=step != 0)
+                np.copyto(target, self._rounded(target + step, image.dtype), where=step != 0)
         return image
 
     def _nearness(self, z: int) -> Array:
         """The factor on a plane's weight, for each plane that may be the chosen one."""
-        factors = np.array(self._blend.nearness, np.float32) * (z in self._planes)
-        return factors.take(np.abs(np.arange(self._chosen[-1] + 1) - z), mode="clip")
+        factors = np.array(self._blend.nearness, np.float32) * (self._ranks[z] >= 0)
+        return factors.take(np.abs(self._ranks - self._ranks[z]), mode="clip")
+
+    def _rounded(self, values: Array, dtype: np.dtype[Any]) -> Array:
+        """Cast the part's pixels. Dim ones are dithered, or 0.3 counts would always become 0."""
+        if dtype.kind in "iu":
+            rows, columns = np.nonzero(np.abs(values) < _DIM_COUNTS)
+            # These two irrational steps spread the offsets evenly over every neighbourhood.
+            down, across = rows + self._in_plane.top, columns + self._in_plane.left
+            values[rows, columns] += (
+                0.569840291 * down + 0.754877666 * across
+            ) % 1 * 0.999 - 0.4995
+        return cast_like(values, dtype)

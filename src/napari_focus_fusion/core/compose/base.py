@@ -74,6 +74,10 @@ class Blend(ABC):
         """The type of the image, for a stack of this type."""
         return stored
 
+    def for_one_surface(self) -> "Blend":
+        """The blend to use when teaching or a sheet has singled out one layer."""
+        return self
+
     def prepare(self, stack: CorrectedStack, planes: Sequence[int], run: Run) -> Any:
         """Find constants of the whole stack, with all its channels. The outcome is picklable."""
         return None

@@ -2,7 +2,7 @@
 
 Each 8 × 8 block is written as cosines, on opponent colour axes (Yu and Sapiro, 2011). With e the
 square of a coefficient over the noise's variance, and ē the mean of e among its four neighbours
-in frequency, a coefficient is noise if e + 2ē is under about 10. Texture has strong neighbours,
+in frequency, a coefficient is noise if e + 2ē is under about 12. Texture has strong neighbours,
 and so keeps its faint parts. Nothing is added or sharpened, and some of the noise stays, since a
 picture without any looks like plastic.
 """
@@ -19,7 +19,7 @@ SIDE = 8
 """The side of a block. Windows must start at its multiples."""
 _NOISE_KEPT = 0.15
 # A coefficient is removed below the first score, and kept above the second.
-_SCORES = (7.0, 13.0)
+_SCORES = (8.5, 15.5)
 # One strong neighbour must not carry a coefficient alone.
 _LARGEST_SUPPORT = 12.0
 # Every row starts a row of blocks, this many columns further right than the last.

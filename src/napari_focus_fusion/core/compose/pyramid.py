@@ -12,7 +12,7 @@ from ..base.arrays import Array
 from ..base.jit import kernel
 from ..base.simd import LANES, evens, first_pairs, last_pairs, load, odds, splat, store
 
-WHITE_NOISE = (0.891, 0.0531, 0.0101)
+WHITE_NOISE = (0.891, 0.0531, 0.0101, 0.0024)
 """The variance of each band, for pixels that are white noise of variance 1."""
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from numpy.lib.stride_tricks import as_strided
 from ..base.arrays import Array, working_dtype
 from ..base.jit import kernel
 from ..base.run import Run
-from ..prepare.noise import NoiseModel, noise_samples, with_neighbours
+from ..prepare.noise import NoiseModel, counting_variance, noise_samples, with_neighbours
 from ..stack.planes import sample_crops, sample_planes
 from ..stack.reading import StoredStack, colour_samples
 
@@ -114,8 +115,7 @@ def channel_signals(stored: StoredStack, planes: Sequence[int], run: Run) -> lis
         with np.errstate(over="ignore"):
             scaled = [((plane[channel] - zero) / scale).astype(np.float32) for plane in sampled]
         pairs = (zip(*pair, strict=True) for pair in with_neighbours(scaled))
-        return Signal(
-            zero, scale, NoiseModel.fit(noise_samples(*c) for pair in pairs for c in pair)
-        )
+        noise = NoiseModel.fit(noise_samples(*crop) for pair in pairs for crop in pair)
+        return Signal(zero, scale, noise.at_least(counting_variance([*chain(*scaled)])))
 
     return list(run.map(signal, range(stored.layout.size("C"))))

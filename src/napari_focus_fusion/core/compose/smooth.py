@@ -21,7 +21,7 @@ class Smooth(BandBlend):
     """Seams are hidden, and noise is averaged over the planes that agree."""
 
     pools, nearness = (1.0, 0.75), (1, 0.8, 0.35, 0)
-    reach, cost = 40, 12
+    levels, grid, reach, cost = 3, 8, 64, 12
 
     def weigh(self, band: Comparison) -> tuple[Array, Array]:
         """The weights w h and w h² of one band of a plane."""

@@ -14,8 +14,9 @@ from .denoising import SIDE, noise_in
 from .pyramid import WHITE_NOISE, add_doubled, from_bands, smoothed
 from .signals import Signal
 
-LEVELS = 3
-"""The number of bands. What is coarser follows the index map alone."""
+# Texture hides a seam: the correction of each coarser band is halved where it has this many times
+# the energy of the selected image's finest band.
+_MASKING = (4.0, 0.1, 0.05)
 _AROUND_SIGMA = 1.3
 _PART_OF_COARSER = 0.2
 _NO_SHARE = np.zeros((0, 0), np.float32)
@@ -56,13 +57,17 @@ class BandSums:
     """Sums of the planes' differences from the (Y, X, S) `selected` image.
 
     Since they are differences, the picture is that image, bit for bit, where all planes agree.
-    Bands are (S, Y, X). The finest are weighed, with local means of the widths in `pools`.
+    There are `levels` bands, each (S, Y, X). The finest are weighed, with local means of the
+    widths in `pools`.
     """
 
-    def __init__(self, selected: Array, signal: Signal, pools: Sequence[float]) -> None:
+    def __init__(
+        self, selected: Array, signal: Signal, pools: Sequence[float], levels: int
+    ) -> None:
         self._selected, self._signal, self._pools = selected.copy(), signal, pools
+        self._levels = levels
         values, self._holes = signal.scaled(selected, np.asarray(signal.zero))
-        self._bands, count = smoothed(values, LEVELS), len(values)
+        self._bands, count = smoothed(values, levels), len(values)
         self._units = [
             1 / (count * WHITE_NOISE[n] * signal.variance(self._bands[n + 1].mean(axis=0)))
             for n in range(len(pools))
@@ -80,7 +85,7 @@ class BandSums:
         if inside is not None and not inside.all():
             values *= inside
             holes = ~inside if holes is None else holes | ~inside
-        bands, compared = smoothed(values, LEVELS), []
+        bands, compared = smoothed(values, self._levels), []
         for n, (plane, shared) in enumerate(self._split(bands)):
             from_differences(
                 *(a.ravel() for a in (plane, shared, self._units[n], self._energies[n]))
@@ -114,12 +119,17 @@ class BandSums:
             share = _NO_SHARE if shares is None else shares[n]
             add_band(total, band, gain, share, claim, self._shares[n])
 
-    def change(self, part: Window) -> Array:
-        """What to add to a part of the selected image, in its own units. It uses up the sums."""
+    def change(self, part: Window, masked: bool) -> Array:
+        """What to add to a part of the selected image, in its own units. It uses up the sums.
+
+        If seams may be `masked`, those that run through texture are corrected less.
+        """
         for n, (gains, divisors, _) in enumerate(self._weights):
             total, shares = self._totals[n], self._shares[n]
             add_band(total, self._bands[n], gains - divisors, _NO_SHARE, gains, shares)
             total /= add_doubled(shares, divisors)
+        if masked:
+            self._mask_seams()
         around = part.grown(SIDE, self._selected.shape, snap=SIDE)
         change = from_bands(self._totals)[:, *around.slices]
         if self._signal.noisy:
@@ -132,6 +142,19 @@ class BandSums:
         if self._holes is not None:
             change *= ~self._holes[around.slices]
         return change[:, *part.within(around)] * self._signal.scale
+
+    def _mask_seams(self) -> None:
+        """A wide correction would spread the blur around a narrow ridge over the ridge itself."""
+        noise = 1 / self._units[0]
+        # Eighth roots are averaged, so that the seam itself, a mere line, is no texture.
+        roots = np.sqrt(np.sqrt(np.sqrt(np.maximum(self._energies[0] - 2, 0) * noise)))
+        texture = np.square(np.square(np.square(gaussian(roots, 4.0))))
+        levels = (smoothed(each, len(_MASKING) - 1) for each in (texture, noise))
+        for n, (factor, detail, variance) in enumerate(zip(_MASKING, *levels, strict=True), 1):
+            energy = gaussian(np.square(self._totals[n]).sum(axis=0), 1.0) + np.float32(1e-20)
+            # What is as small as noise comes from averaging planes, and stays.
+            quiet = variance * np.float32(3 * WHITE_NOISE[n] / WHITE_NOISE[0]) / energy
+            self._totals[n] *= np.maximum(energy / (energy + factor * detail), np.minimum(quiet, 1))
 
     def _split(self, pyramid: list[Array]) -> list[list[Array]]:
         """Turn levels into bands b in place. For the weighed ones, the means of b² and b r."""

@@ -14,6 +14,7 @@ from ..base.window import Window
 from ..compose.base import Choice
 from ..decision.strategy import Solution
 from ..filters import repeat_blocks
+from ..heights import height_axis
 from ..prepare.preparation import Preparation
 from ..settings import FusionSettings
 from ..stack.planes import Planes, binned
@@ -45,6 +46,8 @@ class Pipeline:
     ) -> None:
         self._judged = judged
         self._grey = prepared.focus_planes(stored, channels, upright=settings.method.is_taught)
+        self._axis = _height_axis(stored, prepared.heights)
+        self._grey.positions = self._axis.take(prepared.heights).astype(np.float32)
         self._pixels = CorrectedStack(stored, prepared.corrections, channels)
         self._prepared = prepared
         self._settings = settings
@@ -118,15 +121,14 @@ class Pipeline:
             return repeat_blocks(values, around.in_bins(window, survey.side), survey.side)
 
         numbers = np.array(self._prepared.planes, np.uint16)
-        heights = self._prepared.heights
         renumbered = not np.array_equal(numbers, range(self._pixels.depth))
 
         def numbered(index: Array) -> Array:
             return unbinned(numbers.take(index) if renumbered else index.astype(np.uint16))
 
         height = np.clip(decision.height, 0, planes.positions[-1])
-        if renumbered:
-            height = np.interp(height, planes.positions, heights).astype(np.float32)
+        if not np.array_equal(self._axis, steps := np.arange(len(self._axis))):
+            height = np.interp(height, self._axis, steps).astype(np.float32)
         height, confidence = unbinned(height), unbinned(decision.confidence)
         if not self._prepared.ordered:
             confidence = np.zeros_like(confidence)
@@ -179,6 +181,14 @@ class Pipeline:
         planes = binned(self._grey, survey.side)
         margin, side = self._method.margin + self._blend.reach, self._method.patch_side(planes)
         return planes, tile.binned(survey.side).grown(margin, planes.shape, snap=side)
+
+
+def _height_axis(stored: StoredStack, used: Sequence[int]) -> Array:
+    """Where each whole height lies: from 0 at the first that is `used`, in their usual step."""
+    recorded = stored.calibration.z_positions
+    z = height_axis(stored.calibration)[0] if recorded else np.arange(stored.layout.depth)
+    distances = np.abs(z - z[0])
+    return (distances - distances[used[0]]) / np.median(np.diff(distances.take(used)))
 
 
 def _checked_index(index: Array, depth: int) -> Array:

@@ -21,6 +21,8 @@ _FEWEST_PATCHES = 24
 _CHANCE_LIKENESS = 0.2
 # Above this one, what is left unexplained is more likely the change of blur than noise.
 _PURE_TEXTURE = 0.9
+# Photons are counted singly where this share of the pixels has none. In counts², noise then is:
+_DARK_SHARE, _COUNTING_VARIANCE = 0.25, 0.7
 
 Item = TypeVar("Item")
 
@@ -35,6 +37,10 @@ class NoiseModel:
     def variance(self, intensity: Array) -> Array:
         """The variance at each intensity, as float32."""
         return np.interp(intensity, self.levels, self.variances).astype(np.float32)
+
+    def at_least(self, variance: float) -> "NoiseModel":
+        """The same, but nowhere below a variance."""
+        return NoiseModel(self.levels, np.maximum(self.variances, variance))
 
     @classmethod
     def fit(
@@ -53,6 +59,22 @@ class NoiseModel:
         levels = np.array([means[part[part.size // 2]] for part in bins], np.float64)
         quiet = [np.sort(variances[part])[int(part.size * quantile)] for part in bins]
         return cls(levels, np.array(quiet, np.float64) / bias)
+
+
+def counting_variance(images: Sequence[Array]) -> float:
+    """The least variance to assume for so few photons that many pixels have none; otherwise 0.
+
+    The true variance is lower, but then a single photon would stand out from it as detail.
+    """
+    values = np.concatenate([image[::4, ::4].ravel() for image in images])
+    dark = np.fmin.reduce(values)
+    if np.mean(values == dark) < _DARK_SHARE:
+        return 0.0
+    levels, counts = np.unique(np.concatenate([im[im > dark] for im in images]), return_counts=True)
+    # Counts fall off quickly, which those of a mask or of a clipped photograph do not.
+    if len(levels) < 2 or counts[0] < 0.4 * counts.sum():
+        return 0.0
+    return _COUNTING_VARIANCE * float(levels[0] - dark) ** 2
 
 
 def noise_samples(image: Array, other: Array | None = None) -> Array:

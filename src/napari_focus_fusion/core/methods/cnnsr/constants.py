@@ -7,7 +7,7 @@ its variance, and σ is the noise in that band. Lengths are in pixels after binn
 # Survey (survey.py)
 FEWEST_PIXELS_TO_BIN = 2**20  # Smaller planes are rarely oversampled, and have none to spare.
 OVERSAMPLED_RATIO = 0.25  # A sharp edge has about half the energy of the next coarser band.
-BAND_SIGMAS = (0.6, 1.9)  # The difference of Gaussians that leaves the detail.
+BAND_SIGMAS = (0.58, 1.8)  # The difference of Gaussians that leaves the detail.
 JPEG_VARIANCE = (1.3 / 255) ** 2  # Compression artefacts, which the finest detail does not show.
 
 # Focus (focus.py)
@@ -20,12 +20,14 @@ TAUGHT_ODDS = (4.0, 5.0)  # Taught focus counts fully above these log-odds, and 
 TAUGHT_FLOOR = 1e-3  # In σ². Where no plane has more wanted focus, none stands out.
 
 # Energy (energy.py, decision.py)
-SEAM_PRICE = 3.2  # λ, per pixel of a seam's length and per unit of grey that it jumps.
-SWITCH_PRICE = (1.5, 0.5)  # μ for any change of plane: times σ, plus times the best detail nearby.
-LEAVE_PRICE = 3.0  # The detail that a pixel must gain per unit of brightness that it changes...
-LEAVE_SIGMAS = (1.2, 24.0)  # ...with the gain and the change averaged over these widths.
+SIGNIFICANCE = (0.4, 2.0)  # Past this logarithm of its lead, a plane gains this many σ per unit.
+SEAM_PRICE = 2.8  # λ, per pixel of a seam's length and per unit of grey that it jumps.
+SWITCH_PRICE = (1.5, 0.55)  # μ for any change of plane: times σ, plus times the best detail nearby.
+LEAVE_PRICE = 2.8  # The detail that a pixel must gain per unit of brightness that it changes...
+LEAVE_SIGMAS = (1.2, 40.0)  # ...with the gain and the change averaged over these widths.
+LEAST_PROMINENCE = 0.2  # A pixel stays if its own peak stands out no more than noise would.
 LEAST_SHOWN = 0.5  # A pixel stays if the picture would show less than this part of its own detail.
-TABLE_ENTRIES = (2**17, 5 * 2**20)  # Patches × planes: half the pixels, but within these bounds.
+TABLE_ENTRIES = (2**19, 5 * 2**20)  # Patches × planes: half the pixels, but within these bounds.
 SWEEPS = 3  # Of message passing, at each of...
 LEVELS = 3  # ...this many sizes of patch.
 
@@ -43,6 +45,7 @@ QUIET_LIMIT = 1.5  # ...and how many times the variance of noise they may differ
 PEAK_LEVEL = 0.75  # A focus peak is the run of planes above this part of its top.
 PEAK_WIDTH = 2.5  # Heights are judged in planes, or in this part of a usual peak if that is more.
 SAME_SURFACE = 1.5  # Heights that differ by more of those units belong to different surfaces.
+CLEAR_GAIN = 0.3  # A pixel has a surface of its own if it gains this part of σ and its old detail.
 SIGNAL_TO_NOISE = (1.4, 0.4)  # Confidence rises from this energy, in σ², to a half this much later.
 NEAR_A_JUMP = (7.0, 0.22)  # Over this width, this variance of heights halves a place's isolation.
 LOW_TEXTURE = 0.8  # With this part of the energy around, a pixel's height is half its neighbours'.

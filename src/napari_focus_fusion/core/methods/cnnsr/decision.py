@@ -32,7 +32,9 @@ from ...sparse.solver import CodingSettings
 from ...stack.planes import GreyPlane, Planes, planes_in
 from . import heights
 from .constants import (
+    CLEAR_GAIN,
     HEAVY_NOISE,
+    LEAST_PROMINENCE,
     LEAST_SHOWN,
     LEAVE_PRICE,
     LEAVE_SIGMAS,
@@ -41,7 +43,7 @@ from .constants import (
     QUIET_SIGMA,
     TABLE_ENTRIES,
 )
-from .energy import best_planes
+from .energy import best_planes, significance
 from .focus import Measurement, measure_focus, weighted_by_teaching
 from .survey import Coder, NoiseProfile, detail, find_bin_side, find_noise_profile
 
@@ -75,15 +77,14 @@ class Scan:
 class PatchPlanes(Solution):
     """The plane of each patch, its focus peak, and the detail that leaving it must gain.
 
-    `held` is how far a patch's plane is a preferred surface or the middle of an unstained cell,
-    which no sharper plane may show through.
+    `unstained` is how far a patch was moved to the middle of an unstained cell.
     """
 
     planes: Array
     peaks: heights.Peaks
     unit: float
     leave_price: Array
-    held: Array
+    unstained: Array
 
 
 @dataclass(frozen=True)
@@ -141,6 +142,8 @@ class EnergyRules(Strategy):
         def measure(z: int) -> Measurement:
             plane = self._measured(planes, survey, z, window, run)
             table[z] = block_means(plane.focus, side, roots=True)
+            if plane.valid is not None:  # A plane is no blunter for ending within a patch.
+                table[z] /= np.maximum(block_means(plane.valid, side), 1e-6)
             table[depth + z] = block_means(plane.brightness, side // PATCH)
             return plane
 
@@ -164,16 +167,17 @@ class EnergyRules(Strategy):
         focus, grey, own_grey = np.split(table, [depth, 2 * depth], axis=2)
         top, noise = focus.max(axis=2), survey.typical**0.5
         if prefer == "none":
-            focus, held = heights.centre_unstained(focus, grey, planes.positions, noise)
+            focus, unstained = heights.centre_unstained(focus, grey, planes.positions, noise)
+            held = unstained
         else:
-            focus = preferred_curves(focus, prefer)
+            focus, unstained = preferred_curves(focus, prefer), np.zeros_like(top)
             held = (focus.max(axis=2) < top).astype(np.float32)
-        chosen = best_planes(focus, grey, side, noise, run)
+        chosen = best_planes(focus + significance(focus, noise), grey, side, noise, run)
 
         change = np.abs(own_grey - np.take_along_axis(grey, chosen[..., None], 2))[..., 0]
         # In a larger patch, more of the change cancels.
         price = LEAVE_PRICE * (side / PATCH) ** 0.5 * gaussian(change, LEAVE_SIGMAS[1] / side)
-        price += 2 * held * top
+        price += 2 * held * top  # No sharper plane may show through a patch that is held.
 
         peaks = heights.fit_peaks(focus, chosen, planes.positions)
         # The trace settles a stack in which nothing at all is reliable.
@@ -181,7 +185,7 @@ class EnergyRules(Strategy):
         sure = peaks.prominence > 0.5
         warnings = range_warnings(sure, sure & (chosen == 0), sure & (chosen == depth - 1), depth)
         filled = inpaint(weight * peaks.height, weight)
-        return PatchPlanes(filled, warnings, chosen, peaks, peaks.unit, price, held)
+        return PatchPlanes(filled, warnings, chosen, peaks, peaks.unit, price, unstained)
 
     def refine(
         self,
@@ -202,21 +206,29 @@ class EnergyRules(Strategy):
         # Just outside a blur disc, a plane has detail of which the picture would show nothing.
         gained = np.minimum(claimed, shown) * (shown > LEAST_SHOWN * claimed)
         gain = gaussian(gained - lost, LEAVE_SIGMAS[0])
-        leaves = (gain > interpolate_blocks(solution.leave_price, window, side)) | scan.preferred
+        leaves = gain > interpolate_blocks(solution.leave_price, window, side)
+        leaves &= own.confidence > LEAST_PROMINENCE
+        preferred = scan.preferred  # A speck that is preferred alone is noise.
+        preferred = preferred & (gaussian(preferred, 2.5) > 0.5) if preferred.any() else preferred
+        leaves |= preferred
         if valid is not None:
-            leaves |= ~valid
+            leaves &= valid  # There the nearest plane stands in; the sharpest would be chance.
         index = np.where(leaves, own.index, patches)
         grey, band = np.where(leaves, scan.grey, grey), np.where(leaves, scan.detail, band)
 
         def fitted_height() -> Array:
             around = interpolate_blocks(solution.heights, window, side)
-            offset = own.height - around
-            share = reliability(own.confidence)
-            share *= interpolate_blocks(1 - solution.held, window, side)
-            share *= np.abs(own.height - planes.positions.take(index)) <= 1.5 * unit
+            offset, plane = (own.height - around) / unit, planes.positions.take(patches)
+            # A speck that barely pays may leave in the picture, but makes no spike in the relief.
+            clear = gaussian(gain, 1.5) > CLEAR_GAIN * (lost + np.float32(survey.typical**0.5))
+            # At a jump the patches' heights make a ramp, on which no pixel lies.
+            on_ramp = np.abs(around - plane) > np.abs(own.height - plane) + unit
+            apart = ((leaves & clear) | preferred | on_ramp) & (np.abs(offset) > 1)
             # On one surface both are estimates of the same height, and their mean is better.
-            share[np.abs(offset) <= unit] *= 0.5
-            return around + share * offset
+            share = np.where(apart, 1, 0.5 / (1 + np.square(np.square(offset))))
+            share *= reliability(own.confidence)
+            share *= interpolate_blocks(1 - solution.unstained, window, side)
+            return around + share * (own.height - around)
 
         def signal() -> tuple[Array, Array]:
             energy = heights.coarse(np.square(band))
@@ -247,8 +259,8 @@ class EnergyRules(Strategy):
 
 
 def _strength(band: Array) -> Array:
-    """The root mean square of the detail around each pixel."""
-    return np.sqrt(gaussian(np.square(band), PIXEL_SIGMA))
+    """The detail around each pixel, scaled to the root mean square that noise would have."""
+    return np.float32(1.25) * gaussian(band, PIXEL_SIGMA)
 
 
 def _gathered(planes: Planes, index: Array, window: Window, run: Run) -> GreyPlane:

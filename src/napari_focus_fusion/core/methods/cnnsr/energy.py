@@ -23,7 +23,7 @@ from ...base.arrays import Array
 from ...base.jit import kernel
 from ...base.run import Run
 from ...filters import gaussian
-from .constants import LEVELS, SEAM_PRICE, SWEEPS, SWITCH_PRICE
+from .constants import LEVELS, SEAM_PRICE, SIGNIFICANCE, SWEEPS, SWITCH_PRICE
 
 _ACROSS, _DOWN = 0, 1
 
@@ -70,6 +70,19 @@ def best_planes(focus: Array, grey: Array, side: int, noise: float, run: Run) ->
             run.check()
             _sweep(cost, seams, order, switch, backwards, messages)
     return _read_off(cost, seams, switch, messages)
+
+
+def significance(focus: Array, noise: float) -> Array:
+    """What to add to f where a plane stands out from the others in several patches together.
+
+    A dim nucleus has little detail for the seam that it needs, but it is sharp in one plane all
+    over. The rim of a blur disc lies somewhere else in every plane.
+    """
+    logs = np.log(np.maximum(focus, np.float32(0.2 * noise)))
+    for z in range(focus.shape[2]):
+        logs[..., z] = gaussian(logs[..., z], 1.0)
+    logs -= logs.mean(axis=2, keepdims=True) + np.float32(SIGNIFICANCE[0])
+    return np.float32(SIGNIFICANCE[1] * noise) * np.maximum(logs, 0, out=logs)
 
 
 def _halved(table: Array) -> Array:

@@ -6,9 +6,9 @@ With d the band-passed plane and v the variance that noise alone gives it:
    evidence that a patch is in focus.
 2. It is *pooled* near and far, as a power mean. The *context* c sums both, as far as they stand
    out from noise, so that faint texture adds up and an object's own plane outweighs its halo.
-3. The energy d² around a pixel puts boundaries and thin objects in their place. It counts as far
-   as it passes a threshold tv, and the codes support it: focus = c + max(d² − tv, 0) · a / (a + v),
-   with a pooled near. So without codes no plane is preferred.
+3. The squared mean m² of |d| around a pixel puts boundaries and thin objects in their place. It
+   counts as far as it passes a threshold tv, and the codes support it. With a pooled near,
+   focus = c + max(m² − tv, 0) · a / (a + v). So without codes no plane is preferred.
 
 A taught dictionary then keeps of the focus only the share that shows the wanted texture.
 """
@@ -45,7 +45,7 @@ from .constants import (
 )
 from .survey import BAND_RADIUS, Coder, NoiseProfile, detail
 
-_STRIP = 32
+_RMS_PER_MEAN = np.float32(np.pi / 2)  # Of the magnitude of noise, squared.
 _LEAST_COVER = 0.01
 _POOL_RADIUS = PATCH * (gaussian_reach(POOLS[-1][0]) + 1)
 # Shares below e⁻⁴⁰ would make later products subnormal, and slow.
@@ -59,6 +59,8 @@ class Measurement(NamedTuple):
     ----------
     focus, grey, detail
         Per pixel. The focus is −1 where the plane has no data.
+    valid
+        Where it has data, or None if everywhere.
     activity, brightness
         Per patch: the length of its code, and its mean grey value.
     """
@@ -66,6 +68,7 @@ class Measurement(NamedTuple):
     focus: Array
     grey: Array
     detail: Array
+    valid: Array | None
     activity: Array
     brightness: Array
 
@@ -107,12 +110,14 @@ def measure_focus(
         focus,
     )
     if valid is not None:
-        focus[~valid[window.within(read)]] = -1
+        valid = valid[window.within(read)]
+        focus[~valid] = -1
     patches = inner.patches.slices
     return Measurement(
         focus,
         plain_floats(grey[window.within(read)]),
         plain_floats(band[inner.slices]),
+        valid,
         activity[patches],
         brightness[patches],
     )
@@ -144,25 +149,17 @@ def _combine(
     focus: Array,
 ) -> None:
     """Step 3, a row at a time. `terms` are tv, a / (a + v) and c, already `widened`."""
-    reach, columns = taps.size // 2, band.shape[1]
+    columns, zero = band.shape[1], np.float32(0)
     line, blurred = np.empty(columns + taps.size, np.float32), np.empty(columns, np.float32)
-    squares = np.empty((_STRIP + 2 * reach, columns), np.float32)
-    first = stop = 0
     for y in range(focus.shape[0]):
-        if y % _STRIP == 0:  # A strip of d² stays in the cache, which a whole plane does not.
-            first, stop = max(top + y - reach, 0), min(top + y + _STRIP + reach, len(band))
-            for n in range(stop - first):
-                source, target = band[first + n], squares[n]
-                for x in range(columns):
-                    target[x] = source[x] * source[x]
-        blur_row(squares[: stop - first], top + y - first, taps, line, blurred)
+        blur_row(band, top + y, taps, line, blurred)
         local, upper, lower, row = blurred[left:], terms[above[y]], terms[below[y]], focus[y]
         down = share[y]
         for x in range(row.size):
             threshold = upper[0, x] + down * (lower[0, x] - upper[0, x])
             factor = upper[1, x] + down * (lower[1, x] - upper[1, x])
             base = upper[2, x] + down * (lower[2, x] - upper[2, x])
-            row[x] = base + factor * max(local[x] - threshold, np.float32(0))
+            row[x] = base + factor * max(_RMS_PER_MEAN * local[x] * local[x] - threshold, zero)
 
 
 def wanted_share(planes: Planes, z: int, window: Window, dictionary: Dictionary) -> Array:

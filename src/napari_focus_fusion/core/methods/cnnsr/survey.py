@@ -12,7 +12,13 @@ from ...base.jit import kernel
 from ...base.run import Run
 from ...base.window import BLOCK
 from ...filters import block_means, blur_row, gaussian, gaussian_reach, gaussian_taps
-from ...prepare.noise import NoiseModel, noise_samples, patch_samples, with_neighbours
+from ...prepare.noise import (
+    NoiseModel,
+    counting_variance,
+    noise_samples,
+    patch_samples,
+    with_neighbours,
+)
 from ...sparse.activity import patch_activity
 from ...sparse.dictionary import Dictionary
 from ...sparse.solver import CodingSettings
@@ -98,8 +104,9 @@ def find_noise_profile(planes: Planes, code: Coder, run: Run) -> NoiseProfile:
 
     crops = list(run.map(partial(grey_crops, planes), sample_planes(planes.depth)))
     samples = [pair for pairs in run.map(sample, with_neighbours(crops)) for pair in pairs]
+    least = counting_variance([crop for plane in crops for crop in plane])
     pixel = NoiseModel.fit(finest for finest, _ in samples)
-    band = _band_noise([coarser for _, coarser in samples], pixel)
+    band = _band_noise([coarser for _, coarser in samples], pixel).at_least(least)
     typical = float(np.median(band.variances))
     noise = np.random.default_rng(0).standard_normal((BLOCK, 2 * BLOCK), np.float32)
     gain = np.mean(code(detail(noise * np.float32(0.02))) ** 2, dtype=np.float64) / 0.02**2
@@ -110,7 +117,7 @@ def _band_noise(samples: list[Array], pixel: NoiseModel) -> NoiseModel:
     quiet = NoiseModel.fit(samples, bias=_BAND_QUANTILE_BIAS)
     white = pixel.variance(quiet.levels)
     # Where every plane has texture everywhere, even the quietest patches are not noise.
-    variances = np.minimum(quiet.variances, 6 * white + JPEG_VARIANCE)
+    variances = np.minimum(quiet.variances, 4 * white + JPEG_VARIANCE)
     # JPEG flattens some patches and rings in others, so its noise has a long tail.
     usual = NoiseModel.fit(samples, quantile=0.65, bias=1.1).variances
     variances = np.maximum(
