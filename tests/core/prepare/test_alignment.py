@@ -250,7 +250,7 @@ def test_workers_tiles_and_budgets_do_not_change_a_bit(film, monkeypatch):
     whole = estimate(stack, "auto").transforms
     assert (whole != np.eye(3)).any()
     assert (estimate(stack, "auto", workers=3, piece_side=256).transforms == whole).all()
-    monkeypatch.setattr(budgets, "REDUCED_BYTES", dict.fromkeys(budgets.REDUCED_BYTES, 0))
+    monkeypatch.setattr(budgets, "REDUCED_BYTES", 0)
     assert (estimate(stack, "auto").transforms == whole).all()
 
 
@@ -330,6 +330,22 @@ def test_the_frame_of_a_drifting_stack_is_not_its_displaced_first_plane(scene, f
     moves = np.outer(range(12), [0.5, 0, 0, 0])
     moves[0, :2] = 9, 6
     assert (estimate(film(scene("tissue"), moves, SHAPE)[0], "auto")[0][1] == np.eye(3)).all()
+
+
+def test_unasked_the_frame_avoids_a_wide_blurred_rim():
+    result = ff.fuse(sliding())
+    assert (result.transforms[5] == np.eye(3)).all()
+    assert np.mean(result.image == TEXTURE[35:163, 20:170]) > 0.99
+
+
+@pytest.mark.parametrize("model", ["auto", "translation"])
+def test_a_lone_edge_that_swells_with_defocus_is_not_motion(model):
+    y, x = np.mgrid[:128, :192]
+    edge = (y + 0.2 * x > 80).astype(float)
+    # A camera's gamma lets the bright side grow as it blurs.
+    stack = np.array([ndimage.gaussian_filter(edge, 1 + 2 * z) for z in range(8)]) ** 0.45
+    stack += np.random.default_rng(0).normal(0, 0.005, stack.shape)
+    assert (estimate(stack, model).transforms == np.eye(3)).all()
 
 
 def test_compose_and_project_find_the_alignment_that_fuse_found(drifting):

@@ -6,7 +6,13 @@ from simulation import simulate
 
 import napari_focus_fusion as ff
 from napari_focus_fusion.core.base.run import Run
-from napari_focus_fusion.core.prepare.exposure import Exposure, estimate_exposure
+from napari_focus_fusion.core.prepare.exposure import Exposure, match_exposures
+from napari_focus_fusion.core.prepare.ranges import find_ranges
+from napari_focus_fusion.core.prepare.reduction import ReducedStack
+from napari_focus_fusion.core.stack.axes import Layout
+from napari_focus_fusion.core.stack.cache import PieceCache
+from napari_focus_fusion.core.stack.reading import Corrections, StoredStack
+from napari_focus_fusion.core.stack.stack import ArrayStack
 
 
 @cache
@@ -17,10 +23,17 @@ def scene(name):
 
 
 def estimate(stack, *, only_flicker=False):
-    thumbnails = stack.reshape(len(stack), 96, 2, 96, 2, -1).mean(axis=(2, 4), dtype=np.float32)
-    read, zeros = thumbnails.transpose(0, 3, 1, 2)[:, None].__getitem__, np.zeros(1)
+    planes, layout = (
+        range(len(stack)),
+        Layout(axes := "ZYXS" if stack.shape[3] == 3 else "ZYXC", stack.shape),
+    )
+    stored = StoredStack(ArrayStack(stack, axes), layout, (), PieceCache(0))
     with Run(1) as run:
-        gain, offset = estimate_exposure(read, len(stack), run, zeros if only_flicker else None)
+        reduced, still = (
+            ReducedStack(stored, find_ranges(stored, planes, run), run),
+            Corrections.none(len(stack)),
+        )
+        gain, offset = match_exposures(reduced, planes, still, run, only_flicker=only_flicker)
     return Exposure(gain[:, 0], offset[:, 0])
 
 

@@ -33,8 +33,9 @@ BLENDING_BYTES = 72 * _MIB
 """What the cache leaves to a blend that combines planes, for its sums."""
 LARGE_CACHE_BYTES = 320 * _MIB
 """The cache grows up to this for large planes, whose working arrays are large anyway."""
-REDUCED_BYTES = {"fine": 64 * _MIB, "coarse": 24 * _MIB, "colours": 24 * _MIB}
-"""For the reduced copies of a stack's planes, while its motion and exposure are found."""
+REDUCED_BYTES, REDUCED_PLANES = 64 * _MIB, {"fine": 8, "coarse": 4, "colours": 2}
+"""For each kind of reduced copy of a stack, while its motion and exposure are found: at most this
+much, and at most what so many grey planes take. Fusing takes more, so the peak stays as it is."""
 SLAB_BYTES = 128 * _MIB
 """For the planes that one stored chunk spans."""
 LAYER_BYTES = 512 * _MIB

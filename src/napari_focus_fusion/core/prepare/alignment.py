@@ -35,7 +35,7 @@ from .registration import (
     build_pyramid,
     compare_transforms,
     link_planes,
-    predict_mismatch,
+    predict_step,
 )
 
 Pair = tuple[int, int]
@@ -49,14 +49,16 @@ _TETHER = 1e-5
 link does, and then places a plane between its neighbours."""
 _REWEIGHTINGS = 4
 _STANDARD_ERRORS = 4.0
+_LEAST_SUPPORT = 0.5
 _NEGLIGIBLE_PIXELS = 0.3
-_HARMLESS_PIXELS, _CREEP = (2.0, 8.0), 0.2
-"""Unasked, this much motion for each plane, within those bounds for the whole stack, is not worth
-changing any pixel, unless it is `_CLEAR`."""
+_HARMLESS_PIXELS = 2.0
+"""Unasked, less motion than this is not worth changing any pixel, unless it is `_CLEAR`."""
+_CREEP, _HARMLESS_CREEP = 0.25, 8.0
+"""Nor is a motion of such short steps, up to so many pixels in all."""
 _CLEAR = 0.3
 """A motion that leaves less than this share of the mismatch needs no other evidence."""
-_WORTH_A_LOOK = 0.9
-"""The predicted mismatch below which motion is looked for."""
+_WORTH_A_LOOK, _CAUTION = 0.9, 1.3
+"""The predicted mismatch below which motion is looked for, and how much further it may go."""
 _PROOF, _PROOF_IF_ASKED = 0.6, 0.4
 """What the evidence for a motion, times the logarithm of the mismatch it removes, must reach."""
 _LONG_STEP = 0.005
@@ -69,6 +71,7 @@ _WIDE_RIM = 0.05
 """The share of the picture that may lie outside the plane in which it would be sharp."""
 _STEADY, _ABOVE_NOISE = 4.0, 4.0
 """Dust has this many times the energy of what changes there, and of the median spot."""
+_FEWEST_FOR_DUST = 5
 _MOST_DUST = 0.25
 """More than this share of a level is not dust, but a specimen that keeps still."""
 _ROUNDING = 1e-6
@@ -103,13 +106,11 @@ def align_planes(reduced: ReducedStack, planes: Sequence[int], model: str, run: 
     if min(reduced.shape) < SMALLEST_SIDE:
         return Alignment(still, () if auto else tuple(range(1, depth)))
     looking, linking, checking = run.split(1, 8, 1)
-    coarse = _Pyramids(lambda n: reduced.coarse(planes[n]), reduced.coarse_step, depth, looking)
+    coarse = _Pyramids(reduced, "coarse", planes, looking)
     motion = Motion(_PARAMETERS.get(model, _PARAMETERS["similarity"]), reduced.shape)
-    if auto:
-        predicted = _predicted(coarse, still, motion, looking)
-        if predicted.overall > _WORTH_A_LOOK and predicted.steps.min() > 2 * _CLEAR:
-            return Alignment(still)
-    fine = _Pyramids(lambda n: reduced.fine(planes[n]), reduced.fine_step, depth, linking)
+    if auto and not _may_move(coarse, motion, looking):
+        return Alignment(still)
+    fine = _Pyramids(reduced, "fine", planes, linking)
 
     def aligned(motion: Motion) -> Alignment:
         links = _link_all(fine, motion, linking)
@@ -123,7 +124,7 @@ def align_planes(reduced: ReducedStack, planes: Sequence[int], model: str, run: 
     if auto and (transforms == IDENTITY).all():
         return Alignment(still)
     affine = Motion(_PARAMETERS["affine"], reduced.shape)
-    if auto and _predicted(coarse, transforms, affine, checking).overall < _CLEAR:
+    if auto and _predicted(coarse, transforms, affine, checking)[0].overall < _CLEAR:
         transforms, failed = aligned(affine)
     usable = np.delete(np.arange(depth), failed)
     frame = usable[_frame_plane(transforms[usable], reduced.shape)]
@@ -137,15 +138,17 @@ def align_planes(reduced: ReducedStack, planes: Sequence[int], model: str, run: 
 class _Pyramids:
     """The pyramid of each plane, made on demand, and the dust that they share."""
 
-    def __init__(self, read: Callable[[int], Array], step: int, depth: int, run: Run) -> None:
-        self._read, self._step, self.depth = read, step, depth
+    def __init__(self, reduced: ReducedStack, kind: str, planes: Sequence[int], run: Run) -> None:
+        self._reduced, self._kind, self._planes, self.depth = reduced, kind, planes, len(planes)
         self._dust: list[Array] = []
-        if depth >= 5:
-            self._dust = _find_dust(list(run.map(self.build, sample_planes(depth))))
+        if self.depth >= _FEWEST_FOR_DUST:
+            self._dust = _find_dust(list(run.map(self.build, sample_planes(self.depth))))
         self.dusty = bool(self._dust)
 
     def build(self, n: int) -> Pyramid:
-        return build_pyramid(self._read(n), self._step)
+        return build_pyramid(
+            self._reduced.get(self._kind, self._planes[n]), self._reduced.steps[self._kind]
+        )
 
     def without_dust(self, pyramid: Pyramid) -> Pyramid:
         if not self.dusty:
@@ -366,13 +369,38 @@ def _between(transforms: Array, pair: Pair) -> Array:
     return IDENTITY if (first == second).all() else np.linalg.inv(second) @ first
 
 
-def _predicted(pyramids: _Pyramids, transforms: Array, motion: Motion, run: Run) -> _Check:
-    """What a further `motion` between each pair of planes would leave of their mismatch."""
+def _predicted(
+    pyramids: _Pyramids, transforms: Array, motion: Motion, run: Run
+) -> tuple[_Check, Array]:
+    """What a further `motion` between planes would leave of their mismatch, and its parameters."""
+    steps: dict[Pair, Array] = {}
 
     def compare(pair: Pair, fixed: Level, moving: Level) -> Mismatch:
-        return predict_mismatch(fixed, moving, _between(transforms, pair), motion)
+        steps[pair], mismatch = predict_step(fixed, moving, _between(transforms, pair), motion)
+        return mismatch
 
-    return _check(pyramids, compare, run)
+    check = _check(pyramids, compare, run)
+    neighbours = pairwise(range(pyramids.depth))
+    path = np.cumsum([np.zeros(motion.size), *(steps[pair] for pair in neighbours)], axis=0)
+    return check, path
+
+
+def _may_move(pyramids: _Pyramids, motion: Motion, run: Run) -> bool:
+    """A quick look at the unaligned planes. It errs on the side of motion."""
+    check, path = _predicted(pyramids, np.tile(IDENTITY, (pyramids.depth, 1, 1)), motion, run)
+    if check.steps.min() < _CLEAR:
+        return True
+    if _is_harmless(_CAUTION * path, check.overall, motion):
+        return False
+    return check.overall < _WORTH_A_LOOK or check.steps.min() < 2 * _CLEAR
+
+
+def _is_harmless(parameters: Array, mismatch: float, motion: Motion) -> bool:
+    """Whether a motion that leaves this share of the `mismatch` is not worth changing any pixel."""
+    steps = np.abs(np.diff(parameters, axis=0)).max(axis=1)
+    creeps = np.median(steps) < _CREEP and steps.max() < 1 and mismatch > 2 * _CLEAR
+    bound = _HARMLESS_CREEP if creeps else _HARMLESS_PIXELS
+    return mismatch > _CLEAR and travel(motion.matrix(parameters), motion.shape) < bound
 
 
 def _compared(pyramids: _Pyramids, transforms: Array, others: Array, run: Run) -> _Check:
@@ -386,6 +414,11 @@ def _simplest(
     links: Links, linked: Array, motion: Motion, coarse: _Pyramids, auto: bool, run: Run
 ) -> Array:
     """The transforms of the simplest motion that checks out: none, a few jumps, shifts, or all."""
+    still = np.tile(IDENTITY, (len(linked), 1, 1))
+    # The few cells along one blurred edge agree with each other, whatever makes it seem to move.
+    support = np.median([link.support for link in links.values()])
+    if support < _LEAST_SUPPORT:
+        return still
 
     def checks_out(
         transforms: Array, simpler: Array, evidence: float, enough: float = 0
@@ -398,8 +431,11 @@ def _simplest(
         longest = np.abs(np.diff(change, axis=0)).max() / np.hypot(*motion.shape)
         needed = (_PROOF if auto else _PROOF_IF_ASKED) * min(1 + longest / _LONG_STEP, 5)
         # One displaced plane hardly changes the mismatch of a deep stack.
-        displaced = evidence > _STANDARD_ERRORS and check.steps.min() < _CLEAR
-        proven = evidence * -math.log(check.overall) > needed or check.overall < enough
+        displaced = evidence > _STANDARD_ERRORS and check.steps.min() < _CLEAR**2
+        proven = (
+            min(evidence, 1 + math.sqrt(support)) * -math.log(check.overall) > needed
+            or check.overall < enough
+        )
         return check if proven or displaced else None
 
     shifts = {pair: link.shift_only or link for pair, link in links.items()}
@@ -415,13 +451,12 @@ def _simplest(
             or checks_out(motion.matrix(full.motion), motion.matrix(fit.motion), evidence, BETTER)
         ):
             fit = full
-    transforms, still = motion.matrix(fit.motion), np.tile(IDENTITY, (len(linked), 1, 1))
+    transforms = motion.matrix(fit.motion)
     distance = travel(transforms[linked], motion.shape)
     if distance < _NEGLIGIBLE_PIXELS:
         return still
     check = checks_out(transforms, still, fit.evidence(linked).max())
-    harmless = np.clip(_CREEP * len(linked), *_HARMLESS_PIXELS)
-    if not check or (auto and distance < harmless and check.overall > _CLEAR):
+    if not check or (auto and _is_harmless(fit.motion[linked], check.overall, motion)):
         return still
     jumps = _jumps_alone(fit.motion, check.steps)
     if jumps is None:

@@ -9,14 +9,19 @@ Each plane is then brought to a target mean. That is the median of all, or, wher
 to go, the smooth course that the means would have taken without it.
 """
 
-from collections.abc import Callable
+from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from ..base.arrays import Array
 from ..base.run import Run
-from ..filters import block_means
+from ..base.window import Window
+from ..stack.reading import Corrections
+from ..stack.warp import warp_window
+from .reduction import ReducedStack
+from .registration import level_transforms
 
 _COARSE_SIDE = 32
 _EVEN = 0.02
@@ -122,44 +127,50 @@ class _Channel:
         return max(float(np.median(depths)), self._noise / 4)
 
 
-def estimate_exposure(
-    read: Callable[[int], Array], depth: int, run: Run, zeros: Array | None = None
+def match_exposures(
+    reduced: ReducedStack,
+    planes: Sequence[int],
+    corrections: Corrections,
+    run: Run,
+    *,
+    only_flicker: bool,
 ) -> Exposure:
-    """Find the gains and offsets that even out the exposure of some planes.
+    """Find the gains and offsets that even out some planes, which are given in order of focus.
 
-    Parameters
-    ----------
-    read : callable
-        Gives plane `z` as a ``(C, S, h, w)`` thumbnail of block means, aligned, with NaN where
-        there is no data.
-    depth : int
-        The number of planes, in order of focus.
-    run : Run
-        Reads the planes.
-    zeros : array, optional
-        If given, only abrupt flicker is evened out. They are the values that a stored 0 has in the
-        thumbnails of each channel, above which a jump is judged.
-
-    Returns
-    -------
-    Exposure
-        Exactly 1 and 0 for black planes, and for channels that need no correction.
+    The planes are compared as the `corrections` align them. Black planes, and channels that need
+    no correction, get exactly 1 and 0.
     """
-    shape = read(0).shape[:2]
-    gain, offset = np.ones((depth, *shape)), np.zeros((depth, *shape))
-    flickers: dict[int, _Flicker | None] = dict.fromkeys(range(shape[0]))
-    if zeros is not None:
-        coarse = np.array([_outline(read(z)) for z in range(depth)])
-        found = {c: _find_flicker(coarse[:, c], zero) for c, zero in enumerate(zeros)}
+
+    def aligned(kind: str, z: int) -> Array:
+        picture, step = reduced.get(kind, z), reduced.steps[kind]
+        if not corrections.moves(z):
+            return picture
+        to_plane, from_plane = level_transforms(step)
+        values, inside = warp_window(
+            lambda part: picture.transpose(2, 3, 0, 1)[part.slices],
+            from_plane @ corrections.transforms[z] @ to_plane,
+            Window.whole(picture.shape[2:]),
+            (picture.shape[2], picture.shape[3]),
+        )
+        return np.where(True if inside is None else inside, values.transpose(2, 3, 0, 1), np.nan)
+
+    # The reduced planes are in units of each channel's range.
+    low, span = np.array([(r.low, r.span) if r.span else (0, 1) for r in reduced.ranges]).T
+    outlines = np.array([aligned("outline", z) for z in planes])
+    gain, offset = np.ones(outlines.shape[:3]), np.zeros(outlines.shape[:3])
+    flickers: dict[int, _Flicker | None] = dict.fromkeys(range(len(low)))
+    if only_flicker:
+        flat = outlines.reshape(*gain.shape, -1)
+        found = {c: _find_flicker(flat[:, c], -low[c] / span[c]) for c in flickers}
         flickers = {c: flicker for c, flicker in found.items() if flicker}
-    channels = {(c, s): _Channel() for c in flickers for s in range(shape[1])}
-    for z, thumbnail in enumerate(run.map(read, range(depth if channels else 0))):
+    channels = {(c, s): _Channel() for c in flickers for s in range(gain.shape[2])}
+    for n, colours in enumerate(run.map(partial(aligned, "colours"), planes if channels else ())):
         for at, channel in channels.items():
-            channel.add(z, thumbnail[at].astype(np.float64))
+            channel.add(n, colours[at].astype(np.float64))
     for (c, s), channel in channels.items():
-        if len(planes := channel.planes) > 1:
-            gain[planes, c, s], offset[planes, c, s] = channel.correction(flickers[c], depth)
-    return Exposure(gain, offset)
+        if len(lit := channel.planes) > 1:
+            gain[lit, c, s], offset[lit, c, s] = channel.correction(flickers[c], len(planes))
+    return Exposure(gain, offset * span[:, None] + (1 - gain) * low[:, None])
 
 
 class _Flicker(NamedTuple):
@@ -183,12 +194,6 @@ class _Flicker(NamedTuple):
                 excess[away + 1 : back + 1] += (rises[away] - rises[back]) / 2
         # Most planes are left as they are.
         return means - (excess - np.sort(excess)[len(excess) // 2])
-
-
-def _outline(thumbnail: Array) -> Array:
-    """(C, S, N): so few means of a thumbnail that defocus hardly changes them."""
-    side, flat = -(-max(thumbnail.shape[2:]) // 16), thumbnail.reshape(-1, *thumbnail.shape[2:])
-    return np.reshape([block_means(each, side) for each in flat], (*thumbnail.shape[:2], -1))
 
 
 def _find_flicker(outlines: Array, zero: float) -> _Flicker | None:

@@ -1,6 +1,6 @@
 """What must be known about a whole stack before any tile of it is fused."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,15 +9,12 @@ import numpy as np
 from ..base.arrays import Array
 from ..base.errors import FusionWarning
 from ..base.run import Run
-from ..base.window import Window
 from ..stack.reading import Corrections, StoredStack
-from ..stack.warp import warp_window
 from .alignment import align_planes, describe_motion
-from .exposure import estimate_exposure
+from .exposure import match_exposures
 from .grey import FocusPlanes
 from .ranges import ChannelRange, clearest, find_ranges
 from .reduction import ReducedStack
-from .registration import level_transforms
 from .sequence import Thumbnail, find_order
 
 
@@ -88,17 +85,31 @@ def prepare(
             reduced.read(z)
         return Thumbnail.read(stored, z, channel)
 
-    order = find_order(planes, list(reading.map(read, planes)), stored.calibration)
-    unchanged = Corrections.none(stored.layout.depth)
-    found = Preparation(*order[:3], ranges, unchanged, warnings=order.warnings)
+    thumbnails = dict(zip(planes, reading.map(read, planes), strict=True))
+    order = find_order(planes, list(thumbnails.values()), stored.calibration)
+    warnings, sources = order.warnings, _stand_ins(order.planes, thumbnails, stored.layout.depth)
+    corrections = Corrections.none(stored.layout.depth)
     if transforms is not None:
-        found = replace(found, corrections=Corrections(transforms, shape=shape))
-    if aligning:
-        found = _aligned(reduced, found, align, moving)
+        corrections = Corrections(transforms, shape=shape)
+    elif aligning:
+        found, failed = align_planes(reduced, order.planes, align, moving)
+        corrections = Corrections(found[sources])
+        blank = {z for z in planes if thumbnails[z].blank} if corrections.changes_planes else set()
+        warnings += _not_aligned(sorted(blank.union(order.planes[n] for n in failed)))
     # Without an order, flicker cannot be told from brightness that changes through focus.
     if match_exposure and (order.ordered or match_exposure != "auto"):
-        found = _evenly_exposed(stored, reduced, found, match_exposure == "auto", exposing)
-    return found
+        gain, offset = match_exposures(
+            reduced, order.planes, corrections, exposing, only_flicker=match_exposure == "auto"
+        )
+        if (gain != 1).any() or offset.any():
+            alpha = [
+                (0, 0),
+                (0, 0),
+                (0, stored.layout.size("S") - gain.shape[2]),
+            ]  # Not light.
+            gain, offset = np.pad(gain, alpha, constant_values=1), np.pad(offset, alpha)
+            corrections = replace(corrections, gain=gain[sources], offset=offset[sources])
+    return Preparation(*order[:3], ranges, corrections, warnings=warnings)
 
 
 def align_only(stored: StoredStack, run: Run, *, exclude: Sequence[int], align: str) -> Preparation:
@@ -126,60 +137,26 @@ def summarise(stacks: Sequence[Preparation], shape: tuple[int, int]) -> str:
     return "; ".join(parts).capitalize() or "Planes used as recorded"
 
 
-def _for_every_plane(values: Array, planes: Sequence[int], depth: int) -> Array:
-    """Give a plane that was left out the values of the next in number that was not."""
-    order = np.argsort(planes)
-    nearest = np.searchsorted(planes, range(depth), sorter=order)
-    return values[order[np.minimum(nearest, len(planes) - 1)]]
+def _stand_ins(used: Sequence[int], thumbnails: Mapping[int, Thumbnail], depth: int) -> list[int]:
+    """For each plane, the place in `used` of the one whose corrections it takes.
+
+    A plane that was left out can still be painted from. It takes those of the plane that it
+    repeats, or else of the nearest in number.
+    """
+    places = {z: n for n, z in enumerate(used)}
+
+    def stand_in(z: int) -> int:
+        if z in thumbnails and thumbnails[z].contrast:
+            return places[min(used, key=lambda other: thumbnails[z].distance(thumbnails[other]))]
+        return int(np.abs(np.subtract(used, z + 0.1)).argmin())
+
+    return [places[z] if z in places else stand_in(z) for z in range(depth)]
 
 
-def _aligned(reduced: ReducedStack, found: Preparation, model: str, run: Run) -> Preparation:
-    transforms, failed = align_planes(reduced, found.planes, model, run)
-    transforms = _for_every_plane(transforms, found.planes, len(found.corrections.transforms))
-    warnings = found.warnings
-    if failed:
-        numbers = ", ".join(map(str, sorted(found.planes[n] for n in failed)))
-        text = (
-            f"{'Planes' if len(failed) > 1 else 'Plane'} {numbers} could not be aligned, for lack "
-            "of detail in common with the others, and took the motion of the planes around. "
-            "Check the result, or exclude what is blank."
-        )
-        warnings += (FusionWarning(text),)
-    return replace(found, corrections=Corrections(transforms), warnings=warnings)
-
-
-def _evenly_exposed(
-    stored: StoredStack, reduced: ReducedStack, found: Preparation, only_flicker: bool, run: Run
-) -> Preparation:
-    corrections = found.corrections
-    to_plane, from_plane = level_transforms(reduced.colour_step)
-    window = Window.whole(corrections.shape or reduced.shape).binned(reduced.colour_step)
-
-    def aligned(n: int) -> Array:
-        colours = reduced.colours(z := found.planes[n])
-        if not corrections.moves(z) and colours.shape[2:] == window.shape:
-            return colours
-        picture, transform = colours.transpose(2, 3, 0, 1), corrections.transforms[z]
-        transform = from_plane @ transform @ to_plane if corrections.moves(z) else transform
-        moved, inside = warp_window(
-            lambda w: picture[w.slices], transform, window, colours.shape[2:]
-        )
-        moved = moved.transpose(2, 3, 0, 1)
-        return moved if inside is None else np.where(inside, moved, np.float32("nan"))
-
-    # The reduced planes are in units of each channel's range.
-    low, span = np.array([(r.low, r.span) if r.span else (0, 1) for r in found.ranges]).T
-    gain, offset = estimate_exposure(
-        aligned, len(found.planes), run, -low / span if only_flicker else None
+def _not_aligned(planes: Sequence[int]) -> tuple[FusionWarning, ...]:
+    text = (
+        f"{'Planes' if len(planes) > 1 else 'Plane'} {', '.join(map(str, planes))} could not be "
+        "aligned, for lack of detail in common with the others, and took the motion of the planes "
+        "around. Check the result, or exclude what is blank."
     )
-    if (gain == 1).all() and not offset.any():
-        return found
-    offset = offset * span[:, None] + (1 - gain) * low[:, None]
-    alpha = [(0, 0), (0, 0), (0, stored.layout.size("S") - gain.shape[2])]  # It is not light.
-    gain, offset = (
-        _for_every_plane(
-            np.pad(values, alpha, constant_values=neutral), found.planes, stored.layout.depth
-        )
-        for values, neutral in ((gain, 1), (offset, 0))
-    )
-    return replace(found, corrections=replace(corrections, gain=gain, offset=offset))
+    return (FusionWarning(text),) if planes else ()

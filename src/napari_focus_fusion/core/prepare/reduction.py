@@ -18,7 +18,8 @@ from .registration import COARSEST_SIDE
 _FINE_PIXELS = {1: 300_000, 2: 300_000, 4: 600_000}
 """The most pixels of a fine copy, by its step. Small planes can afford to be seen in full."""
 _MOST_PIXELS, _COARSE_PIXELS = 1_500_000, 40_000
-_COLOUR_SIDE = 128
+_COLOUR_SIDE, _OUTLINE_SIDE = 128, 16
+"""An outline has so few pixels that defocus hardly changes them."""
 _LIMIT = 1e4
 """Planes that did not set the scale may pass it. The bound keeps their squares finite."""
 _SPECK = 4
@@ -28,56 +29,61 @@ _SPECK = 4
 class ReducedStack:
     """Means over squares of each plane, with each channel scaled to its range. NaN is no data.
 
-    One reading of a plane gives all three copies: `fine` and `coarse` in grey, and `colours`.
-    They are kept as far as a budget allows, and otherwise made again, with the same bits.
+    One reading of a plane gives all its copies. They are kept as far as a budget allows, and
+    otherwise made again, with the same bits.
+
+    Attributes
+    ----------
+    steps
+        The side of the squares, by the kind of copy. ``"fine"`` and ``"coarse"`` are grey, for
+        registration. ``"colours"`` and the tiny ``"outline"`` are (C, S, Y, X), without alpha.
+    is_single
+        Whether the stack is the only one of its input.
     """
 
     def __init__(self, stored: StoredStack, ranges: Sequence[ChannelRange], run: Run) -> None:
-        self._stored, self._ranges, self._run = stored, ranges, run
+        self._stored, self.ranges, self._run = stored, ranges, run
         self.shape = shape = stored.layout.plane_shape
         self.is_single = math.prod(stored.layout.shape_of(stored.layout.stack_axes)) == 1
-        """Whether the stack is the only one of its input."""
-        self.fine_step = 1
-        while self._is_too_large(self.fine_step, _FINE_PIXELS.get(self.fine_step, _MOST_PIXELS)):
-            self.fine_step *= 2
-        self.coarse_step = self.fine_step
-        pixels = min(max(_COARSE_PIXELS, math.prod(shape) // 200), _FINE_PIXELS[1])
-        while self._is_too_large(self.coarse_step, pixels * (self.coarse_step > 1)):
-            self.coarse_step *= 2
+        fine = 1
+        while self._is_too_large(fine, _FINE_PIXELS.get(fine, _MOST_PIXELS)):
+            fine *= 2
+        coarse, pixels = fine, min(max(_COARSE_PIXELS, math.prod(shape) // 200), _FINE_PIXELS[1])
+        while self._is_too_large(coarse, pixels * (coarse > 1)):
+            coarse *= 2
         # A finer first step would slow down the many stacks that never need their fine copy.
-        self._step = max(self.fine_step, min(self.coarse_step, 4))
-        self.colour_step = self._step * -(-(max(shape) // self._step) // _COLOUR_SIDE)
-        self._kept: dict[str, dict[int, Array]] = {kind: {} for kind in budgets.REDUCED_BYTES}
+        self._step = max(fine, min(coarse, 4))
+        colours = self._step * -(-(max(shape) // self._step) // _COLOUR_SIDE)
+        outline = colours * -(-(max(shape) // colours) // _OUTLINE_SIDE)
+        self.steps = {"fine": fine, "coarse": coarse, "colours": colours, "outline": outline}
+        self._kept: dict[str, dict[int, Array]] = {kind: {} for kind in self.steps}
+
+    def get(self, kind: str, z: int) -> Array:
+        """One kind of copy of plane `z`."""
+        if z in self._kept[kind]:
+            return self._kept[kind][z]
+        if kind == "fine":
+            return self._grey(self._means(z, self.steps[kind]))
+        return self.read(z)[kind]
 
     def read(self, z: int) -> dict[str, Array]:
         """Reduce plane `z` now, while it is decoded."""
-        means = self._means(z, self._step)
-        grey, factor = self._grey(means), self.coarse_step // self._step
+        means, steps = self._means(z, self._step), self.steps
+        grey, factor = self._grey(means), steps["coarse"] // self._step
+        colours = _binned(means, steps["colours"] // self._step)
         copies = {
             "coarse": block_means(grey, factor)[: len(grey) // factor, : grey.shape[1] // factor],
-            "colours": np.array(
-                [[block_means(s, self.colour_step // self._step) for s in c] for c in means]
-            ),
+            "colours": colours,
+            "outline": _binned(colours, steps["outline"] // steps["colours"]),
+            **({"fine": grey} if self._step == steps["fine"] else {}),
         }
-        if self._step == self.fine_step:
-            copies["fine"] = grey
         for kind, values in copies.items():
-            if len(self._kept[kind]) * values.nbytes < budgets.REDUCED_BYTES[kind]:
+            if kind == "outline" or len(self._kept[kind]) * values.nbytes < self._room(kind):
                 self._kept[kind][z] = values
         return copies
 
-    def fine(self, z: int) -> Array:
-        """Plane `z` in grey, reduced by `fine_step`."""
-        kept = self._kept["fine"].get(z)
-        return self._grey(self._means(z, self.fine_step)) if kept is None else kept
-
-    def coarse(self, z: int) -> Array:
-        """Plane `z` in grey, reduced by `coarse_step`."""
-        return self._kept["coarse"][z] if z in self._kept["coarse"] else self.read(z)["coarse"]
-
-    def colours(self, z: int) -> Array:
-        """Plane `z` as (C, S, Y, X), without alpha and reduced by `colour_step`."""
-        return self._kept["colours"][z] if z in self._kept["colours"] else self.read(z)["colours"]
+    def _room(self, kind: str) -> int:
+        return min(budgets.REDUCED_BYTES, budgets.REDUCED_PLANES[kind] * 4 * math.prod(self.shape))
 
     def _is_too_large(self, step: int, pixels: int) -> bool:
         roomy = min(self.shape) >= 2 * step * COARSEST_SIDE
@@ -86,11 +92,11 @@ class ReducedStack:
     def _means(self, z: int, step: int) -> Array:
         rows, columns = (side // step for side in self.shape)
         samples = 3 if self._stored.layout.size("S") >= 3 else 1
-        means = np.empty((len(self._ranges), samples, rows, columns), np.float32)
+        means = np.empty((len(self.ranges), samples, rows, columns), np.float32)
         for tile in self._stored.whole.tiles(self._stored.piece_side):
             self._run.check()
             pixels = self._stored.read(z, tile)
-            for channel, limits in enumerate(self._ranges):
+            for channel, limits in enumerate(self.ranges):
                 part = _block_means(pixels[:, :, channel], step, limits)[:samples]
                 cells = Window.whole(part.shape[1:]).shifted(tile.top // step, tile.left // step)
                 means[channel, :, *cells.slices] = part
@@ -100,10 +106,10 @@ class ReducedStack:
         """Mix the channels that decide the focus, as `FocusPlanes` does, and mend single pixels."""
         focus = self._stored.layout.focus_channel
         chosen = [focus] if isinstance(focus, int) else range(len(means))
-        total = sum(self._ranges[channel].clearness for channel in chosen)
+        total = sum(self.ranges[channel].clearness for channel in chosen)
         grey = np.zeros(means.shape[2:], np.float32)
         for channel in chosen:
-            if (limits := self._ranges[channel]).span:
+            if (limits := self.ranges[channel]).span:
                 weight = (-1) ** limits.inverted * limits.clearness / total / means.shape[1]
                 grey += np.float32(weight) * means[channel].sum(axis=0)
         if (missing := np.isnan(grey)).any():
@@ -111,6 +117,10 @@ class ReducedStack:
             nearby = gaussian(np.where(missing, 0, grey), 1.5) / np.maximum(support, 0.01)
             grey = np.where(missing & (support > 0.3), nearby, grey)
         return _despeckled(grey)
+
+
+def _binned(means: Array, side: int) -> Array:
+    return np.array([[block_means(sample, side) for sample in channel] for channel in means])
 
 
 def _block_means(pixels: Array, step: int, limits: ChannelRange) -> Array:

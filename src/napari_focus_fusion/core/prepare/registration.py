@@ -60,7 +60,8 @@ _CONVERGED = 0.1
 """A step this short, in pixels of the level, leaves an error of a few percent of itself."""
 _SMALL_RADIUS, _SMALL_SHARE = 40, 0.23
 """In pixels, and of the diagonal. Detail that fills a plane lies 0.29 of it from its centre."""
-_PLAIN = 0.6
+_PLAIN, _LONE_EDGE = 0.6, 0.5
+"""The mean slope, outwards or in one direction, of a plain object or of a single edge."""
 
 _GENERATORS = np.array(
     [
@@ -204,6 +205,8 @@ class Link(NamedTuple):
     """``(parameters, REGIONS²)``: what the parameters would lose without each region."""
     defocus_motion: Array
     """The parameters that uneven defocus would account for."""
+    support: float = 0.0
+    """About how many cells are alike. Those along a lone edge hardly count."""
     solitary: bool = False
     """Whether they show a few spots, or one small or plain object that swells as if magnified."""
     shift_only: "Link | None" = None
@@ -303,22 +306,25 @@ def compare_transforms(fixed: Level, moving: Level, transform: Array, other: Arr
     return Mismatch(*_pooled_ratio(cells[0], cells[0]["mismatch"].copy(), cells[1]))
 
 
-def predict_mismatch(fixed: Level, moving: Level, transform: Array, motion: Motion) -> Mismatch:
-    """The mismatch that one more step of `motion` would leave, or else a jump to another place."""
+def predict_step(
+    fixed: Level, moving: Level, transform: Array, motion: Motion
+) -> tuple[Array, Mismatch]:
+    """The parameters of one more step, or of a jump, and the mismatch that it would leave."""
     cells = measure_cells(fixed, moving, transform).ravel()
-    correlation = _agreement(cells)[0]
+    correlation, support = _agreement(cells)
     if not correlation > _CLEARLY_ALIKE:
         jump = _correlation_peak(fixed, moving)
         if motion.distance(jump, motion.shift_of(transform)) > 1.5 * fixed.step:
-            jumped = compare_transforms(fixed, moving, jump, transform)
-            if jumped.ratio < 0.5 or np.isnan(correlation):
-                return jumped
-    if np.isnan(correlation):
-        return Mismatch(0, 0)
+            there = measure_cells(fixed, moving, jump).ravel()
+            jumped = Mismatch(*_pooled_ratio(there, there["mismatch"].copy(), cells))
+            if jumped.ratio < BETTER and _agreement(there)[1] > max(support, _LEAST_SUPPORT):
+                return motion.parameters((jump - transform)[:2]), jumped
+    if not support > 0.1 * _LEAST_SUPPORT:  # Noise, which any motion would fit a little.
+        return np.zeros(motion.size), Mismatch(0, 0)
     generators = motion.generators @ fixed.to_plane / fixed.step
     update = _fit_motion(cells, generators, 1 / fixed.step**2)[0]
     left = _mismatch_after(cells, (update @ generators.reshape(-1, 6)).reshape(2, 3))
-    return Mismatch(*_pooled_ratio(cells, left, cells))
+    return update, Mismatch(*_pooled_ratio(cells, left, cells))
 
 
 def _correlation_peak(fixed: Level, moving: Level) -> Array:
@@ -380,11 +386,13 @@ def _link(match: Match, motion: Motion) -> Link:
     regional = members @ (informed @ jacobian.transpose(0, 2, 1)).reshape(len(cells), -1)
     scores = members @ np.einsum("npi,ni->np", informed, residuals)
     without = normal - regional.reshape(-1, *normal.shape)
+    lean = np.average(cells["uphill"], axis=0, weights=cells["weight"] * cells["contrast"])
     return Link(
         match.transform,
         match.information,
         np.linalg.solve(without, scores[..., None])[..., 0].T,
         np.linalg.solve(normal, np.einsum("npi,ni->p", informed, -2 / CELL * slopes)),
+        match.support * max(1 - np.hypot(*lean) / _LONE_EDGE, 0.02),
         _is_solitary(cells, points[:, :2], motion),
     )
 
