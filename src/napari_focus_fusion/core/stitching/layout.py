@@ -29,6 +29,7 @@ _LARGEST_TRAVEL = 5e5
 _WIDEST_GAP = 0.01
 """Tiles that are apart by less than this share of their side still touch."""
 _LARGEST_OVERLAP = 0.9
+_WELL = re.compile(r"(?i)(.+)/.*|(.+?)[ _-]+(?:f|s|fld|field|site)[ _]?[0-9]+")
 _THUMBNAIL = 320
 _SAMPLED_PAIRS = 8
 _DECISIVE = 6
@@ -62,7 +63,7 @@ def plan_layout(
             " when reading.",
         )
     names = calibration.position_names
-    wells = list(map(well_of, names)) if len(names) == count else [""] * count
+    wells = wells_of(names) if len(names) == count else [""] * count
     if grid is not None:
         columns, rows = map(int, grid.split("x"))
         if set(Counter(wells).values()) != {columns * rows}:
@@ -91,16 +92,16 @@ def plan_layout(
     raise _no_layout("The files do not say where the tiles lie")
 
 
-def well_of(name: str) -> str:
-    """The well or scene in the name of a position, if it has one.
+def wells_of(names: Sequence[str]) -> list[str]:
+    """The well or scene in the name of each position, or "" if no two names share one.
 
     Examples
     --------
-    >>> [well_of(name) for name in ("Region 2/Tile 7", "D08_F001", "A1-Site_3", "tile_2_3")]
-    ['Region 2', 'D08', 'A1', '']
+    >>> wells_of(["Region 2/Tile 7", "D08_F001", "D08_F002", "A1-Site_3", "tile_2_3"])
+    ['Region 2', 'D08', 'D08', 'A1', '']
     """
-    found = re.fullmatch(r"(?i)(.+)/.*|(.+?)[ _-]+(?:f|s|fld|field|site)[ _]?[0-9]+", name)
-    return (found[1] or found[2]) if found else ""
+    wells = [(found[1] or found[2]) if (found := _WELL.fullmatch(name)) else "" for name in names]
+    return wells if len(set(wells)) < len(wells) else [""] * len(wells)
 
 
 def could_be_stitched(calibration: Calibration, sizes: Mapping[str, int]) -> bool:
@@ -289,6 +290,6 @@ def _common_peak(maps: list[tuple[Array, Array]], radius: float) -> Array:
     is_beside = (along > 1 - _LARGEST_OVERLAP) & (across < 0.3)
     around = np.ones((2 * round(radius / 2) + 1,) * 2)
     merits = [np.maximum(scores - 8 / np.sqrt(area), 0) ** 2 * is_beside for scores, _ in maps]
-    votes = sum(cv2.dilate(merit.astype(np.float32), around) for merit in merits)
+    votes = np.sum([cv2.dilate(merit.astype(np.float32), around) for merit in merits], axis=0)
     peak = np.unravel_index(cv2.blur(votes, around.shape).argmax(), area.shape)
     return np.subtract(peak, np.array(area.shape) // 2).astype(float)

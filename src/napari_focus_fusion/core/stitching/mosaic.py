@@ -9,13 +9,12 @@ import cv2
 import numpy as np
 from scipy import ndimage
 
-from ..base.arrays import Array
+from ..base.arrays import Array, cast_like, working_dtype
 from ..base.budgets import CHUNK
 from ..base.computing import LOCAL
 from ..base.run import Run
 from ..base.window import Window
 from ..stack.axes import rearranged
-from ..stack.reading import cast_like, working_dtype
 from .registration import Placement
 from .relief import Relief
 from .shading import Shading
@@ -63,7 +62,7 @@ class Mosaic:
         self._tiles, self._relief, self._groups = tiles, relief, placement.groups
         self._shading, self._blended = shading, blended
         self._exact = not (shading or blended) or tiles.dtypes["image"].kind == "b"
-        self._fields = [each and each.field(tiles.shape) for each in shading]
+        self._fields = {c: each.field(tiles.shape) for c, each in enumerate(shading) if each}
         self.corners = np.empty_like(placement.corners)
         for group in np.unique(self._groups):
             members = self._groups == group
@@ -107,7 +106,8 @@ class Mosaic:
         for name in self._tiles.axes:
             graph: dict[Any, Any] = {token: DataNode(token, self)}
             for place, block in self._blocks(name).items():
-                key, owners = (f"{token}-{name}", *place), (f"{token}-owners", *place)
+                key = (f"{token}-{name}", *place)
+                owners: Any = (f"{token}-owners", *place)
                 if name == "image":
                     graph[key] = Task(key, Mosaic._image, mosaic, *block)
                 else:
@@ -127,7 +127,8 @@ class Mosaic:
 
     def _blocks(self, name: str) -> dict[tuple[int, ...], Block]:
         """The pieces in which an array is painted, by their numbers along each of its axes."""
-        axes, blocks = self.axes(name), {}
+        axes = self.axes(name)
+        blocks: dict[tuple[int, ...], Block] = {}
         lead = [letter for letter in axes if letter not in "YXS"]
         windows = Window.whole((self.sizes["Y"], self.sizes["X"])).tiles(CHUNK)
         for index, window in product(np.ndindex(*(self.sizes[a] for a in lead)), windows):

@@ -83,7 +83,7 @@ class Relief:
 
     def read(self, name: str, tile: int, at: Index, key: tuple[slice, slice]) -> Array:
         """A part of a tile's map, as the mosaic holds it."""
-        values = self._tiles.plane(name, tile, at)[*key, 0]
+        values = self._tiles.plane(name, tile, at)[key][..., 0]
         if name == "confidence":
             # The surface may lie beyond a tile's last plane. The mosaic's heights hide that.
             low, high = self._z[tile].ends + np.array([0.001, -0.001])
@@ -107,7 +107,7 @@ class Relief:
         return cv2.GaussianBlur(cells.astype(np.float32), (0, 0), 0.8)
 
     def _heights(self, tile: int, at: Index, key: tuple[slice, ...]) -> Array:
-        heights, planes = self._tiles.plane("height", tile, at)[*key, 0], self._z[tile].axis
+        heights, planes = self._tiles.plane("height", tile, at)[key][..., 0], self._z[tile].axis
         if np.allclose(np.diff(planes), 1, atol=1e-4):
             return heights + np.float32(planes[0])
         return np.interp(heights, np.arange(len(planes)), planes).astype(np.float32)
@@ -116,7 +116,9 @@ class Relief:
         """Heights, and their confidence, which is 0 at the ends of the tile's range."""
         heights, (low, high) = self._heights(tile, at, key), self._z[tile].ends
         inside = (heights > low + 0.1) & (heights < high - 0.1)
-        return heights, np.nan_to_num(self._tiles.plane("confidence", tile, at)[*key, 0]) * inside
+        return heights, np.nan_to_num(
+            self._tiles.plane("confidence", tile, at)[key][..., 0]
+        ) * inside
 
     def _errors(self, placement: Placement, run: Run) -> Array:
         """Solve for them as for Y and X. Their median in each mosaic is 0."""

@@ -77,9 +77,9 @@ def estimate_shading(
         first, second = (_terms(window, counts, tiles.shape) for window in overlaps[pair])
         return np.stack(means, axis=1), second - first
 
-    means, terms = zip(*run.map(cells_of, pairs), strict=True)
-    owners = differences(np.repeat(pairs, list(map(len, means)), axis=0), len(tiles))
-    design, means = sparse.hstack([np.concatenate(terms), owners], "csr"), np.concatenate(means)
+    cells, terms = zip(*run.map(cells_of, pairs), strict=True)
+    owners = differences(np.repeat(pairs, list(map(len, cells)), axis=0), len(tiles))
+    design, means = sparse.hstack([np.concatenate(terms), owners], "csr"), np.concatenate(cells)
     whole, counts = Window.whole(tiles.shape), np.minimum(_THUMBNAIL, tiles.shape)
     some = range(0, len(tiles), -(-len(tiles) // _MOST_THUMBNAILS))
     thumbnails = np.array(list(run.map(lambda t: _means(tiles, t, times, whole, counts), some)))

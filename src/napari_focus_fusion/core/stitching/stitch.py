@@ -11,7 +11,7 @@ from ..base.run import Progress, Run
 from ..result import FusionResult
 from ..settings import FusionSettings
 from ..stack.calibration import Calibration
-from .layout import first_guess, plan_layout, well_of
+from .layout import first_guess, plan_layout, wells_of
 from .mosaic import Mosaic
 from .registration import Placement, place_tiles
 from .relief import Relief
@@ -169,7 +169,8 @@ def _by_group(calibration: Calibration, placement: Placement, first: Array) -> C
         return bare.shifted({a: -round(n) for a, n in starts if a in calibration.translate})
     if len(names):
         own = [str(names[each[0]]) for each in groups]
-        wells = [well_of(name) or name for name in own]
+        all_wells = wells_of(calibration.position_names)
+        wells = [all_wells[each[0]] or name for each, name in zip(groups, own, strict=True)]
         bare = replace(bare, position_names=tuple(wells if len(set(wells)) == len(wells) else own))
     middles = (tuple(stage[each].mean(axis=0).tolist()) for each in groups if len(stage))
     return replace(bare, stage_positions=tuple(middles))

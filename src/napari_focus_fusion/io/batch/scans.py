@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ...core.base.errors import FusionError, gathered_warnings
-from ...core.stitching.layout import plan_layout, well_of
+from ...core.stitching.layout import plan_layout, wells_of
 from ..reading import list_series
 from ..stack import FileStack
 from .discovery import FoundStack, joined, unique, without_suffix
@@ -71,8 +71,9 @@ def _wells(whole: FoundScan) -> Iterator[FoundScan]:
     """The series of each well or scene that are alike."""
     groups = defaultdict(list)
     with suppress(FusionError):
-        for series in list_series(whole.paths, pattern=whole.pattern, tiles=True):
-            groups[well_of(series.name), series.axes, series.shape].append(series)
+        listed = list_series(whole.paths, pattern=whole.pattern, tiles=True)
+        for series, well in zip(listed, wells_of([each.name for each in listed]), strict=True):
+            groups[well, series.axes, series.shape].append(series)
     if len(groups) < 2:
         yield whole
         return
