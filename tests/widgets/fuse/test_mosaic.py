@@ -38,6 +38,20 @@ def test_the_tick_appears_for_a_scan_and_gives_a_mosaic_to_measure_and_save(
     assert not user.notifications
 
 
+def test_a_large_mosaic_lies_on_disk_and_follows_the_calibration(model, session, monkeypatch):
+    monkeypatch.setattr("napari_focus_fusion.widgets.specimen.mosaic.STAGE_BYTES", 0)
+    ((data, looks, _),) = tile_scan()
+    layer = model.add_image(data, **looks)
+    mosaic = ff.fuse_layer(layer, viewer=model, stitch=True, extras=["height", "surface", "stages"])
+    assert isinstance(mosaic.image, np.memmap)
+    heights = model.layers["simulated tile scan height (µm)"]
+    rise = np.ptp(np.asarray(heights.data[0]))
+    specimen = session.current
+    specimen.calibrate(specimen.calibration.with_steps(pixel_size=2, z_step=6))
+    assert tuple(model.layers["simulated tile scan stitched"].scale[-2:]) == (2, 2)
+    assert np.ptp(np.asarray(heights.data[0])) == pytest.approx(3 * rise)
+
+
 def test_a_pasted_czi_is_stitched_from_its_tiles(model, data_dir):
     (path,) = (data_dir / "instruments").glob("S3_*.czi")
     with pytest.warns(ff.FusionWarning, match="Left out"):

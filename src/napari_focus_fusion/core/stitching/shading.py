@@ -147,7 +147,7 @@ def _fit(
         gains = np.full(design.shape[1] - count, 0.1)
         usual_normal, usual_side = _typical_tile(terms, thumbnails - dark)
         for _ in range(6):
-            usual = np.median(misses) + 0.1 * misses.mean() + 1e-30
+            usual = np.median(misses) + 0.1 * misses.mean() + 1e-4 * light.mean()
             # Neighbouring cells err alike, so about ten of them count as one.
             weighted = rows.T * (light**2 / (10 * usual * np.maximum(misses, usual)))
             # Most tiles have the same gain, but one that flickered may have any.

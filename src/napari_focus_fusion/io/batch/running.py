@@ -276,8 +276,9 @@ class Batch:
     ) -> tuple[tuple[Path, ...], dict[str, str]]:
         with gathered_warnings():
             stack = found.open(**self.opening.keywords())
-        if self.settings.stitch and type(found) is FoundStack:
-            return self._unstitched(stack)._fuse(found, outputs, earlier, progress, is_own)
+        if self.settings.stitch and not _is_scan(stack, self.settings.grid):
+            plain = replace(self, settings=self.settings.unstitched())
+            return plain._fuse(found, outputs, earlier, progress, is_own)
         fingerprint = _Fingerprint(stack, self.root, thorough=is_own is not None)
         records = {kind: _record_in(path) for kind, path in outputs.items() if path.exists()}
         image = records.get("image")
@@ -329,20 +330,6 @@ class Batch:
         )
         return tuple(due.values()), {"corrections": result.summary}
 
-    def _unstitched(self, stack: FileStack) -> Self:
-        """The batch for a stack that is no tile scan. If it might have been one, say why not."""
-        from ...core.stitching.layout import plan_layout
-
-        sizes, grid = dict(zip(stack.axes, stack.shape, strict=True)), self.settings.grid
-        try:
-            if grid or "P" in sizes:
-                plan_layout(stack.calibration, sizes, grid)
-        except FusionError as error:
-            if grid:
-                raise
-            warn(FusionWarning(*error.parts))
-        return replace(self, settings=self.settings.unstitched())
-
     def _difference(self, record: Record | None, fingerprint: "_Fingerprint") -> str | None:
         """How a file differs from what this batch would write, if it does."""
         made = (record and record.provenance) or {}
@@ -375,6 +362,21 @@ class Batch:
                 Setting("overwrite", True),
                 ".",
             )
+
+
+def _is_scan(stack: FileStack, grid: str | None) -> bool:
+    """Whether a stack can be stitched. If it has positions and cannot, say why not."""
+    from ...core.stitching.layout import plan_layout
+
+    try:
+        plan_layout(stack.calibration, dict(zip(stack.axes, stack.shape, strict=True)), grid)
+    except FusionError as error:
+        if grid:
+            raise
+        if "P" in stack.axes:
+            warn(FusionWarning(*error.parts))
+        return False
+    return True
 
 
 def _record_in(path: Path) -> Record | None:

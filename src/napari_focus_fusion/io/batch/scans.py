@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -14,8 +14,8 @@ from ..stack import FileStack
 from .discovery import FoundStack, joined, unique, without_suffix
 
 
-class FoundScan(FoundStack):
-    """A stack whose positions can be stitched."""
+class FoundTiles(FoundStack):
+    """A stack that is numbered and read as the tiles of its file or folder."""
 
     def open(self, **opening: Any) -> FileStack:
         """Read its headers, with each tile as a position."""
@@ -31,24 +31,26 @@ def gather_scans(
 ) -> list[FoundStack]:
     """Put a scan in the place of its tiles: those of a folder, a well, or a scene in a file."""
 
-    def is_scan(scan: FoundScan) -> bool:
+    def is_scan(part: FoundTiles, own: set[Path]) -> bool:
+        """Whether it can be stitched, and takes no files but these or those in these folders."""
         pulse()
         with suppress(FusionError):
-            stack = scan.open(**opening)
+            stack = part.open(**opening)
             plan_layout(stack.calibration, dict(zip(stack.axes, stack.shape, strict=True)), grid)
-            return True
+            return all(own.intersection([path, *path.parents]) for path in stack.paths)
         return False
 
-    def scans_in(home: Path, members: list[FoundStack]) -> list[FoundStack]:
+    def scans_in(home: Path, members: list[FoundStack]) -> Sequence[FoundStack]:
         """The scans that these stacks make up and the stacks left over, if there is any scan."""
         place = home.relative_to(root).parts if root in home.parents else (root.name,)
-        paths = tuple(dict.fromkeys(path for member in members for path in member.paths))
-        if all(path.is_dir() for path in paths):
-            paths = (home,)
-        whole = FoundScan(without_suffix("_".join(place)), paths, members[0].pattern)
-        parts = [whole._replace(series=opening["series"])] if "series" in opening else _wells(whole)
-        found = [part if is_scan(part) else FoundStack(*part) for part in parts]
-        return found if any(isinstance(each, FoundScan) for each in found) else []
+        own = tuple(dict.fromkeys(path for member in members for path in member.paths))
+        for paths in dict.fromkeys([(home,), own]):  # The folder may hold other things too.
+            whole = FoundTiles(without_suffix("_".join(place)), paths, members[0].pattern)
+            chosen = opening.get("series")
+            parts = list(_wells(whole)) if chosen is None else [whole._replace(series=chosen)]
+            if any(is_scan(part, set(own)) for part in parts):
+                return parts
+        return []
 
     homes: dict[tuple[Path, str | None], list[FoundStack]] = defaultdict(list)
     for stack in stacks:
@@ -67,7 +69,7 @@ def gather_scans(
     return [each._replace(name=next(names)) for each in gathered]
 
 
-def _wells(whole: FoundScan) -> Iterator[FoundScan]:
+def _wells(whole: FoundTiles) -> Iterator[FoundTiles]:
     """The series of each well or scene that are alike."""
     groups = defaultdict(list)
     with suppress(FusionError):

@@ -11,13 +11,13 @@ from typing import Any, NoReturn, Self, cast
 import numpy as np
 
 from ...core.api import fuse_job
-from ...core.base.arrays import Array, is_dask
 from ...core.base.budgets import STAGE_BYTES
 from ...core.base.computing import compute_into
 from ...core.base.errors import FusionError
 from ...core.base.run import Progress
 from ...core.engine.job import FusionJob
 from ...core.engine.retouch import Retouch
+from ...core.maps import MAPS
 from ...core.result import FusionResult
 from ...core.stack.axes import Layout
 from ...core.stack.calibration import Calibration
@@ -80,7 +80,7 @@ class Mosaic(Fusion):
         job = FusionJob(stack.data if is_large else stack, stack.axes, request.settings)
         result = fuse_job(job, workers, progress)
         at_the_end = progress and (lambda _, total: progress(total, total))
-        return cls.of(request, replace(result, image=_on_disk(result.image, workers, at_the_end)))
+        return cls.of(request, _on_disk(result, workers, at_the_end) if is_large else result)
 
     @property
     def layout(self) -> Layout:
@@ -153,14 +153,16 @@ def _tiles_of(specimen: Specimen, region: Region) -> Stack:
     return read_stack(origin["paths"], series=scene, tiles=True, **typed)
 
 
-def _on_disk(image: Any, workers: int | None, progress: Progress | None) -> Array:
-    """A lazy image in a temporary file. napari would compute it on the main thread."""
-    if not is_dask(image):
-        return cast(Array, image)
-    # Writing through a map crashes on a full disk.
-    if shutil.disk_usage(folder := tempfile.gettempdir()).free < 1.1 * image.nbytes:
-        raise FusionError(f"The mosaic needs {image.nbytes / 1e9:.1f} GB in {folder}. Free some.")
-    with tempfile.TemporaryFile() as file:
-        kept = np.memmap(file, image.dtype, "w+", shape=image.shape)
-    compute_into([(image, kept.__setitem__)], [], workers=workers, progress=progress)
-    return kept
+def _on_disk(result: FusionResult, workers: int | None, progress: Progress | None) -> FusionResult:
+    """A lazy mosaic in temporary files. napari would compute it on the main thread."""
+    lazy = {n: getattr(result, n) for n in ("image", *(each.attribute for each in MAPS.values()))}
+    needed, folder = sum(array.nbytes for array in lazy.values()), tempfile.gettempdir()
+    if shutil.disk_usage(folder).free < 1.1 * needed:  # Writing through a map would crash.
+        raise FusionError(f"The mosaic needs {needed / 1e9:.1f} GB in {folder}. Free some space.")
+    kept: dict[str, Any] = {}
+    for name, array in lazy.items():
+        with tempfile.TemporaryFile() as file:
+            kept[name] = np.memmap(file, array.dtype, "w+", shape=array.shape)
+    pairs = [(array, kept[name].__setitem__) for name, array in lazy.items()]
+    compute_into(pairs, [], workers=workers, progress=progress)
+    return replace(result, **kept, stages={"final": kept["index_map"]})
