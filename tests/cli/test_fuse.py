@@ -12,7 +12,7 @@ import napari_focus_fusion as ff
 from napari_focus_fusion.core.settings import FusionSettings
 from napari_focus_fusion.core.stack.calibration import Calibration
 from napari_focus_fusion.io import writing
-from napari_focus_fusion.io.opening import Opening
+from napari_focus_fusion.io.read_options import ReadOptions
 from napari_focus_fusion.io.settings import command_line, load_input, load_settings
 from napari_focus_fusion.io.writing import write_image
 
@@ -53,7 +53,7 @@ def test_command_line_repeats_its_settings(command, sharp, settings):
     assert load_settings("-a.tif") == settings
     assert load_input("-a.tif") == (
         (str(Path("-my planes").absolute()),),
-        Opening("z{z}.png", "ZYX"),
+        ReadOptions("z{z}.png", "ZYX"),
     )
 
 

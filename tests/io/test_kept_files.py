@@ -11,7 +11,7 @@ import pytest
 import napari_focus_fusion as ff
 from napari_focus_fusion.core.settings import FusionSettings
 from napari_focus_fusion.core.stack.calibration import Calibration
-from napari_focus_fusion.io.opening import Opening
+from napari_focus_fusion.io.read_options import ReadOptions
 from napari_focus_fusion.io.reading import read_provenance
 from napari_focus_fusion.io.settings import load_input, load_settings
 
@@ -49,7 +49,7 @@ def test_a_kept_result_opens_whole(name):
     np.testing.assert_array_equal(kept, source()[1])
     assert read_provenance(FILES / name)["version"] == "0.1.0"
     assert read_provenance(FILES / name)["input"]["paths"] == ["stack.ome.tif"]
-    assert load_input(FILES / name).opening == Opening()
+    assert load_input(FILES / name).opening == ReadOptions()
 
 
 @pytest.mark.parametrize("name", RESULTS)

@@ -6,7 +6,7 @@ import pytest
 
 import napari_focus_fusion as ff
 from napari_focus_fusion.core.settings import FusionSettings
-from napari_focus_fusion.io.opening import Opening
+from napari_focus_fusion.io.read_options import ReadOptions
 from napari_focus_fusion.io.settings import load_input, load_settings, save_settings
 from napari_focus_fusion.io.writing import write_image
 
@@ -16,7 +16,7 @@ KEPT_SETTINGS = FusionSettings(ff.NDCNP(radius=8), 1, "similarity", True, "smoot
 
 def test_version_1_is_read():
     assert load_settings(KEPT) == KEPT_SETTINGS
-    assert load_input(KEPT) == ((), Opening("é_z{z}_c{c}.tif", "ZCYX"))
+    assert load_input(KEPT) == ((), ReadOptions("é_z{z}_c{c}.tif", "ZCYX"))
 
 
 def test_settings_survive_a_file_with_their_own_dictionary(tmp_path):
@@ -85,7 +85,7 @@ def test_a_result_holds_its_settings_and_inputs(tmp_path, focal_stack):
     stack = ff.read_stack(tmp_path / "in.tif", axes="ZYX")
     ff.write_result(ff.fuse(stack, prefer="far"), tmp_path / "a.png", source=stack)
     assert load_settings(tmp_path / "a.png") == FusionSettings(prefer="far")
-    assert load_input(tmp_path / "a.png") == ((str(tmp_path / "in.tif"),), Opening(None, "ZYX"))
+    assert load_input(tmp_path / "a.png") == ((str(tmp_path / "in.tif"),), ReadOptions(None, "ZYX"))
     with pytest.raises(ff.FusionError, match="does not say how it was made"):
         load_settings(tmp_path / "in.tif")
 

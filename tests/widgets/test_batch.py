@@ -5,7 +5,7 @@ from napari.layers import Image
 import napari_focus_fusion as ff
 from napari_focus_fusion.core.settings import FusionSettings
 from napari_focus_fusion.io.batch.watching import watch_batch
-from napari_focus_fusion.io.opening import Opening
+from napari_focus_fusion.io.read_options import ReadOptions
 from napari_focus_fusion.io.settings import load_input, save_settings
 
 
@@ -61,7 +61,7 @@ def test_a_settings_file_brings_its_pattern_and_axes(user, tmp_path):
     user.press(widget.settings.load_button)
     user.will_choose(tmp_path / "out.json")
     user.press(widget.settings.save_button)
-    assert load_input(tmp_path / "out.json") == ((), Opening("z{z}_c{c}.tif", "ZCYX"))
+    assert load_input(tmp_path / "out.json") == ((), ReadOptions("z{z}_c{c}.tif", "ZCYX"))
 
 
 def test_a_warning_below_the_fold_is_scrolled_into_view(user, stack, tmp_path):

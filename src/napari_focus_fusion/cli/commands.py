@@ -28,11 +28,10 @@ from ..core.stack.axes import Layout, rearranged
 from ..core.stack.stack import Stack
 from ..core.version import __version__
 from ..io.naming.listing import as_path
-from ..io.opening import Opening
-from ..io.reading import list_series, read_images, read_stack
+from ..io.read_options import ReadOptions
+from ..io.reading import FileStack, list_series, read_images, read_stack
 from ..io.settings import load_settings, save_settings
 from ..io.sinks.targets import SUFFIXES, check_paths
-from ..io.stack import FileStack
 from . import options
 from .demo import demo
 from .messages import as_flag, say, working
@@ -311,7 +310,7 @@ def series(inputs: tuple[str, ...], pattern: str | None) -> None:
         ),
         options.OVERWRITE,
         *options.flags_of(train_dictionary),
-        *options.flags_of(Opening, only=["axes"]),
+        *options.flags_of(ReadOptions, only=["axes"]),
         options.WORKERS,
     ]
 )
@@ -329,7 +328,7 @@ def train(
     Each INPUT is a sharp image or stack, or a folder of them.
     """
     chosen = options.given(train_dictionary, typed)
-    opening = options.given(Opening, typed)
+    opening = options.given(ReadOptions, typed)
     images = read_images(list(inputs), **opening)
     others = read_images(list(ignore), **opening) if ignore else None
     files = [file for image in [*images, *(others or ())] for file in image.files]
@@ -362,7 +361,9 @@ def train(
             help="Such as q_g,ssim.  [default: all that apply]",
         ),
         flag("--json", "as_json", is_flag=True, help="Print the scores as JSON."),
-        *options.flags_of(Opening, only=declared(Opening).keys() - {"pixel_size", "z_step"}),
+        *options.flags_of(
+            ReadOptions, only=declared(ReadOptions).keys() - {"pixel_size", "z_step"}
+        ),
         options.WORKERS,
     ]
 )
@@ -384,7 +385,7 @@ def evaluate(
     from ..core import metrics as scoring
     from ..core.metrics import verdicts
 
-    stack = read_stack(list(sources), **options.given(Opening, typed))
+    stack = read_stack(list(sources), **options.given(ReadOptions, typed))
     image = _like_a_plane(read_stack(fused), stack)
     truth = None if reference is None else _like_a_plane(read_stack(reference), stack)
     names = ",".join(metrics).replace(",", " ").split() if metrics else None

@@ -13,7 +13,7 @@ from ..core.maps import MAPS
 from ..core.settings import METHODS, FusionSettings
 from ..core.sparse.dictionary import Dictionary
 from ..io.naming.listing import PathLike, as_path
-from ..io.opening import Opening
+from ..io.read_options import ReadOptions
 from ..io.settings import RecordedInput, flag_of, load_template
 
 PATH = click.Path(path_type=Path)
@@ -96,7 +96,7 @@ SETTINGS = [
     file_flag(
         "--settings", "settings_file", help="Start from saved settings, or from an earlier result."
     ),
-    *flags_of(Opening, FusionSettings),
+    *flags_of(ReadOptions, FusionSettings),
 ]
 """The flags that `gather_settings` reads."""
 OVERWRITE = flag("--overwrite", is_flag=True, help="Replace outputs that exist.")
@@ -116,7 +116,7 @@ def gather_settings(
 ) -> tuple[FusionSettings, RecordedInput]:
     """The defaults, changed by the settings file and then by each flag that was typed."""
     file, dictionary = typed["settings_file"], typed["dictionary"]
-    options, opened = given(FusionSettings, typed), given(Opening, typed)
+    options, opened = given(FusionSettings, typed), given(ReadOptions, typed)
     base, recorded = FusionSettings(), RecordedInput()
     if file is not None:
         base, recorded = load_template(file, inputs, options | opened)

@@ -18,11 +18,10 @@ from ..core.base.errors import FusionError, gathered_warnings
 from ..core.stack.axes import rearranged
 from ..core.stack.stack import Stack
 from .naming.patterns import is_pattern
-from .opening import Opening
-from .reading import read_stack
+from .read_options import ReadOptions
+from .reading import FileStack, read_stack
 from .record import Record, checksum
 from .sources.detect import SUFFIXES, is_zarr
-from .stack import FileStack
 
 SOURCE_ENTRIES = ("paths", "checksum", "first_file", "pixels")
 """What a provenance's ``"input"`` holds to tell which source it was."""
@@ -172,7 +171,7 @@ def recorded_paths(result: Path, given: Mapping[str, Any]) -> list[Path]:
     return [Path(os.path.normpath(folder / name)) for name in given.get("paths", ())]
 
 
-def is_source(paths: Sequence[Any], given: Mapping[str, Any], opening: Opening) -> bool:
+def is_source(paths: Sequence[Any], given: Mapping[str, Any], opening: ReadOptions) -> bool:
     """Whether these files have the checksum that a result recorded for its source."""
     try:
         with gathered_warnings():
@@ -203,7 +202,9 @@ def _note_on(given: Mapping[str, Any]) -> Path:
     )
 
 
-def locate_source(result: Path, given: Mapping[str, Any], opening: Opening) -> list[Path] | None:
+def locate_source(
+    result: Path, given: Mapping[str, Any], opening: ReadOptions
+) -> list[Path] | None:
     """A result's source: where it was, or beside or above the result.
 
     If no candidate has the recorded checksum, the outcome is the nearest that has the recorded

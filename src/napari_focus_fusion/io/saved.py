@@ -35,7 +35,6 @@ from ..core.stack.axes import rearranged
 from ..core.stack.calibration import Calibration
 from ..core.stack.stack import Stack
 from .naming.listing import PathLike, as_path
-from .opening import Opening
 from .origin import (
     SOURCE_ENTRIES,
     files_checksum,
@@ -44,12 +43,12 @@ from .origin import (
     recorded_paths,
     state_folder,
 )
-from .reading import read_stack
+from .read_options import ReadOptions
+from .reading import FileStack, read_stack
 from .record import Record, checksum
 from .settings import read_opening
 from .sinks.targets import FORMATS, beside
 from .sources.detect import open_source
-from .stack import FileStack
 from .work import (
     CONTENTS,
     SUFFIX,
@@ -334,7 +333,7 @@ class SavedResult:
         return given
 
     @property
-    def _opening(self) -> Opening:
+    def _opening(self) -> ReadOptions:
         return read_opening(self.path, {"input": self._input})
 
     @property
@@ -544,7 +543,7 @@ def recovery_folder() -> Path:
 
 def _without_source(provenance: dict[str, Any]) -> dict[str, Any]:
     """A provenance without what says where its source is, and how to open it."""
-    left_out = {*SOURCE_ENTRIES, *declared(Opening), "region"}
+    left_out = {*SOURCE_ENTRIES, *declared(ReadOptions), "region"}
     given = {name: value for name, value in provenance["input"].items() if name not in left_out}
     return provenance | {"input": given}
 

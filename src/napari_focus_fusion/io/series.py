@@ -17,7 +17,7 @@ from ..core.stack.calibration import Calibration
 from .likeness import Thumbnails, are_one_specimen, changes_subject, subject_starts
 from .naming.listing import Listing
 from .naming.patterns import time_in_name
-from .opening import SeriesChoice
+from .read_options import SeriesChoice
 from .sources.base import LACKING, UNNAMED, Source, all_planes
 from .sources.detect import open_series
 from .sources.photos import as_one_shoot

@@ -18,8 +18,8 @@ from ..core.base.options import Automatic, Flag, declared, values_of
 from ..core.settings import METHODS, FusionSettings, check_names
 from ..core.version import __version__
 from .naming.listing import PathLike, as_path, as_paths
-from .opening import Opening
 from .origin import is_source, locate_source, recorded_paths
+from .read_options import ReadOptions
 from .reading import read_provenance
 from .sources.base import reading
 from .sources.detect import kind_of
@@ -31,7 +31,7 @@ class RecordedInput(NamedTuple):
     """How a stack was opened. Only a result has `paths`, and only if its source can be found."""
 
     paths: tuple[str, ...] = ()
-    opening: Opening = Opening()
+    opening: ReadOptions = ReadOptions()
 
 
 def save_settings(
@@ -45,7 +45,7 @@ def save_settings(
 ) -> None:
     """Write settings as JSON, with `axes`, `pattern` and any other options of `read_stack`."""
     record = settings.to_dict()
-    if given := Opening(pattern, axes, **opening).keywords():
+    if given := ReadOptions(pattern, axes, **opening).keywords():
         record["input"] = given
     with whole_file(as_path(path), overwrite=overwrite) as written:
         written.write_text(json.dumps(record, indent=2) + "\n", encoding="utf-8")
@@ -57,7 +57,7 @@ def load_settings(path: PathLike) -> FusionSettings:
     record = _load(file)
     try:
         settings = FusionSettings.from_dict(
-            _tidied({k: v for k, v in record.items() if k not in declared(Opening)})
+            _tidied({k: v for k, v in record.items() if k not in declared(ReadOptions)})
         )
     except FusionError as error:
         raise FusionError(f"{file}: {error}") from error
@@ -130,13 +130,13 @@ def load_input(path: PathLike) -> RecordedInput:
     return RecordedInput(tuple(map(str, paths or ())), opening)
 
 
-def read_opening(file: Path, record: Mapping[str, Any]) -> Opening:
+def read_opening(file: Path, record: Mapping[str, Any]) -> ReadOptions:
     """The options of `read_stack` among the entries of a settings file or a provenance."""
     given = record.get("input") or {}
     paths = given.get("paths", []) if isinstance(given, dict) else None
     if not isinstance(paths, list) or not all(isinstance(name, str) for name in paths):
         raise FusionError(f'{file}: "input" must look like {{"axes": "ZCYX", "z_step": 2.5}}.')
-    options = declared(Opening)
+    options = declared(ReadOptions)
     # Axes that a result's files themselves named are not imposed on other files.
     if not (_is_result(record) and "paths" in given):
         given = {name: record[name] for name in options if name in record} | given
@@ -148,7 +148,7 @@ def read_opening(file: Path, record: Mapping[str, Any]) -> Opening:
             for name, value in given.items()
             if name in options
         }
-        return Opening(**values)
+        return ReadOptions(**values)
     except FusionError as error:
         raise FusionError(f"{file}: {error}") from error
 
@@ -238,7 +238,7 @@ def command_line(
     # A name that starts with a dash would be taken for an option.
     paths = [f".{os.sep}{p}" if str(p).startswith("-") else str(p) for p in as_paths(inputs)]
     words = ["focus-fusion", "fuse", *paths, "-o", str(as_path(output))]
-    words += flags_for(Opening(axes=axes, **opening)) + flags_for(settings)
+    words += flags_for(ReadOptions(axes=axes, **opening)) + flags_for(settings)
     for name, value in values_of(settings.method, unlike=METHODS[settings.method.name]).items():
         if name == "dictionary":
             words += ["--dictionary", str(as_path(dictionary))]

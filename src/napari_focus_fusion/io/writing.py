@@ -27,12 +27,11 @@ from ..core.stack.calibration import Calibration
 from ..core.stack.stack import Stack
 from .naming.listing import PathLike, as_path
 from .origin import files_checksum, note_source, pixels_checksum, shareable, source_entries
-from .reading import read_stack
+from .reading import FileStack, read_stack
 from .record import Record, checksum
 from .sinks.base import PENDING, stream
 from .sinks.targets import Target, beside, check_paths, check_targets, format_of, open_sink
 from .sources.base import changed
-from .stack import FileStack
 from .work import Work, read_arrays, read_contents, work_path, write_work
 
 ENCODING = "utf-8-sig"  # Excel takes a file without the mark for its own code page

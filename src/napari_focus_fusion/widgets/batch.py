@@ -16,7 +16,7 @@ from ..core.maps import MAPS
 from ..io.batch.discovery import Survey, survey
 from ..io.batch.running import BatchItem, run_batch
 from ..io.batch.watching import watch_batch
-from ..io.opening import Opening
+from ..io.read_options import ReadOptions
 from .common.controls import button, choice, column, form, row, table
 from .common.files import created, layers_of
 from .common.forms import OptionForm, SettingsForm
@@ -61,7 +61,7 @@ class BatchWidget(Panel):
         for edit in (self.folder, self.output):
             edit.choose_btn.text = "…"
             edit.line_edit.value = ""
-        self.opening = OptionForm(Opening)
+        self.opening = OptionForm(ReadOptions)
         self.suffix = choice("Format", "The format of the fused images.", _FORMATS)
         self.maps = {key: CheckBox(text=m.name, tooltip=m.help) for key, m in MAPS.items()}
         self.overwrite = CheckBox(

@@ -8,7 +8,7 @@ from magicgui.widgets import LineEdit
 from qtpy.QtWidgets import QListWidget
 
 from ..core.base.errors import FusionError
-from ..io.opening import Opening
+from ..io.read_options import ReadOptions
 from ..io.reading import SeriesInfo, list_series, read_stack
 from .common.controls import button, form, note, row
 from .common.files import open_paths
@@ -23,7 +23,7 @@ class OpenStackWidget(Panel):
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__(napari_viewer)
         self.path = LineEdit(label="Path", tooltip="A file, a folder of planes or a Zarr store.")
-        self.opening = OptionForm(Opening)
+        self.opening = OptionForm(ReadOptions)
         self.pattern, self.axes = (self.opening.controls[name] for name in ("pattern", "axes"))
         self.open_button = button("Open", self._open, main=True)
         for field in (self.path, self.pattern, self.axes):

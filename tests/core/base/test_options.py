@@ -6,9 +6,9 @@ import pytest
 import napari_focus_fusion as ff
 from napari_focus_fusion.core.base.options import Number, declared
 from napari_focus_fusion.core.settings import FusionSettings
-from napari_focus_fusion.io.opening import Opening
+from napari_focus_fusion.io.read_options import ReadOptions
 
-OWNERS = [FusionSettings, ff.CNNSR, ff.NDCNP, ff.train_dictionary, Opening]
+OWNERS = [FusionSettings, ff.CNNSR, ff.NDCNP, ff.train_dictionary, ReadOptions]
 
 
 @pytest.mark.parametrize("owner", OWNERS)
@@ -19,7 +19,7 @@ def test_a_default_can_be_typed_as_it_is_shown(owner):
 
 
 @pytest.mark.parametrize(
-    ("function", "owner"), [(ff.fuse, FusionSettings), (ff.read_stack, Opening)]
+    ("function", "owner"), [(ff.fuse, FusionSettings), (ff.read_stack, ReadOptions)]
 )
 def test_python_offers_every_option_with_the_same_default(function, owner):
     arguments = inspect.signature(function).parameters

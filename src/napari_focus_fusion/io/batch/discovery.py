@@ -26,12 +26,11 @@ from ..naming.listing import (
     subfolders,
 )
 from ..naming.patterns import STACK_FIELD, match_names
-from ..opening import SeriesChoice
-from ..reading import read_stack
+from ..read_options import SeriesChoice
+from ..reading import FileStack, counted, read_stack
 from ..series import Assembler, Series, bursts_of, groups_of, series_of
 from ..sources.base import UNNAMED, Source, reading
 from ..sources.detect import PICTURE_SUFFIXES, SUFFIXES, is_zarr, open_series
-from ..stack import FileStack, counted
 
 Place = tuple[str, ...]
 

@@ -34,14 +34,14 @@ from ...core.settings import FusionSettings, check_names
 from ...core.stack.calibration import STEP_AXES, Calibration
 from ...core.version import __version__
 from ..naming.listing import PathLike, as_path
-from ..opening import Opening
 from ..origin import files_checksum
+from ..read_options import ReadOptions
+from ..reading import FileStack
 from ..record import Record
 from ..settings import other_version
 from ..sinks.targets import SUFFIXES, beside, check_paths
 from ..sources.base import reading
 from ..sources.detect import open_source
-from ..stack import FileStack
 from ..writing import ENCODING, fuse_to_files, stitching_note, write_csv
 from .discovery import FoundStack, Survey, survey
 
@@ -151,7 +151,7 @@ class Batch:
     root: Path
     target: Path
     settings: FusionSettings
-    opening: Opening
+    opening: ReadOptions
     suffix: str
     maps: tuple[str, ...]
     overwrite: bool
@@ -189,13 +189,15 @@ class Batch:
             several stacks; and whether to write each of `MAPS` too.
         """
         check_choice("The format", suffix, SUFFIXES)
-        check_names(options, [*declared(Opening), *MAPS], "option")
+        check_names(options, [*declared(ReadOptions), *MAPS], "option")
         if workers is not None:
             check_number("workers", workers, 1, 1024, whole=True)
         root, target = as_path(folder).absolute(), as_path(output_folder)
         if target.resolve() == root.resolve():
             raise FusionError(f"{target} holds the inputs. Choose another folder for the results.")
-        opening = Opening(**{name: value for name, value in options.items() if name not in MAPS})
+        opening = ReadOptions(
+            **{name: value for name, value in options.items() if name not in MAPS}
+        )
         maps = tuple(key for key in MAPS if options.get(key))
         chosen = settings or FusionSettings()
         return cls(root, target, chosen, opening, suffix, maps, overwrite, lazy, workers)

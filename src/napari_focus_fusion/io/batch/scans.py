@@ -9,8 +9,7 @@ from typing import Any
 
 from ...core.base.errors import FusionError, gathered_warnings
 from ...core.stitching.layout import plan_layout, wells_of
-from ..reading import list_series
-from ..stack import FileStack
+from ..reading import FileStack, list_series
 from .discovery import FoundStack, joined, unique, without_suffix
 
 

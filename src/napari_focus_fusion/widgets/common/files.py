@@ -15,9 +15,8 @@ from qtpy.QtCore import QTimer
 from ...core.base.errors import FusionError
 from ...core.base.run import Progress
 from ...core.drawing import Drawing
-from ...io.reading import read_provenance
+from ...io.reading import FileStack, read_provenance
 from ...io.saved import SavedResult, WrongSource
-from ...io.stack import FileStack
 from ...io.writing import saved_paths
 from ..specimen.reader import LayerData, channel_layers, loaded, name_of, read_dropped
 from ..specimen.recognition import DERIVED, guess_stack, originals, paths_of, shared_name
@@ -58,7 +57,7 @@ def open_paths(panel: Panel, paths: Sequence[Path], read: Reader = read_dropped)
         Reopening(panel, saved).begin()
     else:
         work = partial(layers_of, paths, read=read)
-        panel.start("Opening", work, lambda found: panel.session.open(created(found)))
+        panel.start("ReadOptions", work, lambda found: panel.session.open(created(found)))
 
 
 def _saved_among(paths: Sequence[Path]) -> list[SavedResult]:
@@ -111,7 +110,7 @@ class Reopening:
                 return done(outcome)
             return (wrong if wrong and isinstance(outcome, WrongSource) else self._alone)(outcome)
 
-        self._panel.start(f"Opening {self._saved.name}", guarded, ended)
+        self._panel.start(f"ReadOptions {self._saved.name}", guarded, ended)
 
     def _located(self, paths: list[Path] | None) -> None:
         def on_disk(_: object = None) -> None:
@@ -207,7 +206,7 @@ class Reopening:
         if self._saved.is_autosave or self._plain_layers():
             show([])
         else:
-            self._panel.start("Opening", partial(layers_of, [self._saved.path]), show)
+            self._panel.start("ReadOptions", partial(layers_of, [self._saved.path]), show)
 
     def _ask(self, error: FusionError | None = None) -> None:
         panel, saved = self._panel, self._saved

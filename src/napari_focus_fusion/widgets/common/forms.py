@@ -15,7 +15,7 @@ from ...core.base.options import Channel, Choice, Flag, Number, Option, declared
 from ...core.settings import METHODS, FusionSettings
 from ...core.sparse.dictionary import Dictionary
 from ...core.stack.calibration import STEP_AXES, Calibration
-from ...io.opening import Opening
+from ...io.read_options import ReadOptions
 from ...io.settings import load_template, save_settings
 from ..tasks import notifying, worded
 from .controls import NumberBox, button, choice, collapsed, distinct, form, offer, radio_list, row
@@ -180,7 +180,7 @@ class CalibrationForm:
     def __init__(self, panel: Panel) -> None:
         self._panel, self._session = panel, panel.session
         self._waiting: dict[str, float] = {}
-        self.controls = {name: control_for(declared(Opening)[name]) for name in STEP_AXES}
+        self.controls = {name: control_for(declared(ReadOptions)[name]) for name in STEP_AXES}
         for name, control in self.controls.items():
             control.tooltip += " It can be corrected after fusing. Empty it to take that back."
             control.changed.connect(lambda step, name=name: self._on_typed(name, step))

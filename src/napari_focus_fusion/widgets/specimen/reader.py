@@ -12,8 +12,7 @@ from ...core.base.arrays import is_dask, to_numpy
 from ...core.base.errors import FusionError
 from ...core.base.run import Progress, Run
 from ...core.stack.axes import rearranged
-from ...io.reading import read_stack
-from ...io.stack import FileStack
+from ...io.reading import FileStack, read_stack
 from .geometry import calibrated_keywords
 from .recognition import DERIVED, ORIGIN, RECORDED
 

@@ -19,10 +19,9 @@ from ...core.compose.slab import Slab
 from ...core.result import FusionResult
 from ...core.settings import FusionSettings
 from ...core.stack.calibration import STEP_AXES
-from ...io.opening import Opening
-from ...io.reading import read_stack
+from ...io.read_options import ReadOptions
+from ...io.reading import FileStack, read_stack
 from ...io.saved import Recovery, SavedResult, WrongSource
-from ...io.stack import FileStack
 from ...io.work import Work
 from ...io.writing import save_work, saved_paths
 from .layers import Prepared, extra_specs, main_specs
@@ -55,7 +54,7 @@ def source_files(specimen: Specimen) -> FileStack | None:
         axes = "".join(chosen.get(letter, letter) for letter in origin["axes"])
     if not paths:
         return None
-    opening = {n: origin[n] for n in declared(Opening).keys() - STEP_AXES.keys() if n in origin}
+    opening = {n: origin[n] for n in declared(ReadOptions).keys() - STEP_AXES.keys() if n in origin}
     try:
         with gathered_warnings():  # They were shown when it was opened.
             stack = read_stack(paths, **opening | {"axes": axes})

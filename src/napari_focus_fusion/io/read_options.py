@@ -32,7 +32,7 @@ def _length(label: str, subject: str) -> Number:
 
 
 @dataclass(frozen=True)
-class Opening:
+class ReadOptions:
     """How to open a stack whose files are wrong or silent."""
 
     pattern: Annotated[
@@ -83,4 +83,4 @@ class Opening:
 
     def keywords(self) -> dict[str, Any]:
         """What was given, as keyword arguments of `read_stack`."""
-        return values_of(self, unlike=Opening())
+        return values_of(self, unlike=ReadOptions())
