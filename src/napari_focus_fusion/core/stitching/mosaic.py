@@ -257,7 +257,9 @@ def _extend(heights: Array, is_bare: Array, step: int = 8) -> None:
 
 def _on_pixels(corners: Array) -> Array:
     """Move a group to the origin so that as many tiles as can lie on whole pixels."""
-    corners = corners - np.angle(np.exp(2j * np.pi * corners).sum(axis=0)) / (2 * np.pi)
+    phases = np.exp(2j * np.pi * corners)
+    typical = (phases * phases.sum(axis=0).conj()).real.argmax(axis=0)
+    corners = corners - corners[typical, [0, 1]]
     whole = np.rint(corners)
     return np.where(abs(corners - whole) < _NEGLIGIBLE_SHIFT, whole, corners) - whole.min(axis=0)
 
