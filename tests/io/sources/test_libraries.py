@@ -210,11 +210,7 @@ def test_pixels_axes_and_calibration_are_the_librarys(data_dir, name):
     reader, arguments = FILES[name]
     with warnings.catch_warnings(action="ignore"):
         expected = reader(data_dir / name, **arguments)
-    stack = ff.read_stack(
-        data_dir / name,
-        series=SERIES.get(name),
-        pattern="exp_w{c}_s{p}_t{t}.TIF" if "morph_nd" in name else None,
-    )
+    stack = ff.read_stack(data_dir / name, series=SERIES.get(name))
     axes, pixels = canonical(stack[...], stack.axes)
     true_axes, true_pixels = canonical(expected.pixels, expected.axes)
     assert axes == true_axes
@@ -226,6 +222,28 @@ def test_pixels_axes_and_calibration_are_the_librarys(data_dir, name):
         assert known.units.get(axis) == ("µm" if step else None)
     if expected.stage:
         np.testing.assert_allclose(known.stage_positions, expected.stage)
+
+
+@pytest.mark.parametrize(
+    ("name", "channels"),
+    [
+        ("instruments/PR2729.lif", ("Green", "Red")),
+        ("instruments/R3EmRFP.lsm", ("Ch2-T1", "ChD-T1", "Ch3-T2")),
+        ("instruments/cluster.nd2", ("5-FAM/pH 9.0", "FM 4-64/2% CHAPS")),
+        ("instruments/metaxpress_export", ("DAPI", "FITC", "Texas Red")),
+        ("instruments/ndtiff_multichannel", ("DAPI", "FITC")),
+        ("formats/3T-4C-3Z-2pos.czi", ("AF647", "AF568", "AF488", "DAPI")),
+        ("made/metamorph_nd", ("DAPI", "GFP")),
+    ],
+)
+def test_channels_have_their_names(data_dir, name, channels):
+    assert ff.read_stack(data_dir / name).calibration.channel_names == channels
+
+
+def test_all_fields_of_a_plate_have_their_place_in_their_well(data_dir):
+    stack = ff.read_stack(data_dir / "instruments/cv8000")
+    assert stack.shape == (12, 4, 2, 2000, 2000)
+    assert stack.calibration.stage_positions[:2] == ((402.9, -567.1), (402.9, 82.8))
 
 
 @pytest.mark.parametrize("name", REFUSED)

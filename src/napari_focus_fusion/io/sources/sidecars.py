@@ -23,8 +23,8 @@ def with_sidecar(source: Source) -> Source:
         return _cellvoyager(source)
     if re.search(r"r\d+c\d+f\d+p\d+-ch\d", source.path.name):
         return _harmony(source)
-    if match := re.fullmatch(r"(.+?)(?:_w\d.*?)?(?:_s\d+)?(?:_t\d+)?", source.path.stem):
-        return _metamorph(source, source.path.with_name(f"{match[1]}.nd"))
+    if match := re.fullmatch(r"(.+?)(?:_w(\d).*?)?(?:_s\d+)?(?:_t\d+)?", source.path.stem):
+        return _metamorph(source, source.path.with_name(f"{match[1]}.nd"), match[2])
     return source
 
 
@@ -56,13 +56,17 @@ def _harmony(source: Source) -> Source:
     return source
 
 
-def _metamorph(source: Source, path: Path) -> Source:
-    """The planned Z step, for stacks that do not note where their planes were."""
-    found, depth = source.calibration, math.prod(source.lead_shape)
-    if "Z" in found.scale or depth == 1:
+def _metamorph(source: Source, path: Path, wave: str | None) -> Source:
+    """The channel's name and the planned Z step, for files that do not note their own."""
+    if not (entries := _records(path, _nd_entries).get("")):
         return source
-    step = finite(_records(path, _nd_entries).get("", {}).get("ZStepSize")) or 0.0
-    return replace(source, calibration=with_z_positions(found, step * np.arange(depth), "µm"))
+    found = source.calibration
+    if not found.channel_names and (name := entries.get(f"WaveName{wave}", "").strip(' "')):
+        found = replace(found, channel_names=(name,))
+    if "Z" not in found.scale:
+        step = finite(entries.get("ZStepSize")) or 0.0
+        found = with_z_positions(found, step * np.arange(math.prod(source.lead_shape)), "µm")
+    return replace(source, calibration=found)
 
 
 def _records(path: Path, parse: Callable[[Path], Records]) -> Records:
