@@ -17,6 +17,7 @@ FORBIDDEN = {
     "core": {"io", "widgets", "cli", "click", "rich", "tifffile", *GUI},
     "io": {"widgets", "cli", "click", "rich", *GUI},
     "widgets": {"cli", "cv2", "numba", "skimage", "scipy"},
+    "widgets/specimen": GUI - {"napari"},
     "cli": {"widgets", *GUI},
 }
 ALLOWED = {"cli/demo.py": {"widgets", *GUI}}

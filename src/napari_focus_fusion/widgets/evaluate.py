@@ -378,7 +378,7 @@ class EvaluateWidget(Panel):
         corner = tuple(_WARM_UP.get(letter, slice(1)) for letter in stack.axes)
         fused: list[Prepared] = []
         projections: list[LayerSpec] = []
-        doubts: dict[str, list[FusionWarning]] = {}
+        warned: dict[str, list[FusionWarning]] = {}
 
         def work(progress: Progress) -> list[Scored]:
             names, scores = [*ways, *BASELINES], []
@@ -398,7 +398,7 @@ class EvaluateWidget(Panel):
                 seconds = time.perf_counter() - started
                 values = {**score(planes, image, next(parts)), SECONDS: seconds}
                 scores.append(Scored(name, name, values, corrections=corrections))
-            warn(*_attributed(doubts))
+            warn(*_attributed(warned))
             return scores
 
         def make(name: str, request: Request, planes: Stack, progress: Progress) -> Any:
@@ -407,7 +407,7 @@ class EvaluateWidget(Panel):
                 projections.extend(_named(name, specimen, image_specs(specimen, {}, image, "")))
                 return image
             settings = replace(ways[name], align=chosen.align)
-            with gathered_warnings() as doubts[name]:
+            with gathered_warnings() as warned[name]:
                 fused.append(prepare(replace(request, settings=settings), point, progress))
             _named(name, specimen, fused[-1].specs)
             return fused[-1].fusion.result.image
@@ -483,12 +483,14 @@ def _named(name: str, specimen: Specimen, specs: list[LayerSpec]) -> list[LayerS
     return specs
 
 
-def _attributed(doubts: dict[str, list[FusionWarning]]) -> Iterator[FusionWarning]:
+def _attributed(warned: dict[str, list[FusionWarning]]) -> Iterator[FusionWarning]:
     """The warnings of several fusions. One that not all of them gave starts with their names."""
-    texts = {name: set(map(str, found)) for name, found in doubts.items()}
-    for doubt in chain(*doubts.values()):
-        names = [name for name in texts if str(doubt) in texts[name]]
-        yield doubt if names == [*texts] else FusionWarning(f"{'; '.join(names)}: ", *doubt.parts)
+    texts = {name: set(map(str, found)) for name, found in warned.items()}
+    for warning in chain(*warned.values()):
+        names = [name for name in texts if str(warning) in texts[name]]
+        yield (
+            warning if names == [*texts] else FusionWarning(f"{'; '.join(names)}: ", *warning.parts)
+        )
 
 
 def _pulse(progress: Progress) -> Progress:

@@ -66,7 +66,7 @@ class QuitGuard(QObject):
         self._autosaver.flush()
         specimens, thread = self._session.specimens, QThread.currentThread()
         own = [each for each in specimens if each.at_risk or not each.layers[0].source.sample]
-        names = ", ".join(each.name for each in own if each.unsaved)
+        names = ", ".join(each.name for each in own if each.unsaved or each.drawn_unsaved)
         # A script has nobody to answer. Its `viewer.close()` has removed the layers by now.
         by_user = event.spontaneous() or (
             thread and thread.loopLevel() and self._session.viewer.layers

@@ -286,8 +286,10 @@ class Autosaver:
             self._run(self._kept.pop(fusion)[0].discard)
 
     def flush(self) -> None:
-        """Return when all is written, because napari is about to end."""
+        """Return when all is written, and can be found by the next window: this one closes."""
         self.catch_up()
+        for recovery, _ in self._kept.values():
+            self._writer.submit(recovery.release)
         self._writer.submit(lambda: None).result()
 
     def give_up(self, autosaves: list[SavedResult]) -> None:
