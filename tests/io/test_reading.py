@@ -107,6 +107,12 @@ def test_imagej_calibration(tmp_path, noise, unit):
     assert found.translate == {"X": 2}
 
 
+def test_time_is_offered_as_the_focus_axis_of_a_file_without_one(tmp_path, noise):
+    tifffile.imwrite(tmp_path / "a.tif", noise(4, 2, 8, 8), imagej=True, metadata={"axes": "TCYX"})
+    with pytest.raises(FusionError, match="If T is the focus axis, pass axes='ZCYX'"):
+        fuse(read_stack(tmp_path / "a.tif"))
+
+
 def test_metadata_is_given_only_for_the_files_own_shape(tmp_path, noise):
     path = tmp_path / "a.tif"
     tifffile.imwrite(path, noise(5, 2, 8, 9), imagej=True, metadata={"spacing": 2})

@@ -45,8 +45,9 @@ def resolve_axes(shape: tuple[int, ...], axes: str | None = None) -> str:
         fault = f"The axes {axes!r} have no Z, the focus axis."
         if not others:
             raise FusionError(f"{fault} This is one plane; pass two or more.")
-        renamed = Setting("axes", axes.replace(others[-1], "Z"))
-        raise FusionError(f"{fault} If {others[-1]} is the focus axis, pass ", renamed, ".")
+        likely = "T" if "T" in others else others[-1]  # A sweep is often saved as a film.
+        renamed = Setting("axes", axes.replace(likely, "Z"))
+        raise FusionError(f"{fault} If {likely} is the focus axis, pass ", renamed, ".")
     return axes
 
 
