@@ -348,6 +348,21 @@ def test_a_lone_edge_that_swells_with_defocus_is_not_motion(model):
     assert (estimate(stack, model).transforms == np.eye(3)).all()
 
 
+@pytest.mark.parametrize("rate", [0.001, 0.003, 0.01, 0.1])
+@pytest.mark.parametrize("depth", [2, 12])
+def test_single_photons_are_not_matched_by_chance(depth, rate):
+    stack = np.random.default_rng(0).poisson(rate, (depth, 256, 256)).astype(np.uint16)
+    assert (estimate(stack, "auto").transforms == np.eye(3)).all()
+
+
+@pytest.mark.parametrize("side", [2, 4, 8])
+def test_a_grid_whose_halves_are_sharp_in_turn_does_not_jump(side):
+    y, x = np.mgrid[:128, :128]
+    grid = (y // side + x // side) % 2
+    pair = [np.where(half, grid, 0.5) for half in (x < 64, x >= 64)]
+    assert (estimate(pair, "auto").transforms == np.eye(3)).all()
+
+
 def test_compose_and_project_find_the_alignment_that_fuse_found(drifting):
     result = ff.fuse(stack := drifting[0])
     assert result.summary.startswith("Aligned (shift, magnification and rotation, up to")

@@ -50,11 +50,15 @@ link does, and then places a plane between its neighbours."""
 _REWEIGHTINGS = 4
 _STANDARD_ERRORS = 4.0
 _LEAST_SUPPORT = 0.5
+"""The cells that must be alike in a usual link."""
+_BY_CHANCE = 3
+"""As many may be alike by chance, for each plane that shows only specks and fails to link."""
 _NEGLIGIBLE_PIXELS = 0.3
 _HARMLESS_PIXELS = 2.0
 """Unasked, less motion than this is not worth changing any pixel, unless it is `_CLEAR`."""
 _CREEP, _HARMLESS_CREEP = 0.25, 8.0
-"""Nor is a motion of such short steps, up to so many pixels in all."""
+"""Nor is a change of magnification in such short steps, up to so many pixels in all. Defocus on a
+curved specimen looks the same."""
 _CLEAR = 0.3
 """A motion that leaves less than this share of the mismatch needs no other evidence."""
 _WORTH_A_LOOK, _CAUTION = 0.9, 1.3
@@ -392,13 +396,14 @@ def _may_move(pyramids: _Pyramids, motion: Motion, run: Run) -> bool:
         return True
     if _is_harmless(_CAUTION * path, check.overall, motion):
         return False
-    return check.overall < _WORTH_A_LOOK or check.steps.min() < 2 * _CLEAR
+    return bool(check.overall < _WORTH_A_LOOK or check.steps.min() < 2 * _CLEAR)
 
 
 def _is_harmless(parameters: Array, mismatch: float, motion: Motion) -> bool:
     """Whether a motion that leaves this share of the `mismatch` is not worth changing any pixel."""
     steps = np.abs(np.diff(parameters, axis=0)).max(axis=1)
     creeps = np.median(steps) < _CREEP and steps.max() < 1 and mismatch > 2 * _CLEAR
+    creeps &= np.hypot(*np.ptp(parameters[:, :SHIFTS], axis=0)) < _HARMLESS_PIXELS
     bound = _HARMLESS_CREEP if creeps else _HARMLESS_PIXELS
     return mismatch > _CLEAR and travel(motion.matrix(parameters), motion.shape) < bound
 
@@ -416,8 +421,9 @@ def _simplest(
     """The transforms of the simplest motion that checks out: none, a few jumps, shifts, or all."""
     still = np.tile(IDENTITY, (len(linked), 1, 1))
     # The few cells along one blurred edge agree with each other, whatever makes it seem to move.
-    support = np.median([link.support for link in links.values()])
-    if support < _LEAST_SUPPORT:
+    supports = [link.support for link in links.values()]
+    by_chance = _BY_CHANCE * (2 + np.count_nonzero(~linked))
+    if (support := np.median(supports)) < _LEAST_SUPPORT or (auto and sum(supports) < by_chance):
         return still
 
     def checks_out(

@@ -40,7 +40,7 @@ _MARGIN = 3
 SMALLEST_SIDE = CELL + 2 * _MARGIN
 _SMOOTHING = 0.8
 _SPLINE = np.array([1, 4, 1], np.float32) / 6
-_SEARCH_PIXELS = 40_000
+_SEARCH_PIXELS, _PEAK_RADIUS, _SECOND_PEAK = 40_000, 6, 0.8
 
 _CHANCE = 0.3
 """The correlation that cells of noise often reach."""
@@ -317,9 +317,12 @@ def predict_step(
         if motion.distance(jump, motion.shift_of(transform)) > 1.5 * fixed.step:
             there = measure_cells(fixed, moving, jump).ravel()
             jumped = Mismatch(*_pooled_ratio(there, there["mismatch"].copy(), cells))
-            if jumped.ratio < BETTER and _agreement(there)[1] > max(support, _LEAST_SUPPORT):
+            alike, most = _agreement(there)
+            if jumped.ratio < BETTER and alike > _CHANCE and most > max(support, _LEAST_SUPPORT):
                 return motion.parameters((jump - transform)[:2]), jumped
-    if not support > 0.1 * _LEAST_SUPPORT:  # Noise, which any motion would fit a little.
+    if not (
+        support > 0.1 * _LEAST_SUPPORT and correlation > _CHANCE / 2
+    ):  # Noise, which any motion would fit a little.
         return np.zeros(motion.size), Mismatch(0, 0)
     generators = motion.generators @ fixed.to_plane / fixed.step
     update = _fit_motion(cells, generators, 1 / fixed.step**2)[0]
@@ -328,9 +331,14 @@ def predict_step(
 
 
 def _correlation_peak(fixed: Level, moving: Level) -> Array:
+    """The shift at the peak; none if there are others like it, as for a grid or a few specks."""
     correlation = np.fft.irfft2(moving.spectrum * fixed.spectrum.conj())
     shape = np.array(correlation.shape)
     peak = np.array(np.unravel_index(correlation.argmax(), correlation.shape))
+    height, near = correlation.max(), np.arange(-_PEAK_RADIUS, _PEAK_RADIUS + 1)
+    correlation[np.ix_(*((peak[:, None] + near) % shape[:, None]))] = 0
+    if correlation.max() >= _SECOND_PEAK * height:
+        return IDENTITY
     transform = np.eye(3)
     transform[:2, 2] = ((peak + shape // 2) % shape - shape // 2) * fixed.step
     return transform
@@ -366,7 +374,7 @@ def _refine(
         transform = transform @ motion.matrix(update)
         if np.abs(update).max() < _CONVERGED * fixed.step:
             match = Match(transform, normal / spread, support, fixed, cells, update, spread)
-            return match if support > _LEAST_SUPPORT else None
+            return match if support > _LEAST_SUPPORT and correlation > _CHANCE else None
     return None
 
 
@@ -506,10 +514,10 @@ def _regress(m: Array, cell: np.record) -> None:
     shared = m[_MEAN_Y, _MEAN_Y] + m[_MEAN_X, _MEAN_X]
     unshared = (m[_DIFFERENCE_Y, _DIFFERENCE_Y] + m[_DIFFERENCE_X, _DIFFERENCE_X]) / 4
     imbalance = m[_DIFFERENCE_Y, _MEAN_Y] + m[_DIFFERENCE_X, _MEAN_X]
-    # Below this there is only the rounding of float32.
+    cell.contrast = shared / count if shared > 1e-11 else 0.0
+    # Below this, one of the planes shows only the rounding of float32.
     if shared + unshared - abs(imbalance) < 1e-11 + 1e-5 * (shared + steepness**2 / count / 10):
         return
-    cell.contrast = shared / count
     cell.correlation = (shared - unshared) / np.sqrt((shared + unshared) ** 2 - imbalance**2)
 
     _eliminate(m, np.int64(_MEAN))
