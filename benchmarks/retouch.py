@@ -19,11 +19,10 @@ from measuring import print_table, timed
 from PIL import Image
 
 import napari_focus_fusion as ff
+from napari_focus_fusion.core.api import compose_job
+from napari_focus_fusion.core.base.run import Run
 from napari_focus_fusion.core.compose.base import BLENDS
-from napari_focus_fusion.core.engine.job import FusionJob
 from napari_focus_fusion.core.engine.retouch import Retouch
-from napari_focus_fusion.core.engine.whole import compose_whole, fuse_whole
-from napari_focus_fusion.core.settings import FusionSettings
 
 SHAPE = (3648, 5472)
 DEPTH = 5
@@ -48,9 +47,8 @@ def stroke_corner(number):
 
 
 def in_core(stack, blend, transforms=None):
-    job = FusionJob(stack, "ZYXS", FusionSettings(blend=blend), transforms=transforms)
-    result = fuse_whole(job)
-    retouch = Retouch(job, result)
+    result = ff.fuse(stack, axes="ZYXS", blend=blend, align="none", transforms=transforms)
+    retouch = Retouch(result)
 
     def stroke(number):
         top, left = stroke_corner(number)
@@ -58,7 +56,8 @@ def in_core(stack, blend, transforms=None):
         assert retouch.update().image
 
     seconds = [timed(stroke, number).wall for number in range(STROKES)]
-    return seconds, timed(compose_whole, job, retouch.index_map).wall
+    with Run() as run:
+        return seconds, timed(compose_job, result.job, retouch.index_map, run).wall
 
 
 def in_viewer(viewer, open_layer):

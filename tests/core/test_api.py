@@ -8,9 +8,8 @@ import zarr
 import napari_focus_fusion as ff
 from napari_focus_fusion.core.base.run import Run
 from napari_focus_fusion.core.base.window import Window
+from napari_focus_fusion.core.engine.inspect import focus_curve
 from napari_focus_fusion.core.engine.job import FusionJob
-from napari_focus_fusion.core.engine.whole import fuse_whole
-from napari_focus_fusion.core.settings import FusionSettings
 
 
 def test_channels_decide_together_alone_or_by_one(bands):
@@ -130,24 +129,23 @@ def test_zarr_with_chunks_that_span_planes_gives_the_same(scene):
 
 def test_a_plane_that_is_cut_into_tiles_gives_the_same(bands):
     stack, _ = bands(shape=(40, 4500))
-    tiled = FusionJob(zarr.array(stack, chunks=(1, 40, 500)), None, FusionSettings(blend="smooth"))
-    assert len(tiled.tiles) == 3
-    np.testing.assert_array_equal(fuse_whole(tiled).height, ff.fuse(stack).height)
-    np.testing.assert_array_equal(fuse_whole(tiled).image, ff.fuse(stack, blend="smooth").image)
+    tiled = ff.fuse(zarr.array(stack, chunks=(1, 40, 500)), blend="smooth")
+    assert len(tiled.job.tiles) == 3
+    np.testing.assert_array_equal(tiled.height, ff.fuse(stack).height)
+    np.testing.assert_array_equal(tiled.image, ff.fuse(stack, blend="smooth").image)
 
 
 @pytest.mark.parametrize("blend", ["select", "smooth", "layers"])
 def test_a_window_composes_as_the_whole_does(blend, scene):
-    job = FusionJob(scene("tissue").stack, None, FusionSettings(blend=blend))
-    result, window = fuse_whole(job), Window(50, 61, 77, 192)
+    result, window = ff.fuse(scene("tissue").stack, blend=blend), Window(50, 61, 77, 192)
     with Run() as run:
-        pixels = job.compose_window((), result.index_map, window, run)
+        pixels = result.job.compose_window((), result.index_map, window, run)
     np.testing.assert_array_equal(pixels, result.image[window.slices])
 
 
 def test_the_focus_curve_peaks_at_the_true_height(scene):
     tissue = scene("tissue")
-    curve = FusionJob(tissue.stack).focus_curve((), 90, 100)
+    curve = focus_curve(FusionJob.of(tissue.stack), (), 90, 100)
     assert abs(curve.argmax() - tissue.height[90, 100]) < 0.75
 
 

@@ -20,9 +20,7 @@ import napari_focus_fusion as ff
 from napari_focus_fusion.core.base import budgets
 from napari_focus_fusion.core.base.errors import gathered_warnings
 from napari_focus_fusion.core.drawing import Drawing
-from napari_focus_fusion.core.engine.job import FusionJob
 from napari_focus_fusion.core.engine.retouch import Retouch
-from napari_focus_fusion.core.engine.whole import fuse_whole
 from napari_focus_fusion.core.stack.calibration import Calibration
 from napari_focus_fusion.core.stack.stack import ArrayStack
 from napari_focus_fusion.io.record import KEY
@@ -59,8 +57,7 @@ def _work_beside_a_stack(tmp_path, monkeypatch):
 
 def fused(transforms=None, **settings):
     stack = ff.read_stack("stack.tif", pixel_size=0.5, z_step=3)
-    job = FusionJob(stack, None, ff.FusionSettings(**settings), transforms=transforms)
-    return Retouch(job, fuse_whole(job))
+    return Retouch(ff.fuse(stack, transforms=transforms, **settings))
 
 
 def work_on(retouch, **more):
@@ -336,10 +333,9 @@ def test_unsaved_work_is_found_once_it_is_released_and_only_changes_are_written(
 
 
 def test_a_stack_that_no_file_holds_is_kept_with_the_unsaved_work():
-    job, recovery = FusionJob(banded(3)), Recovery()
-    first = Retouch(job, fuse_whole(job))
+    first, recovery = Retouch(ff.fuse(banded(3))), Recovery()
     first.result.provenance["input"]["region"] = {"X": [100, 196]}
-    recovery.keep(work_on(first), "from the console", stack=job.stack)
+    recovery.keep(work_on(first), "from the console", stack=first.job.stack)
     recovery.release()
     (saved,) = Recovery.found()
     source = saved.open_source(saved.locate_source())

@@ -209,7 +209,7 @@ def test_lazy_arrays_are_computed_once_in_bounded_memory(tmp_path):
 )
 def test_a_format_that_cannot_hold_the_result_is_refused_beforehand(axes, shape, dtype, outputs):
     with pytest.raises(FusionError, match=r"\.tif"):
-        check_outputs(FusionJob(np.empty(shape, dtype), axes), outputs)
+        check_outputs(FusionJob.of(np.empty(shape, dtype), axes), outputs)
 
 
 def test_nothing_is_overwritten_unasked_and_an_input_never(tmp_path, focal_stack):

@@ -77,7 +77,7 @@ def test_the_slab_changes_without_measuring_again_and_is_saved(
         user.wait(lambda: not widget.slab.timer.isActive())
         user.wait()
 
-    monkeypatch.delattr(Pipeline, "sound")
+    monkeypatch.delattr(Pipeline, "scan")
     change(offset=(0, 1, 2))
     assert "3 numbers" in widget.status.value
     change(thickness=3, offset=(0, -1))

@@ -106,7 +106,6 @@ def fuse(
             outputs,
             overwrite=overwrite,
             lazy=scheduler is not None,
-            judged=bool(views),
             workers=workers,
             progress=progress,
         )
@@ -407,7 +406,7 @@ def evaluate(
 
 def _as_fused(stack: FileStack, fused: Path, image: Any, workers: int | None) -> Stack:
     """The planes as the fusion that wrote `fused` saw them."""
-    from ..core.engine.aligned import AlignedStack
+    from ..core.engine.inspect import AlignedStack
     from ..core.engine.job import FusionJob
 
     record = read_stack(fused).sources[0].record
@@ -415,10 +414,9 @@ def _as_fused(stack: FileStack, fused: Path, image: Any, workers: int | None) ->
     if made.get("align", "none") == "none" and not made.get("match_exposure"):
         return stack
     with gathered_warnings():  # That another release would fuse otherwise does not matter here.
-        job = FusionJob(stack, None, load_settings(fused))
+        job = FusionJob.of(stack, None, load_settings(fused))
     with Run(workers) as run:
-        job.crop(run)
-    return AlignedStack(job, np.asarray(image))
+        return AlignedStack(job.cropped(run), np.asarray(image))
 
 
 def _like_a_plane(image: FileStack, stack: FileStack) -> Any:

@@ -7,10 +7,13 @@ from typing import Any
 import numpy as np
 
 from .base.arrays import is_dask
-from .base.errors import FusionError, Setting
+from .base.errors import FusionError, Setting, gathered_warnings
 from .base.run import Progress, Run
+from .compose.base import BLENDS
+from .compose.blends import STROKE_BLEND, blend_named
+from .compose.overpainting import overpainted, painted_share
+from .engine import eager
 from .engine.job import FusionJob
-from .engine.whole import compose_whole, fuse_whole
 from .methods.base import Method
 from .result import FusionResult
 from .settings import FusionSettings
@@ -26,6 +29,7 @@ def fuse(
     method: str | Method = _DEFAULT.method.name,
     focus_channel: int | str | None = _DEFAULT.focus_channel,
     align: str = _DEFAULT.align,
+    transforms: Any = None,
     crop: bool = _DEFAULT.crop,
     match_exposure: bool | str = _DEFAULT.match_exposure,
     blend: str = _DEFAULT.blend,
@@ -60,6 +64,8 @@ def fuse(
         ``"auto"`` applies the simplest motion that the planes show, and none to a still stack.
         ``"translation"``, ``"similarity"`` (which follows focus breathing) and ``"affine"`` look
         for that kind, however slight. ``"none"`` never moves a plane.
+    transforms
+        An earlier result's `transforms`, to align as it did. They take the place of `align`.
     crop
         After aligning, keep only the part that all planes cover. The result's calibration says
         where it lies. A dask array is then aligned at once, since that decides the shapes.
@@ -122,31 +128,39 @@ def fuse(
     >>> np.unique(fuse(stack).index_map)
     array([1], dtype=uint8)
     """
-    return fuse_job(FusionJob(images, axes, FusionSettings.among(locals())), workers, progress)
-
-
-def fuse_job(
-    job: FusionJob, workers: int | None = None, progress: Progress | None = None
-) -> FusionResult:
-    """Fuse every position, and stitch them if the settings say so."""
-    if not job.settings.stitch:
-        return fuse_whole(job, workers, progress)
+    job = FusionJob.of(images, axes, FusionSettings.among(locals()), transforms=transforms)
+    if not stitch:
+        with Run(workers, progress) as run:
+            return _fused(job, run)
     from .stitching.layout import plan_layout
-    from .stitching.stitch import stitch
+    from .stitching.stitch import stitch as join
 
-    settings, layout = job.settings, job.layout
     # A scan that cannot be laid out is refused before it is fused.
-    plan_layout(job.calibration, dict(zip(layout.axes, layout.shape, strict=True)), settings.grid)
+    sizes = dict(zip(job.layout.axes, job.layout.shape, strict=True))
+    plan_layout(job.calibration, sizes, job.settings.grid)
     with Run(workers, progress) as run:
         fusing, joining = run.split(0 if job.lazy else 3, 1)
-        tiles = fuse_whole(job, workers, lambda done, total: fusing.report(done / total))
-        return stitch(
-            tiles,
-            grid=settings.grid,
-            flat_field=settings.flat_field,
+        return join(
+            _fused(job, fusing),
+            grid=job.settings.grid,
+            flat_field=flat_field,
             workers=workers,
             progress=lambda done, total: joining.report(done / total),
         )
+
+
+def _fused(job: FusionJob, run: Run) -> FusionResult:
+    cropping, fusing = run.split(job.settings.crop, 2)
+    return _runner(job).fuse(job.cropped(cropping), fusing)
+
+
+def _runner(job: FusionJob) -> Any:
+    """The module that does a job at once, or the one that lays it out for dask."""
+    if not job.lazy:
+        return eager
+    from .engine import graph
+
+    return graph
 
 
 def compose(
@@ -201,33 +215,52 @@ def compose(
     array([[20, 10]])
     """
     settings = FusionSettings.among(locals())
-    return compose_by(index_map, images, axes, settings, transforms, workers, progress)[1]
+    with Run(workers, progress) as run:
+        cropping, composing = run.split(crop, 2)
+        job, index_map = job_for_map(
+            index_map, "index map", images, axes, settings, transforms, cropping
+        )
+        return compose_job(job, index_map, composing)
 
 
-def compose_by(
+def job_for_map(
     planes: Any,
+    title: str,
     images: Any,
     axes: str | None,
     settings: FusionSettings,
     transforms: Any,
-    workers: int | None,
-    progress: Progress | None,
+    run: Run,
 ) -> tuple[FusionJob, Any]:
-    """The image for a map of `planes`, which for a slab are heights, after its job."""
-    title = "height map" if settings.slab else "index map"
+    """The job that a map of `planes` belongs to, and the map with all the axes of its maps."""
     if not is_dask(planes):
         planes = np.asarray(planes)
     if planes.dtype.kind not in "iufb":
         raise FusionError(f"The {title} is {planes.dtype}. Pass an array of plane numbers.")
-    job = FusionJob(images, axes, settings, transforms=transforms)
+    job = FusionJob.of(images, axes, settings, transforms=transforms)
     if "C" in job.layout.axes and planes.ndim == len(job.layout.map_axes) + 1:
-        job = FusionJob(
-            images, axes, replace(settings, focus_channel="each"), transforms=transforms
-        )
-    if settings.crop:
-        with Run(workers, progress and (lambda _, total: progress(0, total))) as run:
-            job.crop(run)
-    return job, compose_whole(job, on_map_axes(planes, job.layout, title), workers, progress)
+        each = replace(settings, focus_channel="each")
+        job = FusionJob.of(images, axes, each, transforms=transforms)
+    job = job.cropped(run)
+    return job, on_map_axes(planes, job.layout, title)
+
+
+def compose_job(job: FusionJob, planes: Any, run: Run) -> Any:
+    """The image for an index map, or for a slab a height map, with the job's `map_axes`."""
+    runner, layout = _runner(job), job.layout
+    if job.blend.follows_map:
+        return runner.compose(job, planes, run)
+    # Only measuring again can tell what was painted.
+    fusing, painting = run.split(1, 1)
+    result = runner.fuse(job, fusing)
+    paint = runner.compose(job.with_blend(blend_named(STROKE_BLEND)), planes, painting)
+    share = painted_share(planes, result.index_map, layout.map_axes)
+    share = rearranged(share, layout.map_axes, layout.image_axes)
+    if not job.lazy:
+        return overpainted(result.image, paint, np.asarray(share))
+    import dask.array
+
+    return dask.array.core.elemwise(overpainted, result.image, paint, share, dtype=paint.dtype)
 
 
 def on_map_axes(planes: Any, layout: Layout, title: str) -> Any:
@@ -244,3 +277,14 @@ def on_map_axes(planes: Any, layout: Layout, title: str) -> Any:
         Setting("crop", True),
         ".",
     )
+
+
+def warm_up(progress: Progress | None = None) -> None:
+    """Compile the usual kernels by fusing tiny stacks. Raising from `progress` stops it."""
+    colour = np.random.default_rng(0).integers(0, 256, (5, 136, 136, 3), np.uint8)
+    drifting = np.array([np.roll(colour[0], z, axis=0) for z in range(5)])
+    stacks = [(drifting, "ZYXS"), (colour, "ZYXS"), (colour[..., 0].astype(np.uint16), "ZYX")]
+    with gathered_warnings():
+        for blend in BLENDS:
+            for stack, axes in stacks:
+                fuse(stack, axes=axes, blend=blend, workers=1, progress=progress)

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from .api import compose_by, on_map_axes
+from .api import compose_job, job_for_map, on_map_axes
 from .base.arrays import is_dask
 from .base.errors import FusionError, Setting
-from .base.run import Progress
+from .base.run import Progress, Run
 from .compose.slab import Slab
 from .heights import physical_height
 from .settings import FusionSettings
@@ -26,14 +26,6 @@ class Projection(np.ndarray[Any, Any]):
 
     def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
         return np.asarray(array)[()]
-
-
-class _Projecting(FusionSettings):
-    """Even one sample with no offset is interpolated, where `fuse` would copy a plane's pixel."""
-
-    @property
-    def slab(self) -> Slab:
-        return Slab(self.thickness, self.offset, self.reduce)
 
 
 def project(
@@ -92,12 +84,19 @@ def project(
     >>> project(stack, [[1, 2.5]], thickness=3).tolist()
     [[20, 35]]
     """
-    settings = _Projecting.among(locals())
+    settings = FusionSettings.among(locals())
     height, mask = _in_planes(height, images, axes), None
     if is_masked(height):
         ma = _masked_arrays(height)
         height, mask = ma.filled(height, 0), ma.getmaskarray(height)
-    job, image = compose_by(height, images, axes, settings, transforms, workers, progress)
+    with Run(workers, progress) as run:
+        cropping, projecting = run.split(crop, 2)
+        job, height = job_for_map(
+            height, "height map", images, axes, settings, transforms, cropping
+        )
+        # Even one sample with no offset is interpolated, where `fuse` would copy a plane's pixel.
+        job = job.with_blend(Slab(settings.thickness, settings.offset, settings.reduce))
+        image = compose_job(job, height, projecting)
     if mask is not None:
         image = _with_mask(image, mask, job.layout)
     elif not is_dask(image):

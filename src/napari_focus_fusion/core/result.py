@@ -74,6 +74,8 @@ class FusionResult:
         and joins the provenance when the result is written.
     drawing
         The lines, regions and choices for measuring that were saved with it, if any.
+    job
+        The engine's `FusionJob`, through which retouching reads the planes again. It is not public.
     """
 
     image: Any
@@ -90,6 +92,7 @@ class FusionResult:
     warnings: Any = ()
     summary: Any = ""
     drawing: Drawing = field(default_factory=Drawing)
+    job: Any = None
 
     def calibrated(self, pixel_size: float | None = None, z_step: float | None = None) -> Self:
         """The same result with a corrected pixel size or Z step, in micrometres."""

@@ -20,7 +20,8 @@ from .base.options import (
     validate,
     values_of,
 )
-from .compose.base import BLENDS, Blend, blend_named
+from .compose.base import BLENDS, Blend
+from .compose.blends import blend_named
 from .compose.slab import REDUCTIONS, Slab
 from .decision.sharpest_plane import SharpestPlane
 from .decision.sheet import Sheet

@@ -16,6 +16,7 @@ from uuid import uuid4
 import locket
 import numpy as np
 
+from ..core.api import compose_job
 from ..core.base import budgets
 from ..core.base.arrays import Array, is_dask
 from ..core.base.errors import FusionError, FusionWarning, gathered_warnings, warn
@@ -23,10 +24,9 @@ from ..core.base.options import declared, values_of
 from ..core.base.run import Progress, Run
 from ..core.base.window import Window
 from ..core.drawing import Drawing
-from ..core.engine.cloning import upright
+from ..core.engine.eager import assembled
 from ..core.engine.job import FusionJob
-from ..core.engine.retouch import Retouch
-from ..core.engine.whole import assembled, compose_whole
+from ..core.engine.retouch import Retouch, upright
 from ..core.heights import physical_height
 from ..core.maps import MAPS
 from ..core.result import FusionResult
@@ -245,10 +245,8 @@ class SavedResult:
         job = self._job(source, saved)
         with Run(progress=progress) as whole_run:
             # A result that was streamed has no transforms, so its planes are aligned again.
-            run = job.crop(whole_run, self.crop) if self.crop else whole_run
-            stacks = list(np.ndindex(job.transforms_shape[:-3]))
-            parts = zip(stacks, run.split(*[1] * len(stacks)), strict=True)
-            found = [job.prepare(stack, part).corrections.transforms for stack, part in parts]
+            cropping, run = whole_run.split(bool(self.crop), 2)
+            job = job.cropped(cropping, self.crop) if self.crop else job
 
             def laid_out(array: Any, axes: str, name: str) -> Array:
                 wanted, dtype = job.outputs[name]
@@ -260,8 +258,8 @@ class SavedResult:
             if has_picture and not (is_known and self._is_jpeg and not in_work):
                 arrays["image"] = laid_out(saved.image, saved.axes, "image")
             else:
-                arrays["image"] = compose_whole(job, arrays["index_map"])
-            result = assembled(job, arrays, np.reshape(found, job.transforms_shape), ())
+                arrays["image"] = compose_job(job, arrays["index_map"], run)
+            result = assembled(job, arrays, (), run)
             strokes = np.zeros(result.index_map.shape, np.int32)
             if work.strokes is not None:
                 strokes = rearranged(work.strokes, saved.map_axes, result.map_axes)
@@ -273,7 +271,7 @@ class SavedResult:
             provenance.pop("retouched", None)
         summary = saved.summary or result.summary
         result = replace(result, provenance=provenance, summary=summary, drawing=saved.drawing)
-        return Retouch.resumed(job, result, strokes), work
+        return Retouch.resumed(result, strokes), work
 
     def check_by_source(self) -> None:
         """Warn if the source is at hand, and the maps do not fit it. Version 1 has no checksums."""
@@ -408,14 +406,13 @@ class SavedResult:
 
     def _job(self, source: Stack, saved: FusionResult) -> FusionJob:
         transforms = saved.transforms if np.isfinite(saved.transforms).all() else None
-        job = FusionJob(source, None, self.settings.with_slab(None))
-        if transforms is not None:
-            stacks = [letter for letter in saved.map_axes if letter not in "YXC"]
-            shaped = rearranged(transforms, [*stacks, *"Zij"], job.layout.stack_axes + "Zij")
-            job = FusionJob(source, None, job.settings, transforms=shaped)
-            if self.crop:
-                job.narrow(self.crop)
-        return job
+        job = FusionJob.of(source, None, self.settings.with_slab(None))
+        if transforms is None:
+            return job
+        stacks = [letter for letter in saved.map_axes if letter not in "YXC"]
+        shaped = rearranged(transforms, [*stacks, *"Zij"], job.layout.stack_axes + "Zij")
+        # Saved transforms already lead to the cropped frame.
+        return replace(FusionJob.of(source, None, job.settings, transforms=shaped), crop=self.crop)
 
     def _check_shape(self, source: Stack) -> None:
         def long(sizes: Mapping[str, int]) -> dict[str, int]:
@@ -455,12 +452,12 @@ class SavedResult:
                 continue
             pixel = Window(y, x, y + 1, x + 1).shifted(part.top, part.left)
             window = pixel.grown(_CHECKED_SIDE // 2, whole.shape)
-            again = job.compose_window(position, index, window, run, result).astype(np.float64)
+            again = job.compose_window(position, index, window, run).astype(np.float64)
             saved = result.image[layout.image_key(position, window)].astype(np.float64)
             free = marks[window.slices] >= 0 if job.blend.follows_map else marks[window.slices] == 0
             kept = layout.arranged(free, layout.image_axes) & np.isfinite(again + saved)
             # Copied pixels are the same in every release.
-            is_exact = not (job.blend.reach or self._is_jpeg or job.corrected)
+            is_exact = not (job.blend.margin or self._is_jpeg or job.corrected)
             allowed = 0 if is_exact else 0.3
             if kept.any() and np.abs(again - saved)[kept].mean() > allowed * saved[kept].std():
                 raise self._wrong_source("other pixels")

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core.api import fuse_job
+from ..core.api import fuse
 from ..core.base import budgets
 from ..core.base.arrays import Array, ArrayLike, is_dask
 from ..core.base.atomic import whole_file
@@ -338,7 +338,6 @@ def fuse_to_files(
     *,
     overwrite: bool = False,
     lazy: bool = False,
-    judged: bool = False,
     notes: Mapping[str, Any] | None = None,
     completes: Record | None = None,
     last_check: Callable[[], object] = lambda: None,
@@ -353,8 +352,6 @@ def fuse_to_files(
         Paths by ``"image"`` and the keys of `MAPS`.
     lazy
         Go through dask whatever the size, as a cluster needs.
-    judged
-        Give the result its confidence even if that is not among the outputs.
     notes
         More to record about the input in the provenance. The fusion's warnings join it.
     completes
@@ -370,8 +367,7 @@ def fuse_to_files(
             Setting("axes", "ZYX"),
             ".",
         )
-    judged = judged or settings.stitch or "confidence_map" in outputs
-    job = FusionJob(stack, settings=settings, judged=judged)
+    job = FusionJob.of(stack, settings=settings)
     check_outputs(job, outputs, overwrite=overwrite)
     before = stack.stamps()
 
@@ -381,10 +377,15 @@ def fuse_to_files(
             raise changed(min(differing)[0])
         last_check()
 
-    if lazy or _is_large(job):
-        job = FusionJob(stack.data, stack.axes, settings, judged=judged)
-    fused = 0.85 if settings.stitch else 0.0 if job.lazy else 1 - _SHARE_OF_WRITING
-    result = fuse_job(job, workers, part_of(progress, 0, fused))
+    lazy = lazy or _is_large(job)
+    fused = 0.85 if settings.stitch else 0.0 if lazy else 1 - _SHARE_OF_WRITING
+    result = fuse(
+        stack.data if lazy else stack,
+        axes=stack.axes,
+        workers=workers,
+        progress=part_of(progress, 0, fused),
+        **settings.keywords(),
+    )
     # The stack's own warnings name its folders, and come again whenever it is opened.
     is_known = isinstance(result.warnings, tuple)
     if notes and is_known and (own := result.warnings[len(stack.warnings) :]):

@@ -14,7 +14,7 @@ from qtpy.QtWidgets import QAbstractItemView, QTableWidget, QTableWidgetItem
 from ..core.base.arrays import Array
 from ..core.base.options import declared
 from ..core.base.window import Window
-from ..core.decision.inspection import DOUBTFUL, Shares, plane_shares
+from ..core.engine.inspect import DOUBTFUL, Shares, plane_shares
 from ..core.heights import height_unit, physical_height
 from ..core.methods.cnnsr.explanation import PatchCode
 from ..core.settings import FusionSettings

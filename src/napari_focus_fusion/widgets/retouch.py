@@ -12,7 +12,7 @@ from ..core.api import compose
 from ..core.base.arrays import Array
 from ..core.base.errors import FusionError
 from ..core.base.run import Progress
-from ..core.compose.base import STROKE_BLEND
+from ..core.compose.blends import STROKE_BLEND
 from ..core.engine.retouch import MAX_FEATHER
 from ..core.stack.axes import rearranged
 from ..io.writing import read_index_map, write_image, write_index_map

@@ -69,7 +69,7 @@ def test_any_window_of_a_noisy_colour_stack_with_holes_has_the_bits_of_the_whole
     stack = (grey[..., None] + rng.normal(0, 9, (*grey.shape, 3))).astype(np.float32)
     stack[rng.random(grey.shape) < 1e-4] = np.nan
     index = np.roll(np.repeat(rng.integers(0, 3, (330, 26)), 50, axis=1)[::30].repeat(30, 0), 7, 1)
-    job = FusionJob(stack, None, FusionSettings(blend=blend))
+    job = FusionJob.of(stack, None, FusionSettings(blend=blend))
     with Run() as run:
         whole = job.compose_window((), index, Window.whole(index.shape), run)
         for window in (Window(144, 608, 160, 688), Window(151, 397, 330, 1300), Window(0, 0, 9, 8)):

@@ -54,3 +54,11 @@ def test_real_brightfield_cells_get_their_focus(data_dir):
     np.testing.assert_array_equal(ff.fuse(blood, sheet="plane").image, truth)
     yeast = ff.read_stack(data_dir / "stacks" / "yeast_tzyx.tif")
     assert (ff.fuse(yeast, sheet="plane").index_map == 2).all()
+
+
+@pytest.mark.filterwarnings("ignore::napari_focus_fusion.FusionWarning")
+def test_the_summary_names_each_plane_and_marks_those_at_an_end():
+    series = np.stack([defocused(6), defocused(0)])
+    options = {"axes": "TZYX", "sheet": "plane"}
+    assert ff.fuse(series, **options).summary.endswith("; sharpest planes 6, 0 (at an end)")
+    assert ff.fuse(da.from_array(series[:1]), **options).summary.compute().endswith("plane 6")

@@ -3,9 +3,7 @@ import pytest
 from scipy import ndimage
 
 import napari_focus_fusion as ff
-from napari_focus_fusion.core.engine.job import FusionJob
 from napari_focus_fusion.core.engine.retouch import Retouch
-from napari_focus_fusion.core.engine.whole import fuse_whole
 from napari_focus_fusion.core.settings import FusionSettings
 
 pytestmark = pytest.mark.filterwarnings("ignore::napari_focus_fusion.FusionWarning")
@@ -34,9 +32,8 @@ class Recording:
 
 
 def retouchable(stack, axes=None, **settings):
-    job = FusionJob(stack, axes, FusionSettings(**settings))
-    result = fuse_whole(job)
-    return Retouch(job, result), result
+    result = ff.fuse(stack, axes=axes, **settings)
+    return Retouch(result), result
 
 
 @pytest.mark.parametrize("blend", ["select", "smooth", "layers"])
@@ -45,9 +42,8 @@ def test_an_edit_gives_the_composed_image_and_undoing_it_the_first(blend, shifte
     stack = banded()
     transforms = np.tile(np.eye(3), (3, 1, 1))
     transforms[2, :2, 2] = (1.5 * shifted, -2.25 * shifted)
-    job = FusionJob(stack, None, FusionSettings(blend=blend), transforms=transforms)
-    result = fuse_whole(job)
-    retouch, before = Retouch(job, result), result.image.copy()
+    result = ff.fuse(stack, transforms=transforms, blend=blend)
+    retouch, before = Retouch(result), result.image.copy()
 
     retouch.index_map[0:30, 5:25] = 2
     retouch.index_map[50:60, 70:90] = 0
@@ -133,10 +129,9 @@ def test_a_settled_result_holds_the_edits_and_says_so():
 def flat_planes(blend):
     """Planes of 0, 100 and 200, of which the first is chosen everywhere."""
     stack = np.zeros((3, 60, 1100), np.uint8) + np.uint8([0, 100, 200])[:, None, None]
-    job = FusionJob(stack, None, FusionSettings(blend=blend))
-    result = fuse_whole(job)
+    result = ff.fuse(stack, blend=blend)
     result.image[...] = result.index_map[...] = 0
-    return Retouch(job, result), result.image
+    return Retouch(result), result.image
 
 
 def test_a_soft_stroke_fades_in_from_its_rim_and_undoing_it_leaves_nothing():
@@ -189,9 +184,8 @@ def test_another_result_is_painted_bit_for_bit_with_its_planes(axes, channel):
 
 def test_a_result_that_lies_elsewhere_cannot_be_painted_from():
     moved = np.tile([[1, 0, 2.0], [0, 1, 0], [0, 0, 1]], (3, 1, 1))
-    job = FusionJob(banded(), transforms=moved)
     with pytest.raises(ff.FusionError, match="aligned in another way"):
-        retouchable(banded())[0].brush(Retouch(job, fuse_whole(job)))
+        retouchable(banded())[0].brush(Retouch(ff.fuse(banded(), transforms=moved)))
 
 
 def test_strokes_on_layers_can_be_taken_back_after_resuming():
@@ -200,7 +194,7 @@ def test_strokes_on_layers_can_be_taken_back_after_resuming():
     retouch.index_map[10:30, 5:25] = 2
     with retouch.settled() as saved:
         assert saved.image[12:28, 7:23].std() < 0.5 * before[12:28, 7:23].std()
-        again = Retouch.resumed(retouch.job, saved, retouch.strokes())
+        again = Retouch.resumed(saved, retouch.strokes())
     again.index_map[...] = automatic
     again.update()
     np.testing.assert_array_equal(again.result.image, before)
@@ -228,6 +222,5 @@ def test_strokes_are_not_repeated_on_a_result_whose_planes_lie_elsewhere():
     first.index_map[5:25, 5:25] = 2
     transforms = np.tile(np.eye(3), (3, 1, 1))
     transforms[1:, 1, 2] = 4
-    job = FusionJob(banded(), None, FusionSettings(), transforms=transforms)
-    second = Retouch(job, fuse_whole(job))
+    second = Retouch(ff.fuse(banded(), transforms=transforms))
     assert (second.adopt(first), second.edited) == (False, False)

@@ -3,7 +3,7 @@ import pytest
 from scipy.ndimage import gaussian_filter
 
 import napari_focus_fusion as ff
-from napari_focus_fusion.core.engine import whole
+from napari_focus_fusion.core.engine import eager
 from napari_focus_fusion.io.batch.running import run_batch
 
 equal = np.testing.assert_array_equal
@@ -23,7 +23,7 @@ def batch_result(stack, tmp_path, monkeypatch):
     ff.write_image(stack, tmp_path / "in/s.tif", axes="ZYX")
     maps = dict.fromkeys(["index_map", "height_map", "confidence_map"], True)
     run_batch(tmp_path / "in", tmp_path / "out", suffix=".ome.tif", **maps)
-    monkeypatch.setattr(whole, "take_steps", None)
+    monkeypatch.setattr(eager, "take_steps", None)
     return tmp_path / "out/s.ome.tif"
 
 
@@ -46,7 +46,7 @@ def test_a_saved_result_comes_back_calibrated_with_its_strokes_and_is_not_fused_
     retouched = image()
     viewer.layers.clear()
     user.press(fuse.settings.reset_button)
-    monkeypatch.setattr(whole, "take_steps", None)
+    monkeypatch.setattr(eager, "take_steps", None)
 
     user.press(fuse.open_buttons[0])
     equal(image(), retouched)

@@ -27,7 +27,7 @@ from ..base.window import Window
 from ..stack.planes import planes_in
 from ..stack.reading import CorrectedStack, colour_samples
 from .band_kernels import find_shares
-from .base import Blend, Choice
+from .base import Blend, Selection
 from .pyramid import smoothed
 from .select import select
 from .signals import Signal, channel_signals
@@ -57,21 +57,21 @@ class BandBlend(Blend):
         return channel_signals(stack.stored, planes, run)
 
     def compose(
-        self, stack: CorrectedStack, constants: list[Signal], choice: Choice, run: Run
+        self, stack: CorrectedStack, constants: list[Signal], selection: Selection, run: Run
     ) -> tuple[Array, Array]:
         """Select, and then stream the planes past every block of the window."""
         selecting, starting, merging, ending = run.split(3, 1, 10, 2)
-        image, index = select(stack, choice, selecting)
+        image, index = select(stack, selection, selecting)
         signals = [constants[channel] for channel in stack.channels]
         focus = stack.stored.layout.focus_channel
         leader = focus if isinstance(focus, int) and not self.follows_map else None
         ranks = np.full(stack.depth, -len(self.nearness))
-        ranks[list(choice.planes)] = range(len(choice.planes))
-        start = partial(_Block, self, image, index, choice.window, signals, leader, ranks)
-        wanted = (choice.wanted or choice.window).shifted(-choice.window.top, -choice.window.left)
+        ranks[list(selection.planes)] = range(len(selection.planes))
+        start = partial(_Block, self, image, index, selection.window, signals, leader, ranks)
+        wanted = selection.wanted.shifted(-selection.window.top, -selection.window.left)
         parts = _even_parts(wanted.grown(0, index.shape, snap=self.grid), self.grid, run.workers)
         blocks = list(starting.limited(len(parts)).map(start, parts))
-        _stream(partial(stack.read, window=choice.window), stack.depth, blocks, merging)
+        _stream(partial(stack.read, window=selection.window), stack.depth, blocks, merging)
         pictures = ending.limited(len(parts)).map(_Block.picture, blocks)
         for block, pixels in zip(blocks, pictures, strict=True):
             image[block.part.slices] = pixels
@@ -141,7 +141,7 @@ class _Block:
         ranks: Array,
         part: Window,
     ) -> None:
-        self.part, self._padded = part, part.grown(blend.reach, index.shape)
+        self.part, self._padded = part, part.grown(blend.margin, index.shape)
         self._blend, self._leader, self._ranks = blend, leader, ranks
         self._in_plane = part.shifted(window.top, window.left)
         self._selected = selected[self._padded.slices]

@@ -2,8 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
-from importlib import import_module
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
@@ -18,50 +17,44 @@ BLENDS: Mapping[str, str] = {
     "smooth": "best picture of a surface",
     "layers": "best picture of things that overlap",
 }
-"""What each is for. A blend is the `BLEND` of the module of its name, loaded on first use."""
-STROKE_BLEND = "smooth"
-"""It stands in wherever a map must be followed, and the chosen blend would not follow it."""
+"""What each is for. `blends.py` has them."""
 
 
 @dataclass(frozen=True)
-class Choice:
-    """The whole decision about a window, per pixel and in the stack's own plane numbers.
+class Selection:
+    """What to compose a window from, per pixel and in the stack's own plane numbers.
 
     Attributes
     ----------
-    planes
-        The planes that take part. An edited `index` may name others too.
+    window, wanted
+        The pixels of the maps, and the part that will be kept. The rest may be left unfinished.
+    planes, heights
+        The planes that take part in order of focus, and the height of each.
     index
-        The chosen plane, uint16.
-    height, confidence
-        As in a result. They are None if only an index map was given, as to `compose`.
-    fallback
-        The plane to try where the chosen one has no data, or None if `index` must stand.
-    heights
-        The place of each of the `planes` in order of focus, if that is not its number.
-    wanted
-        The part of the window that will be kept, if not all. The rest may be left unfinished.
+        The chosen plane, uint16. In an edited map it may be one that takes no part.
+    height
+        As in a result, or None if only an index map was given.
+    automatic
+        Whether the method chose the planes, so that another may stand in for a NaN pixel.
     """
 
     window: Window
+    wanted: Window
     planes: Sequence[int]
+    heights: Sequence[float]
     index: Array
-    height: Array | None = None
-    confidence: Array | None = None
-    fallback: Array | None = None
-    _: KW_ONLY
-    heights: Sequence[float] = ()
-    wanted: Window | None = None
+    height: Array | None
+    automatic: bool
 
 
 class Blend(ABC):
     """How the picture is made from the planes and the decision.
 
-    A pixel that lies `reach` or more inside the window, or at the plane's edge, must not depend
+    A pixel that lies `margin` or more inside the window, or at the plane's edge, must not depend
     on the window, bit for bit. Memory must not grow with the number of planes.
     """
 
-    reach: ClassVar[int] = 0
+    margin: ClassVar[int] = 0
     """How many pixels to each side a pixel depends on the decision."""
     grid: ClassVar[int] = 1
     """Its windows start at multiples of this."""
@@ -84,11 +77,6 @@ class Blend(ABC):
 
     @abstractmethod
     def compose(
-        self, stack: CorrectedStack, constants: Any, choice: Choice, run: Run
+        self, stack: CorrectedStack, constants: Any, selection: Selection, run: Run
     ) -> tuple[Array, Array]:
         """The window's (Y, X, C, S) image in the stack's dtype, and its index map as used."""
-
-
-def blend_named(name: str) -> Blend:
-    """One of `BLENDS`."""
-    return import_module(f".{name}", __package__).BLEND

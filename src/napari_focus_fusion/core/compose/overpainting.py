@@ -11,7 +11,7 @@ from ..base.arrays import Array, cast_like, is_dask, working_dtype
 _GAP = 8
 _FEATHER = 6
 
-OVERPAINT_REACH = 2 * _GAP + _FEATHER
+OVERPAINT_MARGIN = 2 * _GAP + _FEATHER
 """How many pixels to each side `painted_share` looks."""
 
 
@@ -28,7 +28,7 @@ def painted_share(edited: Any, automatic: Any, axes: str) -> Any:
     return dask.array.map_overlap(
         partial(_share, axes=across),
         *map(dask.array.asarray, (edited, automatic)),
-        depth={axis: min(OVERPAINT_REACH, edited.shape[axis]) for axis in across},
+        depth={axis: min(OVERPAINT_MARGIN, edited.shape[axis]) for axis in across},
         boundary="none",
         meta=np.zeros(0, np.float32),
     )

@@ -10,28 +10,24 @@ from ..base.run import Run
 from ..base.window import Window, bounding_box
 from ..stack.planes import planes_in
 from ..stack.reading import CorrectedStack
-from .base import Blend, Choice
+from .base import Blend, Selection
 
 
 class Select(Blend):
     """Every pixel is an input pixel, bit for bit."""
 
     def compose(
-        self, stack: CorrectedStack, constants: Any, choice: Choice, run: Run
+        self, stack: CorrectedStack, constants: Any, selection: Selection, run: Run
     ) -> tuple[Array, Array]:
         """Copy the chosen pixels."""
-        return select(stack, choice, run)
+        return select(stack, selection, run)
 
 
-BLEND = Select()
-
-
-def select(stack: CorrectedStack, choice: Choice, run: Run) -> tuple[Array, Array]:
-    """Copy the pixels that a choice names.
+def select(stack: CorrectedStack, selection: Selection, run: Run) -> tuple[Array, Array]:
+    """Copy the pixels that a selection names.
 
     A pixel that lies outside its aligned plane comes from the nearest of the planes that
-    has it. If the choice has a `fallback`, that replaces NaN and infinite pixels, and failing
-    that the nearest plane does.
+    has it. In an automatic selection, so does one that is NaN or infinite.
 
     Returns
     -------
@@ -39,36 +35,23 @@ def select(stack: CorrectedStack, choice: Choice, run: Run) -> tuple[Array, Arra
     index : (Y, X) array
         The planes that were really used.
     """
-    index, window, fallback = _within_planes(stack, choice), choice.window, choice.fallback
+    index, window = _within_planes(stack, selection), selection.window
     image = np.empty(window.shape + stack.sample_shape, stack.dtype)
     defects = np.zeros(window.shape, np.uint16)
-    want_finite = fallback is not None
 
-    def copy(among: Array | None, run: Run) -> None:
-        def copy_from(z: int) -> None:
-            wanted = index == z if among is None else (index == z) & among
-            box = bounding_box(wanted)
-            wanted, target = wanted[box.slices], image[box.slices]
-            pixels, inside = stack.read(z, box.shifted(window.top, window.left), wanted)
-            _copy_pixels(target, pixels, wanted)
-            if (flaws := _flaws(pixels, inside, want_finite)).any() or among is not None:
-                np.copyto(defects[box.slices], flaws, where=wanted)
+    def copy_from(z: int) -> None:
+        box = bounding_box(wanted := index == z)
+        wanted = wanted[box.slices]
+        pixels, inside = stack.read(z, box.shifted(window.top, window.left), wanted)
+        _copy_pixels(image[box.slices], pixels, wanted)
+        if (flaws := _flaws(pixels, inside, selection.automatic)).any():
+            np.copyto(defects[box.slices], flaws, where=wanted)
 
-        for _ in run.map(copy_from, planes_in(index if among is None else index[among])):
-            pass
-
-    copying, retrying, mending = run.split(8, 1, 1)
-    copy(None, copying)
-    if (
-        fallback is not None
-        and defects.any()
-        and (retry := (defects > 0) & (fallback != index)).any()
-    ):
-        index = np.where(retry, fallback, index)
-        copy(retry, retrying)
+    copying, mending = run.split(9, 1)
+    list(copying.map(copy_from, planes_in(index)))
     if defects.any():
         index = index.copy()
-        _mend(stack, image, index, defects, window, choice.planes, mending, want_finite)
+        _mend(stack, image, index, defects, window, selection.planes, mending, selection.automatic)
     return image, index
 
 
@@ -82,13 +65,13 @@ def _copy_pixels(target: Array, pixels: Array, wanted: Array) -> None:
         np.copyto(target[..., channel, sample], pixels[..., channel, sample], where=wanted)
 
 
-def _within_planes(stack: CorrectedStack, choice: Choice) -> Array:
+def _within_planes(stack: CorrectedStack, selection: Selection) -> Array:
     """The index map, with the nearest plane that covers a pixel wherever its own does not.
 
     Towards the rim the picture then blurs plane by plane. The sharpest of the planes that are
     left there would be a matter of chance, and leave a ragged band.
     """
-    index, window = choice.index, choice.window
+    index, window = selection.index, selection.window
     if not any(map(stack.corrections.moves, range(stack.depth))):
         return index
     outside = np.zeros(window.shape, bool)
@@ -99,10 +82,10 @@ def _within_planes(stack: CorrectedStack, choice: Choice) -> Array:
         return index
     at = np.nonzero(outside)
     places = np.arange(stack.depth, dtype=float)
-    places[list(choice.planes)] = choice.heights or choice.planes
+    places[list(selection.planes)] = selection.heights
     named, index = places[index[at]], index.copy()
     nearest = np.full(len(named), np.inf)
-    for z in choice.planes:
+    for z in selection.planes:
         inside, distance = stack.covers(z, window), np.abs(named - places[z])
         better = (distance < nearest) & (True if inside is None else inside[at])
         nearest[better], index[at[0][better], at[1][better]] = distance[better], z

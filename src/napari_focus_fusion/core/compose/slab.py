@@ -12,7 +12,7 @@ from ..base.run import Run
 from ..heights import physical_height
 from ..stack.calibration import Calibration
 from ..stack.reading import CorrectedStack
-from .base import Blend, Choice
+from .base import Blend, Selection
 
 REDUCTIONS = {
     "max": "the brightest sample",
@@ -47,15 +47,15 @@ class Slab(Blend):
         return np.dtype(working_dtype(stored)) if self.reduce == "sum" else stored
 
     def compose(
-        self, stack: CorrectedStack, constants: Any, choice: Choice, run: Run
+        self, stack: CorrectedStack, constants: Any, selection: Selection, run: Run
     ) -> tuple[Array, Array]:
         """The (Y, X, C, S) image, with one more axis if the samples are kept."""
-        assert choice.height is not None
+        assert selection.height is not None
         offsets = np.broadcast_to(self.offset, stack.stored.layout.size("C"))[stack.channels]
-        centres = _in_steps(choice.height, stack.stored.calibration)
+        centres = _in_steps(selection.height, stack.stored.calibration)
         first = centres[..., None] + (offsets - (self.thickness - 1) / 2)
-        shape, work = choice.window.shape + stack.sample_shape, working_dtype(stack.dtype)
-        samples = _samples(stack, choice, first, self.thickness, run)
+        shape, work = selection.window.shape + stack.sample_shape, working_dtype(stack.dtype)
+        samples = _samples(stack, selection, first, self.thickness, run)
         if self.kept:
             image = np.full((*shape, self.kept), np.nan, work)
             for at, number, values in samples:
@@ -63,7 +63,9 @@ class Slab(Blend):
         else:
             image = self._reduced(samples, np.full(shape, np.nan, work))
         dtype = self.dtype(stack.dtype)
-        return cast_like(image if dtype.kind == "f" else np.nan_to_num(image), dtype), choice.index
+        return cast_like(
+            image if dtype.kind == "f" else np.nan_to_num(image), dtype
+        ), selection.index
 
     def _reduced(self, samples: Iterator[tuple[Any, Array, Array]], image: Array) -> Array:
         join = _JOINS[self.reduce]
@@ -90,21 +92,21 @@ def _in_steps(heights: Array, calibration: Calibration) -> Array:
 
 
 def _samples(
-    stack: CorrectedStack, choice: Choice, first: Array, count: int, run: Run
+    stack: CorrectedStack, selection: Selection, first: Array, count: int, run: Run
 ) -> Iterator[tuple[Any, Array, Array]]:
     """Stream the planes past (Y, X, C) columns of `count` samples that start at `first`.
 
     For each sample between two planes, yield the index of the columns that have one there, its
     number in each, and its (N, S) values. Each plane is read once, and two are held.
     """
-    planes, heights = np.array(choice.planes), np.array(choice.heights or choice.planes, float)
+    planes, heights = np.array(selection.planes), np.array(selection.heights, float)
     positions = _in_steps(heights, stack.stored.calibration)
     edges = np.concatenate([positions[:1] - _ROUNDING, positions[1:-1], positions[-1:] + _ROUNDING])
     start, stop = np.searchsorted(edges, [first.min(), first.max() + count - 1], side="right")
     needed = slice(max(start - 1, 0), stop + 1)
 
     def read(z: int) -> Array:
-        pixels, inside = stack.read(z, choice.window)
+        pixels, inside = stack.read(z, selection.window)
         values = pixels.astype(working_dtype(pixels.dtype))
         if inside is not None:
             values[~inside] = np.nan

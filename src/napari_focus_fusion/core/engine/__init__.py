@@ -1,1 +1,1 @@
-"""The order of the steps, and running them at once or as a dask graph."""
+"""Running a fusion: `job.py` says what, `pipeline.py` how, and `eager.py` or `graph.py` when."""

@@ -21,10 +21,11 @@ from ..base.errors import warn
 from ..base.run import Run
 from ..base.window import Window
 from ..prepare.preparation import Preparation
+from ..result import FusionResult
 from ..stack.axes import Position, rearranged
+from ..stack.blocks import DaskBlocks
 from .job import FusionJob
-from .pipeline import Pipeline
-from .steps import take_steps
+from .pipeline import Pipeline, take_steps
 
 
 class _Graph:
@@ -91,11 +92,13 @@ class _Graph:
         return HighLevelGraph({shared: self._tasks, name: tasks}, {shared: set(), name: {shared}})
 
 
-def fusion_graph(job: FusionJob, workers: int) -> tuple[dict[str, Any], Any, Delayed, Delayed]:
-    """The job's `outputs` by name, its transforms, warnings and summary. They share their work."""
+def fuse(job: FusionJob, run: Run) -> FusionResult:
+    """Lay out the tasks that fuse every position. The result's arrays share their work."""
     layout, graph = job.layout, _Graph(job)
     # dask runs the tasks side by side, so they get threads of their own only when they are few.
-    share = 1 if job.on_cluster else max(workers // len(layout.positions), 1)
+    blocks = getattr(job.stack, "array", None)
+    on_cluster = isinstance(blocks, DaskBlocks) and blocks.on_cluster
+    share = 1 if on_cluster else max(run.workers // len(layout.positions), 1)
 
     def do(position: Position, step: Callable[..., Any], *inputs: Any, cost: float = 0) -> TaskRef:
         prepared = graph.prepared(layout.stack_of(position), share)
@@ -104,21 +107,23 @@ def fusion_graph(job: FusionJob, workers: int) -> tuple[dict[str, Any], Any, Del
         call = (graph.job, position, prepared, threads, step, *inputs)
         return graph.task(step.__name__, _step, *call)
 
-    ends = {position: dict(take_steps(job, partial(do, position))) for position in layout.positions}
+    plan = job.tiles, job.settings, job.lazy
+    ends = {at: dict(take_steps(partial(do, at), *plan)) for at in layout.positions}
     arrays = {
         name: graph.tiled(name, *form, lambda position, tile, _: ends[position][tile])
         for name, form in job.outputs.items()
     }
     shape = job.transforms_shape
-    blocks = {
-        (*stack, 0, 0, 0): (_transforms, graph.prepared(stack), len(stack))
-        for stack in np.ndindex(shape[:-3])
-    }
-    transforms = graph.array("transforms", blocks, (*[1] * len(shape[:-3]), -1, 3, 3), shape, float)
-    found = List(*(end[None] for end in ends.values()))
-    warnings = graph.delayed(FusionJob.all_warnings, graph.job, found)
-    prepared = List(*map(graph.prepared, np.ndindex(shape[:-3])))
-    return arrays, transforms, warnings, graph.delayed(FusionJob.summary, graph.job, prepared)
+    parts = {(*at, 0, 0, 0): (_transforms, graph.prepared(at), len(at)) for at in job.stacks}
+    transforms = graph.array("transforms", parts, (*[1] * len(shape[:-3]), -1, 3, 3), shape, float)
+    reports = List(*(end[None] for end in ends.values()))
+    warnings = graph.delayed(FusionJob.warnings, graph.job, reports)
+    # Only the sharpest planes make the summary wait for the decisions.
+    known = [reports] if job.settings.sheet == "plane" else []
+    summary = graph.delayed(
+        FusionJob.summary, graph.job, List(*map(graph.prepared, job.stacks)), *known
+    )
+    return job.result(arrays, transforms, warnings, summary, plane_stage)
 
 
 def plane_stage(job: FusionJob, name: str) -> Any:
@@ -126,18 +131,18 @@ def plane_stage(job: FusionJob, name: str) -> Any:
     graph = _Graph(job)
 
     def call(position: Position, tile: Window, z: int) -> TaskRef:
-        return graph.task("measure", FusionJob.plane_maps, graph.job, position, z, tile)
+        return graph.task("measure", _plane_maps, graph.job, position, z, tile)
 
     axes = job.layout.map_axes.replace("Y", "ZY")
     return graph.tiled(name, axes, job.settings.method.plane_stages[name], call)
 
 
-def composing_graph(job: FusionJob, index_map: Any) -> Any:
-    """The image for an index map, as a dask array. The map too is read by tiles."""
+def compose(job: FusionJob, planes: Any, run: Run) -> Any:
+    """The image for an index map or a height map, as a dask array. The map is read by tiles."""
     layout, graph = job.layout, _Graph(job)
     whole = Window.whole(layout.plane_shape)
     maps = {
-        position: graph.value(index_map[layout.key(layout.map_axes, position, whole)])
+        position: graph.value(planes[layout.key(layout.map_axes, position, whole)])
         for position in layout.positions
     }
 
@@ -165,8 +170,13 @@ def _step(
     with Run(workers) as run:
         outcome = step(job.pipeline(position, run, prepared), *inputs, run)
     if step is Pipeline.solve:  # Every block waits for it, so whoever computes one is warned.
-        warn(*outcome.warnings)
+        warn(*prepared.warnings, *outcome.warnings)
     return outcome
+
+
+def _plane_maps(job: FusionJob, position: Position, z: int, tile: Window) -> dict[str, Array]:
+    with Run(1) as run:
+        return job.pipeline(position, run).measure(job.survey(position, run), z, tile, run)
 
 
 def _compose(

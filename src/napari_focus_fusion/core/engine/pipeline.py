@@ -1,8 +1,20 @@
-"""The steps that fuse one position of the input. `steps.py` puts them in order."""
+"""The steps that fuse one position of the input, and their order.
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+    survey -> scan and tabulate each tile -> solve -> finish each tile -> report
+
+`Strategy` says what the method does in each. Here they get their planes and windows, and their
+outcome is turned into the stack's own pixels, plane numbers and heights.
+"""
+
+import math
+import pickle
+import tempfile
+import threading
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -11,74 +23,114 @@ from ..base.arrays import Array, cast_like, to_numpy
 from ..base.errors import FusionError, FusionWarning
 from ..base.run import Run
 from ..base.window import Window
-from ..compose.base import Choice
-from ..decision.strategy import Solution
+from ..compose.base import Blend, Selection
+from ..compose.slab import Slab
+from ..decision.sharpest_plane import ChosenPlane
+from ..decision.strategy import Decision, Solution
 from ..filters import repeat_blocks
 from ..heights import height_axis
 from ..prepare.preparation import Preparation
 from ..settings import FusionSettings
 from ..stack.planes import Planes, binned
 from ..stack.reading import CorrectedStack, StoredStack
-from .spill import Spilled
 
 
-@dataclass(frozen=True)
-class Survey:
-    """What the method found in the whole stack, and the `side` of the bins that it saw."""
+class Do(Protocol):
+    """Takes a step of a `Pipeline`: now, or by adding a task to a graph.
 
-    side: int
+    What it returns may be a placeholder, and is only good for handing to later steps, alone or
+    in a list. `cost` is the step's share of the progress bar.
+    """
+
+    def __call__(self, step: Callable[..., Any], *inputs: Any, cost: float = 0) -> Any:
+        """Take one step."""
+
+
+def take_steps(
+    do: Do, tiles: Sequence[Window], settings: FusionSettings, lazy: bool
+) -> Iterator[tuple[Window | None, Any]]:
+    """Fuse one position. Yield each tile with its arrays by name, and then None with the `Report`.
+
+    `survey` and `solve` see the whole plane, so no pixel depends on how that was cut. Meanwhile
+    the scans wait: in memory, or in a lazy run over large planes on disk. Those of the largest
+    planes are made again instead.
+    """
+    pixels = lazy * math.prod(tiles[-1][2:])
+    survey = do(Pipeline.survey, cost=1 if settings.method.compares_all_planes else 20)
+    scans, tables = {}, []
+    for tile in tiles:
+        scan = do(Pipeline.scan, survey, tile, cost=10 / len(tiles))
+        tables.append(do(Pipeline.tabulate, survey, scan, tile))
+        if settings.strategy.refines_scan and pixels <= budgets.SPILLED_PIXELS:
+            scans[tile] = scan if pixels <= budgets.DECIDED_PIXELS else do(Pipeline.spill, scan)
+    solution = do(Pipeline.solve, survey, tiles, tables, cost=1)
+    cost = settings.composer.cost / len(tiles)
+    for tile in tiles:
+        yield tile, do(Pipeline.finish, survey, scans.pop(tile, None), solution, tile, cost=cost)
+    yield None, do(Pipeline.report, solution)
+
+
+class Survey(NamedTuple):
+    """What the method found in the whole stack, and the side of the bins that it saw."""
+
+    bin_side: int
     findings: Any
 
 
-class Pipeline:
-    """The steps for the `channels` of one stack that share a decision.
+@dataclass(frozen=True)
+class Report:
+    """What there is to tell about one position."""
 
-    Unless the result is to be `judged`, its confidence is not made, and is NaN.
+    warnings: tuple[FusionWarning, ...]
+    sharpest_plane: str = ""
+
+
+class Pipeline:
+    """The steps for the channels of one stack that share a decision.
+
+    Attributes
+    ----------
+    grey
+        The planes that the method sees, before any binning: those that take part, in order of
+        focus.
     """
 
     def __init__(
-        self,
-        stored: StoredStack,
-        channels: range,
-        prepared: Preparation,
-        settings: FusionSettings,
-        judged: bool,
+        self, pixels: CorrectedStack, prepared: Preparation, settings: FusionSettings, blend: Blend
     ) -> None:
-        self._judged = judged
-        self._grey = prepared.focus_planes(stored, channels, upright=settings.method.is_taught)
-        self._axis = _height_axis(stored, prepared.heights)
-        self._grey.positions = self._axis.take(prepared.heights).astype(np.float32)
-        self._pixels = CorrectedStack(stored, prepared.corrections, channels)
-        self._prepared = prepared
-        self._settings = settings
-        self._method = settings.strategy
-        self._blend = settings.composer
-
-    @property
-    def focus_planes(self) -> Planes:
-        """The grey planes that the method sees, before any binning."""
-        return self._grey
+        self._pixels, self._prepared, self._settings, self._blend = (
+            pixels,
+            prepared,
+            settings,
+            blend,
+        )
+        self._strategy = settings.strategy
+        self._height_axis = _height_axis(pixels.stored, prepared.heights)
+        self.grey = prepared.focus_planes(
+            pixels.stored, pixels.channels, upright=settings.method.is_taught
+        )
+        self.grey.positions = self._height_axis.take(prepared.heights).astype(np.float32)
 
     def survey(self, run: Run) -> Survey:
         """Let the method see the whole stack."""
-        looking, surveying = _bounded(run, Window.whole(self._grey.shape)).split(1, 9)
-        planes = binned(self._grey, side := self._method.bin_side(self._grey, looking))
-        return Survey(side, self._method.survey(planes, surveying))
+        looking, surveying = _bounded(run, Window.whole(self.grey.shape)).split(1, 9)
+        side = self._strategy.bin_side(self.grey, looking)
+        return Survey(side, self._strategy.survey(binned(self.grey, side), surveying))
 
     def scan(self, survey: Survey, tile: Window, run: Run) -> Any:
         """Stream the planes past the bins of a tile, and the margin that `finish` needs."""
         planes, window = self._with_margin(survey, tile)
         prefer = self._settings.prefer
-        return self._method.scan(planes, survey.findings, window, prefer, _bounded(run, tile))
+        return self._strategy.scan(planes, survey.findings, window, prefer, _bounded(run, tile))
 
     def tabulate(self, survey: Survey, scan: Any, tile: Window, run: Run) -> Array:
         """Reduce a tile's scan to what `solve` needs."""
         planes, window = self._with_margin(survey, tile)
-        side = self._method.patch_side(planes)
-        own = tile.binned(survey.side * side).within(window.binned(side))
-        return self._method.tabulate(planes, scan)[own].copy()
+        side = self._strategy.patch_side(planes)
+        own = tile.binned(survey.bin_side * side).within(window.binned(side))
+        return self._strategy.tabulate(planes, scan)[own].copy()
 
-    def spill(self, scan: Any, run: Run) -> Spilled:
+    def spill(self, scan: Any, run: Run) -> "Spilled":
         """Put a scan aside until its tile is finished."""
         return Spilled(scan)
 
@@ -86,101 +138,132 @@ class Pipeline:
         self, survey: Survey, tiles: Sequence[Window], tables: Sequence[Array], run: Run
     ) -> Solution:
         """Join the tiles' tables, and decide the patches of the whole plane."""
-        planes = binned(self._grey, survey.side)
-        side = survey.side * self._method.patch_side(planes)
-        patches = Window.whole(self._grey.shape).binned(side)
+        planes = binned(self.grey, survey.bin_side)
+        side = survey.bin_side * self._strategy.patch_side(planes)
+        patches = Window.whole(self.grey.shape).binned(side)
         table = np.empty((*patches.shape, tables[0].shape[2]), np.float32)
         for tile, part in zip(tiles, tables, strict=True):
             table[tile.binned(side).slices] = part
-        found = self._method.solve(planes, survey.findings, table, self._settings.prefer, run)
-        return replace(found, warnings=self._prepared.warnings + found.warnings)
+        return self._strategy.solve(planes, survey.findings, table, self._settings.prefer, run)
 
     def finish(
         self, survey: Survey, scan: Any, solution: Solution, tile: Window, run: Run
     ) -> dict[str, Array]:
         """Decide the pixels of a tile, and compose them. Returns its image and its maps by name."""
-        refining, composing = run.split(1, 3)
-        choice, maps = self._refine(survey, scan, solution, tile, refining)
-        maps["image"], maps["index_map"] = self._compose(choice, tile, composing)
-        return {name: values[tile.within(choice.window)] for name, values in maps.items()}
+        refining, composing = _bounded(run, tile).split(1, 3)
+        around = tile.grown(self._blend.margin, self.grey.shape)
+        decided = self._refined(survey, scan, solution, tile, around, refining)
+        image, index = self._compose(around, tile, decided.index, decided.height, True, composing)
+        maps = {"index_map": index, "height": decided.height, "confidence": decided.confidence}
+        arrays = {"image": image, **maps, **decided.stages}
+        return {name: values[tile.within(around)] for name, values in arrays.items()}
 
-    def _refine(
-        self, survey: Survey, scan: Any, solution: Solution, tile: Window, run: Run
-    ) -> tuple[Choice, dict[str, Array]]:
-        """What the blend needs of a tile and its margin, and the other maps by name."""
-        scan = scan.load() if isinstance(scan, Spilled) else scan
-        if scan is None and self._method.refines_scan:
-            scan = self.scan(survey, tile, run)
-        planes, window = self._with_margin(survey, tile)
-        decision = self._method.refine(
-            planes, survey.findings, scan, solution, window, _bounded(run, tile)
-        )
-        around = tile.grown(self._blend.reach, self._grey.shape)
+    def report(self, solution: Solution, run: Run) -> Report:
+        """What was doubtful about this position, and its sharpest plane if that was asked for."""
+        warnings = self._prepared.warnings + solution.warnings
+        if not isinstance(solution, ChosenPlane):
+            return Report(warnings)
+        number = self._prepared.planes[solution.plane]
+        return Report(warnings, f"{number} (at an end)" if solution.warnings else str(number))
 
-        def unbinned(values: Array) -> Array:
-            return repeat_blocks(values, around.in_bins(window, survey.side), survey.side)
-
-        numbers = np.array(self._prepared.planes, np.uint16)
-        renumbered = not np.array_equal(numbers, range(self._pixels.depth))
-
-        def numbered(index: Array) -> Array:
-            return unbinned(numbers.take(index) if renumbered else index.astype(np.uint16))
-
-        height = np.clip(decision.height, 0, planes.positions[-1])
-        if not np.array_equal(self._axis, steps := np.arange(len(self._axis))):
-            height = np.interp(height, self._axis, steps).astype(np.float32)
-        height, confidence = unbinned(height), unbinned(decision.confidence)
-        if not self._prepared.ordered:
-            confidence = np.zeros_like(confidence)
-        index = numbered(decision.index)
-        choice = Choice(around, self._prepared.planes, index, height, confidence, index)
-        stages = {name: numbered(at) for name, at in decision.stages.items()}
-        return choice, {"height": height, "confidence": confidence, **stages}
-
-    def warnings(self, solution: Solution, run: Run) -> tuple[FusionWarning, ...]:
-        """What was doubtful about this position."""
-        return solution.warnings
-
-    def recompose(self, index: Any, window: Window, run: Run, *measured: Array) -> Array:
+    def recompose(self, planes: Any, window: Window, run: Run) -> Array:
         """The (Y, X, C, S) pixels of a window, for a 2-D index map of the whole plane.
 
-        The map's axes are in the input's order, and so are any `measured` height and confidence.
-        For a slab the map holds heights.
+        The map's axes are in the input's order. For a slab it holds heights.
         """
         layout = self._pixels.stored.layout
-        around = window.grown(self._blend.reach, self._pixels.shape, snap=self._blend.grid)
+        around = window.grown(self._blend.margin, self._pixels.shape, snap=self._blend.grid)
         turned = layout.axes.index("X") < layout.axes.index("Y")
-        index, *maps = (to_numpy((m.T if turned else m)[around.slices]) for m in (index, *measured))
-        if self._settings.slab:
-            index, maps = np.zeros_like(index), [_checked_height(index, layout.depth)]
-        choice = Choice(around, self._prepared.planes, _checked_index(index, layout.depth), *maps)
-        return self._compose(choice, window, run)[0][window.within(around)]
-
-    def _compose(self, choice: Choice, wanted: Window, run: Run) -> tuple[Array, Array]:
-        choice = replace(choice, heights=self._prepared.heights, wanted=wanted)
-        constants = self._prepared.blend_constants
-        dtype = self._blend.dtype(self._pixels.stored.image_dtype)
-        run = _bounded(run, choice.window)
-        image, index = self._blend.compose(self._pixels, constants, choice, run)
-        # Integers that were masked in every plane have no NaN to become.
-        return image if image.dtype == dtype else cast_like(np.nan_to_num(image), dtype), index
+        values, height = to_numpy((planes.T if turned else planes)[around.slices]), None
+        if isinstance(self._blend, Slab):
+            values, height = np.zeros_like(values), _checked_height(values, layout.depth)
+        index = _checked_index(values, layout.depth)
+        return self._compose(around, window, index, height, False, run)[0][window.within(around)]
 
     def measure(self, survey: Survey, z: int, window: Window, run: Run) -> dict[str, Array]:
         """The method's maps of one plane. They are zero for a plane that was left out."""
-        planes = self._prepared.planes
+        planes, side = self._prepared.planes, survey.bin_side
         if z not in planes:
             stages = self._settings.method.plane_stages
             return {name: np.zeros(window.shape, dtype) for name, dtype in stages.items()}
-        grey, bins = binned(self._grey, survey.side), window.binned(survey.side)
-        maps = self._method.measure(grey, survey.findings, planes.index(z), bins, run)
+        grey, bins = binned(self.grey, side), window.binned(side)
+        maps = self._strategy.measure(grey, survey.findings, planes.index(z), bins, run)
         maps["focus"] = np.maximum(maps["focus"], 0)
-        inner = window.in_bins(bins, survey.side)
-        return {name: repeat_blocks(values, inner, survey.side) for name, values in maps.items()}
+        inner = window.in_bins(bins, side)
+        return {name: repeat_blocks(values, inner, side) for name, values in maps.items()}
+
+    def _refined(
+        self, survey: Survey, scan: Any, solution: Solution, tile: Window, around: Window, run: Run
+    ) -> Decision:
+        """The decision for the pixels `around` a tile, in the stack's plane numbers and heights."""
+        scan = scan.load() if isinstance(scan, Spilled) else scan
+        if scan is None and self._strategy.refines_scan:
+            scan = self.scan(survey, tile, run)
+        planes, window = self._with_margin(survey, tile)
+        decided = self._strategy.refine(planes, survey.findings, scan, solution, window, run)
+        numbers = np.array(self._prepared.planes, np.uint16)
+        renumbered = not np.array_equal(numbers, range(len(numbers)))
+
+        def unbinned(values: Array) -> Array:
+            return repeat_blocks(values, around.in_bins(window, survey.bin_side), survey.bin_side)
+
+        def numbered(index: Array) -> Array:
+            return unbinned(numbers.take(index) if renumbered else np.asarray(index, np.uint16))
+
+        height = np.clip(decided.height, 0, planes.positions[-1])
+        if not np.array_equal(self._height_axis, whole := np.arange(len(self._height_axis))):
+            height = np.interp(height, self._height_axis, whole).astype(np.float32)
+        confidence = decided.confidence if self._prepared.ordered else np.zeros_like(height)
+        stages = {name: numbered(index) for name, index in decided.stages.items()}
+        return Decision(numbered(decided.index), unbinned(height), unbinned(confidence), stages)
+
+    def _compose(
+        self,
+        window: Window,
+        wanted: Window,
+        index: Array,
+        height: Array | None,
+        automatic: bool,
+        run: Run,
+    ) -> tuple[Array, Array]:
+        """The one way to a blend's or a slab's pixels, and the index map as it was used."""
+        found = self._prepared
+        selection = Selection(window, wanted, found.planes, found.heights, index, height, automatic)
+        run = _bounded(run, window)
+        image, index = self._blend.compose(self._pixels, found.blend_constants, selection, run)
+        dtype = self._blend.dtype(self._pixels.stored.image_dtype)
+        # Integers that were masked in every plane have no NaN to become.
+        return image if image.dtype == dtype else cast_like(np.nan_to_num(image), dtype), index
 
     def _with_margin(self, survey: Survey, tile: Window) -> tuple[Planes, Window]:
-        planes = binned(self._grey, survey.side)
-        margin, side = self._method.margin + self._blend.reach, self._method.patch_side(planes)
-        return planes, tile.binned(survey.side).grown(margin, planes.shape, snap=side)
+        planes = binned(self.grey, survey.bin_side)
+        margin = self._strategy.margin + self._blend.margin
+        side = self._strategy.patch_side(planes)
+        return planes, tile.binned(survey.bin_side).grown(margin, planes.shape, snap=side)
+
+
+class Spilled:
+    """Holds a value on disk. If there is no room it holds None, and the value is made again."""
+
+    def __init__(self, value: Any) -> None:
+        self._file, self._lock = None, threading.Lock()
+        with suppress(OSError), ExitStack() as cleanup:
+            file = cleanup.enter_context(tempfile.TemporaryFile())
+            pickle.dump(value, file, pickle.HIGHEST_PROTOCOL)
+            file.flush()
+            self._file = file
+            weakref.finalize(self, cleanup.pop_all().close)
+
+    def load(self) -> Any:
+        """The value, or None."""
+        if self._file is None:
+            return None
+        with self._lock:
+            self._file.seek(0)
+            return pickle.load(self._file)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Spilled, (self.load(),)
 
 
 def _height_axis(stored: StoredStack, used: Sequence[int]) -> Array:

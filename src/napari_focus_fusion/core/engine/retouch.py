@@ -2,7 +2,7 @@
 
 import threading
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import product
@@ -11,21 +11,35 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from ..base import budgets
-from ..base.arrays import Array
+from ..base.arrays import Array, cast_like, working_dtype
 from ..base.errors import FusionError, Setting, check_number
 from ..base.run import Progress, Run
 from ..base.window import Window, bounding_box
-from ..compose.overpainting import OVERPAINT_REACH, overpainted, painted_share
+from ..compose.blends import STROKE_BLEND, blend_named
+from ..compose.overpainting import OVERPAINT_MARGIN, overpainted, painted_share
 from ..result import FusionResult
-from ..stack.axes import Position
+from ..stack.axes import Position, rearranged
 from ..stack.planes import planes_in
-from .cloning import Brush, Picture, clone, upright
 from .job import FusionJob
 
 MAX_BRUSHES = 1500
 MAX_FEATHER = 200
 _SEARCHED_ROWS = 256
 _SAME_FRAME_PIXELS = 1
+
+
+class Picture(NamedTuple):
+    """A result's image, and the plane of each of its pixels."""
+
+    image: Array
+    planes: Array
+
+
+class Brush(NamedTuple):
+    """What a stroke copies, and over how many pixels from its edge it fades in."""
+
+    donor: int | Picture
+    feather: int
 
 
 class Update(NamedTuple):
@@ -69,14 +83,15 @@ class Retouch:
     Attributes
     ----------
     job, result
-        A job and its result, in memory. The result's own index map stays the automatic one.
+        A result in memory, and the job that made it. Its own index map stays the automatic one.
     planes
         The plane that each pixel of the image comes from, as of the last update.
     revision
         The number of updates that have changed the image.
     """
 
-    def __init__(self, job: FusionJob, result: FusionResult) -> None:
+    def __init__(self, result: FusionResult) -> None:
+        job: FusionJob = result.job
         self.job, self.result = job, result
         self.index_map = result.index_map.astype(np.min_scalar_type(job.layout.depth + MAX_BRUSHES))
         self.planes = result.index_map.copy()
@@ -91,10 +106,10 @@ class Retouch:
         self._lock = threading.RLock()
 
     @classmethod
-    def resumed(cls, job: FusionJob, saved: FusionResult, strokes: Array) -> Self:
+    def resumed(cls, saved: FusionResult, strokes: Array) -> Self:
         """Go on from a result that `settled` gave, and its `strokes`."""
         automatic = np.where(strokes, np.abs(strokes) - 1, saved.index_map)
-        made = cls(job, replace(saved, index_map=automatic.astype(saved.index_map.dtype)))
+        made = cls(replace(saved, index_map=automatic.astype(saved.index_map.dtype)))
         made.index_map[...] = made.planes[...] = saved.index_map
         if (copied := strokes < 0).any():
             # The donors may be gone, so what they left is copied from the saved image.
@@ -114,7 +129,7 @@ class Retouch:
     @property
     def allows_soft(self) -> bool:
         """Whether pixels may be mixed. A blend that copies recorded pixels must stay exact."""
-        return self.job.blend.reach > 0
+        return self.job.blend.margin > 0
 
     def brush(self, donor: "int | Retouch", feather: int = 0) -> int:
         """The label that paints an aligned plane, or another result of the same stack.
@@ -260,9 +275,9 @@ class Retouch:
         if self._unpainted is not None:
             self._overpaint(self._unpainted, index, edit, run)
             return
-        if job.blend.reach:
-            window = edit.window.grown(job.blend.reach, layout.plane_shape)
-            pixels = job.compose_window(edit.position, index, window, run, self.result)
+        if job.blend.margin:
+            window = edit.window.grown(job.blend.margin, layout.plane_shape)
+            pixels = job.compose_window(edit.position, index, window, run)
             image[layout.image_key(edit.position, window)] = pixels
             return
         # Each pixel stands alone, so only the planes that were painted need to be read.
@@ -277,8 +292,8 @@ class Retouch:
 
     def _overpaint(self, unpainted: Array, index: Array, edit: _Edit, run: Run) -> None:
         job, layout, position = self.job, self.job.layout, edit.position
-        window = edit.window.grown(OVERPAINT_REACH, layout.plane_shape)
-        around = window.grown(OVERPAINT_REACH, layout.plane_shape)
+        window = edit.window.grown(OVERPAINT_MARGIN, layout.plane_shape)
+        around = window.grown(OVERPAINT_MARGIN, layout.plane_shape)
         edited, automatic = (
             upright(job, each, position)[around.slices]
             for each in (self._beneath.planes, self.result.index_map)
@@ -288,7 +303,9 @@ class Retouch:
         if share.any():
             box = bounding_box(share > 0)
             key = layout.image_key(position, painted := box.shifted(window.top, window.left))
-            paint = job.for_strokes().compose_window(position, index, painted, run)
+            paint = job.with_blend(blend_named(STROKE_BLEND)).compose_window(
+                position, index, painted, run
+            )
             share = layout.arranged(share[box.slices], layout.image_axes)
             pieces.append((key, overpainted(unpainted[key], paint, share)))
         for key, pixels in pieces:
@@ -302,7 +319,7 @@ class Retouch:
             for position, tile in product(layout.positions, whole.tiles(budgets.EDIT_TILE)):
                 if (here := upright(job, painted, position)[tile.slices]).any():
                     box = bounding_box(here).shifted(tile.top, tile.left)
-                    window = box.grown(OVERPAINT_REACH, whole.shape)
+                    window = box.grown(OVERPAINT_MARGIN, whole.shape)
                     index = self.result.index_map[layout.key(layout.map_axes, position, whole)]
                     pixels = job.compose_window(position, index, window, run)
                     image[layout.image_key(position, window)] = pixels
@@ -310,10 +327,99 @@ class Retouch:
     def _clone(self, edit: _Edit, brushes: dict[int, Brush], run: Run) -> None:
         job, layout, position = self.job, self.job.layout, edit.position
         feather = max(brush.feather for brush in brushes.values())
-        reach = job.blend.reach if job.blend.follows_map else OVERPAINT_REACH
-        reach = max(reach if edit.changed.any() else 0, feather)
-        window = edit.window.grown(reach, layout.plane_shape)
+        margin = job.blend.margin if job.blend.follows_map else OVERPAINT_MARGIN
+        margin = max(margin if edit.changed.any() else 0, feather)
+        window = edit.window.grown(margin, layout.plane_shape)
         labels = upright(job, self._applied, position)
-        image, planes = clone(job, position, window, labels, brushes, self._beneath, run)
+        image, planes = _cloned(job, position, window, labels, brushes, self._beneath, run)
         self.result.image[layout.image_key(position, window)] = image
         upright(job, self.planes, position)[window.slices] = planes
+
+
+def upright(job: FusionJob, maps: Array, position: Position) -> Array:
+    """A position's map as a (Y, X) view."""
+    layout = job.layout
+    flat = maps[layout.key(layout.map_axes, position, Window.whole(layout.plane_shape))]
+    return rearranged(flat, (a for a in layout.map_axes if a in "YX"), "YX")
+
+
+def _cloned(
+    job: FusionJob,
+    position: Position,
+    window: Window,
+    labels: Array,
+    brushes: Mapping[int, Brush],
+    beneath: Picture,
+    run: Run,
+) -> Picture:
+    """A window of `beneath`, with the strokes that a position's (Y, X) `labels` name on top.
+
+    Notes
+    -----
+    Let mₖ be the mask of brush k, and m the union of all. With a blur Bₖ that reaches as far as
+    the brush's feather, donor k gets the weight
+
+        wₖ = Bₖmₖ / Σⱼ Bⱼmⱼ · max(2 Bₖm − 1, 0)    inside m, and 0 outside.
+
+    The first factor cross-fades strokes that touch, so that no seam of the old picture shows
+    between them. The second fades from 0 at the rim to 1 a feather inside. A pixel in which one
+    weight is 1 is copied bit for bit.
+    """
+    layout = job.layout
+    around = window.grown(max(brush.feather for brush in brushes.values()), layout.plane_shape)
+    near, inner = labels[around.slices], window.within(around)
+    painted = near >= min(brushes)
+    present = np.unique(near[painted]).tolist()
+    image = beneath.image[layout.image_key(position, window)].copy()
+    planes = upright(job, beneath.planes, position)[window.slices].copy()
+    if not painted[inner].any():
+        return Picture(image, planes)
+    shares = {k: _blurred(near == k, brushes[k].feather)[inner] for k in present}
+    total = np.where(painted[inner], sum(shares.values()), np.inf)
+    feathers = {brushes[k].feather for k in present}
+    cover = {f: np.maximum(2 * _blurred(painted, f)[inner] - 1, 0) for f in feathers}
+
+    work, mixed = working_dtype(image.dtype), np.zeros(window.shape)
+    change, copies = np.zeros(image.shape, work), []
+    for label in present:
+        donor, feather = brushes[label]
+        weight = shares[label] / total * cover[feather]
+        if not weight.any():
+            continue
+        pixels, numbers, inside = _read(job, donor, position, window, run)
+        weight *= inside
+        np.copyto(planes, numbers, "unsafe", where=(near[inner] == label) & (weight >= 0.5))
+        spread = layout.arranged(weight, layout.image_axes)
+        with np.errstate(invalid="ignore"):
+            change += np.where(spread > 0, spread * (pixels.astype(work) - image), 0)
+        copies.append((pixels, spread == 1))
+        mixed += weight
+    where = layout.arranged(mixed > 0, layout.image_axes) & np.isfinite(change)
+    np.copyto(image, cast_like(image + change, image.dtype), where=where)
+    for pixels, whole in copies:
+        np.copyto(image, pixels, where=whole)
+    return Picture(image, planes)
+
+
+def _read(
+    job: FusionJob, donor: int | Picture, position: Position, window: Window, run: Run
+) -> tuple[Array, Array | int, Array | bool]:
+    """A donor's pixels as the image lays them out, their planes, and where it has any."""
+    layout = job.layout
+    if isinstance(donor, Picture):
+        planes = upright(job, donor.planes, position)[window.slices]
+        return donor.image[layout.image_key(position, window)], planes, True
+    stack, channels = layout.stack_of(position), layout.channels_of(position)
+    pixels, inside = job.corrected_plane(stack, channels, donor, window, run)
+    return layout.arranged(pixels, layout.image_axes), donor, True if inside is None else inside
+
+
+def _blurred(mask: Array, radius: int) -> Array:
+    """A tent filter. Its sums are whole numbers, so no pixel depends on the window."""
+    import cv2
+
+    side = radius // 2 * 2 + 1
+    sums: Array = mask.astype(np.float64)
+    for _ in range(2):
+        sums = cv2.boxFilter(sums, -1, (side, side), normalize=False, borderType=cv2.BORDER_REFLECT)
+    return sums / side**4

@@ -12,6 +12,7 @@ from ...core.base.arrays import Array
 from ...core.base.errors import FusionError
 from ...core.base.run import Progress
 from ...core.compose.slab import Slab
+from ...core.engine.job import check_offsets
 from ...core.result import FusionResult
 from ...core.topography.surface import part_of
 from ...core.topography.view import displayed
@@ -131,7 +132,7 @@ class SlabForm:
             if fusion is None or self._panel.busy:
                 return
             slab = self._settings.value().slab
-            fusion.retouch.job.check_offsets(slab)
+            check_offsets(slab, fusion.layout)
         except FusionError as error:  # It may be half typed, so there is no notification.
             self._panel.say(worded(error))
             return

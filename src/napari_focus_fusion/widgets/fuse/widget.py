@@ -13,9 +13,9 @@ from magicgui.widgets import CheckBox
 from napari.layers import Shapes
 from qtpy.QtWidgets import QApplication
 
+from ...core.api import warm_up
 from ...core.base.errors import FusionError
 from ...core.base.run import Progress
-from ...core.engine.warming import warm_up
 from ...core.settings import FusionSettings
 from ..common.controls import button, choice, column, distinct, form, note, offer, row
 from ..common.files import Offers, close_specimen, open_paths, save_all, save_result

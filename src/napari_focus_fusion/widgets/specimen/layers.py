@@ -13,7 +13,7 @@ from napari.utils.colormaps import Colormap, CyclicLabelColormap, ensure_colorma
 from ...core.base.arrays import Array, to_numpy
 from ...core.base.budgets import STAGE_BYTES
 from ...core.base.run import Progress, Run
-from ...core.decision.inspection import DOUBTFUL
+from ...core.engine.inspect import DOUBTFUL
 from ...core.heights import height_unit, physical_height
 from ...core.topography.surface import Topography, part_of, triangulate, without_spikes
 from ...core.topography.view import Look, displayed

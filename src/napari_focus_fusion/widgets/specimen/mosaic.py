@@ -10,12 +10,11 @@ from typing import Any, NoReturn, Self, cast
 
 import numpy as np
 
-from ...core.api import fuse_job
+from ...core.api import fuse
 from ...core.base.budgets import STAGE_BYTES
 from ...core.base.computing import compute_into
 from ...core.base.errors import FusionError
 from ...core.base.run import Progress
-from ...core.engine.job import FusionJob
 from ...core.engine.retouch import Retouch
 from ...core.maps import MAPS
 from ...core.result import FusionResult
@@ -77,8 +76,8 @@ class Mosaic(Fusion):
         stack = _tiles_of(request.specimen, region)
         pixels = math.prod(n for a, n in zip(stack.axes, stack.shape, strict=True) if a != "Z")
         is_large = pixels * _BYTES_PER_PIXEL > STAGE_BYTES
-        job = FusionJob(stack.data if is_large else stack, stack.axes, request.settings)
-        result = fuse_job(job, workers, progress)
+        options = request.settings.keywords() | {"workers": workers, "progress": progress}
+        result = fuse(stack.data if is_large else stack, axes=stack.axes, **options)
         at_the_end = progress and (lambda _, total: progress(total, total))
         return cls.of(request, _on_disk(result, workers, at_the_end) if is_large else result)
 

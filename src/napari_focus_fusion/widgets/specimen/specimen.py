@@ -14,17 +14,16 @@ import numpy as np
 from napari.layers import Image
 from psygnal import Signal
 
+from ...core.api import compose_job, fuse
 from ...core.base.arrays import Array, is_dask, to_numpy
 from ...core.base.budgets import LAYER_BYTES
 from ...core.base.errors import FusionError, FusionWarning, check_choice, warn
-from ...core.base.run import Progress
+from ...core.base.run import Progress, Run
 from ...core.compose.slab import Slab
 from ...core.drawing import Drawing
-from ...core.engine.aligned import AlignedStack
-from ...core.engine.job import FusionJob
-from ...core.engine.questions import patch_codes, projected, side_view
+from ...core.engine.inspect import AlignedStack, focus_curve, patch_codes, side_view
+from ...core.engine.job import check_offsets
 from ...core.engine.retouch import Retouch
-from ...core.engine.whole import fuse_whole
 from ...core.methods.cnnsr.explanation import PatchCode
 from ...core.result import FusionResult
 from ...core.settings import FusionSettings
@@ -394,9 +393,10 @@ class Request:
         region = {**self.region, **(specimen.stack_at(point) if self.browse else {})}
         transforms = specimen.placement(region) if self.transforms is None else self.transforms
         stack = specimen.stack(region)
-        job = FusionJob(stack, None, settings.with_slab(None), transforms=transforms)
-        job.check_offsets(settings.slab)
-        fusion = Fusion(self, Retouch(job, fuse_whole(job, workers, progress)), region)
+        check_offsets(settings.slab, Layout(stack.axes, stack.shape))
+        options = settings.with_slab(None).keywords()  # The picture stays, beneath any slab.
+        result = fuse(stack, transforms=transforms, workers=workers, progress=progress, **options)
+        fusion = Fusion(self, Retouch(result), region)
         at_the_end = progress and (lambda _, total: progress(total, total))
         if not (self.trial or fusion.browsed):
             fusion.inherit(earlier, at_the_end)
@@ -563,13 +563,14 @@ class Fusion:
     def project(self, slab: Slab, progress: Progress | None = None) -> FusionResult:
         """The result with a slab for its image. Retouched pixels lie in their painted planes."""
         retouch = self.retouch
-        retouch.job.check_offsets(slab)
+        job = retouch.job.with_blend(slab)
         with self.settled() as result:
             painted = result.index_map != retouch.result.index_map
             height = np.where(painted, result.index_map, result.height)
             if self._projected[0] != (key := (retouch, retouch.revision, slab)):
-                self._projected = key, projected(retouch.job, height, slab, progress)
-            image, axes = self._projected[1]
+                with Run(progress=progress) as run:
+                    self._projected = key, compose_job(job, height, run)
+        image, axes = self._projected[1], job.layout.image_axes.upper()
         provenance = result.provenance | self.settings.with_slab(slab).to_dict()
         return replace(result, image=image, axes=axes, height=height, provenance=provenance)
 
@@ -582,7 +583,7 @@ class Fusion:
     ) -> tuple[Array, dict[int, PatchCode]]:
         """The focus at a pixel in every plane, and its patch in the planes `near` one."""
         job = self.retouch.job
-        focus = job.focus_curve(position, y, x, progress)
+        focus = focus_curve(job, position, y, x, progress)
         return focus, patch_codes(job, position, y, x, near, progress)
 
     def side_view(self, position: Position, row: int, progress: Progress) -> Array:
