@@ -15,7 +15,7 @@ from qtpy.QtCore import QPoint
 from qtpy.QtGui import QCursor
 from qtpy.QtWidgets import QApplication, QScrollArea
 
-from napari_focus_fusion.widgets.demo import PLUGIN
+from napari_focus_fusion.widgets.common.panel import PLUGIN, session_of
 from napari_focus_fusion.widgets.specimen.canvas import side_by_side
 from napari_focus_fusion.widgets.tasks import Task
 
@@ -150,7 +150,11 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         get_settings(Path(folder) / "settings.yaml")
         for scene in (fuse_and_inspect, compare, teach):
-            window = napari.Viewer()  # A new one, because a brush leaves a dot on napari's canvas.
+            window = napari.Viewer()
             window.window.resize(*WINDOW)
             scene(window)
+            session, autosaver = session_of(window)
+            for specimen in session.specimens:
+                specimen.abandon()  # Or napari would offer to recover these strokes.
+            autosaver.flush()
             window.close()

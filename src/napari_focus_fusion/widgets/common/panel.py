@@ -27,7 +27,7 @@ from qtpy.QtWidgets import (
 from ...core.base import jit
 from ...core.base.errors import FusionError, gathered_warnings
 from ...core.base.run import Progress
-from ..specimen.canvas import guard_removals
+from ..specimen.canvas import guard_removals, unbox_brush
 from ..specimen.saving import Autosaver
 from ..specimen.session import Session
 from ..tasks import Background, Task, Work, notifying, worded
@@ -46,6 +46,7 @@ def session_of(viewer: Any) -> tuple[Session, Autosaver]:
     """The one session of a viewer, which begins on first use, and what keeps its unsaved work."""
     if viewer not in _SESSIONS:
         guard_removals(viewer)
+        unbox_brush(viewer)
         session = Session(viewer, Background() if isinstance(viewer, napari.Viewer) else None)
         _SESSIONS[viewer] = session, Autosaver(session)
     return _SESSIONS[viewer]

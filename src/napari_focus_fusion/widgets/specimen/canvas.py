@@ -7,6 +7,7 @@ from typing import Any
 from weakref import WeakSet
 
 import numpy as np
+from napari.components.overlays import BrushCircleOverlay
 
 from .geometry import Geometry
 
@@ -28,6 +29,13 @@ def keeping_view(viewer: Any, old: Geometry, new: Geometry) -> Iterator[None]:
     shown = list(dims.displayed)
     center[-len(shown) :] = center[-len(shown) :] * stretch[shown] + shift[shown]
     camera.center, camera.zoom = center, zoom / abs(stretch[shown[-1]])
+
+
+def unbox_brush(viewer: Any) -> None:
+    """Take the background off napari's brush cursor. It would stay on the picture as a dark dot."""
+    for overlay in viewer.canvas.overlays.values():
+        if isinstance(overlay, BrushCircleOverlay):
+            overlay.box = False
 
 
 def guard_removals(viewer: Any) -> None:
