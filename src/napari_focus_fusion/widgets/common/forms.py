@@ -1,5 +1,6 @@
 """The controls of settings, which derive from their declared options."""
 
+import textwrap
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -28,6 +29,7 @@ DICTIONARY_FILES = "Dictionary (*.npz)"
 _SETTINGS_FILES = "Fusion settings (*.json)"
 _EVERYDAY = ("focus_channel", "align", "stitch", "blend")
 _TITLE_STYLE = "QPushButton { text-align: left; border: none; outline: none }"
+_TITLE_LETTERS = 42
 _TITLES = ("Sheet and slab", "More options", "Paper parameters")
 _SHEET = ("sheet", "thickness", "offset", "reduce")
 
@@ -337,13 +339,11 @@ class SettingsForm:
             parameters.in_words(parameters.options),
         )
         for section, title, words in zip(self.sections, _TITLES, phrases, strict=True):
-            text = ": ".join(filter(None, [title, ", ".join(words)]))
+            text = textwrap.fill(": ".join(filter(None, [title, ", ".join(words)])), _TITLE_LETTERS)
             if text != section.text():
-                section.setText(text.replace("&", "&&"))
-                toggle = section.toggleButton()
-                toggle.setToolTip(", ".join(words))
+                section.setText(text)
                 marked = f"QPushButton:!checked {{ color: {self._panel.highlight} }}"
-                toggle.setStyleSheet(_TITLE_STYLE + marked * bool(words))
+                section.toggleButton().setStyleSheet(_TITLE_STYLE + marked * bool(words))
         self.changed.emit()
 
     def list_channels(self, names: Sequence[str]) -> None:

@@ -138,6 +138,7 @@ class FuseWidget(Panel):
         starters = [self.fuse_button, self.preview_button, self.save_button, self.copy_button]
         DropTarget(self.native, self._open)
         files = [*self.open_buttons, *self.offers.buttons, self.save_all_button, self.close_button]
+        self._fit_to(None)
         self.lay_out(body, footer, [*starters, *files, *steps])
         if FuseWidget._warming is None:  # The kernels compile while the user chooses a stack.
             FuseWidget._warming = Task(_get_ready, lambda _: None)
