@@ -279,7 +279,7 @@ def batch(
 
 
 def _show(item: "BatchItem") -> None:
-    print(f"{item.status:<8}{item.seconds:7.1f} s  {item.name}")
+    print(f"{item.status:<8}{item.seconds:7.1f} s  {item.name}  {item.plane}".rstrip())
     for problem in item.problems:
         say(f"{'Error' if item.status == 'failed' else 'Warning'}: {item.name}: ", problem)
 

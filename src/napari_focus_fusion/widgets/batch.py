@@ -162,7 +162,8 @@ class BatchWidget(Panel):
             self._fit_columns()
         news, self._ended = items[self._ended :], len(items)
         for item in news:
-            message, seconds = " ".join(map(worded, item.problems)), f"{item.seconds:.1f}"
+            message = " ".join(filter(None, [item.plane, *map(worded, item.problems)]))
+            seconds = f"{item.seconds:.1f}"
             outcome = {"status": item.status, "seconds": seconds, "message": message}
             self._fill({"stack": item.name, **outcome})
         if news and self._watching:

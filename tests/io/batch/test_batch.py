@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import tifffile
 import zarr
+from scipy.ndimage import gaussian_filter
 
 from napari_focus_fusion import FusionError, FusionWarning, read_stack
 from napari_focus_fusion.core.base import budgets
@@ -137,3 +138,18 @@ def test_planes_saved_as_channels_are_left_out_with_advice_that_works(tmp_path, 
     with pytest.warns(FusionWarning, match="b.tif .* give the axes, such as axes='ZYX'"):
         survey(tmp_path)
     assert [stack.name for stack in survey(tmp_path, axes="ZYX").stacks] == ["a", "b"]
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+def test_the_summary_lists_the_sharpest_plane_and_marks_one_at_an_end(tmp_path, noise, streamed):
+    def focused_in(best):
+        return np.stack([gaussian_filter(noise(48, 64), 0.5 + abs(z - best)) for z in range(5)])
+
+    (tmp_path / "in").mkdir()
+    write_image(focused_in(3), tmp_path / "in/a.tif", axes="ZYX")
+    write_image(np.stack([focused_in(2), focused_in(4)]), tmp_path / "in/b.tif", axes="TZYX")
+    for status in ("done", "skipped"):
+        run_batch(tmp_path / "in", tmp_path / "out", FusionSettings(sheet="plane"), lazy=streamed)
+        with (tmp_path / "out/summary.csv").open(encoding="utf-8-sig") as file:
+            rows = [(r["status"], r["plane"], r["focus at an end"]) for r in csv.DictReader(file)]
+        assert rows == [(status, "3", "no"), (status, "2 4", "yes")]

@@ -47,7 +47,7 @@ from .discovery import FoundStack, Survey, survey
 
 SUMMARY = "summary.csv"
 _FIRST_COLUMNS = ("name", "source", "output", "status", "seconds", "message")
-_COLUMNS = (*_FIRST_COLUMNS, "corrections", "batch")
+_COLUMNS = (*_FIRST_COLUMNS, "corrections", "plane", "focus at an end", "batch")
 _SAMPLES, _SAMPLE_BYTES = 4, 4096
 _FINGERPRINTED = (
     *("scale", "units", "translate", "names"),
@@ -73,6 +73,12 @@ class BatchItem(NamedTuple):
     problems: tuple[Problem, ...] = ()
     details: Mapping[str, str] = {}
     written: tuple[Path, ...] = ()
+
+    @property
+    def plane(self) -> str:
+        """The sharpest plane in a few words, if that was asked for."""
+        numbers, is_at_end = self.details.get("plane"), self.details.get("focus at an end") == "yes"
+        return f"plane {numbers}{' (at an end)' * is_at_end}" if numbers else ""
 
 
 def run_batch(
@@ -285,7 +291,7 @@ class Batch:
         records = {kind: _record_in(path) for kind, path in outputs.items() if path.exists()}
         image = records.get("image")
         made = (image and image.provenance) or {}
-        details = {"corrections": made.get("summary") or earlier.get("corrections", "")}
+        details = _details(str(made.get("summary", "")))
         may_replace = self.overwrite and (is_own is None or is_own(outputs["image"]))
         if image and other_version(made) and fingerprint.matches(image) and not may_replace:
             text = f"It was made by version {made['version']}, and this is version {__version__}."
@@ -330,7 +336,7 @@ class Batch:
             workers=self.workers,
             progress=progress,
         )
-        return tuple(due.values()), {"corrections": result.summary}
+        return tuple(due.values()), _details(result.summary)
 
     def _difference(self, record: Record | None, fingerprint: "_Fingerprint") -> str | None:
         """How a file differs from what this batch would write, if it does."""
@@ -379,6 +385,18 @@ def _is_scan(stack: FileStack, grid: str | None) -> bool:
             warn(FusionWarning(*error.parts))
         return False
     return True
+
+
+def _details(summary: str) -> dict[str, str]:
+    """The cells that a result's `summary` fills. A series has a plane for each of its stacks."""
+    corrections, *planes = re.split("; sharpest planes? ([^;]*)", summary)
+    if not planes:
+        return {"corrections": summary, "plane": "", "focus at an end": ""}
+    return {
+        "corrections": corrections + planes[1],
+        "plane": " ".join(re.findall(r"\d+", planes[0])),
+        "focus at an end": "yes" if "at an end" in planes[0] else "no",
+    }
 
 
 def _record_in(path: Path) -> Record | None:
