@@ -178,6 +178,11 @@ def _find_dust(samples: Sequence[Pyramid]) -> list[Array]:
     cover = (blur(marks, halo) > 0).astype(np.float32)
     if not 0 < cover.mean() < _MOST_DUST:
         return []
+    # The coarse parts of a specimen hardly change either, but they move with the rest.
+    first, *others = (Level(each * cover, 1) for each in details[::2])
+    motion = Motion(_PARAMETERS["similarity"], (len(cover), cover.shape[1]))
+    if any(predict_step(first, each, IDENTITY, motion)[1].ratio < BETTER for each in others):
+        return []
     masks: list[Array] = []
     for level in reversed(samples[0]):
         mask = cover[: len(level.values), : level.values.shape[1]] > 0.2
