@@ -7,12 +7,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from ..base.arrays import Array, ArrayLike, to_numpy
+from ..base.arrays import Array, ArrayLike, cast_like, to_numpy
 from ..base.errors import FusionError
 from ..base.run import Run
 from ..base.window import Window
 from ..stack.axes import Layout, Position, rearranged, resolve_axes
-from ..stack.reading import cast_like, checked_transforms
+from ..stack.reading import checked_transforms
 from ..stack.stack import PlaneList, as_array
 from ..stack.warp import warp_window
 from .tiling import silent, strips

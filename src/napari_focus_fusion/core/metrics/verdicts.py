@@ -10,9 +10,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from ..base.arrays import Array
+from ..base.arrays import Array, cast_like
 from ..base.run import Progress, Run
-from ..stack.reading import cast_like
 from ..stack.stack import Stack
 from .scoring import METRICS
 

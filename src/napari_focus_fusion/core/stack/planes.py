@@ -110,29 +110,40 @@ def sample_crops(
     read: Callable[[Window], Array], shape: tuple[int, int], piece_side: int
 ) -> list[Array]:
     """About half a megapixel of a plane, in up to 16 crops that are spread over it."""
-    whole, side = Window.whole(shape), 192
+    windows = _sample_windows(shape)
+    if len(windows) == 1 or max(shape) > piece_side:
+        return [read(window) for window in windows]
+    plane = read(Window.whole(shape))  # A JPEG would be decoded again for each window.
+    return [plane[window.slices].copy() for window in windows]
+
+
+def _sample_windows(shape: tuple[int, int], side: int = 192) -> list[Window]:
     if shape[0] * shape[1] <= 16 * side**2:
-        return [read(whole)]
+        return [Window.whole(shape)]
     tops, lefts = (
         sorted({max(size - side, 0) * step // 8 // PATCH * PATCH for step in (1, 3, 5, 7)})
         for size in shape
     )
-    windows = [
+    return [
         Window(top, left, min(top + side, shape[0]), min(left + side, shape[1]))
         for top in tops
         for left in lefts
     ]
-    if max(shape) > piece_side:
-        return [read(window) for window in windows]
-    plane = read(whole)  # A JPEG would be decoded again for each window.
-    return [plane[window.slices].copy() for window in windows]
 
 
 def grey_crops(planes: Planes, z: int) -> list[Array]:
     """The `sample_crops` of a plane, with NaN where it has no data."""
-    return sample_crops(
-        lambda window: planes.read(z, window).with_nan(), planes.shape, planes.piece_side
-    )
+    windows = _sample_windows(planes.shape)
+
+    def read(window: Window) -> Array:
+        if window in windows:
+            return planes.read(z, window).with_nan()
+        needed = np.zeros(window.shape, bool)
+        for each in windows:
+            needed[each.slices] = True
+        return planes.read(z, window, needed).with_nan()
+
+    return sample_crops(read, planes.shape, planes.piece_side)
 
 
 def nearest_planes(heights: Array, positions: Array) -> Array:

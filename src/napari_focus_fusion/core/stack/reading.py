@@ -10,7 +10,6 @@ import numpy as np
 
 from ..base import budgets
 from ..base.arrays import Array, working_dtype
-from ..base.arrays import cast_like as cast_like
 from ..base.errors import FusionError
 from ..base.window import Window
 from .axes import Layout, Position, rearranged
