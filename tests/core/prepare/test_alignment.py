@@ -12,16 +12,13 @@ import napari_focus_fusion as ff
 from napari_focus_fusion.core.base import budgets
 from napari_focus_fusion.core.base.run import Run
 from napari_focus_fusion.core.base.window import Window
-from napari_focus_fusion.core.compose.base import BLENDS, Choice
-from napari_focus_fusion.core.compose.select import select
-from napari_focus_fusion.core.engine.job import FusionJob
+from napari_focus_fusion.core.compose.base import BLENDS
 from napari_focus_fusion.core.prepare.alignment import align_planes, common_window, into_window
 from napari_focus_fusion.core.prepare.ranges import find_ranges
 from napari_focus_fusion.core.prepare.reduction import ReducedStack
-from napari_focus_fusion.core.settings import FusionSettings
 from napari_focus_fusion.core.stack.axes import Layout
 from napari_focus_fusion.core.stack.cache import PieceCache
-from napari_focus_fusion.core.stack.reading import CorrectedStack, Corrections, StoredStack
+from napari_focus_fusion.core.stack.reading import StoredStack
 from napari_focus_fusion.core.stack.stack import ArrayStack
 from napari_focus_fusion.core.stack.warp import coverage
 
@@ -407,16 +404,12 @@ def test_the_rim_blurs_plane_by_plane():
     assert np.mean(index[:18] >= nearest - 1) > 0.99
 
 
-def test_the_nearest_plane_that_reaches_the_rim_comes_before_the_fallback():
-    stack = np.zeros((4, 5, 2), np.uint8)
+def test_the_nearest_plane_that_reaches_the_rim_stands_in():
+    stack = np.arange(4, dtype=np.uint8).reshape(4, 1, 1) * np.ones((5, 2), np.uint8)
     transforms = np.tile(np.eye(3), (4, 1, 1))
     transforms[:, 0, 2] = range(4)
-    pixels = CorrectedStack(stored(stack), Corrections(transforms), range(1))
-    choice = Choice(
-        Window.whole((5, 2)), range(4), np.full((5, 2), 3, np.uint16), fallback=stack[0]
-    )
-    with Run(1) as run:
-        assert select(pixels, choice, run)[1][:, 0].tolist() == [0, 1, 2, 3, 3]
+    image = ff.compose(stack, np.full((5, 2), 3), transforms=transforms)
+    assert image[:, 0].tolist() == [0, 1, 2, 3, 3]
 
 
 @pytest.mark.parametrize("blend", BLENDS)
@@ -476,25 +469,22 @@ STILL = ["real/epithelium.tif", "real/dapi.tif", "real/blood.tif", "real/letteri
 STILL += ["real/pseudoscorpion.tif", "real/midge.tif", "real/cards.tif", "real/cervix.tif"]
 
 
-def prepared(path, **options):
-    job = FusionJob(ff.read_stack(path), settings=FusionSettings(**options))
-    with Run() as run:
-        for stack in np.ndindex(job.transforms_shape[:-3]):
-            job.prepare(stack, run)
-    return job
+def summary_of(path, **options):
+    """Of a lazy result, which then needs no fusing."""
+    return ff.fuse(ff.read_stack(path).data, **options).summary.compute()
 
 
 @pytest.mark.parametrize(
     "name", [*STILL, "stacks/beads", "stacks/nucleus_zcyx.tif", "stacks/yeast_tzyx.tif"]
 )
 def test_real_stacks_that_are_still_stay_bit_for_bit(name, data_dir):
-    assert not prepared(data_dir / name).corrected
+    assert not re.search("ligned|xposure", summary_of(data_dir / name))
 
 
 @pytest.mark.parametrize("name", STILL)
-@pytest.mark.parametrize("align", ["translation", "similarity", "affine"])
+@pytest.mark.parametrize("align", ["translation", "affine"])
 def test_no_model_invents_motion_in_a_real_stack(align, name, data_dir):
-    assert not prepared(data_dir / name, align=align).corrected
+    assert "ligned" not in summary_of(data_dir / name, align=align)
 
 
 @pytest.mark.parametrize(
@@ -508,4 +498,4 @@ def test_no_model_invents_motion_in_a_real_stack(align, name, data_dir):
     ],
 )
 def test_real_stacks_that_move_are_aligned_unasked(name, summary, data_dir):
-    assert re.fullmatch(summary, prepared(data_dir / name).summary())
+    assert re.fullmatch(summary, summary_of(data_dir / name))

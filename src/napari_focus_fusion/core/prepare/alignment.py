@@ -129,7 +129,10 @@ def align_planes(reduced: ReducedStack, planes: Sequence[int], model: str, run: 
         return Alignment(still)
     affine = Motion(_PARAMETERS["affine"], reduced.shape)
     if auto and _predicted(coarse, transforms, affine, checking)[0].overall < _CLEAR:
-        transforms, failed = aligned(affine)
+        sheared = aligned(affine)
+        transforms, failed = (
+            sheared if (sheared.transforms != IDENTITY).any() else (transforms, failed)
+        )
     usable = np.delete(np.arange(depth), failed)
     frame = usable[_frame_plane(transforms[usable], reduced.shape)]
     if auto and reduced.is_single:  # The frames of a series must not depend on what is sharp.
