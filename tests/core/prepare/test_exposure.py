@@ -7,7 +7,7 @@ from simulation import simulate
 import napari_focus_fusion as ff
 from napari_focus_fusion.core.base.run import Run
 from napari_focus_fusion.core.prepare.exposure import Exposure, match_exposures
-from napari_focus_fusion.core.prepare.ranges import find_ranges
+from napari_focus_fusion.core.prepare.grey import find_ranges
 from napari_focus_fusion.core.prepare.reduction import ReducedStack
 from napari_focus_fusion.core.stack.axes import Layout
 from napari_focus_fusion.core.stack.cache import PieceCache

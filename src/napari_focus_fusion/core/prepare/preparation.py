@@ -12,8 +12,7 @@ from ..base.run import Run
 from ..stack.reading import Corrections, StoredStack
 from .alignment import align_planes, describe_motion
 from .exposure import match_exposures
-from .grey import FocusPlanes
-from .ranges import ChannelRange, clearest, find_ranges
+from .grey import ChannelRange, FocusPlanes, clearest, find_ranges
 from .reduction import ReducedStack
 from .sequence import Thumbnail, find_order
 
@@ -110,11 +109,6 @@ def prepare(
             gain, offset = np.pad(gain, alpha, constant_values=1), np.pad(offset, alpha)
             corrections = replace(corrections, gain=gain[sources], offset=offset[sources])
     return Preparation(*order[:3], ranges, corrections, warnings=warnings)
-
-
-def align_only(stored: StoredStack, run: Run, *, exclude: Sequence[int], align: str) -> Preparation:
-    """The first steps of `prepare`, as far as the transforms."""
-    return prepare(stored, run, exclude=exclude, align=align, transforms=None, match_exposure=False)
 
 
 def summarise(stacks: Sequence[Preparation], shape: tuple[int, int]) -> str:

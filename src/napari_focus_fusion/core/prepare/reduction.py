@@ -12,7 +12,7 @@ from ..base.run import Run
 from ..base.window import Window
 from ..filters import block_means, gaussian
 from ..stack.reading import StoredStack
-from .ranges import ChannelRange
+from .grey import ChannelRange, channel_weights
 from .registration import COARSEST_SIDE
 
 _FINE_PIXELS = {1: 300_000, 2: 300_000, 4: 600_000}
@@ -106,12 +106,10 @@ class ReducedStack:
         """Mix the channels that decide the focus, as `FocusPlanes` does, and mend single pixels."""
         focus = self._stored.layout.focus_channel
         chosen = [focus] if isinstance(focus, int) else range(len(means))
-        total = sum(self.ranges[channel].clearness for channel in chosen)
         grey = np.zeros(means.shape[2:], np.float32)
-        for channel in chosen:
-            if (limits := self.ranges[channel]).span:
-                weight = (-1) ** limits.inverted * limits.clearness / total / means.shape[1]
-                grey += np.float32(weight) * means[channel].sum(axis=0)
+        for channel, weight in channel_weights(self.ranges, chosen).items():
+            sign = -1 if self.ranges[channel].inverted else 1
+            grey += np.float32(sign * weight / means.shape[1]) * means[channel].sum(axis=0)
         if (missing := np.isnan(grey)).any():
             support = gaussian(~missing, 1.5)
             nearby = gaussian(np.where(missing, 0, grey), 1.5) / np.maximum(support, 0.01)
