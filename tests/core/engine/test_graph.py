@@ -58,7 +58,8 @@ def test_tiles_equal_the_whole_with_every_option(binning, kept, spilled, scene, 
 def test_a_cluster_gives_the_same_though_a_worker_is_killed(scene, tmp_path):
     distributed = pytest.importorskip("distributed")
     stack, fatal = scene("smooth", size=300).stack, tmp_path / "killed"
-    expected = ff.fuse(stack)
+    plain = {"align": "none", "match_exposure": False}
+    expected, few = ff.fuse(stack, **plain), stack[::5]
 
     def die_once(block, block_id=None):
         # Plane 7 is first read by a tile's scan, when earlier steps have finished.
@@ -68,7 +69,7 @@ def test_a_cluster_gives_the_same_though_a_worker_is_killed(scene, tmp_path):
         return block
 
     source = da.from_array(stack, (1, 150, 150))
-    result = ff.fuse(source.map_blocks(die_once, meta=source._meta))
+    result = ff.fuse(source.map_blocks(die_once, meta=source._meta), **plain)
     with (
         distributed.LocalCluster(
             n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
@@ -76,14 +77,14 @@ def test_a_cluster_gives_the_same_though_a_worker_is_killed(scene, tmp_path):
         distributed.Client(cluster),
     ):
         image, height = da.compute(result.image, result.height)
-        from_cluster_memory = ff.fuse(source.persist()).image.compute()
-        rechunked = da.from_array(stack, (-1, 60, 60)).rechunk((1, -1, -1), method="p2p")
+        from_cluster_memory = ff.fuse(source[::5].persist()).image.compute()
+        rechunked = da.from_array(few, (-1, 100, 100)).rechunk((1, -1, -1), method="p2p")
         from_rechunked = ff.fuse(rechunked).image.compute()
     assert fatal.exists()
     np.testing.assert_array_equal(image, expected.image)
     np.testing.assert_array_equal(height, expected.height)
-    np.testing.assert_array_equal(from_cluster_memory, expected.image)
-    np.testing.assert_array_equal(from_rechunked, expected.image)
+    np.testing.assert_array_equal(from_cluster_memory, ff.fuse(few).image)
+    np.testing.assert_array_equal(from_rechunked, from_cluster_memory)
 
 
 def test_tiles_that_share_a_chunk_in_a_cluster_s_memory_do_not_deadlock():

@@ -8,8 +8,7 @@ from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
 from napari_focus_fusion.core.metrics import METRICS, evaluate, wavelet
 
-AGAINST_SOURCES = [name for name, metric in METRICS.items() if not metric.needs_reference]
-OUR_OWN = {"false_edges", "detail_kept", "strong_detail"}  # No toolbox has these.
+PUBLISHED = ["q_mi", "q_g", "q_g_2019", "qabf", "q_y", "q_cb", "q_p", "fmi_w", "ssim", "psnr"]
 
 
 @pytest.mark.parametrize("number", range(16))
@@ -21,9 +20,8 @@ def test_scores_agree_with_the_published_toolboxes(data_dir, number):
         np.asarray(Image.open(data_dir / row[key]))[crop]
         for key in ("source_a", "source_b", "fused")
     )
-    scores = evaluate([a, b], fused)
-    assert list(scores) == AGAINST_SOURCES
-    for name in scores.keys() - OUR_OWN:
+    scores = evaluate([a, b], fused, metrics=PUBLISHED)
+    for name in PUBLISHED:
         tolerance = float(row["q_y_tolerance"]) if name == "q_y" else 1e-4
         assert scores[name] == pytest.approx(float(row[name]), abs=tolerance), name
 

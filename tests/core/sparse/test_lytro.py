@@ -12,7 +12,7 @@ def test_the_papers_rules_reproduce_its_table_5(data_dir):
     scores = []
     for names in zip(files[::2], files[1::2], strict=True):
         pair = [np.asarray(Image.open(name)) for name in names]
-        fused = ff.fuse(pair, method="cnnsr-paper").image
+        fused = ff.fuse(pair, method="cnnsr-paper", align="none", match_exposure=False).image
         scores.append(ff.evaluate(pair, fused, metrics=list(TABLE_5)))
     for name, published in TABLE_5.items():
         assert np.mean([score[name] for score in scores]) >= published - 0.002, name

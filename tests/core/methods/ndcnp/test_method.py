@@ -179,7 +179,7 @@ def test_the_appendix_s_scores_are_reached(data_dir, folder, published, toleranc
     scores = []
     for pair in zip(files[::2], files[1::2], strict=True):
         sources = [np.asarray(Image.open(file)) for file in pair]
-        fused = ff.fuse(sources, method="ndcnp").image
+        fused = ff.fuse(sources, method="ndcnp", align="none", match_exposure=False).image
         scores.append(list(ff.evaluate(sources, fused, metrics=["qabf", "q_cb"]).values()))
     assert (np.mean(scores, axis=0) >= np.subtract(published, tolerance)).all()
 
