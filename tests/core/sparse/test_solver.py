@@ -5,8 +5,12 @@ import pytest
 from scipy.optimize import minimize
 
 from napari_focus_fusion import FusionError
-from napari_focus_fusion.core.sparse.patches import patch_matrix
-from napari_focus_fusion.core.sparse.solver import CodingSettings, patch_laplacian, solve
+from napari_focus_fusion.core.sparse.solver import (
+    CodingSettings,
+    patch_laplacian,
+    patch_matrix,
+    solve,
+)
 
 
 def dense_affinity(patches, columns):

@@ -37,8 +37,7 @@ from ..base.simd import (
 )
 from ..base.window import BLOCK, PATCH
 from .dictionary import Dictionary
-from .patches import PIXELS, grid_shape
-from .solver import CodingSettings
+from .solver import PIXELS, CodingSettings, grid_shape
 
 # Blocks × atoms × iterations in one call of the kernel: some tens of milliseconds.
 _WORK_PER_CALL = 100_000

@@ -19,7 +19,7 @@ from ..base.arrays import Array
 from ..base.atomic import whole_file
 from ..base.errors import FusionError
 from ..base.window import PATCH
-from .patches import PIXELS
+from .solver import PIXELS
 
 SIDES = (1, 2, 4)
 """Textures are compared on pixels, and on bins of 2 × 2 and 4 × 4."""

@@ -22,7 +22,7 @@ from ..base.window import PATCH
 from ..stack.axes import rearranged
 from ..stack.reading import colour_samples
 from .dictionary import Round
-from .patches import PIXELS
+from .solver import PIXELS
 
 # The paper keeps about 20,000 patches of a million.
 _CANDIDATES_PER_PATCH = 50

@@ -24,7 +24,7 @@ from ..base.window import PATCH, Window
 from ..filters import block_means, gaussian, gaussian_reach, interpolate_blocks
 from ..stack.planes import Planes
 from .dictionary import Scale
-from .patches import PIXELS
+from .solver import PIXELS
 
 SPARSITY = 0.3
 """α₁ for unit patches and atoms. A patch keeps about three atoms, which makes them telling."""

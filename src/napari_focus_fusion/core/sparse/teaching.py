@@ -33,8 +33,8 @@ from .learning import (
     read_grey,
     update_atoms,
 )
-from .patches import PIXELS
 from .recognition import SPARSITY, code_patches, log_odds, texture
+from .solver import PIXELS
 
 MIN_ACCURACY = 0.8
 """Below this, the two textures count as not told apart."""

@@ -7,9 +7,8 @@ import numpy as np
 from ...base.arrays import Array
 from ...base.window import BLOCK, PATCH, Window
 from ...sparse.dictionary import Dictionary
-from ...sparse.patches import grid_shape, patch_matrix
 from ...sparse.recognition import code_patches, corners, texture_of_bins
-from ...sparse.solver import patch_laplacian, solve
+from ...sparse.solver import grid_shape, patch_laplacian, patch_matrix, solve
 from ...stack.planes import Planes, binned
 from .focus import wanted_share
 from .method import CNNSR
