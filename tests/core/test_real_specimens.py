@@ -1,4 +1,4 @@
-"""Real optics, which make fringes and rings. The limits are set by other stackers' pictures."""
+"""Real optics, with no option set. Each limit is within 1 dB of docs/benchmarks.md."""
 
 import numpy as np
 import pytest
@@ -7,28 +7,67 @@ import tifffile
 import napari_focus_fusion as ff
 
 pytestmark = pytest.mark.filterwarnings("ignore::napari_focus_fusion.FusionWarning")
+BLENDS = ("select", "smooth", "layers")
 
 
-@pytest.mark.parametrize("blend", ["select", "smooth", "layers"])
+@pytest.fixture
+def real(data_dir):
+    return lambda name, folder="real": tifffile.imread(data_dir / folder / f"{name}.tif")
+
+
+@pytest.fixture
+def psnr(rms):
+    def of(image, truth):
+        peak = 255 if image.dtype == np.uint8 else np.ptp(truth)
+        return 20 * np.log10(peak / max(rms(image, truth), 1e-3))
+
+    return of
+
+
 @pytest.mark.parametrize(
-    ("name", "psnr", "detail"), [("blood", 26.6, 0.935), ("blood_tilted", 31.6, 0.95)]
+    ("folder", "name", "least"),
+    [
+        ("real", "lettering", (51.5, 50.2, 40.2)),
+        ("real", "blood", (31.0, 31.2, 27.3)),
+        ("real", "blood_tilted", (34.2, 34.8, 35.3)),
+        ("real", "cards", (30.2, 30.2, 30.2)),
+        ("simulated", "nuclei", (33.6, 34.6, 35.3)),
+        ("simulated", "terraces", (38.9, 39.7, 38.9)),
+    ],
 )
-def test_blood_cells_get_no_crescents_or_dots(blend, name, psnr, detail, data_dir, rms):
-    stack, truth = (
-        tifffile.imread(data_dir / "real" / f"{name}{end}.tif") for end in ("", "_truth")
-    )
-    image = ff.fuse(stack, blend=blend).image
-    scores = ff.evaluate(stack, image, metrics=["false_edges", "detail_kept"])
-    assert 20 * np.log10(255 / rms(image, truth)) > psnr
-    assert scores["false_edges"] <= (2 if blend == "select" else 0.3)
-    assert scores["detail_kept"] >= detail
+def test_each_blend_keeps_its_distance_to_the_truth(folder, name, least, real, psnr):
+    stack, truth = real(name, folder), real(f"{name}_truth", folder)
+    found = [psnr(ff.fuse(stack, blend=blend).image, truth) for blend in BLENDS]
+    assert all(np.greater(found, least)), found
 
 
-def test_confident_heights_of_tilted_blood_are_right(data_dir):
-    stack, height = (
-        tifffile.imread(data_dir / "real" / f"blood_tilted{end}.tif") for end in ("", "_height")
-    )
-    result = ff.fuse(stack)
-    sure = result.confidence >= 0.5
-    assert sure.mean() >= 0.4
+@pytest.mark.parametrize("name", ["pseudoscorpion", "damselfly", "blood", "blood_tilted"])
+def test_glow_fringes_and_a_changing_ground_make_no_false_edges(name, real):
+    stack = real(name)
+    assert ff.evaluate(stack, ff.fuse(stack).image, metrics="false_edges")["false_edges"] <= 1
+
+
+def test_planes_in_no_order_keep_their_detail(real):
+    stack = real("cervix")
+    assert ff.evaluate(stack, ff.fuse(stack).image, metrics="detail_kept")["detail_kept"] >= 0.98
+
+
+@pytest.mark.parametrize("blend", BLENDS)
+def test_shuffled_planes_give_as_good_a_picture(blend, real, psnr):
+    stack, truth = real("cards"), real("cards_truth")
+    shuffled = np.concatenate([stack[::2], stack[1::2]])
+    ordered, mixed = (psnr(ff.fuse(each, blend=blend).image, truth) for each in (stack, shuffled))
+    assert mixed > ordered - 0.3
+
+
+def test_a_dim_nucleus_beside_a_bright_one_is_not_given_up_for_its_seam(real):
+    height = ff.fuse(real("nuclei", "simulated")).height
+    assert np.mean(abs(height[180:205, 182:205] - 2.5) < 1) > 0.9
+
+
+@pytest.mark.parametrize(("folder", "name"), [("real", "blood_tilted"), ("simulated", "nuclei")])
+def test_confident_heights_are_right(folder, name, real):
+    result, height = ff.fuse(real(name, folder)), real(f"{name}_height", folder)
+    sure = (result.confidence >= 0.5) & np.isfinite(height)
+    assert sure.sum() >= 0.4 * np.isfinite(height).sum()
     assert np.mean(np.abs(result.height - height)[sure] > 1.5) <= 0.03

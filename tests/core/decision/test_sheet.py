@@ -4,6 +4,7 @@ import dask.array as da
 import numpy as np
 import pytest
 from scipy import ndimage
+from simulation.sheets import littered
 
 import napari_focus_fusion as ff
 
@@ -30,6 +31,15 @@ def test_a_sheet_ignores_debris_and_bridges_gaps(stack):
     assert abs(result.height - HEIGHT).max() < 1
     assert result.confidence[110, 135] < 0.2 < 0.6 < np.median(result.confidence)
     np.testing.assert_array_equal(result.image, ff.compose(stack, result.index_map))
+
+
+@pytest.mark.parametrize("cover", [0.5, 0.75])
+def test_under_much_debris_a_sheet_is_right_or_has_no_confidence(cover):
+    specimen = littered(cover=cover)
+    result = ff.fuse(specimen.stack, sheet=32)
+    wrong = abs(result.height - specimen.wanted) > 1.5
+    assert np.mean(wrong & (result.confidence >= 0.1)) < 0.02
+    assert cover > 0.5 or wrong.mean() < 0.02
 
 
 def test_excluded_planes_keep_the_others_numbers(stack):

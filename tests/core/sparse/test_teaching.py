@@ -4,6 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from scipy import ndimage
+from simulation.sheets import two_sheets
 
 import napari_focus_fusion as ff
 
@@ -76,3 +77,18 @@ def test_a_channel_is_not_inverted_to_match_a_clearer_one(woven, taught):
         np.stack([negative, woven.stack], 1), axes="ZCYX", method=method, focus_channel=1
     )
     np.testing.assert_array_equal(both.height, ff.fuse(woven.stack, method=method).height)
+
+
+@pytest.mark.filterwarnings("ignore::napari_focus_fusion.FusionWarning")
+def test_of_two_channels_the_one_with_the_taught_texture_decides(woven, taught):
+    other = two_sheets("granules", "granules", seed=5, size=160).stack
+    stack = np.stack([10 * other, woven.stack], axis=1)
+    result = ff.fuse(stack, axes="ZCYX", method=ff.CNNSR(dictionary=taught))
+    assert np.mean(abs(result.height - woven.wanted) <= 1.5) > 0.95
+
+
+@pytest.mark.filterwarnings("ignore::napari_focus_fusion.FusionWarning")
+def test_layers_does_not_bring_the_ignored_layer_back(woven, taught):
+    method = ff.CNNSR(dictionary=taught)
+    smooth, layers = (ff.fuse(woven.stack, method=method, blend=b) for b in ("smooth", "layers"))
+    assert np.corrcoef(smooth.image.ravel(), layers.image.ravel())[0, 1] > 0.95

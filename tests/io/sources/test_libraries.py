@@ -33,8 +33,7 @@ def by_nd2(path):
             point for loop in file.experiment for point in vars(loop.parameters).get("points", ())
         ]
         stage = [point.stagePositionUm[1::-1] for point in points] or None
-        # nd2 leaves blue first, as it is stored. Nikon's own limnd2 reverses it on export.
-        return Reading(pixels[..., ::-1] if file.is_rgb else pixels, axes, steps, stage)
+        return Reading(pixels, axes, steps, stage)
 
 
 def by_liffile(path):

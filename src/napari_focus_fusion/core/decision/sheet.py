@@ -30,6 +30,8 @@ _CANDIDATES = 4
 _BRIGHTNESS_POWER = 0.2
 # With a preference, each clear peak on the preferred side of another takes this much from it.
 _SHADOW = 0.8
+# A peak counts less below this part of its layer's mean focus over this many patches.
+_SPREAD = (6.0, 0.3)
 
 # Bounds on the table of cells and levels, so that it grows neither with depth nor without end.
 _MOST_LEVELS = 32
@@ -48,15 +50,16 @@ _NARROWEST = 0.7
 _FAINTEST = 1e-6
 # A scale needs this share of full evidence around a place to correct half of the error there.
 _STIFFNESS = 0.04
-# The confidence falls to 0 as another layer's weight, over the sheet's, goes through this range.
-_AMBIGUOUS = (0.4, 0.7)
+# The confidence falls to 0 as the evidence for another layer, over the sheet's, goes through this.
+_CONTRADICTED = (0.03, 0.06)
 
 
 class Candidates(NamedTuple):
-    """(candidates, rows, columns) heights, and from 0 to 1 how much each one counts."""
+    """(candidates, rows, columns) heights, from 0 to 1 how much each counts, and its focus."""
 
     heights: Array
     weights: Array
+    peaks: Array
 
 
 @dataclass(frozen=True)
@@ -106,7 +109,7 @@ class Sheet(FromFocus):
     smoothness: float
 
     def scan(self, planes: Planes, survey: Any, window: Window, prefer: str, run: Run) -> Array:
-        """The heights and weights of each patch's candidates."""
+        """Each patch's `Candidates`."""
 
         def focus(z: int) -> Array:
             return block_means(self.measure(planes, survey, z, window, run)["focus"].clip(0))
@@ -118,7 +121,7 @@ class Sheet(FromFocus):
         self, planes: Planes, survey: Any, table: Array, prefer: str, run: Run
     ) -> FittedSheet:
         """Fit the sheet to the candidates of the whole plane."""
-        candidates = Candidates(*np.split(np.moveaxis(table, 2, 0), 2))
+        candidates = Candidates(*np.split(np.moveaxis(table, 2, 0), 3))
         patches, positions = self.smoothness / (PATCH * planes.bin_side), planes.positions
         heights, support = run.call(lambda: _fit(candidates, positions[-1], patches))
         sure, plane = support > 0.5, nearest_planes(heights, positions)
@@ -163,7 +166,7 @@ def _candidates(
         depths = heights if prefer == "near" else -heights
         in_front = depths[:, None] < depths[None]
         weights *= np.prod(1 - _SHADOW * weights[:, None] * in_front, axis=0)
-    return Candidates(heights, weights.astype(np.float32))
+    return Candidates(heights, weights.astype(np.float32), found)
 
 
 @kernel
@@ -193,18 +196,37 @@ def _fit(candidates: Candidates, span: float, smoothness: float) -> tuple[Array,
     """The heights, from 0 to `span`, of a surface that is smooth over some patches; its support."""
     sigma = float(np.clip(smoothness / 2, _NARROWEST, max(candidates.heights.shape[1:])))
     spacing = max(span / (_MOST_LEVELS - 1), 1)
-    pieces = _by_piece(Candidates(candidates.heights / spacing, candidates.weights))
+    levels = candidates.heights / spacing
+    candidates = candidates._replace(
+        weights=candidates.weights * _own_share(levels, candidates.peaks)
+    )
+    pieces = _by_piece(candidates._replace(heights=levels))
     heights = _route(pieces, math.ceil(span / spacing) + 1, max(round(sigma), 2)) * spacing
     for tolerance in _TOLERANCES:
         offered, weights = _nearest(candidates, heights, tolerance * spacing)
         if weights.max() < _FAINTEST:
             break
         heights = _smooth(offered, weights, sigma)
-    # Where another large layer is as clear as the fitted one, either may be the specimen.
+    # Where the fitted sheet shows nothing and another large layer is clear, that one may be the
+    # specimen, and this one debris.
     near = abs(pieces.heights - heights / spacing) < _TOLERANCES[0]
-    own, other = (gaussian((pieces.weights * there).max(axis=0), 1.0) for there in (near, ~near))
-    lead = np.interp(other / np.maximum(own, _FAINTEST), _AMBIGUOUS, (1, 0))
-    return heights.clip(0, span).astype(np.float32), gaussian(weights * lead, 0.7)
+    own, other = ((pieces.weights * there).max(axis=0) for there in (near, ~near))
+    against = np.maximum(other - 3 * own, 0).sum() / max(own.sum(), _FAINTEST)
+    support = gaussian(weights, 0.7) * np.float32(np.interp(against, _CONTRADICTED, (1, 0)))
+    return heights.clip(0, span).astype(np.float32), support
+
+
+def _own_share(levels: Array, peaks: Array) -> Array:
+    """From 0 to 1, how far each peak is more than the focus that spreads from brighter patches.
+
+    Otherwise clumps of debris would seem to fill the gaps between them.
+    """
+    share = np.ones_like(peaks)
+    for level in np.unique(nearest := np.rint(levels)):
+        layer = (peaks * (abs(levels - level) < 1.5)).max(axis=0)
+        spread = _SPREAD[1] * gaussian(layer, _SPREAD[0]) + np.float32(1e-30)
+        np.minimum(peaks / spread, 1, out=share, where=nearest == level)
+    return share
 
 
 def _route(candidates: Candidates, levels: int, side: int) -> Array:
@@ -232,7 +254,7 @@ def _by_piece(candidates: Candidates) -> Candidates:
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
 
-    heights, weights = candidates
+    heights, weights, _ = candidates
     clear = np.where(weights > _CLEAR, heights, np.nan)
     numbers, links = np.arange(heights.size).reshape(heights.shape), []
     for here, there in ((np.s_[:, 1:], np.s_[:, :-1]), (np.s_[..., 1:], np.s_[..., :-1])):
@@ -244,7 +266,7 @@ def _by_piece(candidates: Candidates) -> Candidates:
     pieces = connected_components(graph, directed=False)[1].reshape(heights.shape)
     sizes = np.bincount(pieces.ravel(), weights.ravel())
     shares = np.maximum(sizes / (sizes.max() or 1), _SMALLEST_PIECE).astype(np.float32)
-    return Candidates(heights, weights * shares[pieces])
+    return candidates._replace(weights=weights * shares[pieces])
 
 
 def _gains(candidates: Candidates, levels: int, side: int) -> Array:

@@ -45,10 +45,11 @@ def patch_codes(
     with Run(progress=progress) as run:
         preparing, coding = run.split(1, 4)
         pipeline = job.pipeline(position, preparing)
-        side = job.survey(position, preparing).bin_side
+        channels, side, _ = job.survey(position, preparing)
+        grey = pipeline.grey(channels)
         numbers = job.prepare(job.layout.stack_of(position), preparing).planes
         kept = sorted(np.argsort(abs(np.array(numbers) - near))[:_MOST_PLANES].tolist())
-        codes = coding.map(lambda z: explain(method, pipeline.grey, side, z, y, x), kept)
+        codes = coding.map(lambda z: explain(method, grey, side, z, y, x), kept)
         return {numbers[z]: code for z, code in zip(kept, codes, strict=True)}
 
 

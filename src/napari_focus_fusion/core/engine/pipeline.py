@@ -71,8 +71,9 @@ def take_steps(
 
 
 class Survey(NamedTuple):
-    """What the method found in the whole stack, and the side of the bins that it saw."""
+    """The channels that decide, the side of the method's bins, and what it found in them."""
 
+    channels: range
     bin_side: int
     findings: Any
 
@@ -86,14 +87,7 @@ class Report:
 
 
 class Pipeline:
-    """The steps for the channels of one stack that share a decision.
-
-    Attributes
-    ----------
-    grey
-        The planes that the method sees, before any binning: those that take part, in order of
-        focus.
-    """
+    """The steps for the channels of one stack that share a decision."""
 
     def __init__(
         self, pixels: CorrectedStack, prepared: Preparation, settings: FusionSettings, blend: Blend
@@ -106,16 +100,26 @@ class Pipeline:
         )
         self._strategy = settings.strategy
         self._height_axis = _height_axis(pixels.stored, prepared.heights)
-        self.grey = prepared.focus_planes(
-            pixels.stored, pixels.channels, upright=settings.method.is_taught
-        )
-        self.grey.positions = self._height_axis.take(prepared.heights).astype(np.float32)
+
+    def grey(self, channels: range, bin_side: int = 1) -> Planes:
+        """The planes that the method sees: those that take part, in order of focus."""
+        upright = self._settings.method.is_taught
+        planes = self._prepared.focus_planes(self._pixels.stored, channels, upright=upright)
+        planes.positions = self._height_axis.take(self._prepared.heights).astype(np.float32)
+        return binned(planes, bin_side)
 
     def survey(self, run: Run) -> Survey:
         """Let the method see the whole stack."""
-        looking, surveying = _bounded(run, Window.whole(self.grey.shape)).split(1, 9)
-        side = self._strategy.bin_side(self.grey, looking)
-        return Survey(side, self._strategy.survey(binned(self.grey, side), surveying))
+        choosing, looking, surveying = _bounded(run, Window.whole(self._pixels.shape)).split(
+            1, 1, 8
+        )
+        channels, method = self._pixels.channels, self._settings.method
+        if len(channels) > 1 and self._settings.focus_channel is None:
+            alone = [channels[c : c + 1] for c in range(len(channels))]
+            if (best := method.best_channel(map(self.grey, alone), choosing)) is not None:
+                channels = alone[best]
+        side = self._strategy.bin_side(self.grey(channels), looking)
+        return Survey(channels, side, self._strategy.survey(self.grey(channels, side), surveying))
 
     def scan(self, survey: Survey, tile: Window, run: Run) -> Any:
         """Stream the planes past the bins of a tile, and the margin that `finish` needs."""
@@ -138,9 +142,9 @@ class Pipeline:
         self, survey: Survey, tiles: Sequence[Window], tables: Sequence[Array], run: Run
     ) -> Solution:
         """Join the tiles' tables, and decide the patches of the whole plane."""
-        planes = binned(self.grey, survey.bin_side)
+        planes = self.grey(survey.channels, survey.bin_side)
         side = survey.bin_side * self._strategy.patch_side(planes)
-        patches = Window.whole(self.grey.shape).binned(side)
+        patches = Window.whole(self._pixels.shape).binned(side)
         table = np.empty((*patches.shape, tables[0].shape[2]), np.float32)
         for tile, part in zip(tiles, tables, strict=True):
             table[tile.binned(side).slices] = part
@@ -151,7 +155,7 @@ class Pipeline:
     ) -> dict[str, Array]:
         """Decide the pixels of a tile, and compose them. Returns its image and its maps by name."""
         refining, composing = _bounded(run, tile).split(1, 3)
-        around = tile.grown(self._blend.margin, self.grey.shape)
+        around = tile.grown(self._blend.margin, self._pixels.shape)
         decided = self._refined(survey, scan, solution, tile, around, refining)
         image, index = self._compose(around, tile, decided.index, decided.height, True, composing)
         maps = {"index_map": index, "height": decided.height, "confidence": decided.confidence}
@@ -186,7 +190,7 @@ class Pipeline:
         if z not in planes:
             stages = self._settings.method.plane_stages
             return {name: np.zeros(window.shape, dtype) for name, dtype in stages.items()}
-        grey, bins = binned(self.grey, side), window.binned(side)
+        grey, bins = self.grey(survey.channels, side), window.binned(side)
         maps = self._strategy.measure(grey, survey.findings, planes.index(z), bins, run)
         maps["focus"] = np.maximum(maps["focus"], 0)
         inner = window.in_bins(bins, side)
@@ -236,7 +240,7 @@ class Pipeline:
         return image if image.dtype == dtype else cast_like(np.nan_to_num(image), dtype), index
 
     def _with_margin(self, survey: Survey, tile: Window) -> tuple[Planes, Window]:
-        planes = binned(self.grey, survey.bin_side)
+        planes = self.grey(survey.channels, survey.bin_side)
         margin = self._strategy.margin + self._blend.margin
         side = self._strategy.patch_side(planes)
         return planes, tile.binned(survey.bin_side).grown(margin, planes.shape, snap=side)

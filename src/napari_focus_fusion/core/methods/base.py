@@ -1,8 +1,11 @@
 """What a fusion method must provide."""
 
 from abc import abstractmethod
+from collections.abc import Iterable
 
+from ..base.run import Run
 from ..decision.strategy import Strategy
+from ..stack.planes import Planes
 
 
 class Method(Strategy):
@@ -30,3 +33,7 @@ class Method(Strategy):
     def is_taught(self) -> bool:
         """Whether it looks for one texture, and so must see bright things as bright."""
         return False
+
+    def best_channel(self, channels: Iterable[Planes], run: Run) -> int | None:
+        """The channel that should decide if the user names none, or None for all together."""
+        return None

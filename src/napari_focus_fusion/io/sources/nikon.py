@@ -37,10 +37,6 @@ class Nd2Source(Source):
         frame, channel = divmod(plane, self.channels)
         with library_errors(self.path), self.reader.use() as file:
             pixels = file.read_frame(frame).reshape(-1, *self.plane_shape)[channel][window.slices]
-            # NIS-Elements stores blue first, and nd2 passes the samples on as they lie. Only the
-            # JPEG 2000 of old files is decoded to RGB.
-            if pixels.ndim == 3 and not file.is_legacy:
-                pixels = pixels[..., ::-1]
             return pixels.copy()  # the frame is a view of the open file
 
 

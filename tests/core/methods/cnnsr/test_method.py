@@ -4,7 +4,8 @@ from scipy import ndimage
 
 import napari_focus_fusion as ff
 from napari_focus_fusion.core.base.run import Run
-from napari_focus_fusion.core.methods.cnnsr.survey import find_bin_side
+from napari_focus_fusion.core.filters import block_means
+from napari_focus_fusion.core.methods.cnnsr.survey import Coder, find_bin_side
 from napari_focus_fusion.core.stack.planes import GreyStack
 
 
@@ -54,14 +55,22 @@ def test_a_chequerboard_is_detail(side):
     assert np.mean(result.index_map == right) > 0.95
 
 
-def test_the_codes_drive_the_decisions(scene, rms):
-    noisy = scene("noisy")
-    coded = ff.fuse(noisy.stack)
-    assert np.mean(np.abs(coded.stages["initial"] - noisy.height) < 2) > 0.6
+def test_without_codes_no_plane_is_preferred(scene):
     # So much sparsity leaves every code at zero.
-    uncoded = ff.fuse(noisy.stack, method=ff.CNNSR(alpha1=1e3))
+    uncoded = ff.fuse(scene("tissue").stack, method=ff.CNNSR(alpha1=1e3))
     assert not np.asarray(uncoded.stages["activity"]).any()
-    assert rms(uncoded.height, noisy.height) > 2 * rms(coded.height, noisy.height)
+    assert np.ptp(np.asarray(uncoded.stages["focus"])) == 0
+    assert not uncoded.confidence.any()
+
+
+def test_untaught_codes_do_no_better_than_the_energy_of_the_patches(scene, rms, monkeypatch):
+    """The manual says so. Codes pay when they are taught: see sparse/test_teaching.py."""
+    scenes = [scene(name) for name in ("steps", "cells", "noisy")]
+    coded = [rms(ff.fuse(each.stack).image, each.truth) for each in scenes]
+    monkeypatch.setattr(Coder, "__call__", lambda _, band: np.sqrt(block_means(band**2)))
+    plain = [rms(ff.fuse(each.stack).image, each.truth) for each in scenes]
+    assert coded != plain
+    assert coded == pytest.approx(plain, rel=0.06)
 
 
 def test_quiet_lowers_heavy_noise_without_shifting_the_mean(scene, rms):

@@ -1,8 +1,11 @@
 """Fusion by non-negative sparse codes with local consistency (CNNSR)."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import reduce
 from typing import Annotated, Any, ClassVar
+
+import numpy as np
 
 from ...base.arrays import Array
 from ...base.errors import FusionError, Setting
@@ -16,6 +19,8 @@ from ...stack.planes import Planes
 from ..base import Method
 from ..cnnsr_paper import MIN_REGION, PaperRules
 from .decision import EnergyRules
+
+_SAMPLE_RADIUS, _SAMPLED_PLANES = 320, 16
 
 
 def _under_stack_rules(values: Mapping[str, Any]) -> bool:
@@ -147,6 +152,21 @@ class CNNSR(CodingSettings, Method):
             return PaperRules(self.measuring_atoms, self, self.rectify, self.min_region)
         teacher = self.dictionary if self.is_taught else None
         return EnergyRules(self.measuring_atoms, self, teacher, int(self.binning), self.quiet)
+
+    def best_channel(self, channels: Iterable[Planes], run: Run) -> int | None:
+        """The one that shows most of a taught texture, which the others would only cover up."""
+        if not self.is_taught:
+            return None
+
+        def wanted_focus(planes: Planes) -> float:
+            noise = self.survey(planes, run)
+            y, x = (size // 2 for size in planes.shape)
+            middle = Window(y, x, y, x).grown(_SAMPLE_RADIUS, planes.shape)
+            sample = range(0, planes.depth, -(-planes.depth // _SAMPLED_PLANES))
+            maps = run.map(lambda z: self.measure(planes, noise, z, middle, run)["focus"], sample)
+            return float(np.log1p(reduce(np.maximum, maps).clip(0) / noise.typical).mean())
+
+        return int(np.argmax([wanted_focus(planes) for planes in channels]))
 
     def survey(self, planes: Planes, run: Run) -> Any:
         """The survey of the rules."""

@@ -1,0 +1,43 @@
+from itertools import product
+
+import numpy as np
+import pytest
+from scipy import ndimage
+
+import napari_focus_fusion as ff
+from napari_focus_fusion.core.base.run import Run
+from napari_focus_fusion.core.filters import gaussian
+from napari_focus_fusion.core.methods.cnnsr.constants import SEAM_PRICE, SWITCH_PRICE
+from napari_focus_fusion.core.methods.cnnsr.energy import best_planes
+
+
+@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("turned", [False, True])
+def test_a_row_of_patches_gets_the_exact_minimum(seed, turned):
+    rng = np.random.default_rng(seed)
+    focus, grey = (
+        rng.random((2, 1, 6, 3), np.float32) * np.float32([0.05, 0.1])[:, None, None, None]
+    )
+    switch = SWITCH_PRICE[0] * 0.002 + SWITCH_PRICE[1] * gaussian(focus.max(axis=2), 1.0)[0]
+    between = (grey[0, 1:] + grey[0, :-1]) / 2
+
+    def energy(planes):
+        seams = sum(
+            SEAM_PRICE * abs(between[x, a] - between[x, b]) + switch[x] * (a != b)
+            for x, (a, b) in enumerate(zip(planes, planes[1:], strict=False))
+        )
+        return seams - 8 * focus[0, range(6), planes].sum()
+
+    tables = [table.transpose(1, 0, 2).copy() if turned else table for table in (focus, grey)]
+    with Run(1) as run:
+        found = best_planes(*tables, 8, 0.002, run).ravel().tolist()
+    assert energy(found) == pytest.approx(min(map(energy, product(range(3), repeat=6))), abs=1e-6)
+
+
+def test_the_glow_of_a_blurred_edge_stays_off_the_smooth_ground():
+    letters = np.full((160, 160), 40.0)
+    letters[40:120, 40:56] = letters[40:120, 100:116] = 230
+    letters = ndimage.gaussian_filter(letters, 1.5)
+    stack = np.stack([ndimage.gaussian_filter(letters, 5 * abs(z - 2)) for z in range(6)])
+    stack += np.random.default_rng(0).normal(0, 1, stack.shape)
+    assert np.abs(ff.fuse(stack).image - letters).max() < 8
