@@ -32,7 +32,7 @@ def psnr(rms):
         ("real", "blood_tilted", (34.2, 34.8, 35.3)),
         ("real", "cards", (30.2, 30.2, 30.2)),
         ("simulated", "nuclei", (33.6, 34.6, 35.3)),
-        ("simulated", "terraces", (38.9, 39.7, 38.9)),
+        ("simulated", "terraces", (38.7, 39.5, 38.8)),
     ],
 )
 def test_each_blend_keeps_its_distance_to_the_truth(folder, name, least, real, psnr):

@@ -39,7 +39,13 @@ def test_kept_files_of_format_2_still_find_their_sheet(woven):
     assert (kept.parameters["name"], kept.lesson.scales[0].wanted) == ("mesh", 16)
     assert on_sheet(woven, woven.wanted, kept) > 0.9
     assert ff.load_settings(KEPT.with_name("settings-taught-v2.json")) == ff.FusionSettings(
-        ff.CNNSR(dictionary=kept), sheet=32, thickness=3, offset=(0, 2.5), reduce="mean"
+        ff.CNNSR(dictionary=kept),
+        align="none",
+        match_exposure=False,
+        sheet=32,
+        thickness=3,
+        offset=(0, 2.5),
+        reduce="mean",
     )
 
 

@@ -22,6 +22,7 @@ def test_confident_heights_are_right_and_cover_much_of_the_specimen(name):
 def test_confidence_is_low_beside_a_jump(method, bands):
     stack = bands()[0]
     deep = np.stack([stack[0], *[stack.mean(axis=0)] * 4, stack[1], stack[2]])
+    deep = deep + np.random.default_rng(0).normal(0, 1, deep.shape)
     result = ff.fuse(deep, method=method)
     jump = np.abs(np.diff(result.height, axis=1)) > 3
     assert jump.any()
@@ -36,8 +37,8 @@ def test_a_finely_stepped_scan_is_trusted_as_much_as_a_coarse_one():
     levels = (np.minimum(3 * abs(z - height), 119).astype(int) for z in range(64))
     stack = np.stack([np.take_along_axis(blurred, level[None], 0)[0] for level in levels])
     stack += rng.normal(100, 4, stack.shape)
-    fine, coarse = (np.median(ff.fuse(stack[::step]).confidence) for step in (1, 4))
-    assert fine > 0.9 * coarse > 0.5
+    fine, coarse = (np.mean(ff.fuse(stack[::step]).confidence >= 0.5) for step in (1, 4))
+    assert fine > 0.95 * coarse > 0.85
 
 
 @pytest.mark.parametrize("exclude", [(), (4,)])

@@ -25,6 +25,7 @@ SEAM_PRICE = 2.8  # λ, per pixel of a seam's length and per unit of grey that i
 SWITCH_PRICE = (1.5, 0.55)  # μ for any change of plane: times σ, plus times the best detail nearby.
 LEAVE_PRICE = 2.8  # The detail that a pixel must gain per unit of brightness that it changes...
 LEAVE_SIGMAS = (1.2, 40.0)  # ...with the gain and the change averaged over these widths.
+LEAST_DETAIL = 0.6  # A pixel stays if its own detail is less than this part of its change in grey.
 LEAST_PROMINENCE = 0.2  # A pixel stays if its own peak stands out no more than noise would.
 LEAST_SHOWN = 0.5  # A pixel stays if the picture would show less than this part of its own detail.
 TABLE_ENTRIES = (2**19, 5 * 2**20)  # Patches × planes: half the pixels, but within these bounds.

@@ -34,6 +34,7 @@ from . import heights
 from .constants import (
     CLEAR_GAIN,
     HEAVY_NOISE,
+    LEAST_DETAIL,
     LEAST_PROMINENCE,
     LEAST_SHOWN,
     LEAVE_PRICE,
@@ -207,6 +208,8 @@ class EnergyRules(Strategy):
         gained = np.minimum(claimed, shown) * (shown > LEAST_SHOWN * claimed)
         gain = gaussian(gained - lost, LEAVE_SIGMAS[0])
         leaves = gain > interpolate_blocks(solution.leave_price, window, side)
+        # Inside a smooth bright object a blurred plane has some detail, but far more brightness.
+        leaves &= claimed > np.float32(LEAST_DETAIL) * np.abs(scan.grey - grey)
         leaves &= own.confidence > LEAST_PROMINENCE
         preferred = scan.preferred  # A speck that is preferred alone is noise.
         preferred = preferred & (gaussian(preferred, 2.5) > 0.5) if preferred.any() else preferred
