@@ -67,6 +67,25 @@ def test_a_stack_in_order_is_left_alone(focus, noise):
         assert_untouched(planes)
 
 
+@pytest.mark.parametrize("sharp_in", [(2,), (3, 6), (1, 4), (8, 1, 8), (5, 3, 1, 2, 7)], ids=str)
+def test_planes_that_are_all_equally_blurred_are_no_repeats(sharp_in):
+    sharp, blurred = sweep(focus=[0], noise=0)[[0, 6]]
+    strips = np.take(sharp_in, np.arange(96) * len(sharp_in) // 96)
+    assert_untouched([np.where(strips == z, sharp, blurred) for z in range(10)])
+
+
+@pytest.mark.parametrize("focus", [(3, 8), (3, 9.5), (2, 7, 7)], ids=str)
+@pytest.mark.parametrize(
+    "recorded",
+    [[*range(6, 12), *range(6)], [*range(6), *range(5, 12)], [*range(4), *range(7, 12), 4, 5, 6]],
+    ids=["halves swapped", "saved twice", "three moved"],
+)
+def test_a_step_keeps_its_height_or_has_none(focus, recorded):
+    order = order_of(sweep(12, focus, blur=0.8)[recorded])
+    assert order.warnings
+    assert not order.ordered or [recorded[z] for z in order.planes] == [*order.heights]
+
+
 def test_a_camera_that_shakes_or_drifts_does_not_change_the_order():
     stack, rng = sweep(), np.random.default_rng(0)
     for shifts in (*rng.integers(0, 4, (5, 16, 2)), np.arange(32).reshape(16, 2) // 3):

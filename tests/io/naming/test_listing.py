@@ -87,10 +87,11 @@ def test_the_first_of_numbered_copies_is_a_plane(numbered):
     assert order(read_stack(folder)) == [0, 1, 2, 3]
 
 
-def test_our_own_figure_among_the_planes_is_passed_over(tmp_path, focal_stack):
+@pytest.mark.parametrize("name", ["figure.png", "z3.png"])
+def test_our_own_figure_among_the_planes_is_passed_over(tmp_path, focal_stack, name):
     for z, plane in enumerate(focal_stack):
-        Image.fromarray(plane).save(tmp_path / f"{'abc'[z]}.png")
-    ff.write_figure(ff.fuse(read_stack(tmp_path)), tmp_path / "figure.png")
+        Image.fromarray(plane).save(tmp_path / f"z{z}.png")
+    ff.write_figure(ff.fuse(read_stack(tmp_path)), tmp_path / name)
     for stack in (read_stack(tmp_path), *(found.open() for found in survey(tmp_path).stacks)):
         np.testing.assert_array_equal(stack, focal_stack)
 

@@ -23,7 +23,7 @@ from ..stack.reading import StoredStack
 
 # Samples to a side: of the picture that is looked at, of its pattern, and of its sharpness.
 _SAMPLES, _PATTERN, _CELLS = 256, 48, 12
-_FEWEST_PLANES = 4
+_FEWEST_PLANES, _LONG = 4, 8
 _MOST_COMPARED = 2048
 """Of a deeper stack, evenly spread planes are compared, which shows disorder but not the order."""
 _DARK = 0.1
@@ -38,8 +38,12 @@ _BETWEEN = 1.05
 """A plane lies between two that are this many times further apart than it is from either."""
 _JUMP = 2.5
 """A step is a jump if it is this many times as long as the steps around it."""
-_TRUST = 0.15
-"""The price of a recorded step in the cautious search, which only mends jumps."""
+_BREAK = 2.0
+"""A recorded step of this many usual ones is worth mending."""
+_NEW_STEP = 0.5
+"""The price of leaving the recorded order in the cautious search, in usual steps."""
+_MAIN_FOCUS = 0.15
+"""The share of the detail that makes a plane a focus, around which the planes may look alike."""
 _MOST_NAMED = 12
 
 
@@ -232,10 +236,11 @@ def _without_repeats(thumbnails: Sequence[Thumbnail], numbers: Sequence[int]) ->
         across = sides[0].distance(sides[1]) if len(sides) == 2 else np.inf
         # Different planes look the same on either side of a flat specimen, and far from any.
         mirrored = across < min(1.2 * max(outer), 10 * inner + max(outer) / 100)
-        blurred = (sharpness[run[0]] - floor).sum() < span / 100 and len(run) > 2
+        blurred = (sharpness[run[0]] - floor).sum() < span / 30
         fading = len(sides) == 1 and np.ptp([numbers[n] for n in run]) < len(run)
         same = inner == 0 or (inner < _REPEAT * min(outer) and steady and not fading)
-        return same and not mirrored and not blurred
+        is_passing = steady and len(run) == len(sides) == 2
+        return same and not mirrored and (is_passing or not blurred)
 
     kept: list[int] = []
     for n, run in enumerate(runs):
@@ -254,60 +259,99 @@ def _between(thumbnails: Sequence[Thumbnail], margin: float = _BETWEEN) -> Array
 def _recover(thumbnails: Sequence[Thumbnail], gaps: Array) -> list[int] | None:
     """The order of planes that were recorded `gaps` apart, or None if it is wrong and unknown."""
     count = len(thumbnails)
-    recorded = list(range(count))
-    if count < _FEWEST_PLANES:
-        return recorded
     if count > _MOST_COMPARED:
         spread = thumbnails[:: -(-count // _MOST_COMPARED)]
         in_order = _recover(spread, np.ones(len(spread) - 1)) == list(range(len(spread)))
-        return recorded if in_order else None
-    sharpness = _sharpness(thumbnails)
-    means = np.nan_to_num(np.abs([[thumbnail.mean] for thumbnail in thumbnails]))
-    unflickered = sharpness * (means.min() / means if means.all() else 1)
-
-    def peaks(path: Array | list[int]) -> float:
-        return min(_peaks(sharpness[path]), _peaks(unflickered[path]))
-
-    steps, as_recorded = _steps(thumbnails) / gaps, peaks(recorded)
-    # In a deep stack noise outweighs the steps, and searching is dear.
-    margin = _BETWEEN if count < 100 else 1 / _SHORTER
-    smooth = as_recorded < 1 + _FEWER_PEAKS or _between(thumbnails, margin).all()
-    ring = thumbnails[0].distance(thumbnails[-1]) < steps.max() / _SHORTER  # it may start anywhere
-    if smooth and not ring and not _jumps(steps).any():
-        return recorded
-
+        return list(range(count)) if in_order else None
+    if count < _FEWEST_PLANES or (recording := _Recording(thumbnails, gaps)).is_smooth():
+        return list(range(count))
     distances = _all_distances(thumbnails)
-    sure, gains = [], []
-    for costs in _searches(distances, steps, sharpness):
-        path = _shortest_path(costs)
-        stays = np.abs(np.diff(path)) == 1
-        removed = np.delete(steps, np.minimum(path[:-1], path[1:])[stays]).sum()
-        shorter = removed / max(distances[path[:-1], path[1:]][~stays].sum(), 1e-9)
-        gain = as_recorded - peaks(path)
-        # Either witness is enough in a long stack, unless it moves a focus to the ends.
-        ends = (_peak_shares(sharpness[path]) - _peak_shares(sharpness))[[0, 1, -2, -1]].sum()
-        alone = count > 7 and ends < 0.05 and gain > -_FEWER_PEAKS
-        both = shorter > _SHORTER and gain > _FEWER_PEAKS / (3 if alone else 1)
-        mends = shorter > 1.5 and stays.mean() >= 0.75
-        if not (both or (alone and (mends or gain > 3 * _FEWER_PEAKS))):
-            continue
-        if (evenness := _evenness(thumbnails, path, may_fold=not (alone and mends))) > 0.85:
-            sure.append((gain + evenness / 2, gain, path.tolist()))
-        elif gain * min(shorter - 1, 1) > _FEWER_PEAKS:
-            gains.append(gain)
-    if not sure:
-        return None if gains else recorded
-    _, gain, best = max(sure)
-    return None if max(gains, default=gain) > gain + 2 * _FEWER_PEAKS else best
+    searches = _searches(distances, recording.steps, recording.sharpness)
+    rivals = [recording.judge(_shortest_path(costs), distances) for costs in searches]
+    unsure = [rival.gain for rival in rivals if rival.beats_recording and not rival.evenness]
+    if sure := [rival for rival in rivals if rival.evenness]:
+        best = max(sure, key=lambda rival: rival.gain + rival.evenness / 2)
+        return best.path if max(unsure, default=0) < best.gain + 2 * _FEWER_PEAKS else None
+    return None if unsure else list(range(count))
+
+
+class _Rival(NamedTuple):
+    """Another order, the peaks per cell that it saves, and its `evenness` if it is sure, or 0."""
+
+    path: list[int]
+    gain: float
+    evenness: float
+    beats_recording: bool
+
+
+class _Recording:
+    """The planes in their recorded order, against which other orders are judged."""
+
+    def __init__(self, thumbnails: Sequence[Thumbnail], gaps: Array) -> None:
+        self.thumbnails = thumbnails
+        self.steps = steps = _steps(thumbnails) / gaps
+        self.sharpness = _sharpness(thumbnails)
+        means = np.nan_to_num(np.abs([[thumbnail.mean] for thumbnail in thumbnails]))
+        self._unflickered = self.sharpness * (means.min() / means if means.all() else 1)
+        self._peaks = self._peaks_along(np.arange(len(thumbnails)))
+        self._shares = _peak_shares(self.sharpness)
+        beside, usual = np.pad(steps, 1), np.maximum(_usual(steps), np.median(steps))
+        long = (steps > _BREAK * usual) & (steps > 1.5 * np.maximum(beside[:-2], beside[2:]))
+        self._is_broken = bool(long.any() or _jumps(steps).any())
+        # Near a focus the picture changes fast by itself.
+        near_focus = np.convolve(self._shares > _MAIN_FOCUS, np.ones(4))[2:-2] > 0
+        self._has_odd_break = bool((long & ~near_focus).any())
+
+    def is_smooth(self) -> bool:
+        """Whether nothing gives cause to search for another order."""
+        thumbnails = self.thumbnails
+        is_ring = _SHORTER * thumbnails[0].distance(thumbnails[-1]) < self.steps.max()
+        if self._is_broken or is_ring:  # A ring may start anywhere.
+            return False
+        # In a deep stack noise outweighs the steps, and searching is dear.
+        margin = _BETWEEN if len(thumbnails) < 100 else 1 / _SHORTER
+        return self._peaks < 1 + _FEWER_PEAKS or bool(_between(thumbnails, margin).all())
+
+    def judge(self, path: Array, distances: Array) -> _Rival:
+        """Hear both witnesses, the pictures and the focus, on another order."""
+        steps, new = distances[path[:-1], path[1:]], np.abs(np.diff(path)) != 1
+        removed = np.delete(self.steps, np.minimum(path[:-1], path[1:])[~new]).sum()
+        shorter = removed / max(steps[new].sum(), 1e-9)
+        gain = self._peaks - self._peaks_along(path)
+
+        # One witness is enough in a long stack, unless it moves a focus to the ends, as folds do.
+        ends = [0, -1] if self._is_broken and new.sum() == 1 else [0, 1, -2, -1]
+        to_ends = (_peak_shares(self.sharpness[path]) - self._shares)[ends].sum()
+        is_long = len(path) >= _LONG and gain > -_FEWER_PEAKS
+        is_safe = is_long and to_ends < 0.05
+        mends = is_safe and self._is_broken and shorter > 1.5 and new.mean() <= 0.25
+        agreed = shorter > _SHORTER and gain > _FEWER_PEAKS / (3 if is_safe else 1)
+        if agreed or mends or (is_safe and gain > 3 * _FEWER_PEAKS):
+            evenness = _evenness(self.thumbnails, path, may_be_fold=not mends)
+            if evenness > (0.75 if mends else 0.85):
+                return _Rival(path.tolist(), gain, evenness, beats_recording=True)
+
+        # Where planes far from focus are all the same, no order is steady, and none is wrong.
+        is_steady = _between([self.thumbnails[n] for n in path]).mean() > 0.4
+        is_clear = gain * min(shorter - 1, 1) > _FEWER_PEAKS * (1 if is_steady else 3)
+        # A fold at most halves a path.
+        beyond_fold = self.steps.sum() > 2.2 * steps.sum() and gain > _FEWER_PEAKS / 3
+        is_cut = self._has_odd_break or (self._is_broken and gain > _FEWER_PEAKS / 5)
+        is_cut = is_cut and is_long and shorter > 1.5 and _between(self.thumbnails).mean() > 0.6
+        return _Rival(path.tolist(), gain, 0, bool((agreed and is_clear) or beyond_fold or is_cut))
+
+    def _peaks_along(self, path: Array) -> float:
+        return min(_peaks(self.sharpness[path]), _peaks(self._unflickered[path]))
 
 
 def _searches(distances: Array, steps: Array, sharpness: Array) -> Iterator[Array]:
     """Three tables of costs whose shortest tours are worth judging. The last row is the start."""
-    # Keep the recorded runs. A step much shorter than theirs would join two sides of a focus.
-    usual = np.minimum(np.append(steps, np.inf), np.append(np.inf, steps)).astype(np.float32)
-    cautious = np.maximum(distances, 2 * np.minimum(usual[:, None], usual) - distances)
+    # Steps as even as those recorded, and few new ones. Short steps would fold a flat specimen.
+    usual = _usual(np.append(steps, steps[-1])).astype(np.float32)
+    usual = (usual[:, None] + usual) / 2
+    cautious = np.abs(distances - usual) + _NEW_STEP * usual
     n = np.arange(len(steps))
-    cautious[n, n + 1] = cautious[n + 1, n] = np.where(_jumps(steps), 1, _TRUST) * steps
+    cautious[n, n + 1] = cautious[n + 1, n] = (steps - usual[n, n + 1]).clip(0)
     yield np.pad(cautious, (0, 1))
 
     yield (pictures := np.pad(distances, (0, 1)))
@@ -336,6 +380,12 @@ def _jumps(steps: Array) -> Array:
     """Which steps stand out from the four around them, one of which may be a jump too."""
     around = np.lib.stride_tricks.sliding_window_view(np.pad(steps, 2, "median", stat_length=5), 5)
     return steps > _JUMP * np.sort(around[:, [0, 1, 3, 4]], axis=1)[:, -2]
+
+
+def _usual(steps: Array) -> Array:
+    """The median of the seven steps around each."""
+    around = np.lib.stride_tricks.sliding_window_view(np.pad(steps, 3, "symmetric"), 7)
+    return np.median(around, axis=1)
 
 
 def _peaks(sharpness: Array) -> float:
@@ -383,7 +433,7 @@ def _greedy_path(costs: Array) -> list[int]:
     return path
 
 
-def _evenness(thumbnails: Sequence[Thumbnail], path: Array, *, may_fold: bool) -> float:
+def _evenness(thumbnails: Sequence[Thumbnail], path: Array, *, may_be_fold: bool) -> float:
     """The share of planes that lie between their neighbours on a path.
 
     It is 0 unless the path is an even sweep through the specimen wherever it leaves the recording.
@@ -395,13 +445,13 @@ def _evenness(thumbnails: Sequence[Thumbnail], path: Array, *, may_fold: bool) -
     shares = _peak_shares(_sharpness(thumbnails))
     # A flat specimen that was folded in two is sharpest at one end.
     ends = np.cumsum([shares[:2], shares[:-3:-1]], axis=1).max(axis=0)
-    folded = ends[0] > 0.85 if len(path) < 8 else ends[0] > 0.5 or ends[1] > 0.85
+    folded = ends[0] > 0.85 if len(path) < _LONG else ends[1] > 0.5
     # The planes on either side of a flat part's focus look alike.
-    between = _between(thumbnails) | (shares[1:-1] > 0.15)
+    between = _between(thumbnails) | (shares[1:-1] > _MAIN_FOCUS)
     joins, steps = new[1:] | new[:-1], _steps(thumbnails)
     beside = np.pad(steps, 1, "edge")
     uneven = _jumps(steps) | (_JUMP * steps < np.minimum(beside[:-2], beside[2:]))
-    if (folded and may_fold) or (uneven & new).any() or between[joins].sum() < 0.9 * joins.sum():
+    if (folded and may_be_fold) or (uneven & new).any() or between[joins].sum() < 0.9 * joins.sum():
         return 0
     return float(between.mean())
 
@@ -444,7 +494,7 @@ def _spans_two(thumbnails: Sequence[Thumbnail], n: int) -> bool:
         return False
     a, b, c, d, e, f = thumbnails[n - 2 : n + 4]
     one, two = max(b.distance(c), d.distance(e)), (a.distance(c) + d.distance(f)) / 2
-    return c.distance(d) > max(1.25 * one, (one + two) / 2)
+    return c.distance(d) > max(1.5 * one, (one + two) / 2)
 
 
 def _left_out(planes: set[int], reason: str) -> tuple[FusionWarning, ...]:

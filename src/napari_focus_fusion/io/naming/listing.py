@@ -295,7 +295,8 @@ def _form(name: str) -> tuple[str, ...]:
 
 def _without_results(folder: Path, names: list[str]) -> list[str]:
     """Pass over results that were saved beside the planes, unless there is nothing else."""
-    if len(set(map(_form, names))) == 1:
+    # Where all are named alike, a result would have taken the next free number.
+    if len(set(map(_form, names))) == 1 and not is_result(folder / names[-1]):
         return names
     return [name for name in names if not is_result(folder / name)] or names
 
