@@ -168,7 +168,7 @@ class TeachingForm:
         """Planes that are layers have no slider, so they follow that of the strokes."""
         specimen, viewer = self._panel.session.current, self._viewer
         layer = specimen.annotations.get("teaching") if specimen else None
-        if specimen and specimen.across == "Z" and layer in viewer.layers and layer.visible:
+        if specimen and specimen.across == "Z" and layer is not None and layer.visible:
             go_to_plane(viewer, specimen, specimen.geometry().nearest(viewer.dims.point)["Z"])
 
 
@@ -365,7 +365,10 @@ def _with_dictionary(
     settings: FusionSettings, dictionary: Dictionary, channel: int | None
 ) -> FusionSettings:
     """The settings with a dictionary, and with focus judged on the channel that taught it."""
-    own = isinstance(method := settings.method, CNNSR) and not dictionary.lesson
-    method = replace(method, dictionary=dictionary) if own else CNNSR(dictionary=dictionary)
+    method = settings.method
+    if isinstance(method, CNNSR) and not dictionary.lesson:
+        method = replace(method, dictionary=dictionary)
+    else:
+        method = CNNSR(dictionary=dictionary)
     focus_channel = settings.focus_channel if channel is None else channel
     return replace(settings, method=method, focus_channel=focus_channel)

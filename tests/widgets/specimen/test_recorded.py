@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import tifffile
 from PIL import Image, ImageCms
+from scipy.ndimage import gaussian_filter
 
 import napari_focus_fusion as ff
 
@@ -11,7 +12,13 @@ POSITIONS = [20.0, 18.0, 16.0, 11.0, 10.0]
 
 
 @pytest.fixture
-def descending(tmp_path, stack):
+def descending(tmp_path, make_stack):
+    """Three bands that lie in planes 1, 2 and 3. Blur grows with the true distance from each."""
+    sharp, bands = make_stack()[1], np.split(np.arange(96), 3)
+    stack = np.empty((5, *sharp.shape), sharp.dtype)
+    for z, band in np.ndindex(5, 3):
+        blurred = gaussian_filter(sharp, 0.4 * abs(POSITIONS[z] - POSITIONS[band + 1]))
+        stack[z][:, bands[band]] = blurred[:, bands[band]]
     planes = {"PositionZ": POSITIONS, "PositionZUnit": ["µm"] * 5}
     sizes = {"PhysicalSizeX": 0.5, "PhysicalSizeY": 0.5, "PhysicalSizeZ": 2.0}
     path = tmp_path / "down.ome.tif"

@@ -235,8 +235,9 @@ def _taken_back(known: Calibration, before: Calibration, letters: str) -> Calibr
         known = known.with_axis(
             a, before.scale.get(a, 1.0), before.units.get(a), before.translate.get(a, 0.0)
         )
-    planes = {"z_positions": before.z_positions, "z_by_position": before.z_by_position}
-    return replace(known, **planes) if "Z" in letters else known
+    if "Z" in letters:
+        return replace(known, z_positions=before.z_positions, z_by_position=before.z_by_position)
+    return known
 
 
 def _in_words(known: Calibration, letters: str) -> str:

@@ -173,7 +173,7 @@ class FuseWidget(Panel):
         in_view = last is not None and any(layer in self.viewer.layers for layer in last.layers)
         if specimen is None and in_view:  # The layers that are chosen form no stack.
             return
-        self._shown, settings = None, specimen and specimen.settings
+        self._shown, settings = None, specimen.settings if specimen else None
         shared = last and specimen and set(last.layers) & set(specimen.layers)
         if settings is None and last and not (in_view and (shared or not last.results)):
             with suppress(FusionError):

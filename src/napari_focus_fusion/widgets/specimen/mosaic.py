@@ -76,7 +76,8 @@ class Mosaic(Fusion):
         stack = _tiles_of(request.specimen, region)
         pixels = math.prod(n for a, n in zip(stack.axes, stack.shape, strict=True) if a != "Z")
         is_large = pixels * _BYTES_PER_PIXEL > STAGE_BYTES
-        options = request.settings.keywords() | {"workers": workers, "progress": progress}
+        options: dict[str, Any] = request.settings.keywords()
+        options |= {"workers": workers, "progress": progress}
         result = fuse(stack.data if is_large else stack, axes=stack.axes, **options)
         at_the_end = progress and (lambda _, total: progress(total, total))
         return cls.of(request, _on_disk(result, workers, at_the_end) if is_large else result)

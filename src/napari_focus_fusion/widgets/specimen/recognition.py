@@ -150,7 +150,10 @@ def _with_geometry(recorded: Calibration, shown: Calibration, planes: int) -> Ca
     found = replace(recorded, **geometry)
     ends = [(c.translate.get("Z", 0.0), mean_z_step(c)) for c in (shown, recorded)]
     same_unit = unit_symbol(shown.units.get("Z")) == recorded.units.get("Z")
-    if not (same_unit and np.allclose(*ends)) or len(recorded.z_positions) not in (0, planes):
+    if not (same_unit and np.allclose(ends[0], ends[1])) or len(recorded.z_positions) not in (
+        0,
+        planes,
+    ):
         return replace(found, z_positions=(), z_by_position=())
     if recorded.z_positions:
         return replace(found, scale={**found.scale, "Z": recorded.scale["Z"]})

@@ -54,10 +54,13 @@ def source_files(specimen: Specimen) -> FileStack | None:
         axes = "".join(chosen.get(letter, letter) for letter in origin["axes"])
     if not paths:
         return None
-    opening = {n: origin[n] for n in declared(ReadOptions).keys() - STEP_AXES.keys() if n in origin}
+    opening: dict[str, Any] = {
+        n: origin[n] for n in declared(ReadOptions).keys() - STEP_AXES.keys() if n in origin
+    }
+    opening["axes"] = axes
     try:
         with gathered_warnings():  # They were shown when it was opened.
-            stack = read_stack(paths, **opening | {"axes": axes})
+            stack = read_stack(paths, **opening)
     except FusionError:
         return None
     stack.request |= specimen.calibration.steps(unlike=stack.calibration)

@@ -105,7 +105,7 @@ class Session:
     @property
     def result(self) -> Fusion | None:
         """The result that the docks work on."""
-        return self.current and self.current.result
+        return self.current.result if self.current else None
 
     @property
     def results(self) -> list[Fusion]:
@@ -247,7 +247,7 @@ class Session:
             return []
         layers = [self._create(spec, fusion) for spec in specs]
         for layer in layers:
-            self._put(layer, fusion and fusion.specimen)
+            self._put(layer, fusion.specimen if fusion else None)
         return layers
 
     def annotate(self, specimen: Specimen, kind: str, layer: Any) -> Any:
