@@ -69,7 +69,7 @@ def test_a_report_holds_the_numbers_the_methods_and_the_users_text_but_no_folder
     text, (top,) = words(tmp_path / "r.pdf"), ff.measure(step, DRAWING).regions
     for part in [
         *("Lot $7$ & 8", "gauge.tif", DRAWING.regions[0].name, "Length 80 µm", "Height (µm)"),
-        *(f"+10.000 ± {top.uncertainty:.3f}", "1,750 ± 42", "17,500 ± ", "angle +14.0°"),
+        *(f"+10.00 ± {top.uncertainty:.2f}", "1,750 ± 42", "17,500 ± ", "angle +14.0°"),
         *("12 planes", ff.__version__, "sheet=32", "Zhang"),
     ]:
         assert part in text

@@ -2,7 +2,7 @@
 
 A step is a weighted sum of heights, s = Σ wᵢ hᵢ. The weights are 1/n on the region and
 −1/n on the base, less the share of each height in the tilt that is taken out between them.
-Three errors add in quadrature, and the result is doubled to cover 95%:
+Four errors add in quadrature, and the result is doubled to cover 95%:
 
 Scatter
     Neighbouring heights share their pixels and their texture, so σ/√n would be many times too
@@ -10,9 +10,14 @@ Scatter
     a few large blocks, which are taken as independent (the cluster-robust estimate). A small
     face has no independent blocks, so no more than one height in 640 ever counts.
 Interpolation
-    Heights between planes are drawn towards the nearest one, by about a · sin 2πz for a height
-    of z planes. That adds a² |Σ wᵢ exp 2πi zᵢ|² / 2. It cancels where a tilt spans several planes,
-    and grows where a tilt is carried far beyond a small base.
+    Heights between planes are drawn towards the nearest one, by about a · d · sin 2πz for a height
+    of z planes that are d apart. With p = Σ wᵢ dᵢ exp 2πi zᵢ on each face, that adds a² |Σ p|² / 2.
+    It cancels where a tilt spans several planes, and grows where a tilt is carried far beyond a
+    small base. Two faces at the same z need not be drawn alike, so a part, b² Σ |p|² / 2, does not
+    cancel between them.
+Uneven planes
+    A peak is not quite the curve that is fitted to it, so it leans if the planes on its two sides
+    are at different distances. That adds c² times the square of each face's mean difference.
 The rest
     Two surfaces with different textures peak at slightly different planes.
 """
@@ -34,7 +39,7 @@ _COVERAGE = 2.0
 _BLOCKS_PER_SIDE = 4
 _SHARED_PIXELS = 640  # Heights in noise err together over about 25 × 25 pixels.
 # In planes. benchmarks/topography.py checks them against simulations.
-_PULL = 0.12
+_PULL, _OWN_PULL, _LEAN = 0.07, 0.09, 0.08  # a, b and c
 _REST = 0.02
 
 
@@ -47,22 +52,23 @@ class Sample(NamedTuple):
         (N, 2) rows and columns, and the heights there.
     ranks
         The heights as counted in the planes that were fused, whatever their distances.
-    z_steps
-        The distance between those planes at each height.
+    z_steps, skews
+        The mean and the difference of the distances from the nearest of those to its neighbours.
     """
 
     points: Array
     heights: Array
     ranks: Array
     z_steps: Array
+    skews: Array
 
     @classmethod
     def of(cls, part: Topography, points: Array, mask: Array) -> Self:
         """The pixels of a part of a surface under a `mask`, which lie at these `points`."""
-        counted = np.arange(len(part.fused))
-        ranks = np.interp(part.planes[mask], part.fused, counted)
-        z_steps = np.interp(ranks, counted[1:] - 0.5, part.z_steps)
-        return cls(points, part.heights(mask), ranks, z_steps)
+        ranks = np.interp(part.planes[mask], part.fused, np.arange(len(part.fused)))
+        gaps, nearest = np.pad(part.z_steps, 1, mode="edge"), np.rint(ranks).astype(np.intp)
+        below, above = gaps[nearest], gaps[nearest + 1]
+        return cls(points, part.heights(mask), ranks, (below + above) / 2, above - below)
 
     def residuals(self, slope: Array) -> Array:
         """The heights above the plane of this slope that passes through their mean."""
@@ -177,12 +183,12 @@ def step_uncertainty(
         # Some methods give whole planes only. Each face may then be off by a rounding.
         pull = z_step**2 * 2 / 12
     else:
-        phasors = (
-            weights[key] @ (face.z_steps * np.exp(2j * np.pi * face.ranks))
-            for key, face in faces.items()
+        phasors = np.array(
+            [weights[key] @ (f.z_steps * np.exp(2j * np.pi * f.ranks)) for key, f in faces.items()]
         )
-        pull = (_PULL * abs(complex(sum(phasors)))) ** 2 / 2
-    return _COVERAGE * float(np.sqrt(sum(scatter.values()) + pull + (_REST * z_step) ** 2))
+        pull = (abs(_PULL * phasors.sum()) ** 2 + np.square(abs(_OWN_PULL * phasors)).sum()) / 2
+    lean = sum((_LEAN * weights[key] @ face.skews) ** 2 for key, face in faces.items())
+    return _COVERAGE * float(np.sqrt(sum(scatter.values()) + pull + lean + (_REST * z_step) ** 2))
 
 
 def _scatter(face: Sample, weights: Array, slope: Array) -> float:
