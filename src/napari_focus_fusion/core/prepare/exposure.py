@@ -163,7 +163,7 @@ def match_exposures(
         flat = outlines.reshape(*gain.shape, -1)
         found = {c: _find_flicker(flat[:, c], -low[c] / span[c]) for c in flickers}
         flickers = {c: flicker for c, flicker in found.items() if flicker}
-    channels = {(c, s): _Channel() for c in flickers for s in range(gain.shape[2])}
+    channels = {(c, s): _Channel() for c in flickers for s in range(outlines.shape[2])}
     for n, colours in enumerate(run.map(partial(aligned, "colours"), planes if channels else ())):
         for at, channel in channels.items():
             channel.add(n, colours[at].astype(np.float64))

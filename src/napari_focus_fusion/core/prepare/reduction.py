@@ -143,7 +143,7 @@ def _block_means(pixels: Array, step: int, limits: ChannelRange) -> Array:
 
 
 @kernel
-def _reduce(rows: Array, step: int, low: float, divisor: float, out: Array) -> None:
+def _reduce(rows: Array, step: int, low: np.floating, divisor: float, out: Array) -> None:
     """Sums of integers are exact, so every integer scale and offset gives the same bits."""
     samples, height, _ = out.shape
     line = np.full(rows.shape[1], low)

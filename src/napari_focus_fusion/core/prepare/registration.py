@@ -495,7 +495,7 @@ def _fill_terms(a: Array, b: Array, top: int, left: int, terms: Array) -> None:
 
 
 @kernel
-def _eliminate(moments: Array, term: int) -> None:
+def _eliminate(moments: Array, term: np.int64) -> None:
     """Regress one term out of all later ones, in the lower triangle of their moments."""
     if moments[term, term] > 1e-12:
         for p in range(term + 1, _TERMS):

@@ -7,6 +7,7 @@ it has the same bits in whichever window it is asked for.
 """
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -171,7 +172,7 @@ def _resample(
     origin: tuple[int, int],
     needed: Array,
     spline: bool,
-    ceiling: float,
+    ceiling: Any,
     out: Array,
 ) -> None:
     """Fill `out`, which starts at `origin`. A `ceiling` above 0 is that of an integer type."""
@@ -281,7 +282,7 @@ def _cubic(
 
 
 @kernel
-def _rescale(rows: Array, gains: Array, offsets: Array, ceiling: float, out: Array) -> None:
+def _rescale(rows: Array, gains: Array, offsets: Array, ceiling: Any, out: Array) -> None:
     values = np.empty_like(gains)
     for y in range(len(rows)):
         for n in range(values.size):
@@ -290,7 +291,7 @@ def _rescale(rows: Array, gains: Array, offsets: Array, ceiling: float, out: Arr
 
 
 @kernel
-def _store(values: Array, ceiling: float, out: Array) -> None:
+def _store(values: Array, ceiling: Any, out: Array) -> None:
     """Copy floats into `out`: rounded and clipped, if it has an integer `ceiling` above 0."""
     if ceiling:
         for n in range(out.size):

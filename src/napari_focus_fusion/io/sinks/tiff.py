@@ -27,7 +27,7 @@ class _LaidOutSink(Sink):
     def set_summary(self, summary: str) -> None:
         """Write the tags that hold the record again."""
         super().set_summary(summary)
-        with tifffile.TiffFile(self.path, mode="r+b") as tiff:
+        with tifffile.TiffFile(self.path, mode="r+") as tiff:
             page = tiff.pages.first
             if tiff.is_imagej:
                 entries = _imagej(self.record)["metadata"]
