@@ -10,11 +10,6 @@ from peers import run_peer
 from simulation import simulate
 
 import napari_focus_fusion as ff
-from napari_focus_fusion.core.base.window import Window
-from napari_focus_fusion.core.stack.warp import warp_window
-
-# The strengths of the denoiser that are tried, as parts of the picture's RMS error.
-_STRENGTHS = (0.25, 0.5, 0.75, 1.1)
 
 
 @dataclass(frozen=True)
@@ -32,16 +27,17 @@ class Case:
         peak = 255 if self.stack.dtype == np.uint8 else np.ptp(self.truth)
         return 10 * np.log10(float(peak) ** 2 / np.mean((image.astype(float) - self.truth) ** 2))
 
-    def edge_scores(self, image: np.ndarray) -> list[float]:
-        """False edges, and detail kept."""
-        return list(ff.evaluate(self.stack, image, metrics=["false_edges", "detail_kept"]).values())
+    def faults(self, image: np.ndarray) -> str:
+        """False edges, halos and blurred area."""
+        scores = ff.evaluate(self.stack, image, metrics=["false_edges", "halos", "blurred_area"])
+        return " / ".join(f"{score:.1f}" for score in scores.values())
 
 
 @dataclass(frozen=True)
 class Cases:
     """Makes cases and the peers' pictures, and keeps them in the folder `cache`."""
 
-    peers: Path
+    peers: Path | None
     data: Path | None
     cache: Path
 
@@ -54,12 +50,11 @@ class Cases:
         return Case(f"{scene}_{seed}", **self._kept(f"{scene}_{seed}", record))
 
     def real(self, name: str) -> Case:
-        """A stack of ``DATA/real``, or `pcb` aligned."""
-        if name == "pcb":
-            return Case(name, **self._kept(name, lambda: {"stack": self._aligned(name)}))
-        files = (self.data / "real" / f"{name}{end}.tif" for end in ("", "_truth", "_height"))
+        """A stack of ``DATA/real`` or ``DATA/simulated``."""
+        (path,) = self.data.glob(f"*/{name}.tif")
+        files = (path.with_stem(name + end) for end in ("", "_truth", "_height"))
         stack, truth, height = (tifffile.imread(file) if file.exists() else None for file in files)
-        return Case(name, stack, truth, height, np.ones(stack.shape[1:3], bool))
+        return Case(name, stack, truth, height, None if height is None else np.isfinite(height))
 
     def picture(self, case: Case, peer: str) -> np.ndarray:
         """A peer's fusion, in the stack's units."""
@@ -68,42 +63,6 @@ class Cases:
             return {"image": run_peer(peer, self.peers, case.stack).astype(np.float32)}
 
         return self._kept(f"{case.name}.{peer}", fuse)["image"]
-
-    def edge_scores(self, case: Case, peer: str) -> list[float]:
-        """The `Case.edge_scores` of a peer's picture."""
-
-        def score() -> dict:
-            return {"scores": case.edge_scores(self.picture(case, peer))}
-
-        return list(self._kept(f"{case.name}.{peer}.edges", score)["scores"])
-
-    def denoised(self, case: Case, peer: str) -> np.ndarray:
-        """A peer's picture after non-local means, as strong as suits the truth best."""
-        from skimage.restoration import denoise_nl_means
-
-        def denoise() -> dict:
-            image = self.picture(case, peer)
-            error = np.sqrt(np.mean((image - case.truth) ** 2))
-            colours = -1 if image.ndim == 3 else None
-            tries = [
-                denoise_nl_means(
-                    image, 5, 6, h=part * error, sigma=part * error, channel_axis=colours
-                )
-                for part in _STRENGTHS
-            ]
-            return {"image": max([image, *tries], key=case.psnr)}
-
-        return self._kept(f"{case.name}.{peer}.denoised", denoise)["image"]
-
-    def _aligned(self, name: str) -> np.ndarray:
-        """A stack after our alignment, so that every stacker gets the same planes."""
-        stack = np.asarray(ff.read_stack(self.data / "stacks" / name))
-        whole = Window.whole(stack.shape[1:3])
-
-        def moved(plane: np.ndarray, transform: np.ndarray) -> np.ndarray:
-            return warp_window(lambda part: plane[part.slices], transform, whole, whole.shape)[0]
-
-        return np.array(list(map(moved, stack, ff.fuse(stack, align="similarity").transforms)))
 
     def _kept(self, name: str, make: Callable[[], dict]) -> dict:
         file = self.cache / f"{name}.npz"

@@ -11,7 +11,6 @@ from pathlib import Path
 
 import numpy as np
 import tifffile
-from scipy import ndimage
 
 PROGRAMS = ("enfuse", "focusweave", "shinestacker", "openfocus", "openfocus-dtcwt")
 
@@ -63,14 +62,3 @@ def run_peer(name: str, peers: Path, stack: np.ndarray) -> np.ndarray:
         fused = tifffile.imread(output)[..., :3]
     fused = fused * (np.iinfo(stack.dtype).max / np.iinfo(fused.dtype).max / gain)
     return fused if stack.ndim == 4 else fused.mean(axis=2)
-
-
-def maximum_projection(stack: np.ndarray) -> np.ndarray:
-    return stack.max(axis=0)
-
-
-def variance_projection(stack: np.ndarray, window: int = 9) -> np.ndarray:
-    """Each pixel from the plane with the largest variance in a window around it."""
-    grey = stack.reshape(*stack.shape[:3], -1).mean(axis=3)
-    mean, square = (ndimage.uniform_filter(g, (1, window, window)) for g in (grey, grey**2))
-    return stack[((square - mean**2).argmax(axis=0), *np.indices(grey.shape[1:]))]

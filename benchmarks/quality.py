@@ -1,34 +1,39 @@
 """Quality on simulated and real stacks, beside other stackers, and on public pairs.
 
-python benchmarks/quality.py --peers FOLDER [--data FOLDER] [--cache FOLDER] [--only PART ...]
+python benchmarks/quality.py [--peers FOLDER] [--data FOLDER] [--cache FOLDER] [--only PART ...]
 """
 
 import argparse
 import tempfile
 import warnings
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 from cases import Case, Cases
 from measuring import print_table
-from peers import PROGRAMS, maximum_projection, variance_projection
+from peers import PROGRAMS
 from scipy import ndimage
 
 import napari_focus_fusion as ff
 from napari_focus_fusion.core.compose.base import BLENDS
+from napari_focus_fusion.core.filters import block_means
+from napari_focus_fusion.core.methods.cnnsr import energy, heights, survey
 
 DISC_SCENES = ("tissue", "steps", "smooth", "cells", "fibres", "noisy")
 SCENES = (*DISC_SCENES, "section", "smear", "widefield", "relief")
 # The defaults were chosen on other seeds.
 SEEDS = (101, 102)
-REAL = ("blood", "blood_tilted", "cards", "midge", "bracket", "housefly", "pcb")
+WITH_TRUTH = ("lettering", "blood", "blood_tilted", "cards", "nuclei", "terraces")
+WITHOUT = ("pseudoscorpion", "damselfly", "cervix", "midge", "bracket", "housefly")
 OURS = [f"`{blend}`" for blend in BLENDS]
 HEIGHTS = ["RMS error", "Away from jumps", "Confident", "Of those, wrong"]
 
 
 def height_errors(height: np.ndarray, case: Case) -> list[float]:
     """The RMS error on the specimen, and there but more than 4 px from a jump in height."""
-    jumps = ndimage.maximum_filter(case.height, 3) - ndimage.minimum_filter(case.height, 3) > 1
+    known = np.nan_to_num(case.height)
+    jumps = ndimage.maximum_filter(known, 3) - ndimage.minimum_filter(known, 3) > 1
     # Where the specimen meets the ground it has an outline, not a jump.
     jumps &= ndimage.binary_erosion(case.specimen, np.ones((3, 3)), border_value=1)
     away = ndimage.distance_transform_edt(~jumps) > 4 if jumps.any() else ~jumps
@@ -55,69 +60,63 @@ def table(header: list[str], rows: dict[str, list[str]]) -> None:
     print_table(header, ([name, *cells] for name, cells in rows.items()))
 
 
-def scene_tables(cases: Cases) -> None:
-    """PSNR beside the peers, the best blend's lead, and heights against confidence."""
-    beside, heights, leads = {}, {}, []
-    for name in SCENES:
-        seeds = [cases.simulated(name, seed) for seed in SEEDS]
+def groups(cases: Cases) -> dict[str, list[Case]]:
+    """The stacks that have a truth, and the seeds of each scene."""
+    real = {f"`{name}`": [cases.real(name)] for name in WITH_TRUTH if cases.data}
+    return real | {name: [cases.simulated(name, seed) for seed in SEEDS] for name in SCENES}
+
+
+def truth_tables(cases: Cases) -> None:
+    """PSNR beside the best peer, and heights against confidence."""
+    beside, measured = {}, {}
+    for name, seeds in groups(cases).items():
         results = {b: [ff.fuse(case.stack, blend=b) for case in seeds] for b in BLENDS}
         ours = [mean_psnr(seeds, [result.image for result in each]) for each in results.values()]
-        plain = [
-            mean_psnr(seeds, [project(case.stack) for case in seeds])
-            for project in (maximum_projection, variance_projection)
-        ]
-        peers = {p: mean_psnr(seeds, [cases.picture(case, p) for case in seeds]) for p in PROGRAMS}
-        best = max(peers, key=peers.get)
-        denoised = mean_psnr(seeds, [cases.denoised(case, best) for case in seeds])
-        leads.append([max(ours) - max(peers[best], *plain), max(ours) - denoised])
-        beside[name] = [f"{score:.1f}" for score in (*plain, *peers.values(), denoised, *ours)]
-        beside[name] += [f"{lead:+.1f}" for lead in leads[-1]]
-        heights[name] = height_cells(results["select"], seeds)
-    columns = ["Maximum", "Variance", *PROGRAMS, "Best peer, denoised", *OURS]
-    beside["mean"] = [""] * len(columns) + [f"{lead:+.1f}" for lead in np.mean(leads, axis=0)]
-    table(["Scene", *columns, "Lead of the best blend", "Over the denoised peer"], beside)
-    table(["Scene", *HEIGHTS], heights)
+        beside[name] = [f"{score:.1f}" for score in ours]
+        if cases.peers:
+            peers = {p: mean_psnr(seeds, [cases.picture(c, p) for c in seeds]) for p in PROGRAMS}
+            best = max(peers, key=peers.get)
+            beside[name] += [f"{peers[best]:.1f}, {best}", f"{max(ours) - peers[best]:+.1f}"]
+        if seeds[0].height is not None:
+            measured[name] = height_cells(results["select"], seeds)
+    table(["Stack", *OURS, *["Best peer", "Our lead"] * bool(cases.peers)], beside)
+    table(["Stack", *HEIGHTS], measured)
+
+
+def fault_table(cases: Cases) -> None:
+    """False edges / halos / blurred area, on the real stacks that have no truth."""
+    rows, peers = {}, PROGRAMS if cases.peers else ()
+    for case in map(cases.real, WITHOUT):
+        images = [ff.fuse(case.stack, blend=blend).image for blend in BLENDS]
+        images += [cases.picture(case, peer) for peer in peers]
+        rows[f"`{case.name}`"] = [case.faults(image) for image in images]
+    table(["Stack", *OURS, *peers], rows)
 
 
 def step_table(cases: Cases) -> None:
-    """PSNR of `select` after each step of the default method, and of the other methods."""
+    """PSNR of `select` after each stage of the default method, and with one part left out."""
     rows, stages = {}, ff.CNNSR().stages
-    methods = {"Without `quiet`": ff.CNNSR(quiet=False)}
-    methods |= {f"`{name}`": name for name in ("cnnsr-paper", "ndcnp")}
+    left_out = {
+        "No bonus for a clear peak": patch.object(energy, "SIGNIFICANCE", (0, 0)),
+        "No rule for unstained cells": patch.object(heights, "CELL_FOOT", (2, 3)),
+        "No `quiet`": patch("napari_focus_fusion.core.methods.cnnsr.decision.HEAVY_NOISE", 1e9),
+        "Energy for codes": patch.object(
+            survey.Coder, "__call__", lambda _, band: np.sqrt(block_means(band**2))
+        ),
+    }
 
     def scores(case: Case) -> list[float]:
         result = ff.fuse(case.stack)
         images = [ff.compose(case.stack, result.stages[stage]) for stage in stages]
-        others = [ff.fuse(case.stack, method=method).image for method in methods.values()]
-        return [case.psnr(image) for image in (*images, result.image, *others)]
+        images.append(result.image)
+        for change in left_out.values():
+            with change:
+                images.append(ff.fuse(case.stack).image)
+        return [case.psnr(image) for image in images]
 
-    for name in SCENES:
-        means = np.mean([scores(cases.simulated(name, seed)) for seed in SEEDS], axis=0)
-        rows[name] = [f"{score:.1f}" for score in means]
-    table(["Scene", *(f"`{stage}`" for stage in (*stages, "final")), *methods], rows)
-
-
-def real_tables(cases: Cases) -> None:
-    """PSNR where there is a truth; then false edges / detail kept."""
-
-    def cell(case: Case, image: np.ndarray, edges: list[float] | None = None) -> str:
-        scores = "{:.2f} / {:.3f}".format(*edges or case.edge_scores(image))
-        if case.truth is None or image is case.truth:
-            return scores
-        return f"{case.psnr(image):.1f}; {scores}"
-
-    rows, heights = {name: [] for name in (*OURS, *PROGRAMS, "The truth")}, {}
-    for case in map(cases.real, REAL):
-        for blend, label in zip(BLENDS, OURS, strict=True):
-            result = ff.fuse(case.stack, blend=blend)
-            rows[label].append(cell(case, result.image))
-            if blend == "select" and case.height is not None:
-                heights[case.name] = height_cells([result], [case])
-        for peer in PROGRAMS:
-            rows[peer].append(cell(case, cases.picture(case, peer), cases.edge_scores(case, peer)))
-        rows["The truth"].append("" if case.truth is None else cell(case, case.truth))
-    table(["", *(f"`{name}`" for name in REAL)], rows)
-    table(["Stack", *HEIGHTS], heights)
+    for name, seeds in groups(cases).items():
+        rows[name] = [f"{score:.1f}" for score in np.mean(list(map(scores, seeds)), axis=0)]
+    table(["Stack", *(f"`{stage}`" for stage in (*stages, "final")), *left_out], rows)
 
 
 def time_table(cases: Cases) -> None:
@@ -136,17 +135,18 @@ def pair_table(cases: Cases) -> None:
     for name in ("lytro", "mffw", "grey"):
         files = sorted((cases.data / "pairs" / name).iterdir())
         pairs = [np.asarray(ff.read_stack(files[n : n + 2])) for n in range(0, len(files), 2)]
-        scores = [ff.evaluate(pair, ff.fuse(pair).image, metrics=metrics) for pair in pairs]
+        fused = (ff.fuse(pair, align="none", match_exposure=False).image for pair in pairs)
+        scores = [ff.evaluate(*both, metrics=metrics) for both in zip(pairs, fused, strict=True)]
         rows[name] = [f"{np.mean([score[m] for score in scores]):.4f}" for m in metrics]
     table(["Pairs", *(f"`{metric}`" for metric in metrics)], rows)
 
 
-SIMULATED = {"scenes": scene_tables, "steps": step_table}
-PARTS = SIMULATED | {"real": real_tables, "time": time_table, "pairs": pair_table}
+SIMULATED = {"truth": truth_tables, "steps": step_table}
+PARTS = SIMULATED | {"faults": fault_table, "time": time_table, "pairs": pair_table}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--peers", type=Path, required=True, help="the peers' environments")
+    parser.add_argument("--peers", type=Path, help="the peers' environments")
     parser.add_argument("--data", type=Path, help="the folder of public data")
     parser.add_argument("--cache", type=Path, help="keeps scenes and the peers' pictures")
     parser.add_argument("--only", nargs="+", choices=PARTS, help="the parts to run")
@@ -158,4 +158,4 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         (cache := arguments.cache or Path(scratch)).mkdir(parents=True, exist_ok=True)
         for part in parts:
-            PARTS[part](Cases(arguments.peers.resolve(), arguments.data, cache))
+            PARTS[part](Cases(arguments.peers and arguments.peers.resolve(), arguments.data, cache))
