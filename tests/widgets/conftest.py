@@ -146,15 +146,16 @@ class User:
         ]
 
 
-@pytest.fixture(scope="session")
-def napari_settings(tmp_path_factory):
+@pytest.fixture(scope="session", autouse=True)
+def _napari_settings(tmp_path_factory):
+    """Their file can only be chosen before the first layer is made."""
     from napari.settings import get_settings
 
     get_settings(tmp_path_factory.mktemp("napari") / "settings.yaml")
 
 
 @pytest.fixture(scope="session")
-def window(napari_settings):
+def window():
     if sys.platform == "linux" and not {"DISPLAY", "WAYLAND_DISPLAY"} & set(os.environ):
         pytest.skip("napari needs a display: run the tests under xvfb-run")
     import napari
@@ -205,7 +206,7 @@ def viewer(user):
 
 
 @pytest.fixture
-def model(napari_settings):
+def model():
     from napari.components import ViewerModel
     from npe2 import PluginManager
 
