@@ -242,7 +242,7 @@ class ReliefView:
         axes = [camera.up_direction, np.cross(camera.up_direction, camera.view_direction)]
         seen, middle = points @ np.transpose(axes), (points.min(0) + points.max(0)) / 2
         camera.center = middle + ((seen.min(0) + seen.max(0)) / 2 - axes @ middle) @ axes
-        camera.zoom = 0.86 * (np.array(viewer.canvas.size) / np.ptp(seen, axis=0)).min()
+        camera.zoom = 0.84 * (np.array(viewer.canvas.size) / np.ptp(seen, axis=0)).min()
 
 
 def _relief_of(shown: OnScreen, _: Any) -> Relief:
@@ -261,7 +261,7 @@ def _scale_marks(relief: Relief, exaggeration: float) -> tuple[Array, list[str]]
     """Dots at round distances along two edges of the floor and up the post, each with a label."""
     surface, (depth, width) = relief.view.surface, relief.size
     gap, marks = _LABEL_GAP * relief.size.max(), list[tuple[Array, Array, str]]()
-    step = round_length(relief.size.max() * relief.pixel / 3)
+    step = round_length(relief.size.max() * relief.pixel / 2.1)
     for length in np.arange(step, relief.size.max() * relief.pixel, step):
         label, along = length_in_words(length, surface.length_unit), length / relief.pixel
         if along <= width:
