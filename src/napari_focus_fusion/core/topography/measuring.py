@@ -210,7 +210,7 @@ def measure_surface(surface: Topography, drawing: Drawing) -> Measurement:
     tilt = base.tilt if base else prevailing_plane(parts[-1], whole[0]) if whole else None
     levelled = tilt if drawing.level else None
 
-    found = []
+    found: list[Region] = []
     for name, outline, each in zip(drawing.region_names, outlines, outlined, strict=True):
         region = each.region(name, outline.clip(0, surface.shape), levelled)
         if len(found) < count:
