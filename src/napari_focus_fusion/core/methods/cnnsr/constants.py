@@ -9,6 +9,9 @@ FEWEST_PIXELS_TO_BIN = 2**20  # Smaller planes are rarely oversampled, and have 
 OVERSAMPLED_RATIO = 0.25  # A sharp edge has about half the energy of the next coarser band.
 BAND_SIGMAS = (0.58, 1.8)  # The difference of Gaussians that leaves the detail.
 JPEG_VARIANCE = (1.3 / 255) ** 2  # Compression artefacts, which the finest detail does not show.
+JPEG_TAIL = (0.65, 1.1, 5.0)  # Their quantile, its bias, and their largest ratio to the quiet ones.
+MOST_BAND_NOISE = 4.0  # The band has at most this many times the noise of the finest detail.
+NOISE_RANGE = (0.3, 8.0)  # At any brightness, noise is within these multiples of the usual.
 
 # Focus (focus.py)
 POOLS = ((1.0, 0.3, 0.16), (2.5, 0.12, 0.07))  # Width in patches, threshold in σ², and weight.
@@ -28,6 +31,7 @@ LEAVE_SIGMAS = (1.2, 40.0)  # ...with the gain and the change averaged over thes
 LEAST_DETAIL = 0.6  # A pixel stays if its own detail is less than this part of its change in grey.
 LEAST_PROMINENCE = 0.2  # A pixel stays if its own peak stands out no more than noise would.
 LEAST_SHOWN = 0.5  # A pixel stays if the picture would show less than this part of its own detail.
+PREFERRED_SIGMA = 2.5  # With `prefer`, most pixels within this width must see the near surface.
 TABLE_ENTRIES = (2**19, 5 * 2**20)  # Patches × planes: half the pixels, but within these bounds.
 SWEEPS = 3  # Of message passing, at each of...
 LEVELS = 3  # ...this many sizes of patch.
@@ -39,6 +43,7 @@ CELL_LIKENESS = (0.7, 0.5)  # The correlation of the first plane with the last.
 
 # Heavy noise (decision.py)
 HEAVY_NOISE = 0.02  # Below this part of the stack's range, a tidy index map is worth more.
+QUIET_SIGNAL = 0.08  # Below this share of signal there is no specimen, and nothing to choose.
 QUIET_SIGMA = 3.0  # The width over which two planes are compared...
 QUIET_LIMIT = 1.5  # ...and how many times the variance of noise they may differ by.
 
@@ -46,7 +51,10 @@ QUIET_LIMIT = 1.5  # ...and how many times the variance of noise they may differ
 PEAK_LEVEL = 0.75  # A focus peak is the run of planes above this part of its top.
 PEAK_WIDTH = 2.5  # Heights are judged in planes, or in this part of a usual peak if that is more.
 SAME_SURFACE = 1.5  # Heights that differ by more of those units belong to different surfaces.
-CLEAR_GAIN = 0.3  # A pixel has a surface of its own if it gains this part of σ and its old detail.
+AGREEMENT_SIGMA = 3.0  # The width over which the pixels' own heights must agree with the height.
+CLEAR_GAIN = (0.3, 1.5)  # A surface of its own gains this part of σ + old detail, over this width.
+CLEAR_PROMINENCE = 0.25  # A peak that stands out less than this lowers the confidence.
+SIGNAL_SIGMA = 4.0  # The width over which detail is compared with noise.
 SIGNAL_TO_NOISE = (1.4, 0.4)  # Confidence rises from this energy, in σ², to a half this much later.
 NEAR_A_JUMP = (7.0, 0.22)  # Over this width, this variance of heights halves a place's isolation.
 LOW_TEXTURE = 0.8  # With this part of the energy around, a pixel's height is half its neighbours'.

@@ -33,6 +33,7 @@ from ...stack.planes import GreyPlane, Planes, planes_in
 from . import heights
 from .constants import (
     CLEAR_GAIN,
+    CLEAR_PROMINENCE,
     HEAVY_NOISE,
     LEAST_DETAIL,
     LEAST_PROMINENCE,
@@ -40,8 +41,10 @@ from .constants import (
     LEAVE_PRICE,
     LEAVE_SIGMAS,
     PIXEL_SIGMA,
+    PREFERRED_SIGMA,
     QUIET_LIMIT,
     QUIET_SIGMA,
+    QUIET_SIGNAL,
     TABLE_ENTRIES,
 )
 from .energy import best_planes, significance
@@ -198,59 +201,43 @@ class EnergyRules(Strategy):
         run: Run,
     ) -> Decision:
         """Let pixels leave their patches' planes, and give them heights and confidence."""
-        side, own, unit = self.patch_side(planes), scan.own, np.float32(solution.unit)
         gathering, comparing, judging, quieting = run.split(4, 1, 1, 2)
+        side, own, noise = self.patch_side(planes), scan.own, survey.typical**0.5
         patches = interpolate_labels(solution.planes, window, side)
-        grey, valid = _gathered(planes, patches, window, gathering)
-        band, shown = comparing.map(detail, [grey, scan.grey])
-        claimed, shown, lost = comparing.map(_strength, [scan.detail, shown, band])
-        # Just outside a blur disc, a plane has detail of which the picture would show nothing.
-        gained = np.minimum(claimed, shown) * (shown > LEAST_SHOWN * claimed)
-        gain = gaussian(gained - lost, LEAVE_SIGMAS[0])
-        leaves = gain > interpolate_blocks(solution.leave_price, window, side)
-        # Inside a smooth bright object a blurred plane has some detail, but far more brightness.
-        leaves &= claimed > np.float32(LEAST_DETAIL) * np.abs(scan.grey - grey)
-        leaves &= own.confidence > LEAST_PROMINENCE
-        preferred = scan.preferred  # A speck that is preferred alone is noise.
-        preferred = preferred & (gaussian(preferred, 2.5) > 0.5) if preferred.any() else preferred
-        leaves |= preferred
-        if valid is not None:
-            leaves &= valid  # There the nearest plane stands in; the sharpest would be chance.
+        price = interpolate_blocks(solution.leave_price, window, side)
+        picture = _gathered(planes, patches, window, gathering)
+        leaves, clearly, band = _leaving(scan, picture, price, noise, comparing)
         index = np.where(leaves, own.index, patches)
-        grey, band = np.where(leaves, scan.grey, grey), np.where(leaves, scan.detail, band)
+        grey = np.where(leaves, scan.grey, picture.values)
 
         def fitted_height() -> Array:
-            around = interpolate_blocks(solution.heights, window, side)
-            offset, plane = (own.height - around) / unit, planes.positions.take(patches)
-            # A speck that barely pays may leave in the picture, but makes no spike in the relief.
-            clear = gaussian(gain, 1.5) > CLEAR_GAIN * (lost + np.float32(survey.typical**0.5))
-            # At a jump the patches' heights make a ramp, on which no pixel lies.
-            on_ramp = np.abs(around - plane) > np.abs(own.height - plane) + unit
-            apart = ((leaves & clear) | preferred | on_ramp) & (np.abs(offset) > 1)
-            # On one surface both are estimates of the same height, and their mean is better.
-            share = np.where(apart, 1, 0.5 / (1 + np.square(np.square(offset))))
-            share *= reliability(own.confidence)
-            share *= interpolate_blocks(1 - solution.unstained, window, side)
-            return around + share * (own.height - around)
+            around, stained = (
+                interpolate_blocks(values, window, side)
+                for values in (solution.heights, 1 - solution.unstained)
+            )
+            weight = reliability(own.confidence) * stained
+            plane = planes.positions.take(patches)
+            return heights.pixel_heights(around, plane, own.height, weight, clearly, solution.unit)
 
-        def signal() -> tuple[Array, Array]:
-            energy = heights.coarse(np.square(band))
-            return energy, heights.signal_share(heights.coarse(grey), energy, survey.band)
+        def evidence() -> tuple[Array, Array, Array]:
+            energy = heights.coarse(np.square(np.where(leaves, scan.detail, band)))
+            prominence, second_peak = (
+                heights.coarse_from_patches(values, window, side)
+                for values in (solution.peaks.prominence, solution.peaks.second_peak)
+            )
+            prominence = np.maximum(prominence, heights.coarse(own.confidence))
+            signal = heights.signal_share(heights.coarse(grey), energy, survey.band)
+            return signal * np.minimum(prominence / CLEAR_PROMINENCE, 1), energy, second_peak
 
-        height, (energy, present) = judging.together(fitted_height, signal)
-        prominence, second_peak = (
-            interpolate_blocks(values, window.binned(2), side // 2)
-            for values in (solution.peaks.prominence, solution.peaks.second_peak)
-        )
-        prominence = np.maximum(prominence, heights.coarse(own.confidence))
-        confidence = heights.consistency(height / unit, own.height / unit, energy, second_peak)
-        confidence *= present * np.minimum(4 * prominence, 1)
+        height, (signal, energy, second_peak) = judging.together(fitted_height, evidence)
+        unit = np.float32(solution.unit)
+        consistent = heights.consistency(height / unit, own.height / unit, energy, second_peak)
         if self.quiet and survey.pixel.variances.max() >= HEAVY_NOISE**2:
-            specimen = heights.at_pixels(present * prominence, window.shape) > 0.02
+            specimen = heights.at_pixels(signal, window.shape) > QUIET_SIGNAL
             index = _quietest(planes, index, grey, specimen, survey.pixel, window, quieting)
         initial = repeat_blocks(scan.initial, Window.whole(window.shape))
         stages = {"initial": initial, "pixels": own.index, "patches": patches}
-        return Decision(index, height, heights.at_pixels(confidence, window.shape), stages)
+        return Decision(index, height, heights.at_pixels(signal * consistent, window.shape), stages)
 
     def _measured(
         self, planes: Planes, noise: NoiseProfile, z: int, window: Window, run: Run
@@ -259,6 +246,33 @@ class EnergyRules(Strategy):
         if self.teacher is None:
             return plain
         return weighted_by_teaching(plain, planes, z, window, self.teacher, noise.typical)
+
+
+def _leaving(
+    scan: Scan, picture: GreyPlane, price: Array, noise: float, run: Run
+) -> tuple[Array, Array, Array]:
+    """Which pixels leave the patches' `picture`, which do so clearly, and that picture's detail."""
+    band, shown = run.map(detail, [picture.values, scan.grey])
+    claimed, shown, lost = run.map(_strength, [scan.detail, shown, band])
+    # Just outside a blur disc, a plane has detail of which the picture would show nothing.
+    gained = np.minimum(claimed, shown) * (shown > LEAST_SHOWN * claimed)
+    gain = gaussian(gained - lost, LEAVE_SIGMAS[0])
+
+    def paying() -> Array:
+        # Inside a smooth bright object a blurred plane has some detail, but far more brightness.
+        sharp = claimed > np.float32(LEAST_DETAIL) * np.abs(scan.grey - picture.values)
+        return (gain > price) & sharp & (scan.own.confidence > LEAST_PROMINENCE)
+
+    def clear() -> Array:
+        return gaussian(gain, CLEAR_GAIN[1]) > CLEAR_GAIN[0] * (lost + np.float32(noise))
+
+    leaves, clearly = run.together(paying, clear)
+    if scan.preferred.any():  # A speck that is preferred alone is noise.
+        preferred = scan.preferred & (gaussian(scan.preferred, PREFERRED_SIGMA) > 0.5)
+        leaves, clearly = leaves | preferred, clearly | preferred
+    if picture.valid is not None:  # There the nearest plane stands in; the sharpest is chance.
+        leaves &= picture.valid
+    return leaves, leaves & clearly, band
 
 
 def _strength(band: Array) -> Array:

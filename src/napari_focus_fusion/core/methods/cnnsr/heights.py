@@ -11,6 +11,7 @@ from ...base.window import Window
 from ...filters import block_means, gaussian, interpolate_blocks, local_variance
 from ...prepare.noise import NoiseModel
 from .constants import (
+    AGREEMENT_SIGMA,
     CELL_FOOT,
     CELL_LIKENESS,
     CELL_SIGMA,
@@ -18,8 +19,10 @@ from .constants import (
     NEAR_A_JUMP,
     PEAK_LEVEL,
     PEAK_WIDTH,
+    PIXEL_SIGMA,
     SAME_SURFACE,
     SECOND_PEAK,
+    SIGNAL_SIGMA,
     SIGNAL_TO_NOISE,
 )
 
@@ -140,9 +143,30 @@ def centre_unstained(
     return curves, share
 
 
+@kernel
+def pixel_heights(
+    around: Array, plane: Array, own: Array, weight: Array, clearly: Array, unit: float
+) -> Array:
+    """Join the heights of the patches `around` each pixel with its `own`, by a `weight`.
+
+    On one surface both are estimates of the same height, and their mean is better. A pixel has a
+    surface of its own if it `clearly` left its patch's `plane`. One that barely did makes no spike.
+    """
+    height = np.empty_like(around)
+    for y in range(len(around)):
+        for x in range(around.shape[1]):
+            offset = (own[y, x] - around[y, x]) / unit
+            # At a jump the patches' heights make a ramp, on which no pixel lies.
+            on_ramp = abs(around[y, x] - plane[y, x]) > abs(own[y, x] - plane[y, x]) + unit
+            apart = (clearly[y, x] | on_ramp) & (abs(offset) > 1)
+            share = 1.0 if apart else 0.5 / (1 + offset**4)
+            height[y, x] = around[y, x] + weight[y, x] * share * (own[y, x] - around[y, x])
+    return height
+
+
 def signal_share(grey: Array, energy: Array, noise: NoiseModel) -> Array:
     """From 0 to 1, how clearly the detail stands out from noise. All three maps are `coarse`."""
-    ratio = gaussian(energy, 4 / _STEP) / noise.variance(gaussian(grey, 2 / _STEP))
+    ratio = gaussian(energy, SIGNAL_SIGMA / _STEP) / noise.variance(gaussian(grey, 1.0))
     excess = np.maximum(ratio - SIGNAL_TO_NOISE[0], 0)
     return excess / (excess + SIGNAL_TO_NOISE[1])
 
@@ -150,6 +174,11 @@ def signal_share(grey: Array, energy: Array, noise: NoiseModel) -> Array:
 def coarse(values: Array) -> Array:
     """The means of a window's pixels, on the grid of the confidence."""
     return block_means(values, _STEP)
+
+
+def coarse_from_patches(values: Array, window: Window, side: int) -> Array:
+    """The patches' values, on the `coarse` grid of a window."""
+    return interpolate_blocks(values, window.binned(_STEP), side // _STEP)
 
 
 def at_pixels(values: Array, shape: tuple[int, ...]) -> Array:
@@ -169,13 +198,17 @@ def consistency(height: Array, own_height: Array, energy: Array, second_peak: Ar
     """
     moments = coarse(height), coarse(np.square(height))
     # The exact place of a jump is never known.
-    steady = 1 / (1 + local_variance(moments[0], 1.4 / _STEP, moments[1]))
+    steady = 1 / (1 + local_variance(moments[0], PIXEL_SIGMA / _STEP, moments[1]))
     # On a diffraction fringe, the pixels around are sharpest elsewhere.
-    agreed = gaussian(coarse(_falling(np.square(own_height - height), SAME_SURFACE)), 3 / _STEP)
+    agreed = gaussian(
+        coarse(_falling(np.square(own_height - height), SAME_SURFACE)), AGREEMENT_SIGMA / _STEP
+    )
     # Near another surface, a pixel with little detail or a second peak may have the wrong one.
     width, variance = NEAR_A_JUMP
     isolated = _falling(local_variance(moments[0], width / _STEP, moments[1]), variance)
-    contrast = gaussian(energy, 0.6) / (gaussian(energy, width / _STEP) + np.float32(1e-20))
+    contrast = gaussian(energy, PIXEL_SIGMA / _STEP) / (
+        gaussian(energy, width / _STEP) + np.float32(1e-20)
+    )
     own = (1 - _falling(contrast, LOW_TEXTURE)) * _falling(second_peak, SECOND_PEAK[0])
     return steady * agreed * (own + isolated * (1 - own)) * _falling(second_peak, SECOND_PEAK[1])
 

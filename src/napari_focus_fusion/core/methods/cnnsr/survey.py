@@ -23,7 +23,15 @@ from ...sparse.activity import patch_activity
 from ...sparse.dictionary import Dictionary
 from ...sparse.solver import CodingSettings
 from ...stack.planes import Planes, grey_crops, sample_planes
-from .constants import BAND_SIGMAS, FEWEST_PIXELS_TO_BIN, JPEG_VARIANCE, OVERSAMPLED_RATIO
+from .constants import (
+    BAND_SIGMAS,
+    FEWEST_PIXELS_TO_BIN,
+    JPEG_TAIL,
+    JPEG_VARIANCE,
+    MOST_BAND_NOISE,
+    NOISE_RANGE,
+    OVERSAMPLED_RATIO,
+)
 
 # As in noise.py, for this band.
 _BAND_QUANTILE_BIAS = 0.83
@@ -117,17 +125,17 @@ def _band_noise(samples: list[Array], pixel: NoiseModel) -> NoiseModel:
     quiet = NoiseModel.fit(samples, bias=_BAND_QUANTILE_BIAS)
     white = pixel.variance(quiet.levels)
     # Where every plane has texture everywhere, even the quietest patches are not noise.
-    variances = np.minimum(quiet.variances, 4 * white + JPEG_VARIANCE)
+    variances = np.minimum(quiet.variances, MOST_BAND_NOISE * white + JPEG_VARIANCE)
     # JPEG flattens some patches and rings in others, so its noise has a long tail.
-    usual = NoiseModel.fit(samples, quantile=0.65, bias=1.1).variances
+    usual = NoiseModel.fit(samples, quantile=JPEG_TAIL[0], bias=JPEG_TAIL[1]).variances
     variances = np.maximum(
-        variances, np.minimum.reduce([usual, white + JPEG_VARIANCE, 5 * variances])
+        variances, np.minimum.reduce([usual, white + JPEG_VARIANCE, JPEG_TAIL[2] * variances])
     )
     # Shot noise grows no faster than the light. A brightness with far more has only texture.
     light = np.maximum(quiet.levels / max(np.median(quiet.levels), 1e-6), 1)
-    variances = np.minimum(variances, 8 * light * np.median(variances))
+    variances = np.minimum(variances, NOISE_RANGE[1] * light * np.median(variances))
     # Clipped black and white show no noise, but the patches that border on them do.
-    least = max(0.3 * np.median(variances), _LEAST_VARIANCE)
+    least = max(NOISE_RANGE[0] * np.median(variances), _LEAST_VARIANCE)
     return NoiseModel(quiet.levels, np.maximum(variances, least))
 
 
