@@ -30,7 +30,7 @@ def assembled(
     job: FusionJob, arrays: dict[str, Array], reports: Sequence[Report], run: Run
 ) -> FusionResult:
     """The result that has these arrays. Those of a saved one come with no `reports`."""
-    parts = zip(job.stacks, run.split(*[1] * len(job.stacks)), strict=True)
+    parts = zip(job.stack_indices, run.split(*[1] * len(job.stack_indices)), strict=True)
     stacks = [job.prepare(stack, part) for stack, part in parts]
     transforms = np.reshape([each.corrections.transforms for each in stacks], job.transforms_shape)
     warnings = job.warnings(reports) if reports else ()
@@ -63,23 +63,22 @@ def _fuse_position(
     plan = job.tiles, job.settings, job.lazy
     # A dry run collects the steps' shares of the progress bar, after that of preparing.
     costs = [2.0 + 4 * (job.settings.align != "none")]
-    list(take_steps(lambda step, *inputs, cost=0: costs.append(cost), *plan))
+    take_steps(lambda step, *inputs, cost=0: costs.append(cost), lambda *_: None, *plan)
     parts = iter(run.split(*costs))
     pipeline = job.pipeline(position, next(parts))
 
     def do(step: Callable[..., Any], *inputs: Any, cost: float = 0) -> Any:
         return step(pipeline, *inputs, next(parts))
 
-    for tile, outcome in take_steps(do, *plan):
-        if tile is None:
-            break
+    def keep(tile: Window, outcome: dict[str, Array]) -> None:
         for name, (axes, dtype) in job.outputs.items():
             values, whole = job.layout.arranged(outcome.pop(name), axes), arrays[name]
             if values.size == whole.size:  # The only tile of the only position needs no copy.
                 arrays[name] = np.require(values.reshape(whole.shape), dtype, ("C", "W"))
             else:
                 whole[job.layout.key(axes, position, tile)] = values
-    return outcome
+
+    return take_steps(do, keep, *plan)
 
 
 def _allocate(job: FusionJob, name: str) -> Array:

@@ -108,20 +108,20 @@ def fuse(job: FusionJob, run: Run) -> FusionResult:
         return graph.task(step.__name__, _step, *call)
 
     plan = job.tiles, job.settings, job.lazy
-    ends = {at: dict(take_steps(partial(do, at), *plan)) for at in layout.positions}
+    ends: dict[Position, dict[Window, TaskRef]] = {at: {} for at in layout.positions}
+    reports = List(*(take_steps(partial(do, at), ends[at].__setitem__, *plan) for at in ends))
     arrays = {
         name: graph.tiled(name, *form, lambda position, tile, _: ends[position][tile])
         for name, form in job.outputs.items()
     }
     shape = job.transforms_shape
-    parts = {(*at, 0, 0, 0): (_transforms, graph.prepared(at), len(at)) for at in job.stacks}
+    parts = {(*at, 0, 0, 0): (_transforms, graph.prepared(at), len(at)) for at in job.stack_indices}
     transforms = graph.array("transforms", parts, (*[1] * len(shape[:-3]), -1, 3, 3), shape, float)
-    reports = List(*(end[None] for end in ends.values()))
     warnings = graph.delayed(FusionJob.warnings, graph.job, reports)
     # Only the sharpest planes make the summary wait for the decisions.
     known = [reports] if job.settings.sheet == "plane" else []
     summary = graph.delayed(
-        FusionJob.summary, graph.job, List(*map(graph.prepared, job.stacks)), *known
+        FusionJob.summary, graph.job, List(*map(graph.prepared, job.stack_indices)), *known
     )
     return job.result(arrays, transforms, warnings, summary, plane_stage)
 

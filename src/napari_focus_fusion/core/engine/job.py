@@ -100,7 +100,9 @@ class FusionJob:
         memo = _Memo(self._memo.pieces)
         if transforms is None:
             transforms = np.empty(self.transforms_shape)
-            for at, part in zip(self.stacks, run.split(*[1] * len(self.stacks)), strict=True):
+            for at, part in zip(
+                self.stack_indices, run.split(*[1] * len(self.stack_indices)), strict=True
+            ):
                 found = self._prepared_anew(at, part, match_exposure=False)
                 transforms[at] = found.corrections.transforms
                 memo.alignment_warnings[at] = found.warnings
@@ -127,7 +129,7 @@ class FusionJob:
         return self.stack.calibration.shifted({"Y": self.window.top, "X": self.window.left})
 
     @property
-    def stacks(self) -> list[Position]:
+    def stack_indices(self) -> list[Position]:
         """Every index on the axes that are fused independently."""
         return list(np.ndindex(self.transforms_shape[:-3]))
 

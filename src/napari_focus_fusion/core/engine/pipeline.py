@@ -6,12 +6,11 @@
 outcome is turned into the stack's own pixels, plane numbers and heights.
 """
 
-import math
 import pickle
 import tempfile
 import threading
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
@@ -47,15 +46,19 @@ class Do(Protocol):
 
 
 def take_steps(
-    do: Do, tiles: Sequence[Window], settings: FusionSettings, lazy: bool
-) -> Iterator[tuple[Window | None, Any]]:
-    """Fuse one position. Yield each tile with its arrays by name, and then None with the `Report`.
+    do: Do,
+    keep: Callable[[Window, Any], object],
+    tiles: Sequence[Window],
+    settings: FusionSettings,
+    lazy: bool,
+) -> Any:
+    """Fuse one position. Hand each tile and its arrays by name to `keep`, and return the `Report`.
 
     `survey` and `solve` see the whole plane, so no pixel depends on how that was cut. Meanwhile
     the scans wait: in memory, or in a lazy run over large planes on disk. Those of the largest
     planes are made again instead.
     """
-    pixels = lazy * math.prod(tiles[-1][2:])
+    pixels = tiles[-1].bottom * tiles[-1].right if lazy else 0
     survey = do(Pipeline.survey, cost=1 if settings.method.compares_all_planes else 20)
     scans, tables = {}, []
     for tile in tiles:
@@ -66,8 +69,8 @@ def take_steps(
     solution = do(Pipeline.solve, survey, tiles, tables, cost=1)
     cost = settings.composer.cost / len(tiles)
     for tile in tiles:
-        yield tile, do(Pipeline.finish, survey, scans.pop(tile, None), solution, tile, cost=cost)
-    yield None, do(Pipeline.report, solution)
+        keep(tile, do(Pipeline.finish, survey, scans.pop(tile, None), solution, tile, cost=cost))
+    return do(Pipeline.report, solution)
 
 
 class Survey(NamedTuple):

@@ -57,5 +57,5 @@ CLEAR_PROMINENCE = 0.25  # A peak that stands out less than this lowers the conf
 SIGNAL_SIGMA = 4.0  # The width over which detail is compared with noise.
 SIGNAL_TO_NOISE = (1.4, 0.4)  # Confidence rises from this energy, in σ², to a half this much later.
 NEAR_A_JUMP = (7.0, 0.22)  # Over this width, this variance of heights halves a place's isolation.
-LOW_TEXTURE = 0.8  # With this part of the energy around, a pixel's height is half its neighbours'.
-SECOND_PEAK = (0.15, 0.8)  # The ratio of peaks that halves confidence near a jump, and anywhere.
+LOW_TEXTURE = 1.1  # With this part of the energy around, a pixel's height is half its neighbours'.
+SECOND_PEAK = (0.15, 0.6)  # The ratio of peaks that halves confidence near a jump, and anywhere.
