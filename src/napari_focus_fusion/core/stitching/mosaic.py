@@ -22,7 +22,7 @@ from .tiles import Index, Tiles
 
 _BRIGHTNESS_RADIUS = 8
 """What is coarser than this many pixels fades from tile to tile across the whole overlap."""
-_NEGLIGIBLE_SHIFT = 0.1
+_NEGLIGIBLE_SHIFT = 0.05
 _LANCZOS = 4
 
 Block = tuple[Index, Window]
