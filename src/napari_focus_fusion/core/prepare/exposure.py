@@ -353,7 +353,7 @@ def _sensitivity(excess: Array, contrasts: Array, weights: Array, steepest: floa
     """``1 / (median mean − dark level)``; zero if light is added instead of multiplied."""
     candidates = steepest * np.linspace(1, 0, 1001)
     costs = []
-    for candidate in candidates:
-        expected = np.diff(np.log(np.maximum(1 + candidate * excess, 1 / _LARGEST_GAIN**2)))
-        costs.append(np.log1p(weights * (expected - contrasts) ** 2).sum())
-    return float(candidates[np.argmin(costs)])
+    for some in np.array_split(candidates[:, None], 1 + len(excess) // 256):
+        expected = np.diff(np.log(np.maximum(1 + some * excess, 1 / _LARGEST_GAIN**2)))
+        costs.append(np.log1p(weights * (expected - contrasts) ** 2).sum(axis=1))
+    return float(candidates[np.concatenate(costs).argmin()])

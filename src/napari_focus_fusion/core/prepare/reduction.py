@@ -15,7 +15,7 @@ from ..stack.reading import StoredStack
 from .grey import ChannelRange, channel_weights
 from .registration import COARSEST_SIDE
 
-_FINE_PIXELS = {1: 300_000, 2: 300_000, 4: 600_000}
+_FINE_PIXELS = {1: 150_000, 2: 300_000, 4: 600_000}
 """The most pixels of a fine copy, by its step. Small planes can afford to be seen in full."""
 _MOST_PIXELS, _COARSE_PIXELS = 1_500_000, 40_000
 _COLOUR_SIDE, _OUTLINE_SIDE = 128, 16
@@ -48,7 +48,7 @@ class ReducedStack:
         fine = 1
         while self._is_too_large(fine, _FINE_PIXELS.get(fine, _MOST_PIXELS)):
             fine *= 2
-        coarse, pixels = fine, min(max(_COARSE_PIXELS, math.prod(shape) // 200), _FINE_PIXELS[1])
+        coarse, pixels = fine, min(max(_COARSE_PIXELS, math.prod(shape) // 200), _FINE_PIXELS[2])
         while self._is_too_large(coarse, pixels * (coarse > 1)):
             coarse *= 2
         # A finer first step would slow down the many stacks that never need their fine copy.
