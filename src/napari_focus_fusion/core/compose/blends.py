@@ -1,5 +1,7 @@
 """The blends that combine planes, each defined by how it weighs a band, and all blends by name."""
 
+from typing import ClassVar
+
 import numpy as np
 
 from ..base.arrays import Array
@@ -31,7 +33,8 @@ class Smooth(BandBlend):
     noise, so a fringe or another surface is never mixed in, and a blurred copy does not blur.
     """
 
-    pools, nearness = (1.0, 0.75), (1, 0.8, 0.35, 0)
+    pools: ClassVar[tuple[float, ...]] = (1.0, 0.75)
+    nearness: ClassVar[tuple[float, ...]] = (1, 0.8, 0.35, 0)
     levels, grid, margin, cost = 3, 8, 64, 12
 
     def weigh(self, band: Comparison) -> tuple[Array, Array]:
@@ -64,7 +67,8 @@ class Layers(Smooth):
       averaged, as in `Smooth`.
     """
 
-    pools, nearness = (0.5, 0.75, 0.75, 0.75), (1, 0.8, 0.45, 0.25, 0.15)
+    pools = (0.5, 0.75, 0.75, 0.75)
+    nearness: ClassVar[tuple[float, ...]] = (1, 0.8, 0.45, 0.25, 0.15)
     levels, grid, margin, cost, follows_map = 4, 16, 192, 24, False
 
     def weigh(self, band: Comparison) -> tuple[Array, Array]:
@@ -99,4 +103,4 @@ def _raise_to_strength(
 
 def blend_named(name: str) -> Blend:
     """One of `BLENDS`."""
-    return {"select": Select, "smooth": Smooth, "layers": Layers}[name]()
+    return {"select": Select(), "smooth": Smooth(), "layers": Layers()}[name]

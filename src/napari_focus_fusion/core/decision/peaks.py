@@ -189,7 +189,7 @@ def _describe(
 
 
 @kernel
-def summit(positions: Array, z: int, before: float, peak: float, after: float) -> float:
+def summit(positions: Array, z: int, before: Any, peak: Any, after: Any) -> float:
     """The top of a Gaussian through the positive focus of plane `z` and of its two neighbours."""
     below, above = positions[z] - positions[z - 1], positions[z + 1] - positions[z]
     rise, fall = above * np.log(peak / before), below * np.log(peak / after)
