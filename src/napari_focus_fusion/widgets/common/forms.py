@@ -12,7 +12,16 @@ from psygnal import Signal
 from qtpy.compat import isalive
 
 from ...core.base.errors import FusionError, gathered_warnings
-from ...core.base.options import Channel, Choice, Flag, Number, Option, declared, values_of
+from ...core.base.options import (
+    Automatic,
+    Channel,
+    Choice,
+    Flag,
+    Number,
+    Option,
+    declared,
+    values_of,
+)
 from ...core.settings import METHODS, FusionSettings
 from ...core.sparse.dictionary import Dictionary
 from ...core.stack.calibration import STEP_AXES, Calibration
@@ -132,8 +141,9 @@ def control_for(option: Option, *, spelt_out: bool = False) -> Any:
     if isinstance(option, Channel):
         return choice(label, "The channels on which focus is judged.", [("all channels", None)])
     if isinstance(option, Choice):
+        named = option.format if isinstance(option, Automatic) else str
         uses = option.choices.items()
-        titles = [(f"{Choice.format(option, v)}: {use}".removesuffix(": "), v) for v, use in uses]
+        titles = [(f"{named(v)}: {use}".removesuffix(": "), v) for v, use in uses]
         return (radio_list if spelt_out else choice)(label, tooltip, titles)
     if not isinstance(option, Number):
         field = LineEdit(label=label, tooltip=tooltip)
