@@ -140,10 +140,10 @@ def test_a_stack_that_napari_has_split_keeps_its_calibration(
     assert "among the files of this stack" in user.errors()[0]
 
 
-def test_fuse_says_when_it_knows_no_calibration(user, viewer, two_channels):
-    viewer.open(two_channels("CZYX")[0], plugin="napari")
-    _split_stack(viewer.layers)
-    assert steps_shown(user.open("Fuse")) == ["unknown", "unknown"]
+def test_no_calibration_is_made_up_for_a_stack_that_was_split_beforehand(model, fuse, two_channels):
+    model.open(two_channels("CZYX")[0], plugin="napari")
+    _split_stack(model.layers)
+    assert fuse(model.layers).calibration.steps() == {}
 
 
 def test_a_dropped_file_that_needs_its_axes_says_where_to_give_them(user, viewer, stack, tmp_path):

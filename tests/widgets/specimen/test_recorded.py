@@ -17,7 +17,7 @@ def descending(tmp_path, make_stack):
     sharp, bands = make_stack()[1], np.split(np.arange(96), 3)
     stack = np.empty((5, *sharp.shape), sharp.dtype)
     for z, band in np.ndindex(5, 3):
-        blurred = gaussian_filter(sharp, 0.4 * abs(POSITIONS[z] - POSITIONS[band + 1]))
+        blurred = gaussian_filter(sharp, 0.2 * abs(POSITIONS[z] - POSITIONS[band + 1]))
         stack[z][:, bands[band]] = blurred[:, bands[band]]
     planes = {"PositionZ": POSITIONS, "PositionZUnit": ["µm"] * 5}
     sizes = {"PhysicalSizeX": 0.5, "PhysicalSizeY": 0.5, "PhysicalSizeZ": 2.0}
@@ -53,8 +53,9 @@ def test_the_result_of_a_descending_series_shows_at_every_plane(model, fuse, des
         assert round(fused.world_to_data(model.dims.point)[1]) == 0
 
 
-def test_a_z_step_given_to_the_layer_overrides_the_positions(model, fuse, descending):
+def test_a_z_step_given_to_the_layer_overrides_the_positions(model, fuse, descending, stack):
     (layer,) = model.open(descending, plugin="napari-focus-fusion")
+    layer.data = stack  # Its planes really are evenly spaced.
     layer.scale, layer.translate = (3, 0.5, 0.5), (0, 0, 0)
     assert heights_of(layer, fuse, model) == pytest.approx([3, 6, 9], abs=0.5)
 
