@@ -115,10 +115,9 @@ def test_a_repeated_frame_adds_no_step(noise):
     assert "plane 7 is a repeat" in str(order.warnings[0])
 
 
-@pytest.mark.parametrize("copied", [3, 8])
-def test_a_frame_that_overwrote_another_leaves_a_gap(copied):
+def test_a_frame_that_overwrote_another_leaves_a_gap():
     stack = sweep()
-    stack[9] = stack[copied]
+    stack[9] = stack[3]
     order = order_of(stack)
     assert order.planes == order.heights == (*range(9), *range(10, 16))
 

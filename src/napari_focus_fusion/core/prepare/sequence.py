@@ -23,7 +23,7 @@ from ..stack.reading import StoredStack
 
 # Samples to a side: of the picture that is looked at, of its pattern, and of its sharpness.
 _SAMPLES, _PATTERN, _CELLS = 256, 48, 12
-_FEWEST_PLANES, _LONG = 4, 8
+_FEWEST_PLANES, _LONG, _DEEP = 4, 8, 100
 _MOST_COMPARED = 2048
 """Of a deeper stack, evenly spread planes are compared, which shows disorder but not the order."""
 _DARK = 0.1
@@ -267,7 +267,8 @@ def _recover(thumbnails: Sequence[Thumbnail], gaps: Array) -> list[int] | None:
         return list(range(count))
     distances = _all_distances(thumbnails)
     searches = _searches(distances, recording.steps, recording.sharpness)
-    rivals = [recording.judge(_shortest_path(costs), distances) for costs in searches]
+    paths = [path for path in map(_shortest_path, searches) if np.abs(np.diff(path)).max() > 1]
+    rivals = [recording.judge(path, distances) for path in paths]
     unsure = [rival.gain for rival in rivals if rival.beats_recording and not rival.evenness]
     if sure := [rival for rival in rivals if rival.evenness]:
         best = max(sure, key=lambda rival: rival.gain + rival.evenness / 2)
@@ -308,9 +309,15 @@ class _Recording:
         is_ring = _SHORTER * thumbnails[0].distance(thumbnails[-1]) < self.steps.max()
         if self._is_broken or is_ring:  # A ring may start anywhere.
             return False
-        # In a deep stack noise outweighs the steps, and searching is dear.
-        margin = _BETWEEN if len(thumbnails) < 100 else 1 / _SHORTER
-        return self._peaks < 1 + _FEWER_PEAKS or bool(_between(thumbnails, margin).all())
+        if self._peaks < 1 + _FEWER_PEAKS:
+            return True
+        if len(thumbnails) >= _DEEP:  # Noise outweighs the steps, and searching is dear.
+            return bool(_between(thumbnails, 1 / _SHORTER).all())
+        nearest = np.argsort(_all_distances(thumbnails), axis=1, kind="stable")[:, 1]
+        is_beside = np.abs(nearest - np.arange(len(thumbnails))) == 1
+        return bool(
+            is_beside[1:-1].all() and _between(thumbnails, 1)[1:-1].all() and is_beside.mean() > 0.9
+        )
 
     def judge(self, path: Array, distances: Array) -> _Rival:
         """Hear both witnesses, the pictures and the focus, on another order."""
@@ -325,6 +332,8 @@ class _Recording:
         is_long = len(path) >= _LONG and gain > -_FEWER_PEAKS
         is_safe = is_long and to_ends < 0.05
         mends = is_safe and self._is_broken and shorter > 1.5 and new.mean() <= 0.25
+        # Turned round, the planes about a flat focus fit just as well.
+        mends = mends and np.ptp(np.diff(path)[~new]) == 0
         agreed = shorter > _SHORTER and gain > _FEWER_PEAKS / (3 if is_safe else 1)
         if agreed or mends or (is_safe and gain > 3 * _FEWER_PEAKS):
             evenness = _evenness(self.thumbnails, path, may_be_fold=not mends)
@@ -337,7 +346,7 @@ class _Recording:
         # A fold at most halves a path.
         beyond_fold = self.steps.sum() > 2.2 * steps.sum() and gain > _FEWER_PEAKS / 3
         is_cut = self._has_odd_break or (self._is_broken and gain > _FEWER_PEAKS / 5)
-        is_cut = is_cut and is_long and shorter > 1.5 and _between(self.thumbnails).mean() > 0.6
+        is_cut = is_cut and is_long and shorter > 1.5 and _between(self.thumbnails).mean() > 0.7
         return _Rival(path.tolist(), gain, 0, bool((agreed and is_clear) or beyond_fold or is_cut))
 
     def _peaks_along(self, path: Array) -> float:
@@ -482,8 +491,12 @@ def _heights(
         between = range(min(pair) + 1, max(pair))
         gap = sum(z not in repeats for z in between) if used.isdisjoint(between) else 0
         if between and not gap and some_left_out:
-            # A frame that was saved twice took no place, unless it overwrote another.
-            gap = _spans_two(thumbnails, n)
+            # A frame that was saved twice in a row took no place. A copy of another may have.
+            twin = (
+                min(seen[between[0]].distance(seen[z]) for z in pair) if between[0] in seen else 2
+            )
+            is_twice = len(between) == 1 and twin < _REPEAT * seen[pair[0]].distance(seen[pair[1]])
+            gap = not is_twice and _spans_two(thumbnails, n)
         heights.append(heights[-1] + 1 + gap)
     return tuple(heights)
 
@@ -494,7 +507,7 @@ def _spans_two(thumbnails: Sequence[Thumbnail], n: int) -> bool:
         return False
     a, b, c, d, e, f = thumbnails[n - 2 : n + 4]
     one, two = max(b.distance(c), d.distance(e)), (a.distance(c) + d.distance(f)) / 2
-    return c.distance(d) > max(1.5 * one, (one + two) / 2)
+    return c.distance(d) > max(1.3 * one, (one + two) / 2)
 
 
 def _left_out(planes: set[int], reason: str) -> tuple[FusionWarning, ...]:
