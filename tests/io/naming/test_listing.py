@@ -239,6 +239,11 @@ def test_a_pattern_that_does_not_fit_says_why(numbered, pattern, message):
         read_stack(folder, pattern=pattern)
 
 
+def test_a_plane_is_a_number_where_any_name_has_one(numbered):
+    folder = numbered(["z1.png", "z2.png", "z3.png", "zoom.png"])
+    assert order(read_stack(folder, pattern="z{z}.png")) == [0, 1, 2]
+
+
 def test_odd_characters_are_only_characters(numbered, tmp_path):
     folder = numbered([f"é 細胞 [a] z{n}.png" for n in (1, 2, 10)], tmp_path / "{x} [1] ü")
     assert order(read_stack(folder)) == [0, 1, 2]

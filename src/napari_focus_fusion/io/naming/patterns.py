@@ -20,7 +20,7 @@ _WILDCARDS = {"**/": "(?:.*/)?", "*": "[^/]*?", "?": "[^/]"}
 _NUMBER = r"[-+]?(?<!\d)\d+(?:\.\d+)?(?!\d)"
 _WORD = r"[^\W_]+"
 _TEXT = r"[^/]+?"
-_NUMBER = re.compile(r"(-*\+?\d+(?:\.\d+)?)")
+_SIGNED_NUMBER = re.compile(r"(-*\+?\d+(?:\.\d+)?)")
 # As cameras number their files, from 0001 to 9999 and round again.
 CAMERA_NAME = re.compile(r"([A-Z_][A-Z_0-9]{3}|DSC|IMG)(\d{4})", re.IGNORECASE)
 TIMESTAMP = re.compile(
@@ -176,7 +176,7 @@ def time_in_name(name: str) -> float | None:
 
 def split_numbers(name: str) -> list[str]:
     """Text and numbers in turn, with text first and last. A number keeps the dashes before it."""
-    return _NUMBER.split(name)
+    return _SIGNED_NUMBER.split(name)
 
 
 def is_text_order(names: Sequence[str]) -> bool:
