@@ -10,7 +10,7 @@ from ..core.base.run import Progress
 from ..core.result import FusionResult
 from ..core.settings import FusionSettings
 from .common.panel import session_of, unwrapped
-from .specimen.layers import prepare
+from .specimen.layers import carry_out
 from .specimen.specimen import Request
 from .specimen.view import present_extras
 
@@ -62,8 +62,8 @@ def fuse_layer(
     request = Request(specimen, chosen, dict(region or {}), wanted, browse)
     session.choose(specimen)
     session.adopt_file_calibration(specimen)
-    prepared = prepare(request, viewer.dims.point, progress, workers)
+    outcome = carry_out(request, viewer.dims.point, progress, workers)
     specimen.use(chosen)
-    session.show(prepared)
-    present_extras(viewer, prepared.fusion, session.relief)
-    return prepared.fusion.projection or prepared.fusion.result
+    session.show(outcome)
+    present_extras(viewer, outcome.fusion, session.relief)
+    return outcome.fusion.projection or outcome.fusion.result

@@ -50,7 +50,7 @@ from .common.forms import SHELF
 from .common.panel import Panel
 from .common.stack_picker import StackPicker
 from .specimen.canvas import side_by_side
-from .specimen.layers import LayerSpec, Prepared, image_specs, placed, prepare
+from .specimen.layers import LayerSpec, Outcome, carry_out, image_specs, placed
 from .specimen.recognition import DERIVED, ORIGIN, has_planes, originals, picture_size
 from .specimen.specimen import Fusion, LayerStack, Region, Request, Specimen, full_resolution
 
@@ -376,7 +376,7 @@ class EvaluateWidget(Panel):
         chosen, score = specimen.settings or FusionSettings(), self._scorer(specimen)
         ways, stack = contenders(chosen), specimen.stack()
         corner = tuple(_WARM_UP.get(letter, slice(1)) for letter in stack.axes)
-        fused: list[Prepared] = []
+        fused: list[Outcome] = []
         projections: list[LayerSpec] = []
         warned: dict[str, list[FusionWarning]] = {}
 
@@ -408,7 +408,7 @@ class EvaluateWidget(Panel):
                 return image
             settings = replace(ways[name], align=chosen.align)
             with gathered_warnings() as warned[name]:
-                fused.append(prepare(replace(request, settings=settings), point, progress))
+                fused.append(carry_out(replace(request, settings=settings), point, progress))
             _named(name, specimen, fused[-1].specs)
             return fused[-1].fusion.result.image
 
@@ -420,9 +420,9 @@ class EvaluateWidget(Panel):
             for spec in chain(projections, *(each.specs for each in fused[not earlier :])):
                 spec.keywords["visible"] = False
             self._tabulate(specimen, scores)
-            for prepared in fused:
-                yield from self.session.showing(prepared)
-                shown += prepared.fusion.layers("fused")
+            for outcome in fused:
+                yield from self.session.showing(outcome)
+                shown += outcome.fusion.layers("fused")
                 yield
             for spec in projections:
                 spec.keywords["metadata"] = _TRIAL

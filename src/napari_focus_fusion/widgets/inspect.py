@@ -34,11 +34,11 @@ from .specimen.layers import (
     NOT_THIS_COLOUR,
     THIS_COLOUR,
     LayerSpec,
+    carry_out,
     doubt_limits,
     extra_specs,
     mark_spec,
     plane_colours,
-    prepare,
 )
 from .specimen.specimen import Fusion
 from .specimen.view import bring_out, go_to_plane, reveal
@@ -330,7 +330,9 @@ class InspectWidget(ResultPanel):
     def _again(self) -> None:
         fusion = self.required()
         settings = replace(fusion.settings, exclude=_EXCLUDE.parse(self.exclude.value))
-        work = partial(prepare, replace(fusion.request, settings=settings), self.viewer.dims.point)
+        work = partial(
+            carry_out, replace(fusion.request, settings=settings), self.viewer.dims.point
+        )
         fusion.specimen.use(settings)
         self.start("Fusing", work, self.session.showing)
 

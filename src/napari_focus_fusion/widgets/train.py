@@ -39,7 +39,7 @@ from .common.plots import (
 )
 from .common.stack_picker import StackPicker
 from .specimen.canvas import one_view
-from .specimen.layers import NOT_THIS_COLOUR, THIS_COLOUR, Prepared, prepare
+from .specimen.layers import NOT_THIS_COLOUR, THIS_COLOUR, Outcome, carry_out
 from .specimen.recognition import DERIVED, originals
 from .specimen.specimen import Region, Request, Specimen, Teaching, full_resolution
 from .specimen.view import go_to_plane, reveal, visible_region
@@ -259,15 +259,15 @@ class TrainWidget(Panel):
         channel = self.teaching.channel.value if len(specimen.channel_names) > 1 else None
         region = {**teaching.region, **self._preview_part(specimen)}
 
-        def work(progress: Progress) -> tuple[Dictionary, Prepared]:
+        def work(progress: Progress) -> tuple[Dictionary, Outcome]:
             reading, learning, fusing = (part_of(progress, *ends) for ends in _STEPS)
             wanted, ignored = painted_crops(specimen, teaching, channel or 0, reading)
             taught = train_dictionary(wanted, ignore=ignored, seed=seed, progress=learning)
             settings = FusionSettings(CNNSR(dictionary=taught.named(name)), channel)
             request = Request(specimen, settings, region, trial="preview")
-            return taught.named(name), prepare(request, (), fusing)
+            return taught.named(name), carry_out(request, (), fusing)
 
-        def show(outcome: tuple[Dictionary, Prepared]) -> Iterator[None]:
+        def show(outcome: tuple[Dictionary, Outcome]) -> Iterator[None]:
             if (strokes := specimen.annotations.get("teaching")) is not None:
                 strokes.visible, strokes.mode = False, "pan_zoom"
             self._show(outcome[0], specimen, channel=channel)

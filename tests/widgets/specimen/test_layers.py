@@ -131,7 +131,7 @@ def test_a_calibration_keeps_planes_registered(model, fuse, session, stack):
 
 def test_a_preview_of_a_whole_pyramid_reads_a_coarse_level(model, session, stack, monkeypatch):
     from napari_focus_fusion.widgets.specimen import view
-    from napari_focus_fusion.widgets.specimen.layers import prepare
+    from napari_focus_fusion.widgets.specimen.layers import carry_out
     from napari_focus_fusion.widgets.specimen.specimen import Request
 
     monkeypatch.setattr(view, "_PREVIEW_PIXELS", stack[0].size)
@@ -140,7 +140,9 @@ def test_a_preview_of_a_whole_pyramid_reads_a_coarse_level(model, session, stack
     model.add_image(levels, multiscale=True, name="s", scale=(3, 2, 2), units="um")
     specimen = session.current
     region = view.coarsened(specimen, {"Y": range(256), "X": range(384)})
-    session.show(prepare(Request(specimen, ff.FusionSettings(), region, trial="preview"), (), None))
+    session.show(
+        carry_out(Request(specimen, ff.FusionSettings(), region, trial="preview"), (), None)
+    )
     preview = model.layers["s preview"]
     equal(preview.data, ff.fuse(stack).image)
     assert (*preview.scale, *preview.translate) == (8, 8, 3, 3)

@@ -144,7 +144,7 @@ class Reopening:
                 except WrongSource:
                     continue
                 # A specimen has one drawing, which another must not replace.
-                fusion = reopened.prepared.fusion
+                fusion = reopened.outcome.fusion
                 if specimen.drawing == Drawing() or fusion.drawing == reopened.work.result.drawing:
                     return reopened
             return None
@@ -173,7 +173,7 @@ class Reopening:
         self._try(read, restore, self._ask)
 
     def _show(self, reopened: Reopened, layers: Sequence[Any] = ()) -> Iterator[None]:
-        session, saved, fusion = self._session, self._saved, reopened.prepared.fusion
+        session, saved, fusion = self._session, self._saved, reopened.outcome.fusion
         for layer in self._plain_layers():
             session.viewer.layers.remove(layer)
         if layers:

@@ -25,7 +25,7 @@ from ..common.results import UNSAVED
 from ..common.stack_picker import StackPicker
 from ..specimen.canvas import one_view
 from ..specimen.drawing import warm_shapes
-from ..specimen.layers import Prepared, prepare
+from ..specimen.layers import Outcome, carry_out
 from ..specimen.mosaic import Mosaic, is_tile_scan
 from ..specimen.recognition import DERIVED
 from ..specimen.specimen import Request, Specimen
@@ -277,21 +277,21 @@ class FuseWidget(Panel):
         if self._warming is not None:
             self._warming.cancel()  # This run's kernels come first.
 
-        def show(prepared: Prepared) -> Iterator[None]:
-            fusion, seconds = prepared.fusion, time.monotonic() - started
+        def show(outcome: Outcome) -> Iterator[None]:
+            fusion, seconds = outcome.fusion, time.monotonic() - started
             planes = "" if isinstance(fusion, Mosaic) else f" {fusion.layout.depth} planes"
             lines = [f"Fused{planes} in {seconds:.1f} s."]
             lines += [f"{fusion.result.summary}.", "Its pixels are coarse." * fusion.coarse]
             lines += ["Your strokes were repeated." * fusion.painted]
             if self._is_tile_scan and not (request.settings.stitch or request.trial):
                 lines += ["The tiles overlap. Tick Stitch tiles to join them."]
-            yield from self.session.showing(prepared)
+            yield from self.session.showing(outcome)
             if isinstance(fusion, Mosaic):
                 self.viewer.reset_view()
             extras = present_extras(self.viewer, fusion, self.session.relief)
             self.say(" ".join(filter(None, [*lines, extras])))
 
-        self.start(title, partial(prepare, request, self.viewer.dims.point), show)
+        self.start(title, partial(carry_out, request, self.viewer.dims.point), show)
 
     def _save(self) -> None:
         self.calibration.commit()

@@ -16,7 +16,7 @@ from ...core.heights import height_unit
 from ...core.stack.axes import Position
 from ...core.stack.calibration import Calibration
 from .geometry import Geometry, lay
-from .layers import Prepared, extra_specs, prepare, slab_specs
+from .layers import Outcome, carry_out, extra_specs, slab_specs
 from .specimen import Fusion, Specimen
 
 _MAP_BYTES_PER_PIXEL = 16
@@ -117,10 +117,10 @@ class SeriesBrowser:
     on their own time point, and so out of sight, until the next one is ready.
     """
 
-    def __init__(self, first: Prepared, viewer: Any, scheduler: Scheduler) -> None:
+    def __init__(self, first: Outcome, viewer: Any, scheduler: Scheduler) -> None:
         self._fusion, self._viewer, self._scheduler = first.fusion, viewer, scheduler
         self._wanted = self._key(first.fusion.fused_region)
-        self._frames = OrderedDict({self._wanted: Prepared(replace(first.fusion), first.specs)})
+        self._frames = OrderedDict({self._wanted: Outcome(replace(first.fusion), first.specs)})
         result = first.fusion.result
         frame_bytes = result.image.nbytes + result.index_map.size * _MAP_BYTES_PER_PIXEL
         self._room = max(BROWSED_BYTES // frame_bytes, 1)
@@ -152,10 +152,10 @@ class SeriesBrowser:
         def watch(task: Any) -> None:
             viewer.status = f"Fusing this time point: {task.fraction:.0%}" if task.active else ""
 
-        work = partial(prepare, fusion.request, viewer.dims.point)
+        work = partial(carry_out, fusion.request, viewer.dims.point)
         self._task = self._scheduler.start(work, self._show, watch)
 
-    def _show(self, frame: Prepared) -> None:
+    def _show(self, frame: Outcome) -> None:
         self._frames[self._wanted] = frame
         self._frames.move_to_end(self._wanted)
         if len(self._frames) > self._room:

@@ -45,16 +45,16 @@ class LayerSpec(NamedTuple):
     channel: int = 0
 
 
-class Prepared(NamedTuple):
+class Outcome(NamedTuple):
     """A new result and its layers, ready to be shown."""
 
     fusion: Fusion
     specs: list[LayerSpec]
 
 
-def prepare(
+def carry_out(
     request: Request, point: Any, progress: Progress | None, workers: int | None = None
-) -> Prepared:
+) -> Outcome:
     """Do the slow part of a request, on any thread. `point` is where the viewer's sliders are."""
     if request.trial:
         request = replace(request, settings=request.settings.unstitched())
@@ -62,7 +62,7 @@ def prepare(
         fusion: Fusion = Mosaic.stitched(request, progress, workers)
     else:
         fusion = request.fuse(point, progress, workers)
-    return Prepared(fusion, main_specs(fusion) + extra_specs(fusion, request.extras, progress))
+    return Outcome(fusion, main_specs(fusion) + extra_specs(fusion, request.extras, progress))
 
 
 def image_specs(

@@ -24,7 +24,7 @@ from ...io.reading import FileStack, read_stack
 from ...io.saved import Recovery, SavedResult, WrongSource
 from ...io.work import Work
 from ...io.writing import save_work, saved_paths
-from .layers import Prepared, extra_specs, main_specs
+from .layers import Outcome, extra_specs, main_specs
 from .mosaic import Mosaic
 from .recognition import ORIGIN
 from .session import Session
@@ -163,7 +163,7 @@ class Reopened:
 
     saved: SavedResult
     work: Work
-    prepared: Prepared
+    outcome: Outcome
 
     @classmethod
     def read(cls, saved: SavedResult, specimen: Specimen, progress: Progress | None = None) -> Self:
@@ -189,13 +189,13 @@ class Reopened:
         )
         if retouch and (slab := request.settings.slab):
             fusion.projection = fusion.project(slab, progress)
-        return cls(saved, work, Prepared(fusion, main_specs(fusion) + extra_specs(fusion, extras)))
+        return cls(saved, work, Outcome(fusion, main_specs(fusion) + extra_specs(fusion, extras)))
 
     def showing(self, session: Session) -> Iterator[None]:
         """Add its layers, with a yield between them, and bring back all that was saved with it."""
-        fusion, work = self.prepared.fusion, self.work
+        fusion, work = self.outcome.fusion, self.work
         specimen, first = fusion.specimen, not fusion.specimen.results
-        yield from session.showing(self.prepared)
+        yield from session.showing(self.outcome)
         if fusion not in specimen.results:
             return
         for key, layer in _saved_layers(fusion).items():

@@ -29,7 +29,7 @@ from .following import (
     refill,
 )
 from .geometry import Geometry, axis_label, lay, unit_of
-from .layers import LayerSpec, Prepared, index_specs, slab_specs, teaching_spec
+from .layers import LayerSpec, Outcome, index_specs, slab_specs, teaching_spec
 from .recognition import (
     DERIVED,
     ORIGIN,
@@ -199,14 +199,14 @@ class Session:
 
     # Showing results
 
-    def show(self, prepared: Prepared) -> None:
+    def show(self, outcome: Outcome) -> None:
         """Give a new result to its specimen, and add its layers."""
-        for _ in self.showing(prepared):
+        for _ in self.showing(outcome):
             pass
 
-    def showing(self, prepared: Prepared) -> Iterator[None]:
+    def showing(self, outcome: Outcome) -> Iterator[None]:
         """`show`, with a yield between layers: napari takes 0.1 s or more to add each."""
-        (fusion, specs), viewer = prepared, self.viewer
+        (fusion, specs), viewer = outcome, self.viewer
         specimen, trial = fusion.specimen, fusion.request.trial
         with self._arranging():
             if specimen not in self._shelves:
@@ -219,7 +219,7 @@ class Session:
             if fusion.heir_of is not None:  # Its strokes live on in this one.
                 fusion.heir_of.painted, fusion.heir_of = False, None
             self._followers[fusion] = (
-                SeriesBrowser(prepared, viewer, self.scheduler)
+                SeriesBrowser(outcome, viewer, self.scheduler)
                 if fusion.browsed
                 else PaintFollower(fusion, viewer.dims, self.scheduler)
             )
