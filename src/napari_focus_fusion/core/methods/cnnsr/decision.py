@@ -38,6 +38,7 @@ from .constants import (
     LEAST_DETAIL,
     LEAST_PROMINENCE,
     LEAST_SHOWN,
+    LIKE_THE_EDGES,
     LEAVE_PRICE,
     LEAVE_SIGMAS,
     PIXEL_SIGMA,
@@ -261,6 +262,7 @@ def _leaving(
     def paying() -> Array:
         # Inside a smooth bright object a blurred plane has some detail, but far more brightness.
         sharp = claimed > np.float32(LEAST_DETAIL) * np.abs(scan.grey - picture.values)
+        sharp |= claimed > np.float32(LIKE_THE_EDGES[0]) * gaussian(lost, LIKE_THE_EDGES[1])
         return (gain > price) & sharp & (scan.own.confidence > LEAST_PROMINENCE)
 
     def clear() -> Array:
