@@ -38,14 +38,15 @@ from .constants import (
     LEAST_DETAIL,
     LEAST_PROMINENCE,
     LEAST_SHOWN,
-    LIKE_THE_EDGES,
     LEAVE_PRICE,
     LEAVE_SIGMAS,
+    LIKE_THE_EDGES,
     PIXEL_SIGMA,
     PREFERRED_SIGMA,
     QUIET_LIMIT,
     QUIET_SIGMA,
     QUIET_SIGNAL,
+    SPECK,
     TABLE_ENTRIES,
 )
 from .energy import best_planes, significance
@@ -103,7 +104,7 @@ class EnergyRules(Strategy):
     quiet: bool
 
     plane_stages: ClassVar[Mapping[str, str]] = {"activity": "float32", "focus": "float32"}
-    margin: ClassVar[int] = 40
+    margin: ClassVar[int] = 56
 
     @property
     def stages(self) -> tuple[str, ...]:
@@ -263,7 +264,8 @@ def _leaving(
         # Inside a smooth bright object a blurred plane has some detail, but far more brightness.
         sharp = claimed > np.float32(LEAST_DETAIL) * np.abs(scan.grey - picture.values)
         sharp |= claimed > np.float32(LIKE_THE_EDGES[0]) * gaussian(lost, LIKE_THE_EDGES[1])
-        return (gain > price) & sharp & (scan.own.confidence > LEAST_PROMINENCE)
+        pays = (gain > price) & sharp & (scan.own.confidence > LEAST_PROMINENCE)
+        return pays & (gaussian(pays, SPECK[0]) > SPECK[1])
 
     def clear() -> Array:
         return gaussian(gain, CLEAR_GAIN[1]) > CLEAR_GAIN[0] * (lost + np.float32(noise))
