@@ -10,6 +10,7 @@ import pytest
 import tifffile
 import zarr
 from scipy.ndimage import gaussian_filter
+from simulation.scans import cut_into_tiles, slope
 
 import napari_focus_fusion as ff
 from napari_focus_fusion.io.batch import discovery
@@ -218,3 +219,30 @@ def test_watching_goes_on_until_it_is_cancelled_and_frees_its_folder(tmp_path, p
         watch_batch(tmp_path / "in", tmp_path / "in/out", **options)
     assert [(item.name, item.status) for item in items] == [("0", "done"), ("1", "done")]
     assert {i.status for i in run_batch(tmp_path / "in", tmp_path / "in/out")} == {"skipped"}
+
+
+def record_tiles(session, numbers):
+    """Write some tiles of a row of three, and return what watching tells after each."""
+    scan = cut_into_tiles(slope((100, 260), 4)[0], 3, 1, overlap=0.25, stage_error=2)
+    (folder := session.incoming / "scan").mkdir(exist_ok=True)
+    told = []
+    for n in numbers:
+        known = scan.calibration.at(n)
+        ff.write_image(scan.pixels[n], folder / f"{n}.ome.tif", axes="ZYX", calibration=known)
+        told.append(session.settled())
+    return told
+
+
+@pytest.mark.parametrize("grid", [None, "3x1"])
+def test_a_scan_whose_tiles_settle_one_by_one_ends_as_one_mosaic(session, grid):
+    session.start(settings=ff.FusionSettings(stitch=True, grid=grid))
+    told = record_tiles(session, range(3))
+    assert [[*each.values()] for each in told] == [[] if grid else ["done"]] * 2 + [["done"]]
+    assert [session.after(2**n * SETTLE) for n in range(6)] == [{}] * 6
+    assert session.rows() == {"scan": "done"}
+    assert len(ff.read_provenance(session.out / "scan.tif")["mosaic"]["positions"]) == 3
+
+
+def test_more_tiles_than_the_grid_has_are_reported(session):
+    session.start(settings=ff.FusionSettings(stitch=True, grid="2x1"))
+    assert "failed" in record_tiles(session, range(3))[-1].values()

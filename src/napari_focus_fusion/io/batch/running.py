@@ -348,11 +348,14 @@ class Batch:
         if version := other_version(made):
             return f"was made by version {version}, from other files"
         dictionary = self.settings.to_dict().get("dictionary_hash")
-        if used != self.settings or made.get("dictionary_hash") != dictionary:
+        is_same_input = record is not None and fingerprint.matches(record)
+        # The first tile of a scan is fused unstitched if it is there before the others.
+        wanted = self.settings if used.stitch or is_same_input else self.settings.unstitched()
+        if used != wanted or made.get("dictionary_hash") != dictionary:
             return "was made with other settings"
         if any(given.get(name) != getattr(self.opening, name) for name in STEP_AXES):
             return "was made with another pixel size or Z step"
-        return None if record and fingerprint.matches(record) else _CHANGED
+        return None if is_same_input else _CHANGED
 
     def _check_replaceable(
         self, path: Path, reason: str | None, is_own: Callable[[Path], bool] | None

@@ -5,9 +5,11 @@ files has changed for a while, as timed here and not by the files' own dates.
 """
 
 import json
+import math
 import os
 import shutil
 import time
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Set
 from contextlib import suppress
 from dataclasses import dataclass
@@ -28,6 +30,7 @@ from ...core.base.run import Progress
 from ...core.settings import FusionSettings
 from ..naming.listing import PathLike, is_hidden
 from ..naming.patterns import match_names
+from ..reading import FileStack
 from ..sources.detect import SUFFIXES, open_series
 from .discovery import FoundStack
 from .running import Batch, BatchItem, Summary, cancellable, hashed
@@ -109,6 +112,7 @@ class Watcher:
         self._whole_stacks: set[str] = set()
         self._names: set[str] = set()
         self._followed: dict[tuple[Any, ...], _Followed] = {}
+        self._loose: Counter[Path] = Counter()
         self.looked = 0.0
 
     def poll(self, now: float) -> Iterator[BatchItem]:
@@ -189,6 +193,10 @@ class Watcher:
                 stacks = self._batch.survey(pulse=pulse, is_known=is_known).stacks
         except FusionError:  # There is no stack yet.
             return
+        if self._batch.settings.stitch:  # Then all were searched, and tiles may have joined a scan.
+            keys = {(found.name, found.paths[0]) for found in stacks}
+            self._followed = {key: each for key, each in self._followed.items() if key in keys}
+            self._loose = Counter(_home(found) for found in stacks if type(found) is FoundStack)
         for found in stacks:
             paths = _with_linked_files(found)
             if len(paths) == 1 and str(paths[0]) in self._stamps:
@@ -203,6 +211,15 @@ class Watcher:
         stamps = self._scan(_with_linked_files(found))
         return {file: stamps[file] for file in _matching(found, stamps)}
 
+    def _awaits_tiles(self, found: FoundStack, stack: FileStack) -> bool:
+        """Whether the grid has more tiles than a stack, or than the loose stacks of its folder."""
+        if not (grid := self._batch.settings.grid):
+            return False
+        count = (
+            stack.shape[stack.axes.index("P")] if "P" in stack.axes else self._loose[_home(found)]
+        )
+        return count < math.prod(map(int, grid.split("x")))
+
     def _attempt(self, followed: _Followed) -> BatchItem | None:
         """Fuse a stack if need be. The outcome is None if there is nothing new to tell."""
         found, ledger = followed.found, self._ledger
@@ -210,6 +227,8 @@ class Watcher:
         with suppress(FusionError), gathered_warnings():  # It fails again below, by name.
             stack = found.open(**self._batch.opening.keywords())
             if stack.missing and followed.looks < _PATIENT_LOOKS:
+                return None
+            if self._awaits_tiles(found, stack):
                 return None
             series = found.series[0] if isinstance(found.series, tuple) else found.series
             origins = [hashed([str(path), series or 0]) for path in stack.paths]
@@ -298,6 +317,10 @@ def _is_of_interest(entry: os.DirEntry[str]) -> bool:
     """Whether it is a folder or an image, even one like ``z05.tif.part``. A log never settles."""
     endings = (f".{ending}" for ending in entry.name.lower().split(".")[1:])
     return (entry.is_dir() or not SUFFIXES.isdisjoint(endings)) and not is_hidden(entry.name)
+
+
+def _home(found: FoundStack) -> Path:
+    return Path(os.path.commonpath(found.paths)).parent
 
 
 def _with_linked_files(found: FoundStack) -> list[Path]:
