@@ -8,6 +8,7 @@ import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path, PureWindowsPath
 from typing import Any
@@ -16,6 +17,7 @@ import numpy as np
 
 from ..core.base.errors import FusionError, gathered_warnings
 from ..core.stack.axes import rearranged
+from ..core.stack.calibration import Calibration
 from ..core.stack.stack import Stack
 from .naming.patterns import is_pattern
 from .read_options import ReadOptions
@@ -107,18 +109,8 @@ def shareable(record: Record, folder: Path, *, is_picture: bool, inputs: Iterabl
     given = provenance.get("input")
     given = dict(given) if isinstance(given, Mapping) else {}
     paths = [folder / path for path in given.get("paths", ())]
-    folders = set()
-    if is_picture:
-        parents = {path.absolute().parent for path in (*inputs, *paths)}
-        folders = {part for parent in parents for part in parent.parts}
-
-    def public(label: Any) -> Any:
-        """Instruments may name a series or a channel for its folder."""
-        is_folder = isinstance(label, str) and folders.intersection(
-            re.split(r"[\\/]", _bare(label))
-        )
-        return "" if is_folder else _bare(label)
-
+    hidden = [*inputs, *paths] if is_picture else []
+    public = partial(_public, folders=_folders_of(hidden))
     if paths:
         named = [reference(path, folder, names_only=is_picture) for path in paths]
         given["paths"] = named if all(named) else []
@@ -138,20 +130,36 @@ def shareable(record: Record, folder: Path, *, is_picture: bool, inputs: Iterabl
             notes = parameters["dictionary"]["parameters"].items()
             # It is named for a layer, and that for a folder which may be any.
             parameters["dictionary"]["parameters"] = {k: public(v) for k, v in notes if k != "name"}
-    names: dict[str, Any] = {
-        field: tuple(map(public, getattr(record.calibration, field)))
-        for field in ("channel_names", "position_names")
-    }
     files = {
         kind: reference(Path(path), folder, names_only=is_picture)
         for kind, path in record.files.items()
     }
     return replace(
         record,
-        calibration=replace(record.calibration, **names),
+        calibration=without_folders(record.calibration, hidden),
         provenance=record.provenance and provenance,
         files={kind: name for kind, name in files.items() if name},
     )
+
+
+def without_folders(known: Calibration, paths: Iterable[Path]) -> Calibration:
+    """A calibration whose names give away no absolute path, and no folder above these `paths`."""
+    public = partial(_public, folders=_folders_of(paths))
+    return replace(
+        known,
+        channel_names=tuple(map(public, known.channel_names)),
+        position_names=tuple(map(public, known.position_names)),
+    )
+
+
+def _folders_of(paths: Iterable[Path]) -> set[str]:
+    return {part for parent in {path.absolute().parent for path in paths} for part in parent.parts}
+
+
+def _public(label: Any, folders: set[str]) -> Any:
+    """Instruments may name a series or a channel for its folder."""
+    is_folder = isinstance(label, str) and folders.intersection(re.split(r"[\\/]", _bare(label)))
+    return "" if is_folder else _bare(label)
 
 
 def _bare(value: Any) -> Any:

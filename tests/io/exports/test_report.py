@@ -129,3 +129,19 @@ def test_a_mosaics_heights_are_not_cut_off_at_the_last_plane_of_a_tile(step):
         for record in (tile, tile | {"mosaic": {}})
     ]
     assert found == [1, 0]
+
+
+def test_a_report_names_no_folder_through_a_series_or_a_channel(step, tmp_path):
+    names = {"position_names": ("smith",), "channel_names": ("smith/GFP", r"D:\jones\DAPI")}
+    result = replace(
+        step,
+        image=np.stack([step.image, step.image]),
+        axes="CYX",
+        calibration=replace(step.calibration, **names),
+        source_paths=(tmp_path / "smith" / "gauge.tif",),
+    )
+    ff.write_report(result, tmp_path / "r.pdf")
+    text = words(tmp_path / "r.pdf")
+    assert [word for word in ("smith", "jones", "DAPI", "channel 0") if word in text] == [
+        *("DAPI", "channel 0")
+    ]

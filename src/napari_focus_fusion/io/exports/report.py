@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import date
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from ...core.topography.measuring import Measurement, Profile, measure_surface
 from ...core.topography.surface import Topography, drawing_of
 from ...core.topography.view import Look, View
 from ..naming.listing import PathLike
+from ..origin import without_folders
 from ..record import storable
 from . import figure, tables
 
@@ -71,7 +73,10 @@ def write_report(
     from matplotlib.backends.backend_pdf import PdfPages
 
     path = figure.checked_target("report", path, result, overwrite)
-    surface, drawing = Topography.of(result, drawing, at), drawing_of(result, drawing)
+    drawing, given = drawing_of(result, drawing), result.provenance.get("input", {})
+    sources = [*result.source_paths, *map(Path, given.get("paths", ()))]
+    result = replace(result, calibration=without_folders(result.calibration, sources))
+    surface = Topography.of(result, drawing, at)
     found = measure_surface(surface, drawing)
     view = View.of(result, drawing, at, looks, most_pixels=_MOST_PIXELS)
     view = replace(view, levelled=found.levelled)
@@ -246,7 +251,7 @@ def _channels(result: FusionResult, view: View) -> str:
         )
         if len(view.looks) > 1:
             hue = min(words, key=lambda c: np.abs(np.ceil(BASE_COLORS[c]) - look.table[-1]).sum())
-            text = f"{names.get(channel, f'channel {channel}')} in {words[hue]}, {text}"
+            text = f"{names.get(channel) or f'channel {channel}'} in {words[hue]}, {text}"
         shown.append(text)
     return f" Values shown: {'; '.join(shown)}." if shown else ""
 
