@@ -438,3 +438,21 @@ def test_a_result_of_version_1_gives_its_heights_and_notices_another_source(tmp_
         reopen(kept / "out/step.tif")
     with pytest.warns(ff.FusionWarning, match="do not fit its stack"):
         read_result(kept / "out/step.tif")
+
+
+@pytest.mark.parametrize("is_mosaic", [True, False], ids=["mosaic", "one position"])
+def test_reopening_leaves_each_position_of_the_source_its_own_z(is_mosaic):
+    places = Calibration({"Z": 2.0}, {"Z": "µm"}, z_by_position=((0, 2, 4), (2, 4, 6)))
+    tiles = np.stack([banded()[..., :64], banded()[..., 32:]])
+    ff.write_image(tiles, "p.ome.tif", axes="PZYX", calibration=places)
+    stack = ff.read_stack("p.ome.tif")
+    with gathered_warnings():
+        if is_mosaic:
+            result = ff.fuse(stack, stitch=True, grid="2x1")
+        else:
+            own = stack.calibration.at(1).shifted({"P": 1})
+            result = replace(ff.fuse(tiles[1:], axes="PZYX"), calibration=own)
+            result.provenance["input"]["region"] = {"P": [1, 2]}
+    ff.write_result(result, "a.tif", source=stack, work=True)
+    reopened = SavedResult.find(Path("a.tif")).open_source([Path("p.ome.tif")])
+    assert reopened.calibration == stack.calibration

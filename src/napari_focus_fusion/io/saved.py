@@ -172,19 +172,28 @@ class SavedResult:
         return locate_source(self.path, self._input, self._opening)
 
     def open_source(self, paths: list[Path]) -> FileStack:
-        """Open the source as it was opened then, with the calibration that the result has."""
+        """Open the source as it was opened then, with the calibration that the result has.
+
+        A mosaic has an origin and planes of its own, and one position does not know the Z of the
+        others. There the source keeps what it records, with any steps that were typed.
+        """
         stack, saved = read_stack(paths, **self._opening.keywords()), self.record.calibration
+        if "mosaic" in self.provenance:
+            return stack
+        own, is_one = stack.calibration, len(self.region.get("P", ())) == 1
+        keeps_z = is_one and own.z_by_position and own.scale.get("Z") == saved.scale.get("Z")
         corner = {"Y": self.crop.top, "X": self.crop.left} if self.crop else {}
-        for letter in stack.axes:
+        for letter in stack.axes.replace("Z", "") if keeps_z else stack.axes:
             step = saved.scale.get(letter, 1.0)
             first = self.region.get(letter, [0])[0] + corner.get(letter, 0)
             start = saved.translate.get(letter, 0.0) - first * step
             stack.calibration = stack.calibration.with_axis(
                 letter, step, saved.units.get(letter), start
             )
-        stack.calibration = replace(
-            stack.calibration, z_positions=saved.z_positions, z_by_position=saved.z_by_position
-        )
+        if not keeps_z:
+            stack.calibration = replace(
+                stack.calibration, z_positions=saved.z_positions, z_by_position=saved.z_by_position
+            )
         return stack
 
     def read(self) -> Work:
