@@ -11,6 +11,7 @@ from scipy.ndimage import affine_transform, gaussian_filter
 from simulation.scans import PIXEL, Z_STEP, cut_into_tiles, slope
 
 import napari_focus_fusion as ff
+from napari_focus_fusion.core.base.errors import gathered_warnings
 from napari_focus_fusion.core.heights import physical_height
 
 SHAPE = (300, 420)
@@ -256,3 +257,17 @@ def test_a_mosaic_can_be_measured(specimen, scan, mosaic, tmp_path):
     rise = np.ptp(scan.part_of(specimen[1], mosaic)) * Z_STEP
     assert np.ptp(vertices[:, 0]) == pytest.approx(mosaic.image.shape[1] * PIXEL, rel=0.02)
     assert np.ptp(np.percentile(vertices[:, 2], [0.5, 99.5])) == pytest.approx(rise, rel=0.15)
+
+
+@pytest.mark.parametrize("lazy", [False, True])
+def test_heights_that_a_shallow_tile_cuts_off_are_not_trusted(lazy):
+    planes = np.stack(
+        [1000 + 200 * gaussian_filter(texture(1), 0.6 * abs(z - 5)) for z in range(8)]
+    )
+    tiles = np.stack([planes[:, :96, :128], planes[:, :96, 88:216]]).astype(np.float32)
+    tiles[1, 5:] = np.nan
+    with gathered_warnings():
+        tiles = dask.array.from_array(tiles) if lazy else tiles
+        confidence = np.asarray(ff.fuse(tiles, axes="PZYX", stitch=True, grid="2x1").confidence)
+    assert np.median(confidence[:, :80]) > 0.3
+    assert np.mean(confidence[:, 136:] > 0) < 0.02

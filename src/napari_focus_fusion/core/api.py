@@ -117,8 +117,8 @@ def fuse(
     With ``blend="select"`` and no slab, every output pixel is the input pixel that ``index_map``
     names, bit for bit, unless the result's ``summary`` says that the planes were corrected.
 
-    Planes stream through, so time is linear in the pixels of the stack and memory does not
-    grow with its depth.
+    Planes stream through, so time is linear in the pixels of the stack and memory is nearly
+    flat in its depth.
 
     Examples
     --------

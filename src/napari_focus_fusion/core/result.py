@@ -76,6 +76,9 @@ class FusionResult:
         The lines, regions and choices for measuring that were saved with it, if any.
     job
         The engine's `FusionJob`, through which retouching reads the planes again. It is not public.
+    pending
+        In a lazy result, the delayed entries of the provenance's ``"input"``: the order and the
+        heights of the planes. They join it as `summary` does. It is not public.
     """
 
     image: Any
@@ -93,6 +96,7 @@ class FusionResult:
     summary: Any = ""
     drawing: Drawing = field(default_factory=Drawing)
     job: Any = None
+    pending: Any = None
 
     def calibrated(self, pixel_size: float | None = None, z_step: float | None = None) -> Self:
         """The same result with a corrected pixel size or Z step, in micrometres."""
@@ -107,3 +111,11 @@ class FusionResult:
             f"<FusionResult of {self.provenance.get('method')}: "
             f"{self.axes} {self.image.shape} {self.image.dtype}>"
         )
+
+
+def completed(
+    provenance: Mapping[str, Any], summary: str, pending: Mapping[str, Any] | None
+) -> dict[str, Any]:
+    """A provenance with a result's `summary` and `pending` entries, once they are computed."""
+    given = {"input": {**provenance.get("input", {}), **pending}} if pending else {}
+    return {**provenance, **given, "summary": summary}

@@ -13,6 +13,7 @@ import numpy as np
 
 from ..core.base.arrays import Array
 from ..core.base.errors import FusionError
+from ..core.result import completed
 from ..core.stack.calibration import LENGTHS, Calibration
 
 KEY = "napari-focus-fusion"
@@ -114,9 +115,9 @@ class Record:
         profile = self.calibration.icc_profile if self.content == "image" else b""
         return profile if profile[16:20] == (b"RGB " if self.size("S") > 2 else b"GRAY") else b""
 
-    def with_summary(self, summary: str) -> "Record":
-        """The same record, with this line on what was done to the planes."""
-        return replace(self, provenance={**(self.provenance or {}), "summary": summary})
+    def completed(self, summary: str, pending: Mapping[str, Any] | None) -> "Record":
+        """The same record, with what a lazy result knows only once it is computed."""
+        return replace(self, provenance=completed(self.provenance or {}, summary, pending))
 
     def to_json(self) -> str:
         """One line of ASCII, which every container can hold."""

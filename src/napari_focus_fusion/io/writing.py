@@ -20,7 +20,7 @@ from ..core.base.run import TOTAL, Progress
 from ..core.drawing import Drawing
 from ..core.engine.job import FusionJob
 from ..core.maps import MAPS
-from ..core.result import FusionResult
+from ..core.result import FusionResult, completed
 from ..core.settings import FusionSettings
 from ..core.stack.axes import rearranged
 from ..core.stack.calibration import Calibration
@@ -29,7 +29,7 @@ from .naming.listing import PathLike, as_path
 from .origin import files_checksum, note_source, pixels_checksum, shareable, source_entries
 from .reading import FileStack, read_stack
 from .record import Record, checksum
-from .sinks.base import PENDING, stream
+from .sinks.base import stream
 from .sinks.targets import Target, beside, check_paths, check_targets, format_of, open_sink
 from .sources.base import changed
 from .work import Work, read_arrays, read_contents, work_path, write_work
@@ -184,8 +184,7 @@ def _write_result(
     paths = {kind: as_path(path) for kind, path in outputs.items()}
     reopens = not paths.keys().isdisjoint({"index_map", "work"})
     image = record_of(result, origin_of(result, source, stack, with_pixels=reopens))
-    if is_pending := not isinstance(result.summary, str):
-        image = image.with_summary(PENDING)
+    is_pending = result.pending is not None or not isinstance(result.summary, str)
     if completes is not None:
         image = replace(image, result=completes.result)
     others = {kind: str(path) for kind, path in paths.items() if kind != "image"}
@@ -213,21 +212,23 @@ def _write_result(
     if work is not None:
         check_paths(list(paths.values()), overwrite=overwrite, inputs=inputs)
 
-    def finish(unfinished: ExitStack, summary: str) -> None:
+    def finish(unfinished: ExitStack, late: Sequence[Any]) -> None:
         if work is not None:
-            record = image.with_summary(summary) if is_pending else image
+            record = image.completed(*late) if late else image
             record = shareable(record, paths["work"].parent, is_picture=False, inputs=inputs)
             written = unfinished.enter_context(whole_file(paths["work"], overwrite=overwrite))
             write_work(written, work, record, with_image=format_of(paths["image"]) == "JPEG")
             note_source((image.provenance or {}).get("input", {}))
         last_check()
 
-    delayed = result.warnings, result.summary
-    warnings, summary = _write(files, overwrite, inputs, workers, progress, delayed, finish)
+    delayed = [result.warnings, *[result.summary, result.pending] * is_pending]
+    warnings, *late = _write(files, overwrite, inputs, workers, progress, delayed, finish)
     if warnings is not result.warnings:
         warn(*(w for w in warnings if source is None or str(w) not in map(str, source.warnings)))
-    provenance = result.provenance | ({"summary": summary} if is_pending else {})
-    return replace(result, warnings=warnings, summary=summary, provenance=provenance)
+    if late:
+        provenance = completed(result.provenance, *late)
+        result = replace(result, summary=late[0], provenance=provenance, pending=None)
+    return replace(result, warnings=warnings)
 
 
 def write_image(
@@ -292,10 +293,13 @@ def _write(
     inputs: Sequence[Path],
     workers: int | None,
     progress: Progress | None,
-    values: tuple[Any, Any] = ((), ""),
-    finish: Callable[[ExitStack, str], object] = lambda *_: None,
-) -> tuple[Any, str]:
-    """Write some files. `values` are a result's warnings and summary, returned as computed."""
+    values: Sequence[Any] = ((),),
+    finish: Callable[[ExitStack, Sequence[Any]], object] = lambda *_: None,
+) -> list[Any]:
+    """Write some files, and return `values` as computed.
+
+    Those are a result's warnings and, if its records lack them, its summary and pending entries.
+    """
     targets = []
     for name, array, record in outputs:
         path, dtype = as_path(name), _stored_dtype(array, record)
@@ -310,13 +314,13 @@ def _write(
             for path, record, dtype in targets
         ]
         arrays = [array for _, array, _ in outputs]
-        warnings, summary = stream(arrays, sinks, values, workers=workers, progress=progress)
+        warnings, *late = stream(arrays, sinks, values, workers=workers, progress=progress)
         for sink in sinks:
-            if (sink.record.provenance or {}).get("summary") == PENDING:
-                sink.set_summary(summary)
+            if late:
+                sink.complete_record(*late)
             sink.finish()
-        finish(files, summary)
-    return warnings, summary
+        finish(files, late)
+    return [warnings, *late]
 
 
 def _stored_dtype(array: ArrayLike, record: Record) -> np.dtype[Any]:

@@ -4,9 +4,13 @@ import pytest
 from scipy.ndimage import gaussian_filter
 
 import napari_focus_fusion as ff
+from napari_focus_fusion.core.base.errors import gathered_warnings
+from napari_focus_fusion.core.engine.inspect import side_view
+from napari_focus_fusion.core.engine.retouch import Retouch
 from napari_focus_fusion.core.heights import physical_height
 from napari_focus_fusion.core.prepare.sequence import Thumbnail, find_order
 from napari_focus_fusion.core.stack.calibration import Calibration
+from napari_focus_fusion.core.topography.surface import Topography
 
 
 def sweep(depth=16, focus=None, blur=0.5, noise=0.5, size=96):
@@ -200,3 +204,32 @@ def test_a_blank_plane_is_never_chosen(depth):
 def test_real_stacks_get_their_order(data_dir, path, expected):
     stack = np.asarray(ff.read_stack(data_dir / path))
     assert [*order_of(stack if stack.ndim == 3 else stack[..., 1]).planes] == expected
+
+
+DOUBLED = [*range(7), *range(6, 16)]
+
+
+@pytest.mark.parametrize("recorded", [DISORDERS["shuffled"], DOUBLED], ids=["shuffled", "doubled"])
+def test_strokes_and_the_side_view_count_in_heights_and_not_in_plane_numbers(recorded):
+    stack = sweep()
+    with gathered_warnings():
+        retouch = Retouch(ff.fuse(stack[recorded], align="none", match_exposure=False))
+    retouch.index_map[: len(recorded), 0] = range(len(recorded))
+    retouch.update()
+    assert retouch.heights()[: len(recorded), 0] == pytest.approx(recorded, abs=0.3)
+    np.testing.assert_array_equal(retouch.heights()[:, 1:], retouch.result.height[:, 1:])
+    np.testing.assert_array_equal(side_view(retouch.job, (), 40)[:16, :, 0, 0], stack[:, 40])
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype"), [("a.tif", "f4"), ("a.tif", "f2"), ("a.ome.tif", "f4"), ("a.ome.zarr", "f4")]
+)
+def test_a_lazy_result_is_measured_and_written_with_the_heights_of_its_planes(
+    name, dtype, tmp_path
+):
+    with gathered_warnings():
+        lazy = ff.fuse(da.from_array(sweep(size=64)[DOUBLED].astype(dtype)))
+        assert Topography.of(lazy).fused == [*range(16)]
+        ff.write_result(lazy, tmp_path / name, work=True)
+    assert ff.read_provenance(tmp_path / name)["input"]["plane_heights"] == [*range(16)]
+    assert Topography.of(ff.read_result(tmp_path / name)).fused == [*range(16)]

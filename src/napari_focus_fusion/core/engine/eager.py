@@ -34,7 +34,8 @@ def assembled(
     stacks = [job.prepare(stack, part) for stack, part in parts]
     transforms = np.reshape([each.corrections.transforms for each in stacks], job.transforms_shape)
     warnings = job.warnings(reports) if reports else ()
-    return job.result(arrays, transforms, warnings, job.summary(stacks, reports), _plane_stage)
+    summary, order = job.summary(stacks, reports), job.order_record(stacks)
+    return job.result(arrays, transforms, warnings, summary, order, _plane_stage)
 
 
 def _plane_stage(job: FusionJob, name: str) -> Any:

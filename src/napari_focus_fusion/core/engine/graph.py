@@ -120,10 +120,10 @@ def fuse(job: FusionJob, run: Run) -> FusionResult:
     warnings = graph.delayed(FusionJob.warnings, graph.job, reports)
     # Only the sharpest planes make the summary wait for the decisions.
     known = [reports] if job.settings.sheet == "plane" else []
-    summary = graph.delayed(
-        FusionJob.summary, graph.job, List(*map(graph.prepared, job.stack_indices)), *known
-    )
-    return job.result(arrays, transforms, warnings, summary, plane_stage)
+    stacks = List(*map(graph.prepared, job.stack_indices))
+    summary = graph.delayed(FusionJob.summary, graph.job, stacks, *known)
+    order = graph.delayed(FusionJob.order_record, graph.job, stacks)
+    return job.result(arrays, transforms, warnings, summary, order, plane_stage)
 
 
 def plane_stage(job: FusionJob, name: str) -> Any:

@@ -56,7 +56,7 @@ def patch_codes(
 def side_view(
     job: FusionJob, position: Position, row: int, progress: Progress | None = None
 ) -> Array:
-    """The (Z, X, C, S) pixels of one row, as they are aligned."""
+    """The (Z, X, C, S) pixels of one row, aligned and by height. A height without a plane is 0."""
     layout = job.layout
     stack, line = layout.stack_of(position), Window(row, 0, row + 1, layout.size("X"))
     with Run(progress=progress) as run:
@@ -64,8 +64,11 @@ def side_view(
         def read(z: int) -> Array:
             return job.corrected_plane(stack, range(layout.size("C")), z, line, run)[0][0].copy()
 
-        job.prepare(stack, run)
-        return np.stack(list(run.map(read, range(layout.depth))))
+        prepared = job.prepare(stack, run)
+        rows = np.stack(list(run.map(read, prepared.planes)))
+    view = np.zeros((max(layout.depth, prepared.heights[-1] + 1), *rows.shape[1:]), rows.dtype)
+    view[list(prepared.heights)] = rows
+    return view
 
 
 class Shares(NamedTuple):

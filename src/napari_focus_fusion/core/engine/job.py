@@ -18,7 +18,7 @@ from ..compose.slab import Slab
 from ..maps import MAPS
 from ..prepare.alignment import common_window, into_window
 from ..prepare.preparation import Preparation, prepare, summarise
-from ..result import FusionResult, Stages
+from ..result import FusionResult, Stages, completed
 from ..settings import FusionSettings
 from ..stack.axes import Layout, Position
 from ..stack.cache import PieceCache
@@ -236,11 +236,13 @@ class FusionJob:
         transforms: Any,
         warnings: Any,
         summary: Any,
+        order: Any,
         plane_stage: Callable[["FusionJob", str], Any],
     ) -> FusionResult:
         """The `outputs` as a result. The stages may be missing, and the rest may be delayed.
 
-        `plane_stage` lays out a stage that has a map per plane, when it is asked for.
+        `order` is the `order_record`. `plane_stage` lays out a stage that has a map per plane,
+        when it is asked for.
         """
         steps = {name: arrays[name] for name in self.settings.stages if name in arrays}
         per_plane = tuple(self.settings.method.plane_stages)
@@ -248,9 +250,9 @@ class FusionJob:
         if self.window.shape != self.stored_layout.plane_shape:
             source["cropped_to"] = list(self.window)
         provenance = self.settings.to_dict() | {"axes": self.layout.axes}
-        provenance["input"] = source | self._order_record()
-        if isinstance(summary, str):
-            provenance["summary"] = summary
+        provenance["input"] = source
+        if is_known := isinstance(summary, str):
+            provenance = completed(provenance, summary, order)
         return FusionResult(
             image=arrays["image"],
             **{each.attribute: arrays[each.attribute] for each in MAPS.values()},
@@ -266,6 +268,7 @@ class FusionJob:
             warnings=warnings,
             summary=summary,
             job=self,
+            pending=None if is_known else order,
         )
 
     def warnings(self, reports: Sequence[Report]) -> tuple[FusionWarning, ...]:
@@ -284,18 +287,24 @@ class FusionJob:
             line += f"; sharpest plane{'s' * (len(planes) > 1)} {', '.join(planes)}"
         return line
 
-    def _order_record(self) -> dict[str, list[int]]:
+    def order_record(self, stacks: Sequence[Preparation]) -> dict[str, list[Any]]:
         """For the provenance: the order and heights of the planes, unless those are as recorded.
 
         Of several stacks, it gives the heights that all have, and an order only if they share it.
+        Stitching also needs the first and the last height at each position.
         """
-        stacks, record = self._memo.prepared.values(), {}
-        if stacks and len(orders := {found.planes for found in stacks}) == 1:
+        record: dict[str, list[Any]] = {}
+        depth, letters = self.layout.depth, self.layout.stack_axes
+        if len(orders := {found.planes for found in stacks}) == 1:
             (order,) = orders
             record["plane_order"] = list(order) if list(order) != sorted(order) else []
-        if stacks:
-            heights = sorted(set.intersection(*(set(found.heights) for found in stacks)))
-            record["plane_heights"] = heights if len(heights) < self.layout.depth else []
+        heights = sorted(set.intersection(*(set(found.heights) for found in stacks)))
+        record["plane_heights"] = heights if len(heights) < depth else []
+        if "P" in letters and len(heights) < depth:
+            ends = np.array([(found.heights[0], found.heights[-1]) for found in stacks])
+            places = np.array(self.stack_indices)[:, letters.index("P")]
+            each = (ends[places == p] for p in range(self.layout.size("P")))
+            record["height_ranges"] = [[int(e[:, 0].max()), int(e[:, 1].min())] for e in each]
         return {name: values for name, values in record.items() if values}
 
     def _place(self, positions: list[Position]) -> str:

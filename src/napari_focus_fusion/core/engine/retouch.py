@@ -218,6 +218,18 @@ class Retouch:
             provenance = self.result.provenance | marks
             yield replace(self.result, index_map=self.planes, provenance=provenance)
 
+    def heights(self) -> Array:
+        """The measured heights, with that of the painted plane wherever there is a stroke."""
+        job, heights = self.job, self.result.height.copy()
+        maps = heights, self.planes, self.result.index_map
+        with Run(1) as run:
+            for position in job.layout.positions:
+                own, planes, automatic = (upright(job, each, position) for each in maps)
+                if (painted := planes != automatic).any():
+                    prepared = job.prepare(job.layout.stack_of(position), run)
+                    own[painted] = prepared.heights_of(planes[painted])
+        return heights
+
     def strokes(self) -> Array:
         """What `resumed` needs beside a `settled` result, as an int32 map.
 

@@ -41,6 +41,13 @@ class Preparation:
     blend_constants: Any = None
     warnings: tuple[FusionWarning, ...] = ()
 
+    def heights_of(self, numbers: Array) -> Array:
+        """The heights of any planes. One that was left out lies in its gap, or with its twin."""
+        order = np.argsort(self.planes)
+        return np.floor(
+            np.interp(numbers, np.take(self.planes, order), np.take(self.heights, order))
+        )
+
     def focus_planes(
         self, stored: StoredStack, channels: range, *, upright: bool = False
     ) -> FocusPlanes:

@@ -31,13 +31,12 @@ class _Positions(NamedTuple):
     ends: Array
 
 
-def _positions(calibration: Calibration, depth: int, left_out: Sequence[int]) -> _Positions:
+def _positions(calibration: Calibration, depth: int, ends: Sequence[int]) -> _Positions:
     if calibration.z_positions:
         planes, axis = np.array(calibration.z_positions), height_axis(calibration)[0]
     else:
         planes = axis = physical_height(np.arange(float(depth)), calibration)
-    fused = np.delete(planes, [z for z in left_out if z < len(planes)])
-    return _Positions(planes, axis, np.sort(fused)[[0, -1] if axis[0] < axis[-1] else [-1, 0]])
+    return _Positions(planes, axis, axis.take(ends, mode="clip"))
 
 
 class Relief:
@@ -54,7 +53,11 @@ class Relief:
     def __init__(self, result: FusionResult, tiles: Tiles, placement: Placement, run: Run) -> None:
         self._tiles, self._calibration = tiles, result.calibration
         depth, left_out = result.transforms.shape[-3], result.provenance.get("exclude", ())
-        z = [_positions(result.calibration.at(tile), depth, left_out) for tile in range(len(tiles))]
+        kept = [z for z in range(depth) if z not in left_out]
+        # A shallow tile is padded with planes that take no part.
+        ranges = result.provenance.get("input", {}).get("height_ranges")
+        ranges = ranges or [(kept[0], kept[-1])] * len(tiles)
+        z = [_positions(result.calibration.at(n), depth, ends) for n, ends in enumerate(ranges)]
         self._step = float(np.median(np.concatenate([np.diff(each.axis) for each in z])))
         self._z = [_Positions(*(values / self._step for values in each)) for each in z]
 

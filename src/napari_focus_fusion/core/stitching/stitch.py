@@ -8,7 +8,7 @@ import numpy as np
 from ..base.arrays import Array
 from ..base.errors import FusionError, FusionWarning, warn
 from ..base.run import Progress, Run
-from ..result import FusionResult
+from ..result import FusionResult, completed
 from ..settings import FusionSettings
 from ..stack.calibration import Calibration
 from .layout import first_guess, plan_layout, wells_of
@@ -92,6 +92,9 @@ def stitch(
             40 * is_lazy, 1, 3, 1, 1, 4 * (not is_lazy)
         )
         tiles = Tiles(result, workers, lambda done, total: fusing.report(done / total))
+        result = replace(
+            result, provenance=completed(result.provenance, tiles.summary, tiles.pending)
+        )
         placement = place_tiles(tiles, first_guess(tiles, layout, guessing), placing)
         relief = Relief(result, tiles, placement, levelling)
         alike = placement.matched + placement.alike

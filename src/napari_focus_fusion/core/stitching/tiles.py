@@ -37,7 +37,7 @@ class Tiles:
         Of the image and of each map, by their names in a result.
     sizes
         The length of each axis.
-    warnings, summary
+    warnings, summary, pending
         Those of the result, computed.
     """
 
@@ -51,7 +51,7 @@ class Tiles:
         self.shape = (self.sizes["Y"], self.sizes["X"])
         self._in_memory = {name: array for name, array in arrays.items() if not is_dask(array)}
         self.is_lazy = len(self._in_memory) < len(arrays)
-        self.warnings, self.summary = result.warnings, result.summary
+        self.warnings, self.summary, self.pending = result.warnings, result.summary, result.pending
         if not self.is_lazy:
             return
         self._folder = Path(tempfile.mkdtemp(prefix="focus-fusion-tiles-"))
@@ -61,8 +61,8 @@ class Tiles:
             for name in arrays
             if name not in self._in_memory
         ]
-        self.warnings, self.summary = compute_into(
-            lazy, [self.warnings, self.summary], workers=workers, progress=progress
+        self.warnings, self.summary, self.pending = compute_into(
+            lazy, [self.warnings, self.summary, self.pending], workers=workers, progress=progress
         )
 
     def __len__(self) -> int:

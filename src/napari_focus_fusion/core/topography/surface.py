@@ -158,7 +158,8 @@ def in_micrometres(unit: str) -> float:
 def _fused_heights(result: FusionResult) -> Sequence[float]:
     """A mosaic counts along planes of its own, to which its tiles' numbers do not apply."""
     record = {} if "mosaic" in result.provenance else result.provenance
-    source = record.get("input", {})
+    pending = result.pending.compute() if hasattr(result.pending, "dask") else result.pending
+    source = {**record.get("input", {}), **(pending or {})}
     left_out = {*record.get("exclude", ()), *source.get("out_of_sequence", ())}  # as 0.1.0 saved
     kept = [z for z in range(result.transforms.shape[-3]) if z not in left_out]
     return heights if len(heights := source.get("plane_heights", ())) > 1 else kept

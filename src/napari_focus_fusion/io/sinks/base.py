@@ -2,7 +2,7 @@
 
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,8 +16,6 @@ from ...core.base.run import Progress
 from ...core.base.window import Window
 from ..record import Record
 
-PENDING = "(this summary is not yet known)"
-
 
 class Sink(ABC):
     """A new file that takes an image block by block, in any order, from one thread at a time."""
@@ -30,9 +28,9 @@ class Sink(ABC):
     def write(self, region: tuple[slice, ...], block: Array) -> None:
         """Store a block. Its axes are the record's `stored_axes`, and it has every sample."""
 
-    def set_summary(self, summary: str) -> None:
-        """Replace the record's `PENDING` summary, which a lazy result knows only at the end."""
-        self.record = self.record.with_summary(summary)
+    def complete_record(self, summary: str, pending: Mapping[str, Any] | None) -> None:
+        """Add to the record what a lazy result knows only at the end."""
+        self.record = self.record.completed(summary, pending)
 
     def finish(self) -> None:  # noqa: B027 (not every format has a last step)
         """Complete the file after the last block."""

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from itertools import pairwise
@@ -30,9 +30,9 @@ _RGBA = (("red", "green", "blue", "alpha"), ("#ff0000", "#00ff00", "#0000ff", "#
 class _GroupSink(Sink):
     """A Zarr group with the record among its attributes."""
 
-    def set_summary(self, summary: str) -> None:
+    def complete_record(self, summary: str, pending: Mapping[str, Any] | None) -> None:
         """Write the record again."""
-        super().set_summary(summary)
+        super().complete_record(summary, pending)
         zarr.open_group(self.path, mode="r+").attrs[KEY] = json.loads(self.record.to_json())
 
 
@@ -163,11 +163,11 @@ class ZarrPositionsSink(_GroupSink):
             position = np.ravel_multi_index(index, self.shape[:count])
             self._images[position].write(region[count:], block[place])
 
-    def set_summary(self, summary: str) -> None:
+    def complete_record(self, summary: str, pending: Mapping[str, Any] | None) -> None:
         """Write the record of the group and of each image again."""
-        super().set_summary(summary)
+        super().complete_record(summary, pending)
         for image in self._images:
-            image.set_summary(summary)
+            image.complete_record(summary, pending)
 
     def finish(self) -> None:
         """Complete each image."""

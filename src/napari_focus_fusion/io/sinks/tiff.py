@@ -1,6 +1,10 @@
 """Uncompressed ImageJ TIFF and OME-TIFF, laid out first and then filled in."""
 
+import json
 import math
+import re
+from collections.abc import Mapping
+from html import escape
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -13,7 +17,7 @@ from ...core.base.window import Window
 from ...core.heights import physical_height
 from ..record import Record, storable
 from ..units import LENGTHS, TIMES, unit_symbol
-from .base import PENDING, Sink
+from .base import Sink
 
 OME_DTYPES = ("uint8", "uint16", "uint32", "int8", "int16", "int32", "float32", "float64")
 # Classic TIFF ends at 4 GiB, less room for the headers.
@@ -24,18 +28,22 @@ _TILE, _LARGEST_TOP_LEVEL = 256, 1024
 class _LaidOutSink(Sink):
     """A TIFF file whose headers are written before its pixels."""
 
-    def set_summary(self, summary: str) -> None:
+    def complete_record(self, summary: str, pending: Mapping[str, Any] | None) -> None:
         """Write the tags that hold the record again."""
-        super().set_summary(summary)
+        super().complete_record(summary, pending)
         with tifffile.TiffFile(self.path, mode="r+") as tiff:
             page = tiff.pages.first
             if tiff.is_imagej:
                 entries = _imagej(self.record)["metadata"]
                 for code, _, _, value, _ in tifffile.imagej_metadata_tag(entries, tiff.byteorder):
                     page.tags[code].overwrite(value)
-            else:  # A summary has no character that XML or JSON would escape.
-                text = page.description.replace(PENDING, summary)
-                page.tags["ImageDescription"].overwrite(text.encode())
+                return
+            if tiff.is_ome:
+                element = f"<Description>{escape(self.record.to_json(), quote=False)}</Description>"
+                text = re.sub("<Description>.*</Description>", lambda _: element, page.description)
+            else:
+                text = json.dumps(json.loads(page.description) | {"record": self.record.to_json()})
+            page.tags["ImageDescription"].overwrite(text.encode())
 
 
 class TiffSink(_LaidOutSink):
