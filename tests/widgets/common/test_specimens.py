@@ -123,3 +123,22 @@ def test_a_bad_work_file_is_named_and_the_image_still_opens(user, viewer, deep, 
     assert "b.tif.work.zip" in user.errors()[0]
     (layer,) = viewer.layers
     equal(layer.data, result.image)
+
+
+def test_a_result_whose_file_another_has_taken_is_unsaved_again(user, viewer, deep, pair, tmp_path):
+    fuse = user.open("Fuse")
+    for path in (deep, pair):
+        user.drop(fuse, path)
+        user.press(fuse.fuse_button)
+        viewer.layers[2].paint((20, 50), 0)
+        user.wait()
+        user.will_choose(tmp_path / "a.ome.tif")
+        user.press(fuse.save_button)
+    first, second = fuse.session.results
+    assert (first.saved_as, first.specimen.at_risk, second.specimen.unsaved) == (None, [first], [])
+
+    user.will_choose(tmp_path)
+    user.press(fuse.save_all_button)
+    assert first.saved_as != second.saved_as
+    for fusion in (first, second):
+        equal(ff.read_result(fusion.saved_as).image, fusion.result.image)

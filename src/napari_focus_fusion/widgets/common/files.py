@@ -57,7 +57,7 @@ def open_paths(panel: Panel, paths: Sequence[Path], read: Reader = read_dropped)
         Reopening(panel, saved).begin()
     else:
         work = partial(layers_of, paths, read=read)
-        panel.start("ReadOptions", work, lambda found: panel.session.open(created(found)))
+        panel.start("Opening", work, lambda found: panel.session.open(created(found)))
 
 
 def _saved_among(paths: Sequence[Path]) -> list[SavedResult]:
@@ -110,7 +110,7 @@ class Reopening:
                 return done(outcome)
             return (wrong if wrong and isinstance(outcome, WrongSource) else self._alone)(outcome)
 
-        self._panel.start(f"ReadOptions {self._saved.name}", guarded, ended)
+        self._panel.start(f"Opening {self._saved.name}", guarded, ended)
 
     def _located(self, paths: list[Path] | None) -> None:
         def on_disk(_: object = None) -> None:
@@ -206,7 +206,7 @@ class Reopening:
         if self._saved.is_autosave or self._plain_layers():
             show([])
         else:
-            self._panel.start("ReadOptions", partial(layers_of, [self._saved.path]), show)
+            self._panel.start("Opening", partial(layers_of, [self._saved.path]), show)
 
     def _ask(self, error: FusionError | None = None) -> None:
         panel, saved = self._panel, self._saved
@@ -308,7 +308,9 @@ def save_all(
     if not (unsaved := [fusion for specimen in specimens for fusion in specimen.unsaved]):
         panel.say("Everything is saved.")
         return
-    paths = {fusion: fusion.saved_as for fusion in unsaved if fusion.saved_as}
+    # A file that was opened twice can take only one of its results.
+    owners = {fusion.saved_as.resolve(): fusion for fusion in unsaved if fusion.saved_as}
+    paths = {fusion: fusion.saved_as for fusion in owners.values() if fusion.saved_as}
     if new := [fusion for fusion in unsaved if fusion not in paths]:
         if not (folder := panel.ask_for_folder("Choose a folder for the results")):
             return
@@ -350,6 +352,13 @@ def _save(
         panel.start(f"Saving {path.name}", work, partial(done, fusion, path))
 
     def done(fusion: Fusion, path: Path, state: State) -> None:
+        for other in panel.session.results:
+            if (
+                other is not fusion
+                and other.saved_as
+                and other.saved_as.resolve() == path.resolve()
+            ):
+                other.specimen.mark_replaced(other)
         fusion.specimen.mark_saved(fusion, state, path)
         panel.autosaver.catch_up()
         if waiting:

@@ -349,6 +349,13 @@ class Specimen:
         fusion.painted = fusion.retouch.revision != state.strokes
         self.changed.emit()
 
+    def mark_replaced(self, fusion: "Fusion") -> None:
+        """Note that the file of one of the results now holds another."""
+        fusion.saved = fusion.saved_as = None
+        fusion.painted = fusion.retouch.edited
+        self._saved_at = max((f.saved.specimen for f in self.results if f.saved), default=0)
+        self.changed.emit()
+
     def abandon(self) -> None:
         """Note that the user does not want the unsaved work."""
         self._drawn_at = 0
@@ -565,8 +572,7 @@ class Fusion:
         retouch = self.retouch
         job = retouch.job.with_blend(slab)
         with self.settled() as result:
-            painted = result.index_map != retouch.result.index_map
-            height = np.where(painted, result.index_map, result.height)
+            height = retouch.heights()
             if self._projected[0] != (key := (retouch, retouch.revision, slab)):
                 with Run(progress=progress) as run:
                     self._projected = key, compose_job(job, height, run)
