@@ -99,7 +99,7 @@ def test_options_override_saved_settings(command, sharp):
     ],
 )
 def test_bad_input_is_explained_before_any_work(command, sharp, monkeypatch, words, message):
-    monkeypatch.setattr(writing, "fuse_job", lambda *_: pytest.fail("the work began"))
+    monkeypatch.setattr(writing, "fuse", lambda *_, **__: pytest.fail("the work began"))
     before = sorted(Path().rglob("*"))
     outcome = command("fuse", *words.split())
     assert outcome.status in (1, 2)
