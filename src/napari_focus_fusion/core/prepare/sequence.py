@@ -347,6 +347,8 @@ class _Recording:
         beyond_fold = self.steps.sum() > 2.2 * steps.sum() and gain > _FEWER_PEAKS / 3
         is_cut = self._has_odd_break or (self._is_broken and gain > _FEWER_PEAKS / 5)
         is_cut = is_cut and is_long and shorter > 1.5 and _between(self.thumbnails).mean() > 0.7
+        # Mending a true cut saves more than a step.
+        is_cut = is_cut and removed - steps[new].sum() > np.median(self.steps)
         return _Rival(path.tolist(), gain, 0, bool((agreed and is_clear) or beyond_fold or is_cut))
 
     def _peaks_along(self, path: Array) -> float:

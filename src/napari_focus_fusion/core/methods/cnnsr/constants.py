@@ -33,6 +33,7 @@ LIKE_THE_EDGES = (1.1, 5.0)  # ...and below this many times the picture's detail
 LEAST_PROMINENCE = 0.35  # A pixel stays if its own peak stands out little more than noise would.
 LEAST_SHOWN = 0.5  # A pixel stays if the picture would show less than this part of its own detail.
 SPECK = (2.5, 0.3)  # Within this width, at least this share of the pixels must leave together.
+PINHOLE = 0.5  # Where more than this share leaves, a pixel that gains needs no least detail.
 PREFERRED_SIGMA = 2.5  # With `prefer`, most pixels within this width must see the near surface.
 TABLE_ENTRIES = (2**19, 5 * 2**20)  # Patches × planes: half the pixels, but within these bounds.
 SWEEPS = 3  # Of message passing, at each of...

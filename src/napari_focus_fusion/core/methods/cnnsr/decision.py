@@ -41,6 +41,7 @@ from .constants import (
     LEAVE_PRICE,
     LEAVE_SIGMAS,
     LIKE_THE_EDGES,
+    PINHOLE,
     PIXEL_SIGMA,
     PREFERRED_SIGMA,
     QUIET_LIMIT,
@@ -264,8 +265,9 @@ def _leaving(
         # Inside a smooth bright object a blurred plane has some detail, but far more brightness.
         sharp = claimed > np.float32(LEAST_DETAIL) * np.abs(scan.grey - picture.values)
         sharp |= claimed > np.float32(LIKE_THE_EDGES[0]) * gaussian(lost, LIKE_THE_EDGES[1])
-        pays = (gain > price) & sharp & (scan.own.confidence > LEAST_PROMINENCE)
-        return pays & (gaussian(pays, SPECK[0]) > SPECK[1])
+        pays = (gain > price) & (scan.own.confidence > LEAST_PROMINENCE)
+        around = gaussian(pays & sharp, SPECK[0])
+        return pays & ((sharp & (around > SPECK[1])) | (around > PINHOLE))
 
     def clear() -> Array:
         return gaussian(gain, CLEAR_GAIN[1]) > CLEAR_GAIN[0] * (lost + np.float32(noise))
