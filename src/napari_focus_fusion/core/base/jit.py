@@ -14,7 +14,6 @@ from typing import Any, TypeVar
 
 import numba
 from numba.core import caching, event
-from numba.core.runtime import nrt
 from numba.extending import is_jitted
 
 from ..version import __version__
@@ -54,7 +53,7 @@ class _CheckedCache(caching.FunctionCache):
         try:
             for file in self._unchecked_files():
                 file.unlink()
-            loaded = self._load(signature, context)
+            loaded = super().load_overload(signature, context)
         except Exception:  # Unpickling a damaged index can raise anything.
             with suppress(OSError):
                 self.flush()
@@ -68,13 +67,6 @@ class _CheckedCache(caching.FunctionCache):
             for file in self._unchecked_files():
                 with file.open("r+b") as stream:
                     stream.write(self._checksum(stream.read()))  # pickle ignores what follows it
-
-    def _load(self, signature: Any, context: Any) -> Any:
-        # The usual way first sets up the whole compiler, which few kernels need in order to run.
-        with suppress(Exception):
-            nrt.rtsys.initialize(context)
-            return self._load_overload(signature, context)
-        return super().load_overload(signature, context)
 
     def _unchecked_files(self) -> Iterator[Path]:
         module = Path(inspect.getfile(self.function)).stem
