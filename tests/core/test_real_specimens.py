@@ -27,12 +27,12 @@ def psnr(rms):
 @pytest.mark.parametrize(
     ("folder", "name", "least"),
     [
-        ("real", "lettering", (51.5, 50.2, 40.2)),
-        ("real", "blood", (31.0, 31.2, 27.3)),
-        ("real", "blood_tilted", (34.2, 34.8, 35.3)),
+        ("real", "lettering", (51.5, 51.4, 40.3)),
+        ("real", "blood", (31.2, 31.3, 27.3)),
+        ("real", "blood_tilted", (34.8, 34.9, 35.5)),
         ("real", "cards", (30.2, 30.2, 30.2)),
-        ("simulated", "nuclei", (33.6, 34.6, 35.3)),
-        ("simulated", "terraces", (38.7, 39.5, 38.8)),
+        ("simulated", "nuclei", (33.8, 34.7, 35.3)),
+        ("simulated", "terraces", (38.7, 39.7, 38.9)),
     ],
 )
 def test_each_blend_keeps_its_distance_to_the_truth(folder, name, least, real, psnr):

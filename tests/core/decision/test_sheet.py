@@ -93,3 +93,11 @@ def test_memory_does_not_grow_with_depth(woven, taught):
 def test_a_method_that_goes_pair_by_pair_is_refused(stack):
     with pytest.raises(ff.FusionError, match="sheet takes one decision"):
         ff.fuse(stack, sheet=32, method="cnnsr-paper")
+
+
+@pytest.mark.filterwarnings("ignore::napari_focus_fusion.FusionWarning")
+def test_a_taught_sheet_stays_on_a_layer_eight_times_fainter_than_the_other():
+    lesson, scene = (two_sheets("granules", "mesh", seed=seed, contrast=8) for seed in (0, 1))
+    taught = ff.train_dictionary(lesson.crops(lesson.wanted), ignore=lesson.crops(lesson.other))
+    height = ff.fuse(scene.stack, method=ff.CNNSR(dictionary=taught), sheet=32).height
+    assert np.mean(abs(height - scene.wanted) <= 1.5) > 0.9

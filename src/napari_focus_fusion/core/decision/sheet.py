@@ -11,6 +11,7 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain
 from typing import Any, ClassVar, NamedTuple
 
@@ -123,7 +124,8 @@ class Sheet(FromFocus):
         """Fit the sheet to the candidates of the whole plane."""
         candidates = Candidates(*np.split(np.moveaxis(table, 2, 0), 3))
         patches, positions = self.smoothness / (PATCH * planes.bin_side), planes.positions
-        heights, support = run.call(lambda: _fit(candidates, positions[-1], patches))
+        fit = partial(_fit, candidates, positions[-1], patches, self.method.is_taught)
+        heights, support = run.call(fit)
         sure, plane = support > 0.5, nearest_planes(heights, positions)
         first, last = (sure & (plane == z) for z in (0, planes.depth - 1))
         return FittedSheet(heights, range_warnings(sure, first, last, planes.depth), support)
@@ -192,14 +194,16 @@ def _keep_peaks(
                     heights[lowest, y, x] = summit(positions, z, rising, peak, falling)
 
 
-def _fit(candidates: Candidates, span: float, smoothness: float) -> tuple[Array, Array]:
+def _fit(
+    candidates: Candidates, span: float, smoothness: float, taught: bool
+) -> tuple[Array, Array]:
     """The heights, from 0 to `span`, of a surface that is smooth over some patches; its support."""
     sigma = float(np.clip(smoothness / 2, _NARROWEST, max(candidates.heights.shape[1:])))
     spacing = max(span / (_MOST_LEVELS - 1), 1)
     levels = candidates.heights / spacing
-    candidates = candidates._replace(
-        weights=candidates.weights * _own_share(levels, candidates.peaks)
-    )
+    if not taught:  # A taught layer may well be faint beside the remains of the ignored one.
+        share = _own_share(levels, candidates.peaks)
+        candidates = candidates._replace(weights=candidates.weights * share)
     pieces = _by_piece(candidates._replace(heights=levels))
     heights = _route(pieces, math.ceil(span / spacing) + 1, max(round(sigma), 2)) * spacing
     for tolerance in _TOLERANCES:

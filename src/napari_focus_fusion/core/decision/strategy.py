@@ -78,6 +78,11 @@ class Strategy(ABC):
     def stages(self) -> tuple[str, ...]:
         """The keys of `Decision.stages`, which lazy results must know in advance."""
 
+    @property
+    def is_taught(self) -> bool:
+        """Whether its focus counts only the texture that the user wants."""
+        return False
+
     def bin_side(self, planes: Planes, run: Run) -> int:
         """1, 2 or 4: every later step gets planes whose pixels are binned by this much."""
         return 1

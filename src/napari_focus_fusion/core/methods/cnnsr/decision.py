@@ -112,6 +112,11 @@ class EnergyRules(Strategy):
         """The longest code, each pixel's own plane, and the minimum of the energy."""
         return "initial", "pixels", "patches"
 
+    @property
+    def is_taught(self) -> bool:
+        """Whether there is a `teacher`."""
+        return self.teacher is not None
+
     def bin_side(self, planes: Planes, run: Run) -> int:
         """By how much pixels are binned before focus is measured."""
         return self.binning or find_bin_side(planes, run)
