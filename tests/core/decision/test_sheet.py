@@ -4,7 +4,7 @@ import dask.array as da
 import numpy as np
 import pytest
 from scipy import ndimage
-from simulation.sheets import littered
+from simulation.sheets import littered, two_sheets
 
 import napari_focus_fusion as ff
 
