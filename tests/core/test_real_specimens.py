@@ -71,3 +71,10 @@ def test_confident_heights_are_right(folder, name, real):
     sure = (result.confidence >= 0.5) & np.isfinite(height)
     assert sure.sum() >= 0.4 * np.isfinite(height).sum()
     assert np.mean(np.abs(result.height - height)[sure] > 1.5) <= 0.03
+
+
+def test_cropping_does_not_change_the_warning_about_the_order(real):
+    stack = real("pseudoscorpion")
+    plain, cropped = (ff.fuse(stack, crop=crop).warnings for crop in (False, True))
+    assert plain
+    assert list(map(str, cropped)) == list(map(str, plain))

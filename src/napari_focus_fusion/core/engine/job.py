@@ -275,7 +275,7 @@ class FusionJob:
         """The stack's own warnings, and those of each position with where they apply."""
         places: dict[tuple[Any, ...], list[Position]] = {}
         for position, report in zip(self.layout.positions, reports, strict=True):
-            for warning in report.warnings:
+            for warning in distinct(report.warnings):  # Cropping finds some a second time.
                 places.setdefault(warning.parts, []).append(position)
         placed = (FusionWarning(*parts, self._place(where)) for parts, where in places.items())
         return distinct([*self.stack.warnings, *placed])
