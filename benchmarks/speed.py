@@ -84,6 +84,11 @@ class Bench:
         return self.written(f"{count}-enlarged", planes)
 
 
+def _seconds(*costs: Cost) -> list[str]:
+    """Times alone: a child's peak memory includes this process's, which may hold a stack."""
+    return [f"{cost.wall:.2f} s" for cost in costs]
+
+
 def real(bench: Bench) -> None:
     def rows() -> Iterator[list]:
         for name in ("connector", "switch"):
@@ -112,7 +117,7 @@ def automatic(bench: Bench) -> None:
         "Evening out flicker": (bench.ours(lit), bench.ours(lit, "--no-match-exposure")),
     }
     costs = ((name, *bench.costs(*pair)) for name, pair in cases.items())
-    rows = ([name, on, off, f"{on.wall / off.wall - 1:+.0%}"] for name, on, off in costs)
+    rows = ([name, *_seconds(on, off), f"{on.wall / off.wall - 1:+.0%}"] for name, on, off in costs)
     print_table(["Work", "With", "Without", "Added time"], rows)
 
 
@@ -123,7 +128,7 @@ def start(bench: Bench) -> None:
     first, later = (
         [*cache, *bench.ours(f)] for f in (bench.stacks / "switch", bench.written("tiny", tiny))
     )
-    costs = [run(first), run(first), *bench.costs(later)]
+    costs = _seconds(run(first), run(first), *bench.costs(later))
     print_table(["`switch`, first run", "`switch`, next run", "Start-up: a tiny pair"], [costs])
 
 
