@@ -30,7 +30,7 @@ class Case:
     def faults(self, image: np.ndarray) -> str:
         """False edges, halos and blurred area."""
         scores = ff.evaluate(self.stack, image, metrics=["false_edges", "halos", "blurred_area"])
-        return " / ".join(f"{score:.1f}" for score in scores.values())
+        return "/".join(f"{score:.1f}" for score in scores.values())
 
 
 @dataclass(frozen=True)
