@@ -14,7 +14,7 @@ from simulation.scans import cut_into_tiles, slope
 
 import napari_focus_fusion as ff
 from napari_focus_fusion.io.batch import discovery
-from napari_focus_fusion.io.batch.running import Batch, run_batch
+from napari_focus_fusion.io.batch.running import Batch, Summary, run_batch
 from napari_focus_fusion.io.batch.watching import Watcher, watch_batch
 
 SETTLE = 1000
@@ -143,6 +143,29 @@ def test_a_result_that_is_saved_over_during_the_fusion_is_kept(session, planes):
     assert (session.out / "a.tif").read_text() == "mine"
 
 
+@pytest.mark.parametrize("moment", ["before it is opened", "while it is fused"])
+def test_a_stack_that_is_written_again_during_a_look_has_to_settle_again(
+    session, planes, monkeypatch, moment
+):
+    waiting = [planes]
+
+    def write_again():
+        if waiting:
+            session.write("a.tif", waiting.pop())
+
+    session.write("a.tif", planes[:3])
+    if moment == "while it is fused":
+        session.start(progress=lambda done, _: done and write_again())
+    else:
+        row_of = Summary.row_of
+        monkeypatch.setattr(Summary, "row_of", lambda *given: write_again() or row_of(*given))
+    assert session.settled() == {}
+    assert not waiting
+    assert not (session.out / "a.tif").exists()
+    assert session.settled() == {"a": "done"}
+    equal(tifffile.imread(session.out / "a.tif"), ff.fuse(planes).image)
+
+
 def test_other_settings_replace_its_results_only_on_request(session, planes):
     session.write("a.tif", planes)
     session.settled()
@@ -241,6 +264,14 @@ def test_a_scan_whose_tiles_settle_one_by_one_ends_as_one_mosaic(session, grid):
     assert [session.after(2**n * SETTLE) for n in range(6)] == [{}] * 6
     assert session.rows() == {"scan": "done"}
     assert len(ff.read_provenance(session.out / "scan.tif")["mosaic"]["positions"]) == 3
+
+
+def test_a_long_wait_for_the_tiles_of_a_grid_is_reported_once(session):
+    session.start(settings=ff.FusionSettings(stitch=True, grid="3x2"))
+    record_tiles(session, range(3))
+    with pytest.warns(ff.FusionWarning, match="lacks 3 of its tiles") as told:
+        assert [session.after(2**n * SETTLE) for n in range(8)] == [{}] * 8
+    assert len(told) == 1
 
 
 def test_more_tiles_than_the_grid_has_are_reported(session):

@@ -246,18 +246,22 @@ class Batch:
         summary: "Summary",
         progress: Progress,
         is_own: Callable[[Path], bool] | None = None,
+        on_open: Callable[[], None] = lambda: None,
     ) -> BatchItem:
         """Fuse a stack, unless its results are there already.
 
         With `is_own`, no file is replaced unless that allows it, and those that it allows are
-        made again when their input has changed.
+        made again when their input has changed. `on_open` may raise to refuse the opened files.
         """
         start, outputs = time.perf_counter(), self.outputs(found.name)
         problems: tuple[Problem, ...]
         with gathered_warnings() as warned:
             try:
                 earlier = summary.row_of(outputs["image"])
-                written, details = self._fuse(found, outputs, earlier, progress, is_own)
+                with gathered_warnings():
+                    stack = found.open(**self.opening.keywords())
+                on_open()
+                written, details = self._fuse(stack, outputs, earlier, progress, is_own)
                 status, problems = "done" if written else "skipped", tuple(warned)
             except Exception as error:  # whatever it is, the other stacks deserve their turn
                 parts = error.parts if isinstance(error, FusionError) else (repr(error),)
@@ -276,17 +280,15 @@ class Batch:
 
     def _fuse(
         self,
-        found: FoundStack,
+        stack: FileStack,
         outputs: dict[str, Path],
         earlier: Mapping[str, str],
         progress: Progress,
         is_own: Callable[[Path], bool] | None,
     ) -> tuple[tuple[Path, ...], dict[str, str]]:
-        with gathered_warnings():
-            stack = found.open(**self.opening.keywords())
         if self.settings.stitch and not _is_scan(stack, self.settings.grid):
             plain = replace(self, settings=self.settings.unstitched())
-            return plain._fuse(found, outputs, earlier, progress, is_own)
+            return plain._fuse(stack, outputs, earlier, progress, is_own)
         fingerprint = _Fingerprint(stack, self.root, thorough=is_own is not None)
         records = {kind: _record_in(path) for kind, path in outputs.items() if path.exists()}
         image = records.get("image")

@@ -22,15 +22,18 @@ from typing import Any, NamedTuple, NoReturn
 from ...core.base.atomic import whole_file
 from ...core.base.errors import (
     FusionError,
+    FusionWarning,
     Setting,
     check_number,
     gathered_warnings,
+    warn,
 )
 from ...core.base.run import Progress
 from ...core.settings import FusionSettings
 from ..naming.listing import PathLike, is_hidden
 from ..naming.patterns import match_names
 from ..reading import FileStack
+from ..sources.base import changed
 from ..sources.detect import SUFFIXES, open_series
 from .discovery import FoundStack
 from .running import Batch, BatchItem, Summary, cancellable, hashed
@@ -43,7 +46,7 @@ _REST = 20
 # A stack is looked at again so many times, each after twice the wait: a writer may have held a
 # lock, or have filled in a file without changing its size or date.
 _LOOKS = 9
-# One that lists planes which it does not hold yet is left alone for so many looks.
+# One that lacks planes which it lists, or tiles of its grid, is left alone for so many looks.
 _PATIENT_LOOKS = 3
 _ZARR_MARKS = ("zarr.json", ".zarray", ".zgroup")
 
@@ -113,18 +116,19 @@ class Watcher:
         self._names: set[str] = set()
         self._followed: dict[tuple[Any, ...], _Followed] = {}
         self._loose: Counter[Path] = Counter()
+        self._waiting: dict[Path, int] = {}
         self.looked = 0.0
 
     def poll(self, now: float) -> Iterator[BatchItem]:
         """Look at the folder once, at this time in seconds, and fuse what is due."""
         start = time.monotonic()
         stamps = self._scan([self._batch.root])
-        changed = [file for file, stamp in stamps.items() if self._stamps.get(file) != stamp]
-        self._changed_at |= dict.fromkeys(changed, now + time.monotonic() - start)
+        altered = [file for file, stamp in stamps.items() if self._stamps.get(file) != stamp]
+        self._changed_at |= dict.fromkeys(altered, now + time.monotonic() - start)
         self._stamps = stamps
         settled = {file for file, then in self._changed_at.items() if now - then >= self._settle}
         self._changed_at = {f: then for f, then in self._changed_at.items() if f not in settled}
-        self._whole_stacks -= {*changed}
+        self._whole_stacks -= {*altered}
         for found in self._stacks_with(settled) if settled else ():
             self._followed[found.name, found.paths[0]] = _Followed(found)
         self.looked = time.monotonic() - start
@@ -140,7 +144,7 @@ class Watcher:
             if is_changing or has_other_files or followed.looks > _LOOKS:
                 del self._followed[key]
                 continue
-            item = self._attempt(followed)
+            item = self._attempt(followed, files)
             ended = time.monotonic()
             rest = _REST * (ended - begun) if item is None or item.status != "done" else 0
             followed.looks, followed.files = followed.looks + 1, set(files)
@@ -211,34 +215,53 @@ class Watcher:
         stamps = self._scan(_with_linked_files(found))
         return {file: stamps[file] for file in _matching(found, stamps)}
 
-    def _awaits_tiles(self, found: FoundStack, stack: FileStack) -> bool:
-        """Whether the grid has more tiles than a stack, or than the loose stacks of its folder."""
+    def _lacking_tiles(self, found: FoundStack, stack: FileStack) -> int:
+        """How many more tiles the grid has than a stack, or than the loose stacks of its folder."""
         if not (grid := self._batch.settings.grid):
-            return False
+            return 0
         count = (
             stack.shape[stack.axes.index("P")] if "P" in stack.axes else self._loose[_home(found)]
         )
-        return count < math.prod(map(int, grid.split("x")))
+        return math.prod(map(int, grid.split("x"))) - count
 
-    def _attempt(self, followed: _Followed) -> BatchItem | None:
+    def _tell_of_waiting(self, folder: Path, lacking: int) -> None:
+        if self._waiting.get(folder) != lacking:
+            self._waiting[folder] = lacking
+            text = (
+                f"A scan in {folder} still lacks {lacking} of its tiles. If it is complete, mend "
+            )
+            warn(FusionWarning(text, Setting("grid", self._batch.settings.grid), "."))
+
+    def _attempt(self, followed: _Followed, settled: Stamps) -> BatchItem | None:
         """Fuse a stack if need be. The outcome is None if there is nothing new to tell."""
         found, ledger = followed.found, self._ledger
+
+        def check_settled() -> None:
+            if self._files_of(found) != settled:
+                raise changed(found.paths[0])
+
         origins: list[str] = []
+        lacking = 0
         with suppress(FusionError), gathered_warnings():  # It fails again below, by name.
             stack = found.open(**self._batch.opening.keywords())
             if stack.missing and followed.looks < _PATIENT_LOOKS:
                 return None
-            if self._awaits_tiles(found, stack):
-                return None
+            lacking = self._lacking_tiles(found, stack)
             series = found.series[0] if isinstance(found.series, tuple) else found.series
             origins = [hashed([str(path), series or 0]) for path in stack.paths]
+        if lacking > 0:
+            if followed.looks >= _PATIENT_LOOKS:
+                self._tell_of_waiting(_home(found), lacking)
+            return None
         earlier, is_own = ledger.name_of(origins), partial(ledger.is_own, origins=origins)
         others = (f"{found.name}_{number}" for number in count(2))
         for name in chain([found.name], filter(None, [earlier]), others):
             named = found._replace(name=name)
-            item = self._batch.attempt(named, self._summary, self._progress, is_own)
+            item = self._batch.attempt(named, self._summary, self._progress, is_own, check_settled)
             if item.status != "failed" or not ledger.is_anothers(item.output, origins):
                 break
+        if item.status == "failed" and self._files_of(found) != settled:
+            return None  # The instrument has gone on writing. It comes back when it has settled.
         if item.written:
             renamed = self._batch.outputs(earlier).values() if earlier and earlier != name else ()
             for path in filter(is_own, renamed):
