@@ -27,8 +27,8 @@ def psnr(rms):
 @pytest.mark.parametrize(
     ("folder", "name", "least"),
     [
-        ("real", "lettering", (51.5, 51.4, 40.3)),
-        ("real", "blood", (31.2, 31.3, 27.3)),
+        ("real", "lettering", (52.7, 52.3, 40.4)),
+        ("real", "blood", (31.6, 31.6, 27.4)),
         ("real", "blood_tilted", (34.8, 34.9, 35.5)),
         ("real", "cards", (30.2, 30.2, 30.2)),
         ("simulated", "nuclei", (33.8, 34.7, 35.3)),
@@ -45,6 +45,11 @@ def test_each_blend_keeps_its_distance_to_the_truth(folder, name, least, real, p
 def test_glow_fringes_and_a_changing_ground_make_no_false_edges(name, real):
     stack = real(name)
     assert ff.evaluate(stack, ff.fuse(stack).image, metrics="false_edges")["false_edges"] <= 1
+
+
+def test_a_flat_smear_takes_no_island_of_fringe_from_a_distant_plane(real):
+    """The faint outline of the white cell is darkest three planes from its focus."""
+    assert set(np.unique(ff.fuse(real("blood")).index_map[60:])) <= {5, 6}
 
 
 def test_planes_in_no_order_keep_their_detail(real):

@@ -160,10 +160,11 @@ class FocusPlanes:
         channels: Sequence[int],
         planes: Sequence[int],
         corrections: Corrections,
+        ordered: bool,
     ) -> None:
         self.depth = len(planes)
         self.shape = corrections.shape or stored.layout.plane_shape
-        self.positions = np.arange(self.depth, dtype=np.float32)
+        self.positions, self.ordered = np.arange(self.depth, dtype=np.float32), ordered
         self.bin_side, self.piece_side = 1, stored.piece_side
         self._stored = stored
         self._planes = planes

@@ -60,7 +60,7 @@ class Preparation:
         ranges = self.ranges
         if upright and len(chosen) == 1:
             ranges = tuple(replace(limits, inverted=False) for limits in ranges)
-        return FocusPlanes(stored, ranges, chosen, self.planes, self.corrections)
+        return FocusPlanes(stored, ranges, chosen, self.planes, self.corrections, self.ordered)
 
 
 def prepare(

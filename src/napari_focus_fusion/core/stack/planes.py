@@ -44,6 +44,10 @@ class Planes(Protocol):
         """Where each lies along Z, as float32: rising from 0, with a usual step of 1."""
 
     @property
+    def ordered(self) -> bool:
+        """Whether they are known to be in order of focus."""
+
+    @property
     def bin_side(self) -> int:
         """How many recorded pixels wide each of their pixels is."""
 
@@ -64,7 +68,7 @@ class GreyStack:
     def __init__(self, planes: Sequence[Array] | Array) -> None:
         self._planes = planes
         self.depth = len(planes)
-        self.positions = np.arange(self.depth, dtype=np.float32)
+        self.positions, self.ordered = np.arange(self.depth, dtype=np.float32), True
         self.bin_side, self.piece_side = 1, LARGEST_TILE
         self.shape = (planes[0].shape[0], planes[0].shape[1])
 
@@ -77,7 +81,7 @@ class BinnedPlanes:
     """`Planes` with each square of pixels replaced by its mean."""
 
     def __init__(self, planes: Planes, side: int) -> None:
-        self.depth, self.positions = planes.depth, planes.positions
+        self.depth, self.positions, self.ordered = planes.depth, planes.positions, planes.ordered
         self.shape = Window.whole(planes.shape).binned(side).shape
         self.piece_side = planes.piece_side // side
         self.source = planes

@@ -7,7 +7,7 @@ from scipy import ndimage
 import napari_focus_fusion as ff
 from napari_focus_fusion.core.base.run import Run
 from napari_focus_fusion.core.filters import gaussian
-from napari_focus_fusion.core.methods.cnnsr.constants import SEAM_PRICE, SWITCH_PRICE
+from napari_focus_fusion.core.methods.cnnsr.constants import FRINGE_PRICE, SEAM_PRICE, SWITCH_PRICE
 from napari_focus_fusion.core.methods.cnnsr.energy import best_planes
 
 
@@ -19,16 +19,20 @@ def test_a_row_of_patches_gets_the_least_energy_to_a_thousandth(seed, turned):
         rng.random((2, 1, 6, 3), np.float32) * np.float32([0.05, 0.1])[:, None, None, None]
     )
     switch = SWITCH_PRICE[0] * 0.002 + SWITCH_PRICE[1] * gaussian(focus.max(axis=2), 1.0)[0]
+    fringe = rng.random((1, 6), np.float32) * np.float32(0.01)
+    skip = FRINGE_PRICE * gaussian(fringe, 1.0)[0]
     between = (grey[0, 1:] + grey[0, :-1]) / 2
 
     def energy(planes):
         seams = sum(
-            SEAM_PRICE * abs(between[x, a] - between[x, b]) + switch[x] * (a != b)
+            SEAM_PRICE * abs(between[x, a] - between[x, b])
+            + switch[x] * (a != b)
+            + skip[x] * (abs(a - b) > 1)
             for x, (a, b) in enumerate(pairwise(planes))
         )
         return seams - 8 * focus[0, range(6), planes].sum()
 
-    tables = [table.transpose(1, 0, 2).copy() if turned else table for table in (focus, grey)]
+    tables = [table.swapaxes(0, 1).copy() if turned else table for table in (focus, grey, fringe)]
     with Run(1) as run:
         found = best_planes(*tables, 8, 0.002, run).ravel().tolist()
     assert energy(found) == pytest.approx(min(map(energy, product(range(3), repeat=6))), rel=1e-3)

@@ -24,8 +24,9 @@ TAUGHT_FLOOR = 1e-3  # In σ². Where no plane has more wanted focus, none stand
 
 # Energy (energy.py, decision.py)
 SIGNIFICANCE = (0.4, 2.0)  # Past this logarithm of its lead, a plane gains this many σ per unit.
-SEAM_PRICE = 2.8  # λ, per pixel of a seam's length and per unit of grey that it jumps.
+SEAM_PRICE = 3.4  # λ, per pixel of a seam's length and per unit of grey that it jumps.
 SWITCH_PRICE = (1.5, 0.55)  # μ for any change of plane: times σ, plus times the best detail nearby.
+FRINGE_PRICE = 9.0  # ν for skipping a plane: times the strength of the fringes nearby.
 LEAVE_PRICE = 2.8  # The detail that a pixel must gain per unit of brightness that it changes...
 LEAVE_SIGMAS = (1.2, 40.0)  # ...with the gain and the change averaged over these widths.
 LEAST_DETAIL = 0.6  # A pixel stays if its own detail is below this part of its change in grey...

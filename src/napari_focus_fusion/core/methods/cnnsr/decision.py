@@ -50,7 +50,7 @@ from .constants import (
     SPECK,
     TABLE_ENTRIES,
 )
-from .energy import best_planes, significance
+from .energy import best_planes, fringes, significance
 from .focus import Measurement, measure_focus, weighted_by_teaching
 from .survey import Coder, NoiseProfile, detail, find_bin_side, find_noise_profile
 
@@ -184,7 +184,9 @@ class EnergyRules(Strategy):
         else:
             focus, unstained = preferred_curves(focus, prefer), np.zeros_like(top)
             held = (focus.max(axis=2) < top).astype(np.float32)
-        chosen = best_planes(focus + significance(focus, noise), grey, side, noise, run)
+        # Three planes may be in any order, and then a dip means nothing.
+        fringe = fringes(focus, noise) * (planes.ordered and depth > 3)
+        chosen = best_planes(focus + significance(focus, noise), grey, fringe, side, noise, run)
 
         change = np.abs(own_grey - np.take_along_axis(grey, chosen[..., None], 2))[..., 0]
         # In a larger patch, more of the change cancels.

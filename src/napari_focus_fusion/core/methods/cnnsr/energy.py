@@ -3,11 +3,12 @@
 With zₚ the plane of patch p, s the side of a patch, fₚ(z) the mean root of its focus in plane z,
 and gₚq(z) the mean grey value of two neighbouring patches there:
 
-    E = − s Σₚ fₚ(zₚ) + Σₚq [ λ |gₚq(zₚ) − gₚq(z_q)| + μₚ (zₚ ≠ z_q) ]
+    E = − s Σₚ fₚ(zₚ) + Σₚq [ λ |gₚq(zₚ) − gₚq(z_q)| + μₚ (zₚ ≠ z_q) + νₚ (|zₚ − z_q| > 1) ]
 
 The glow of a blurred edge has some detail too, but it is brighter or darker than the ground
 around it, so its seam costs more than it gains. This is the patch-level consistency of the CNNSR
-paper, extended to many planes. Nothing in it depends on the order of the planes.
+paper, extended to many planes. A diffraction fringe is on average as bright as its ground, so
+where there are `fringes`, skipping a plane costs ν more. Only that depends on the planes' order.
 
 It is minimised by sequential tree-reweighted message passing, from large patches to small ones.
 A message is a distance transform over the planes sorted by grey value, so it takes linear time.
@@ -23,18 +24,22 @@ from ...base.arrays import Array
 from ...base.jit import kernel
 from ...base.run import Run
 from ...filters import gaussian
-from .constants import LEVELS, SEAM_PRICE, SIGNIFICANCE, SWEEPS, SWITCH_PRICE
+from .constants import FRINGE_PRICE, LEVELS, SEAM_PRICE, SIGNIFICANCE, SWEEPS, SWITCH_PRICE
 
 _ACROSS, _DOWN = 0, 1
 
 
-def best_planes(focus: Array, grey: Array, side: int, noise: float, run: Run) -> Array:
+def best_planes(
+    focus: Array, grey: Array, fringe: Array, side: int, noise: float, run: Run
+) -> Array:
     """The plane of each patch, as uint16.
 
     Parameters
     ----------
     focus, grey : (rows, columns, planes) float32 arrays
         f, and the mean grey value of each patch.
+    fringe : (rows, columns) float32 array
+        The strength of the `fringes`, which sets ν.
     side
         s, in pixels.
     noise
@@ -47,29 +52,30 @@ def best_planes(focus: Array, grey: Array, side: int, noise: float, run: Run) ->
     >>> focus = np.array([[[0.1, 0], [0, 0.02], [0.1, 0]]], np.float32)
     >>> grey = np.array([[[0.2, 0.6]] * 3], np.float32)
     >>> with Run() as run:
-    ...     best_planes(focus, grey, 8, 0.001, run).tolist()
+    ...     best_planes(focus, grey, np.zeros((1, 3), np.float32), 8, 0.001, run).tolist()
     [[0, 0, 0]]
     """
-    levels = [(focus, grey)]
+    levels = [[focus, grey, fringe[..., None]]]
     for _ in range(LEVELS - 1):
-        levels.append((_halved(levels[-1][0]), _halved(levels[-1][1])))
+        levels.append([_halved(table) for table in levels[-1]])
     # The message on the edge to each patch's right, and on the edge below it.
     messages = np.zeros((2, *levels[-1][0].shape), np.float32)
-    for level, (focus, grey) in reversed(list(enumerate(levels))):
+    for level, (focus, grey, fringe) in reversed(list(enumerate(levels))):
         rows, columns = focus.shape[:2]
         if level < LEVELS - 1:
             messages = messages.take(np.arange(rows) // 2, 1).take(np.arange(columns) // 2, 2)
             messages[_ACROSS, :, -1] = messages[_DOWN, -1] = 0
         cost = focus * np.float32(-side * 2**level)
         switch = SWITCH_PRICE[0] * noise + SWITCH_PRICE[1] * gaussian(focus.max(axis=2), 1.0)
+        prices = np.dstack([switch, switch + FRINGE_PRICE * gaussian(fringe[..., 0], 1.0)])
         seams = np.zeros_like(messages)
         seams[_ACROSS, :, :-1], seams[_DOWN, :-1] = grey[:, 1:] + grey[:, :-1], grey[1:] + grey[:-1]
         seams *= np.float32(SEAM_PRICE / 2)
         order = np.stack(list(run.map(lambda edges: edges.argsort().astype(np.uint16), [*seams])))
         for backwards in (False, True) * SWEEPS:
             run.check()
-            _sweep(cost, seams, order, switch, backwards, messages)
-    return _read_off(cost, seams, switch, messages)
+            _sweep(cost, seams, order, prices, backwards, messages)
+    return _read_off(cost, seams, prices, messages)
 
 
 def significance(focus: Array, noise: float) -> Array:
@@ -85,6 +91,24 @@ def significance(focus: Array, noise: float) -> Array:
     return np.float32(SIGNIFICANCE[1] * noise) * np.maximum(logs, 0, out=logs)
 
 
+def fringes(focus: Array, noise: float) -> Array:
+    """How strongly each patch shows diffraction fringes, in the units of f.
+
+    Their contrast dips in focus and returns beyond it, and no plane is without any. Two surfaces
+    that overlap make a dip too, but their detail vanishes far from both.
+
+    Examples
+    --------
+    >>> fringes(np.array([[[3, 9, 4, 6, 3], [0, 9, 4, 6, 0], [3, 6, 9, 6, 3]]]), 0).tolist()
+    [[2, 0, 0]]
+    """
+    before, after = (
+        np.maximum.accumulate(focus[..., ::way], axis=2)[..., ::way] for way in (1, -1)
+    )
+    dip = (np.minimum(before, after) - focus).max(axis=2)
+    return np.maximum(np.minimum(dip, focus.min(axis=2) - noise), 0)
+
+
 def _halved(table: Array) -> Array:
     even = np.pad(table, ((0, len(table) % 2), (0, table.shape[1] % 2), (0, 0)), "edge")
     rows = even[::2] + even[1::2]
@@ -93,7 +117,7 @@ def _halved(table: Array) -> Array:
 
 @kernel
 def _sweep(
-    cost: Array, seams: Array, order: Array, switch: Array, backwards: bool, messages: Array
+    cost: Array, seams: Array, order: Array, prices: Array, backwards: bool, messages: Array
 ) -> None:
     """Visit the patches in turn. Each edge holds the message to the patch that it is visited by."""
     rows, columns, depth = cost.shape
@@ -110,14 +134,15 @@ def _sweep(
             i, j = y - back * way, x - back * (1 - way)
             if i >= 0 and j >= 0 and i + way < rows and j + 1 - way < columns:
                 edge = way, i, j
-                _send(belief, seams[edge], order[edge], switch[i, j], offer, messages[edge])
+                _send(belief, seams[edge], order[edge], prices[i, j], offer, messages[edge])
 
 
 @kernel
 def _send(
-    belief: Array, grey: Array, order: Array, switch: float, offer: Array, message: Array
+    belief: Array, grey: Array, order: Array, prices: Array, offer: Array, message: Array
 ) -> None:
-    """Replace a message by min over a of offer[a] + |grey[a] − grey[b]| + switch (a ≠ b)."""
+    """Replace a message by min over a of offer[a] + |grey[a] − grey[b]| + the price of a to b."""
+    step, skip = prices[0], prices[1]
     least = darker = brighter = np.float32(np.inf)
     for z in order:
         offer[z] = belief[z] - message[z]
@@ -125,11 +150,15 @@ def _send(
         message[z] = darker + grey[z]
     for z in order[::-1]:
         brighter = min(brighter, offer[z] + grey[z])
-        message[z] = min(offer[z], min(message[z], brighter - grey[z]) + switch) - least
+        message[z] = min(offer[z], min(message[z], brighter - grey[z]) + skip) - least
+    for z in range(len(order) - 1):
+        seam = abs(grey[z] - grey[z + 1]) + step - least
+        message[z] = min(message[z], offer[z + 1] + seam)
+        message[z + 1] = min(message[z + 1], offer[z] + seam)
 
 
 @kernel
-def _read_off(cost: Array, seams: Array, switch: Array, messages: Array) -> Array:
+def _read_off(cost: Array, seams: Array, prices: Array, messages: Array) -> Array:
     """Choose in reading order, given the choices before and the messages of the patches after."""
     rows, columns, depth = cost.shape
     planes = np.empty((rows, columns), np.uint16)
@@ -141,8 +170,9 @@ def _read_off(cost: Array, seams: Array, switch: Array, messages: Array) -> Arra
                 for way in (_ACROSS, _DOWN):
                     i, j = y - way, x - 1 + way
                     if i >= 0 and j >= 0 and planes[i, j] != z:
-                        jump = seams[way, i, j, z] - seams[way, i, j, planes[i, j]]
-                        total += abs(jump) + switch[i, j]
+                        other = np.int64(planes[i, j])
+                        jump = seams[way, i, j, z] - seams[way, i, j, other]
+                        total += abs(jump) + prices[i, j, int(abs(z - other) > 1)]
                 if total < least:
                     least, planes[y, x] = total, z
     return planes

@@ -191,7 +191,7 @@ class _Pair:
 
     def __init__(self, planes: Planes) -> None:
         self.shape, self.piece_side = planes.shape, planes.piece_side
-        self.bin_side, self.positions = planes.bin_side, np.arange(2.0)
+        self.bin_side, self.positions, self.ordered = planes.bin_side, np.arange(2.0), True
         self.challenger = 0
         self.values = np.zeros(planes.shape, np.float32)
         self.valid = np.zeros(planes.shape, bool)
