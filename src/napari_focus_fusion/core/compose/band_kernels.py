@@ -74,14 +74,15 @@ def find_shares(index: Array, z: int, share: Array, half: Array) -> None:
 
 @kernel
 def find_claims(plane: Array, shared: Array, selected: Array, claim: Array) -> None:
-    """The factor on m: low for a band that is only a faint copy of the selected image's."""
+    """The factor on m: low for a faint copy of the selected image's band, high for a strong one."""
     zero, one, floor = np.float32(0), np.float32(1), np.float32(NOISE_FLOOR)
     for i in range(claim.size):
         own, chosen, both = plane[i] + floor, selected[i] + floor, max(shared[i], zero)
         unit = one / chosen
-        ratio = min(max(own * unit, np.float32(0.03)), one)
+        ratio = min(max(own * unit, np.float32(0.2)), np.float32(1.5))
+        cube = ratio * ratio * ratio
         copy = min(np.float32(3) * (both / own) * (both * unit), one)
-        claim[i] = one - copy * (one - ratio * ratio * ratio)
+        claim[i] = one - copy * (one - cube * cube)
 
 
 @kernel
