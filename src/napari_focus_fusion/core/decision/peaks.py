@@ -59,9 +59,9 @@ class PeakTracker:
             z,
             previous_z,
             *(values.ravel() for values in maps),
+            tuple(plain_floats(values).ravel() for values in carried or (focus, focus)),
+            self.carried.reshape(-1, focus.size),
         )
-        for source, target in zip(carried, self.carried, strict=True):
-            _copy_plane(self.index.ravel(), z, plain_floats(source).ravel(), target.ravel())
         if self._prefer != "none":
             valley = (focus >= 0) & (focus < _VALLEY * self.best)
             np.copyto(self._bar, self.best, where=(wins := self.index == z))
@@ -112,6 +112,8 @@ def _follow(
     after: Array,
     total: Array,
     missing: Array,
+    offered: tuple[Array, ...],
+    carried: Array,
 ) -> None:
     # Short loops over a piece that stays in cache vectorise; one long loop does not. Most pieces
     # of most planes change few of the maps, and the others are not even loaded.
@@ -143,6 +145,8 @@ def _follow(
                 chosen[i] = np.uint16(z) if wins[i] else plane
             _copy_where(wins, now, best[piece])
             _copy_where(wins, previous[piece], before[piece])
+            for n in range(len(carried)):
+                _copy_where(wins, offered[n][piece], carried[n, piece])
 
 
 @kernel
@@ -150,19 +154,6 @@ def _copy_where(mask: Array, source: Array, target: Array) -> None:
     for i in range(source.size):
         new, old = source[i], target[i]
         target[i] = new if mask[i] else old
-
-
-@kernel
-def _copy_plane(index: Array, z: int, source: Array, target: Array) -> None:
-    wins = np.empty(512, np.bool_)
-    for start in range(0, index.size, wins.size):
-        piece, any_wins = slice(start, start + wins.size), False
-        chosen = index[piece]
-        for i in range(chosen.size):
-            wins[i] = chosen[i] == np.uint16(z)
-            any_wins |= chosen[i] == np.uint16(z)
-        if any_wins:
-            _copy_where(wins, source[piece], target[piece])
 
 
 @kernel

@@ -13,6 +13,7 @@ import numpy as np
 
 from ..base.arrays import Array, cast_like, read_only, working_dtype
 from ..base.jit import kernel
+from ..base.simd import LANES, load, splat, store
 from ..base.window import Window
 
 _MARGIN = 4
@@ -87,14 +88,26 @@ def resample(
         source, to_plane, corner = source.swapaxes(0, 1), to_plane[1::-1], corner[::-1]
     rows = read_only(source.reshape(*source.shape[:2], -1))
     pixels = np.zeros((*window.shape, rows.shape[2]), source.dtype)
+    to_plane, ceiling = np.array(to_plane[:2], np.float64, order="C"), _ceiling(source.dtype)
+    ends = _corners(to_plane, window)[1]
+    lowest, highest = int(ends.min()) - _MARGIN, int(ends.max()) + 2 * _MARGIN
+    # At each sample, the part of its fraction that is the same in all rows.
+    ramps = [
+        (slope * np.arange(start, stop + LANES)).astype(ceiling.dtype).repeat(rows.shape[2])
+        for slope, start, stop in [
+            (to_plane[0, 1] / to_plane[1, 1], lowest, highest),
+            (to_plane[1, 1] - 1, window.left, window.right),
+        ]
+    ]
     _resample(
         rows,
         (corner[0], corner[1]),
-        np.array(to_plane[:2], np.float64, order="C"),
-        (window.top, window.left),
+        to_plane,
+        (window.top, window.left, lowest),
+        (ramps[0], ramps[1]),
         read_only(np.empty((0, 0), bool) if needed is None else needed),
         spline,
-        _ceiling(source.dtype),
+        ceiling,
         pixels,
     )
     return pixels.reshape(window.shape + source.shape[2:])
@@ -119,10 +132,14 @@ def _ceiling(dtype: np.dtype[np.generic]) -> np.floating:
     return working_dtype(dtype)(0 if dtype.kind == "f" else np.iinfo(dtype.name).max)
 
 
+def _corners(to_plane: Array, window: Window) -> Array:
+    """The rows and the columns of the plane at the corners of an output window, rounded down."""
+    return np.floor(to_plane @ np.transpose([(y, x, 1) for y in window[::2] for x in window[1::2]]))
+
+
 def _footprint(to_plane: Array, window: Window, shape: tuple[int, int]) -> Window:
     """The window of the plane that an output window reads: at least one pixel."""
-    points = [(y, x, 1) for y in window[::2] for x in window[1::2]]
-    corners = np.floor(to_plane @ np.transpose(points))
+    corners = _corners(to_plane, window)
     start = np.clip(corners.min(axis=1) - _MARGIN, 0, np.subtract(shape, 1))
     stop = np.clip(corners.max(axis=1) + _MARGIN + 1, 1, shape)
     if stop[1] - start[1] > 0.8 * shape[1]:  # Whole rows need no copy.
@@ -169,21 +186,22 @@ def _resample(
     source: Array,
     corner: tuple[int, int],
     to_plane: Array,
-    origin: tuple[int, int],
+    origin: tuple[int, int, int],
+    ramps: tuple[Array, Array],
     needed: Array,
     spline: bool,
     ceiling: Any,
     out: Array,
 ) -> None:
-    """Fill `out`, which starts at `origin`. A `ceiling` above 0 is that of an integer type."""
+    """Fill `out`. A `ceiling` above 0 is that of an integer type.
+
+    `origin` holds the first row and column of `out`, and the first column of ``ramps[0]``.
+    """
     height, width, samples = source.shape
     columns, stored = out.shape[1], source.reshape(-1)
     (yy, yx, y0), (xy, xx, x0) = to_plane[0], to_plane[1]
-    room = (int(max(abs(xx), 1) * columns) + 8) * samples
-    line, row, fractions = np.full(room, ceiling), np.full(room, ceiling), np.full(room, ceiling)
-    owners = np.empty(room)  # The pixel that each sample of a run belongs to.
-    for n in range(room):
-        owners[n] = n // samples
+    room = (int(max(abs(xx), 1) * columns) + 8) * samples + LANES
+    line, row, real = np.full(room, ceiling), np.full(room, ceiling), ramps[0].dtype.type
     for y in range(len(out)):
         across, down = xy * (origin[0] + y) + x0, yy * (origin[0] + y) + y0
         start, stop = _next_span(needed, y, 0, columns)
@@ -198,24 +216,17 @@ def _resample(
                 limit = min(last, corner[1] + width) if column == x - corner[1] else x + 1
                 n, end = _same_floor(base, slope, x, limit)
                 size, at, top = (end - x) * samples, column * samples, n - corner[0]
-                _fractions(base, slope, x, n, owners, fractions, size)
                 taps = (
                     at + min(max(top - 1, 0), height - 1) * width * samples,
                     at + min(max(top, 0), height - 1) * width * samples,
                     at + min(max(top + 1, 0), height - 1) * width * samples,
                     at + min(max(top + 2, 0), height - 1) * width * samples,
                 )
+                fractions = ramps[0], (x - origin[2]) * samples, real(base - n)
                 _cubic(stored, taps, fractions, spline, line, (x - first) * samples, size)
                 x = end
-            # Along the line.
-            x = left
-            while x < right:
-                n, end = _same_floor(across, xx - 1, x, right)
-                size, at = (end - x) * samples, (x + n - first) * samples
-                _fractions(across, xx - 1, x, n, owners, fractions, size)
-                taps = (at - samples, at, at + samples, at + 2 * samples)
-                _cubic(line, taps, fractions, spline, row, (x - left) * samples, size)
-                x = end
+            ramp = ramps[1][start * samples :]
+            _along(line, first, across, xx - 1, ramp, left, right, samples, spline, row)
             _store(row, ceiling, out[y, start:stop].reshape(-1))
             start, stop = _next_span(needed, y, stop, columns)
 
@@ -248,37 +259,77 @@ def _same_floor(base: float, slope: float, start: int, stop: int) -> tuple[int, 
 
 
 @kernel
-def _fractions(
-    base: float, slope: float, x: int, floor: int, owners: Array, out: Array, size: int
+def _along(
+    line: Array,
+    first: int,
+    base: float,
+    slope: float,
+    ramp: Array,
+    left: int,
+    right: int,
+    samples: int,
+    spline: bool,
+    row: Array,
 ) -> None:
-    for n in range(np.uint64(size)):
-        out[n] = base + slope * (x + owners[n]) - floor
+    """Interpolate a `line` that starts at `first`, at x + base + slope x from `left` to `right`."""
+    singles, offsets, out = line.view(np.float32), ramp.view(np.float32), row.view(np.float32)
+    x, sixth, steepness = left, splat(1 / 6), splat(0.5 if spline else _STEEPNESS)
+    # Where a run ends follows from its floor n alone, and so is the same in every window.
+    way, per_floor = 1 if slope >= 0 else -1, 1 / slope
+    n = int(np.floor(base + slope * left)) - way
+    while x < right:
+        bound = np.ceil((n + (way > 0) - base) * per_floor)
+        end = int(min(bound, right)) if bound > x else x
+        size, at, to = (end - x) * samples, (x + n - first) * samples, (x - left) * samples
+        if line.itemsize == 4:
+            # Under a strong magnification runs are short. Each may overshoot into the next.
+            for i in range(0, size, LANES):
+                a, b = load(singles, (at + i - samples,)), load(singles, (at + i,))
+                c, d = load(singles, (at + i + samples,)), load(singles, (at + i + 2 * samples,))
+                t = load(offsets, (to + i,)) + splat(base - n)
+                store(out, (to + i,), _hermite(a, b, c, d, t, steepness, sixth, spline))
+        else:
+            taps = (at - samples, at, at + samples, at + 2 * samples)
+            _cubic(line, taps, (ramp, to, line.dtype.type(base - n)), spline, row, to, size)
+        x, n = end, n + way
+
+
+@kernel
+def _hermite(
+    a: Any, b: Any, c: Any, d: Any, t: Any, steepness: Any, sixth: Any, spline: bool
+) -> Any:
+    """The cubic at `t` from `b` to `c`, for numbers or for lanes."""
+    leaving, arriving = steepness * (c - a), steepness * (d - b)
+    if spline:
+        b, c = b + (a + c - b - b) * sixth, c + (b + d - c - c) * sixth
+    rise = c - b
+    cubed = leaving + arriving - rise - rise
+    return b + t * (leaving + t * (rise - leaving - cubed + t * cubed))
 
 
 @kernel
 def _cubic(
     values: Array,
     taps: tuple[int, int, int, int],
-    fractions: Array,
+    fractions: tuple[Array, int, Any],
     spline: bool,
     out: Array,
     start: int,
     size: int,
 ) -> None:
-    """Interpolate between the second and third of four runs of `values`, in Hermite's form."""
+    """Interpolate between the second and third of four runs of `values`.
+
+    The `fractions` are a ramp, the place in it to start from, and a number to add.
+    """
     # Unsigned indexes spare the test for negative ones, which would prevent vectorising.
     i, j, k, m = np.uint64(taps[0]), np.uint64(taps[1]), np.uint64(taps[2]), np.uint64(taps[3])
     real, to = out.dtype.type, np.uint64(start)
+    ramp, place, offset = fractions[0], np.uint64(fractions[1]), fractions[2]
+    steepness, sixth = real(0.5 if spline else _STEEPNESS), real(1 / 6)
     for n in range(np.uint64(size)):
         a, b = real(values[i + n]), real(values[j + n])
         c, d = real(values[k + n]), real(values[m + n])
-        leaving, arriving = c - a, d - b
-        if spline:
-            b, c = b + (a + c - b - b) * real(1 / 6), c + (b + d - c - c) * real(1 / 6)
-        steepness = real(0.5 if spline else _STEEPNESS)
-        leaving, arriving, rise, t = steepness * leaving, steepness * arriving, c - b, fractions[n]
-        cubed = leaving + arriving - rise - rise
-        out[to + n] = b + t * (leaving + t * (rise - leaving - cubed + t * cubed))
+        out[to + n] = _hermite(a, b, c, d, ramp[place + n] + offset, steepness, sixth, spline)
 
 
 @kernel
