@@ -13,7 +13,8 @@ from measuring import print_table
 from scipy.ndimage import gaussian_filter
 
 import napari_focus_fusion as ff
-from napari_focus_fusion.core.prepare.sequence import Thumbnail, find_order
+from napari_focus_fusion.core.prepare.sequence import find_order
+from napari_focus_fusion.core.prepare.thumbnail import Thumbnail
 from napari_focus_fusion.core.stack.calibration import Calibration
 from napari_focus_fusion.io.likeness import Thumbnails
 

@@ -81,7 +81,7 @@ def block_means(image: Array, side: int = PATCH, *, roots: bool = False) -> Arra
 
     With `roots` it is that of the square roots, in which negative values count as 0.
     """
-    image = plain_floats(image)
+    image = np.require(image, bool if image.dtype == bool else np.float32, ("C", "W"))
     means = np.empty((-(-image.shape[0] // side), -(-image.shape[1] // side)), np.float32)
     _block_means(image, side, roots, means)
     return means

@@ -9,11 +9,12 @@ from collections.abc import Sequence
 from itertools import combinations, pairwise, product
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from ..core.base.arrays import Array
 from ..core.base.errors import FusionError
-from ..core.filters import gaussian
-from ..core.prepare.sequence import Thumbnail
+from ..core.filters import gaussian_taps
+from ..core.prepare.thumbnail import Thumbnail
 from .sources.base import Source
 
 # Distances between thumbnails: 0 for the same picture, and 1.4 for unrelated ones.
@@ -158,13 +159,22 @@ def _shifted_distance(a: Thumbnail, b: Thumbnail) -> float:
 def _share_structure(a: Thumbnail, b: Thumbnail) -> bool:
     """Whether two pictures have the same detail, or detail in the same places, shading apart."""
     one, other = _detail(a), _detail(b)
-    amounts = gaussian(np.abs(one), 1), gaussian(np.abs(other), 1)
+    amounts = _blurred(np.abs(one), 1), _blurred(np.abs(other), 1)
     return abs(_correlation(one, other)) > 0.3 or _correlation(*amounts) > 0.5
 
 
 def _detail(thumbnail: Thumbnail) -> Array:
-    detail = thumbnail.pattern - gaussian(thumbnail.pattern, 4)
+    detail = thumbnail.pattern - _blurred(thumbnail.pattern, 4)
     return (detail - detail.mean()) / (detail.std() or 1)
+
+
+def _blurred(pattern: Array, sigma: float) -> Array:
+    """`gaussian` without compiled code, so that opening files does not wait for numba."""
+    taps = gaussian_taps(sigma)
+    for _ in range(2):
+        padded = np.pad(pattern, [(len(taps) // 2,) * 2, (0, 0)], "edge")
+        pattern = (sliding_window_view(padded, len(taps), axis=0) @ taps).T
+    return pattern
 
 
 def _correlation(a: Array, b: Array) -> float:

@@ -8,7 +8,8 @@ from napari_focus_fusion.core.base.errors import gathered_warnings
 from napari_focus_fusion.core.engine.inspect import side_view
 from napari_focus_fusion.core.engine.retouch import Retouch
 from napari_focus_fusion.core.heights import physical_height
-from napari_focus_fusion.core.prepare.sequence import Thumbnail, find_order
+from napari_focus_fusion.core.prepare.sequence import find_order
+from napari_focus_fusion.core.prepare.thumbnail import Thumbnail
 from napari_focus_fusion.core.stack.calibration import Calibration
 from napari_focus_fusion.core.topography.surface import Topography
 

@@ -1,7 +1,9 @@
 """What must be known about a whole stack before any tile of it is fused."""
 
+import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -9,12 +11,14 @@ import numpy as np
 from ..base.arrays import Array
 from ..base.errors import FusionWarning
 from ..base.run import Run
+from ..filters import block_means
 from ..stack.reading import Corrections, StoredStack
 from .alignment import align_planes, describe_motion
 from .exposure import match_exposures
 from .grey import ChannelRange, FocusPlanes, clearest, find_ranges
 from .reduction import ReducedStack
-from .sequence import Thumbnail, find_order
+from .sequence import find_order
+from .thumbnail import Thumbnail
 
 
 @dataclass(frozen=True)
@@ -81,7 +85,9 @@ def prepare(
     aligning = align != "none" and transforms is None
     ranging, reading, moving, exposing = run.split(1, 3, 3 * aligning, 1)
     planes = sorted(set(range(stored.layout.depth)) - set(exclude))
+    starting = _numba_start()
     ranges = find_ranges(stored, planes, ranging)
+    stored.read_ahead(planes, starting.is_alive, ranging)
     reduced = ReducedStack(stored, ranges, reading)
     focus = stored.layout.focus_channel
     channel = focus if isinstance(focus, int) else clearest(ranges)
@@ -116,6 +122,14 @@ def prepare(
             gain, offset = np.pad(gain, alpha, constant_values=1), np.pad(offset, alpha)
             corrections = replace(corrections, gain=gain[sources], offset=offset[sources])
     return Preparation(*order[:3], ranges, corrections, warnings=warnings)
+
+
+@cache
+def _numba_start() -> threading.Thread:
+    """Call a first kernel. For that numba imports much of itself, while planes can be decoded."""
+    thread = threading.Thread(target=block_means, args=[np.zeros((1, 1))], name="numba-start")
+    thread.start()
+    return thread
 
 
 def summarise(stacks: Sequence[Preparation], shape: tuple[int, int]) -> str:

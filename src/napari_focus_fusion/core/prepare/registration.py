@@ -140,11 +140,14 @@ class Level:
         self.values, self.step = values, step
         self.to_plane, self.from_plane = level_transforms(step)
         self._spectrum: Array | None = None
+        self._unmoved: Array | None = None
 
     def moved(self, transform: Array) -> Array:
         """The values at ``transform @ x``, where both are in pixels of the plane."""
         if (transform == IDENTITY).all():
-            return blur(self.values, _SPLINE)
+            if self._unmoved is None:
+                self._unmoved = blur(self.values, _SPLINE)
+            return self._unmoved
         on_level = self.from_plane @ transform @ self.to_plane
         values = resample(self.values, on_level, Window.whole(self.values.shape), spline=True)
         _mask_outside(values, on_level)

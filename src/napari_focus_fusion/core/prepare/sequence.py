@@ -9,20 +9,16 @@ therefore agree: in order of focus, each part of the picture comes into focus on
 import math
 from collections.abc import Iterator, Sequence
 from itertools import groupby, pairwise
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 
 from ..base.arrays import Array
 from ..base.errors import FusionWarning, Setting
-from ..base.window import Window
-from ..filters import block_means
 from ..heights import height_axis
 from ..stack.calibration import Calibration
-from ..stack.reading import StoredStack
+from .thumbnail import Thumbnail
 
-# Samples to a side: of the picture that is looked at, of its pattern, and of its sharpness.
-_SAMPLES, _PATTERN, _CELLS = 256, 48, 12
 _FEWEST_PLANES, _LONG, _DEEP = 4, 8, 100
 _MOST_COMPARED = 2048
 """Of a deeper stack, evenly spread planes are compared, which shows disorder but not the order."""
@@ -45,63 +41,6 @@ _NEW_STEP = 0.5
 _MAIN_FOCUS = 0.15
 """The share of the detail that makes a plane a focus, around which the planes may look alike."""
 _MOST_NAMED = 12
-
-
-class Thumbnail(NamedTuple):
-    """A few kilobytes that stand for a plane.
-
-    Attributes
-    ----------
-    mean, contrast
-        The mean and the standard deviation of the reduced picture. A missing one has a NaN mean.
-    pattern
-        The reduced picture without its mean and contrast, so that exposure does not affect it.
-    sharpness
-        The root mean square of the Laplacian in each cell of a coarse grid.
-    blank
-        Whether the whole plane has one value in each channel.
-    """
-
-    mean: float
-    contrast: float
-    pattern: Array
-    sharpness: Array
-    blank: bool = False
-
-    @classmethod
-    def of(cls, picture: Array) -> Self:
-        """Reduce a 2-D picture of any type and scale. Missing pixels count as average ones."""
-        step = -(-max(picture.shape) // _SAMPLES)
-        samples, origin, unit = _standardised(picture[::step, ::step])
-        small = block_means(samples, -(-max(samples.shape) // _PATTERN))
-        mean = float(small.mean())
-        small -= mean
-        contrast = float(np.sqrt(np.square(small).mean()))
-        edges = np.zeros_like(samples)
-        edges[1:-1] = np.diff(samples, 2, axis=0)
-        edges[:, 1:-1] += np.diff(samples, 2, axis=1)
-        sharpness = np.sqrt(block_means(edges * edges, -(-max(samples.shape) // _CELLS)).ravel())
-        pattern = (small / (contrast or 1)).astype(np.float16)
-        return cls(origin + mean * unit, contrast * unit, pattern, sharpness * np.float64(unit))
-
-    @classmethod
-    def read(cls, stored: StoredStack, z: int, channel: int) -> Self:
-        """The thumbnail of one channel of a plane, or of the middle of a huge one."""
-        rows, columns = stored.whole.shape
-        top, left = (max(size - stored.piece_side, 0) // 2 for size in (rows, columns))
-        pixels = stored.read(z, Window(top, left, rows - top, columns - left))
-        found = cls.of(pixels[:, :, channel, 1 if pixels.shape[3] >= 3 else 0])
-        if found.contrast:
-            return found
-        tiles = (stored.read(z, tile) for tile in stored.whole.tiles(stored.piece_side))
-        return found._replace(
-            blank=all(((tile == pixels[0, 0]) | (tile != tile)).all() for tile in tiles)
-        )
-
-    def distance(self, other: "Thumbnail") -> float:
-        """From 0 for the same picture, through 1.4 for unrelated ones, to 2 for a negative."""
-        apart = np.subtract(self.pattern, other.pattern, dtype=np.float32).ravel()
-        return math.sqrt(apart @ apart / apart.size)
 
 
 class Order(NamedTuple):
@@ -172,19 +111,6 @@ def find_order(
         )
         warnings += (FusionWarning(text),)
     return Order(tuple(path), _heights(path, seen, repeats, kept[0]), True, warnings)
-
-
-def _standardised(samples: Array) -> tuple[Array, float, float]:
-    """Samples that float32 can square, with their origin and their unit."""
-    if samples.dtype.kind != "f" and samples.dtype.itemsize <= 2:
-        return samples.astype(np.float32), 0.0, 1.0
-    # Scaled down, so that no sum overflows.
-    values = samples.astype(np.float64) / _SAMPLES**3
-    known = np.isfinite(values)
-    origin = float(values[known].mean()) if known.any() else math.nan
-    values = np.where(known, values - origin, 0)
-    unit = float(np.abs(values).max()) or 1.0
-    return (values / unit).astype(np.float32), origin, unit
 
 
 def _steps(thumbnails: Sequence[Thumbnail], lag: int = 1) -> Array:

@@ -4,12 +4,13 @@ It runs Algorithm 2 on blocks of 16 × 16 patches that stay in cache.
 
 A row of a block is 16 patches, one in each lane, so arrays are (row, pixel or atom, lane).
 
-Let D = UΣVᵀ and W = X + S/η. Then Eq. A6 is H = W + Δ with
+Let D = UΣVᵀ and W = X + S/η, and let C = (DᵀD + η₀I)⁻¹DᵀY be the first H. Then Eq. A6 is
+H = W + Δ with
 
-    Δ = V · Σ(Σ² + ηI)⁻¹ · (UᵀY − ΣVᵀW),
+    Δ = η₀/η C − M (W − (1 − η₀/η) C),   M = V Σ²(Σ² + ηI)⁻¹ Vᵀ,
 
-and the new multiplier is S = −ηΔ. So only X and W are kept, an iteration is two thin products
-whatever the number of atoms, and nothing ill-conditioned is inverted in float32.
+and the new multiplier is S = −ηΔ. So only C, X and W are kept, and an iteration is one product,
+or two thin ones if there are many atoms. The norm of M is below 1, so float32 suffices.
 """
 
 import math
@@ -50,7 +51,6 @@ class _Plan(NamedTuple):
     project: Array
     analyse: Array
     synthesise: Array
-    gains: Array
     steps: Array
 
 
@@ -94,7 +94,7 @@ def patch_activity(
     plan = _plan(dictionary, settings)
     norms = np.empty(grid_shape(grey.shape), np.float32)
     blocks = math.prod(-(-length // BLOCK) for length in grey.shape)
-    stride = max(_WORK_PER_CALL // (len(plan.synthesise) * settings.iterations), 1)
+    stride = max(_WORK_PER_CALL // (len(plan.project) * settings.iterations), 1)
     if run is not None:
         stride = max(min(stride, -(-blocks // run.workers)), 1)
 
@@ -119,38 +119,43 @@ def _plan(dictionary: Dictionary, settings: CodingSettings) -> _Plan:
         X ← [X + η′/γ′ (W − X) + (η + η′)/γ′ Δ − 2α₂/γ′ XL − α₁/γ′]₊,   W ← X − η/η′ Δ.
     """
     left, singular, right = np.linalg.svd(dictionary.atoms.astype(np.float64), False)
-    rank, atoms = (-(-length // TILE) * TILE for length in right.shape)
     penalties, gammas = np.array(settings.schedule()).T[:, :, None]
     eta, next_eta, gamma = penalties[:-1], penalties[1:], gammas[1:]
     steps = [next_eta, eta + next_eta, 2 * settings.alpha2, settings.alpha1]
+    steps = [*(step / gamma for step in steps), eta / next_eta, eta[0] / eta]
+    project = right.T * (singular / (singular**2 + eta[0])) @ left.T
+    synthesise = right.T * (singular**2 / (singular**2 + eta))[:, None]
+    if right.shape[1] <= 2 * len(right):
+        synthesise, right = synthesise @ right, right[:0]
     return _Plan(
-        project=_padded(left.T, rank, PIXELS),
-        analyse=_padded(singular[:, None] * right, rank, atoms),
-        synthesise=_padded(right.T, atoms, rank),
-        gains=_padded(singular / (singular**2 + eta), len(eta), rank),
-        steps=np.hstack([*(step / gamma for step in steps), eta / next_eta]).astype(np.float32),
+        project=_padded(project)[:, :PIXELS].copy(),
+        analyse=_padded(right),
+        synthesise=_padded(synthesise),
+        steps=np.hstack(steps).astype(np.float32),
     )
 
 
-def _padded(matrix: Array, rows: int, columns: int) -> Array:
-    padded = np.zeros((rows, columns), np.float32)
-    padded[: matrix.shape[0], : matrix.shape[1]] = matrix
-    return padded
+def _padded(matrices: Array) -> Array:
+    """With zeros added to make whole tiles."""
+    rows, columns = ((0, -length % TILE) for length in matrices.shape[-2:])
+    return np.pad(
+        matrices.astype(np.float32, order="C"), [(0, 0)] * (matrices.ndim - 2) + [rows, columns]
+    )
 
 
 def _scratch(plan: _Plan) -> tuple[Array, ...]:
     """The working arrays of `code_blocks`. Spare rows stand for the neighbours outside a block."""
-    rows, (atoms, rank) = BLOCK // PATCH, plan.synthesise.shape
+    rows, atoms = BLOCK // PATCH, len(plan.project)
     return (
         _aligned_zeros(BLOCK, BLOCK),  # the block's pixels
         _aligned_zeros(rows + 1, PIXELS, LANES),  # Y
         _aligned_zeros(rows + 1, 4, LANES),  # the weights of the edges
-        _aligned_zeros(rows, rank, LANES),  # UᵀY
+        _aligned_zeros(rows, atoms, LANES),  # C
         _aligned_zeros(rows + 2, atoms, LANES),  # X
         _aligned_zeros(rows + 2, atoms, LANES),  # the next X
         _aligned_zeros(rows, atoms, LANES),  # W
-        _aligned_zeros(1, rank, LANES),  # one row's residual
-        _aligned_zeros(1, atoms, LANES),  # one row's Δ
+        _aligned_zeros(2, atoms, LANES),  # what M multiplies in one row, and Vᵀ times that
+        _aligned_zeros(1, atoms, LANES),  # M times it
     )
 
 
@@ -178,17 +183,16 @@ def code_blocks(
     project: Array,
     analyse: Array,
     synthesise: Array,
-    gains: Array,
     steps: Array,
     scratch: tuple[Array, ...],
     norms: Array,
 ) -> None:
     """Write the code norms of blocks `first` to `stop`, counted row by row, into `norms`.
 
-    `project` is Uᵀ, `analyse` is ΣVᵀ and `synthesise` is V, all padded to whole tiles. `gains`
-    and `steps` have a row for each iteration after the first; see `_plan`.
+    `project` takes Y to C. M is `synthesise` times `analyse`, or if that is empty the first alone.
+    `synthesise` and `steps` have an entry for each iteration after the first; see `_plan`.
     """
-    padded, patches, weights, projected, x, new_x, w, residual, delta = scratch
+    padded, patches, weights, projected, x, new_x, w, mixed, delta = scratch
     across = -(-grey.shape[1] // BLOCK)
     for block in range(first, stop):
         top, left = block // across * BLOCK, block % across * BLOCK
@@ -200,16 +204,14 @@ def code_blocks(
         for row in range(rows):
             _multiply(project, patches[row], projected[row])
         for step in range(len(steps)):
+            matrix, share = synthesise[step], splat(1 - steps[step, 5])
             for row in range(rows):
                 if step > 0:
-                    _multiply(analyse, w[row], residual[0])
-                for k in range(len(project)):
-                    gap = load(projected, (row, k))
-                    if step > 0:
-                        gap = gap - load(residual, (0, k))
-                    store(residual, (0, k), gap * splat(gains[step, k]))
-                _multiply(synthesise, residual[0], delta[0])
-                _update_row(row, step, steps, weights, delta, x, new_x, w)
+                    for k in range(len(project)):
+                        store(mixed, (0, k), load(w, (row, k)) - share * load(projected, (row, k)))
+                    _multiply(analyse, mixed[0], mixed[1])
+                    _multiply(matrix, mixed[min(len(analyse), 1)], delta[0])
+                _update_row(row, step, steps, weights, projected, delta, x, new_x, w)
             x, new_x = new_x, x
         for row in range(rows):
             total = splat(0)
@@ -339,7 +341,8 @@ def _update_row(
     step: int,
     steps: Array,
     weights: Array,
-    delta: Array,
+    projected: Array,
+    product: Array,
     x: Array,
     new_x: Array,
     w: Array,
@@ -348,7 +351,7 @@ def _update_row(
     zero = splat(0)
     pull, push = splat(steps[step, 0]), splat(steps[step, 1])
     smoothing, threshold = splat(steps[step, 2]), splat(steps[step, 3])
-    carry = splat(steps[step, 4])
+    carry, share = splat(steps[step, 4]), splat(steps[step, 5])
     edges = (
         load(weights, (row, _SOUTH)),
         load(weights, (row, _FALLING)),
@@ -360,14 +363,14 @@ def _update_row(
     )
     degree = _sum_neighbours(edges, splat(1), splat(1), splat(1))
     for atom in range(x.shape[1]):
-        change = load(delta, (0, atom))
-        code = push * change - threshold
+        change, code = load(projected, (row, atom)), zero
         if step > 0:  # before that, X and W are zero
-            here = load(x, (row + 1, atom))
+            here, old = load(x, (row + 1, atom)), load(w, (row, atom))
+            change = share * change - load(product, (0, atom))
             around = _sum_neighbours(edges, load(x, (row, atom)), here, load(x, (row + 2, atom)))
-            code = multiply_add(pull, load(w, (row, atom)) - here, code + here)
+            code = multiply_add(pull, old - here, here)
             code = multiply_add(smoothing, around - degree * here, code)
-        code = maximum(code, zero)
+        code = maximum(multiply_add(push, change, code - threshold), zero)
         store(new_x, (row + 1, atom), code)
         store(w, (row, atom), code - carry * change)
 

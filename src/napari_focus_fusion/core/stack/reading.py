@@ -1,6 +1,7 @@
 """Reading the planes of one stack: as stored, and as corrected."""
 
 import threading
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import product
@@ -11,6 +12,7 @@ import numpy as np
 from ..base import budgets
 from ..base.arrays import Array, working_dtype
 from ..base.errors import FusionError
+from ..base.run import Run
 from ..base.window import Window
 from .axes import Layout, Position, rearranged
 from .cache import PieceCache
@@ -57,6 +59,13 @@ class StoredStack:
                 self._slabs = dict(list(self._slabs.items())[-1:])
                 self._slabs[start, window] = self._load(slice(start, start + count), window)
             return self._slabs[start, window][z - start]
+
+    def read_ahead(self, planes: Sequence[int], is_early: Callable[[], bool], run: Run) -> None:
+        """While it `is_early`, decode those of the `planes` that the cache can keep."""
+        if self._chunk_depth == 1 and max(self.whole.shape) <= self.piece_side:
+            for z in planes[: self._cache.budget // self._bytes(self.whole)]:
+                if is_early():
+                    run.call(partial(self.read, z, self.whole))
 
     def _from_chunks(self, z: int, window: Window) -> Array:
         """Read through the cache, whole chunks at a time."""

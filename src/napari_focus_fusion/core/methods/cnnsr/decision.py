@@ -154,8 +154,8 @@ class EnergyRules(Strategy):
         def measure(z: int) -> Measurement:
             plane = self._measured(planes, survey, z, window, run)
             table[z] = block_means(plane.focus, side, roots=True)
-            if plane.valid is not None:  # A plane is no blunter for ending within a patch.
-                table[z] /= np.maximum(block_means(plane.valid, side), 1e-6)
+            if plane.covered is not None:  # A plane is no blunter for ending within a patch.
+                table[z] /= np.maximum(block_means(plane.covered, side // PATCH), 1e-6)
             table[depth + z] = block_means(plane.brightness, side // PATCH)
             return plane
 

@@ -59,8 +59,8 @@ class Measurement(NamedTuple):
     ----------
     focus, grey, detail
         Per pixel. The focus is −1 where the plane has no data.
-    valid
-        Where it has data, or None if everywhere.
+    covered
+        Per patch: the share that has data, or None if all have.
     activity, brightness
         Per patch: the length of its code, and its mean grey value.
     """
@@ -68,7 +68,7 @@ class Measurement(NamedTuple):
     focus: Array
     grey: Array
     detail: Array
-    valid: Array | None
+    covered: Array | None
     activity: Array
     brightness: Array
 
@@ -89,7 +89,8 @@ def measure_focus(
     variance = profile.band.variance(brightness)
     energy = np.square(activity) / np.float32(profile.code_gain)
 
-    pooled = _pooled(energy, None if valid is None else block_means(valid[coded.within(read)]))
+    covered = None if valid is None else block_means(valid[coded.within(read)])
+    pooled = _pooled(energy, covered)
     context = FOCUS_FLOOR * profile.typical + FOCUS_TRACE * pooled[-1]
     # The more planes there are, the higher noise reaches in one of them.
     chance = max(math.log10(planes.depth), 1)
@@ -110,14 +111,13 @@ def measure_focus(
         focus,
     )
     if valid is not None:
-        valid = valid[window.within(read)]
-        focus[~valid] = -1
+        np.copyto(focus, -1, where=~valid[window.within(read)])
     patches = inner.patches.slices
     return Measurement(
         focus,
         plain_floats(grey[window.within(read)]),
         plain_floats(band[inner.slices]),
-        valid,
+        None if covered is None else covered[patches],
         activity[patches],
         brightness[patches],
     )
