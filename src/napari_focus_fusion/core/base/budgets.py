@@ -16,7 +16,7 @@ CHUNK = 1024
 """The side of the chunks in which large planes are offered to dask, and written to Zarr."""
 WRITTEN_TILE = 4096
 """The side of the squares in which an array in memory goes to a file."""
-BLOCK_PIXELS = _MIB
+BLOCK_PIXELS = 2 * _MIB
 """A blend that works band by band cuts its window into blocks of at most about this many."""
 LEAST_BLOCK = 400
 """The side below which such a block would be mostly margin."""

@@ -193,7 +193,7 @@ class _Block:
     def _rounded(self, values: Array, dtype: np.dtype[Any]) -> Array:
         """Cast the part's pixels. Dim ones are dithered, or 0.3 counts would always become 0."""
         if dtype.kind in "iu":
-            rows, columns = np.nonzero(np.abs(values) < _DIM_COUNTS)
+            rows, columns = np.divmod(np.flatnonzero(np.abs(values) < _DIM_COUNTS), values.shape[1])
             # These two irrational steps spread the offsets evenly over every neighbourhood.
             down, across = rows + self._in_plane.top, columns + self._in_plane.left
             values[rows, columns] += (

@@ -1,4 +1,4 @@
-"""Turning down noise whose variance is known, in overlapping blocks of cosines.
+"""Turning down noise whose variance is known, in the DCT of overlapping blocks.
 
 Each 8 × 8 block is written as cosines, on opponent colour axes (Yu and Sapiro, 2011). With e the
 square of a coefficient over the noise's variance, and ē the mean of e among its four neighbours
@@ -8,6 +8,7 @@ picture without any looks like plastic.
 """
 
 from functools import cache
+from typing import Any
 
 import numpy as np
 
@@ -40,7 +41,7 @@ def noise_in(picture: Array, variance: Array) -> Array:
         values = np.pad(sum(map(np.multiply, axis, picture)), padding, "symmetric")
         values = np.ascontiguousarray(values.reshape(-1, groups, SIDE).transpose(0, 2, 1))
         found = np.zeros_like(values)
-        _add_noise(values, precision, _cosines(SIDE), _cosines(SIDE).T.copy(), found)
+        _add_noise(values, precision, _cosines(SIDE), found)
         found = found.transpose(0, 2, 1).reshape(-1, groups * SIDE)[SIDE:-SIDE, SIDE:][:, :columns]
         for weight, target in zip(axis, noise, strict=True):
             target += weight * np.float32((1 - _NOISE_KEPT) / SIDE) * found
@@ -55,7 +56,7 @@ def _cosines(count: int) -> Array:
 
 
 @kernel
-def _add_noise(values: Array, precision: Array, forward: Array, back: Array, found: Array) -> None:
+def _add_noise(values: Array, precision: Array, cosines: Array, found: Array) -> None:
     block, other = (
         np.empty((SIDE, SIDE, LANES), np.float32),
         np.empty((SIDE, SIDE, LANES), np.float32),
@@ -67,11 +68,11 @@ def _add_noise(values: Array, precision: Array, forward: Array, back: Array, fou
                 for x in range(SIDE):
                     at = (top + y, (x + shift) % SIDE, first + (x + shift) // SIDE)
                     store(block, (y, x), load(values, at))
-            _transform(block, forward, other)
-            _transform(other, forward, block)
+            _transform(block, cosines, other)
+            _transform(other, cosines, block)
             _keep_noise(block, precision[top, first : first + LANES], other)
-            _transform(block, back, other)
-            _transform(other, back, block)
+            _transform_back(block, cosines, other)
+            _transform_back(other, cosines, block)
             for y in range(SIDE):
                 for x in range(SIDE):
                     at = (top + y, (x + shift) % SIDE, first + (x + shift) // SIDE)
@@ -79,14 +80,41 @@ def _add_noise(values: Array, precision: Array, forward: Array, back: Array, fou
 
 
 @kernel
-def _transform(block: Array, matrix: Array, turned: Array) -> None:
-    """Multiply the columns of a block by a matrix, and write them as rows."""
+def _transform(block: Array, cosines: Array, turned: Array) -> None:
+    """The DCT of the columns of a block, written as rows. Even cosines are symmetric, odd anti."""
     for x in range(SIDE):
-        for k in range(SIDE):
-            total = splat(np.float32(0))
-            for y in range(SIDE):
-                total = multiply_add(splat(matrix[k, y]), load(block, (y, x)), total)
-            store(turned, (x, k), total)
+        for parity in range(2):
+            sign = splat(np.float32(1 - 2 * parity))
+            a = multiply_add(sign, load(block, (7, x)), load(block, (0, x)))
+            b = multiply_add(sign, load(block, (6, x)), load(block, (1, x)))
+            c = multiply_add(sign, load(block, (5, x)), load(block, (2, x)))
+            d = multiply_add(sign, load(block, (4, x)), load(block, (3, x)))
+            for k in range(parity, SIDE, 2):
+                weights = cosines[k, 0], cosines[k, 1], cosines[k, 2], cosines[k, 3]
+                store(turned, (x, k), _weighted_sum(weights, a, b, c, d))
+
+
+@kernel
+def _transform_back(block: Array, cosines: Array, turned: Array) -> None:
+    for x in range(SIDE):
+        for parity in range(2):
+            a, b = load(block, (parity, x)), load(block, (parity + 2, x))
+            c, d = load(block, (parity + 4, x)), load(block, (parity + 6, x))
+            for y in range(SIDE // 2):
+                k = parity
+                weights = cosines[k, y], cosines[k + 2, y], cosines[k + 4, y], cosines[k + 6, y]
+                part = _weighted_sum(weights, a, b, c, d)
+                if parity:
+                    even = load(turned, (x, y))
+                    store(turned, (x, SIDE - 1 - y), even - part)
+                    part = even + part
+                store(turned, (x, y), part)
+
+
+@kernel
+def _weighted_sum(weights: tuple[float, ...], a: Any, b: Any, c: Any, d: Any) -> Any:
+    total = multiply_add(splat(weights[1]), b, splat(weights[0]) * a)
+    return multiply_add(splat(weights[3]), d, multiply_add(splat(weights[2]), c, total))
 
 
 @kernel

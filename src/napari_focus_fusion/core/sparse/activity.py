@@ -154,8 +154,9 @@ def _scratch(plan: _Plan) -> tuple[Array, ...]:
         _aligned_zeros(rows + 2, atoms, LANES),  # X
         _aligned_zeros(rows + 2, atoms, LANES),  # the next X
         _aligned_zeros(rows, atoms, LANES),  # W
-        _aligned_zeros(2, atoms, LANES),  # what M multiplies in one row, and Vᵀ times that
-        _aligned_zeros(1, atoms, LANES),  # M times it
+        _aligned_zeros(atoms, LANES),  # what M multiplies in one row
+        _aligned_zeros(len(plan.analyse), LANES),  # Vᵀ times it
+        _aligned_zeros(atoms, LANES),  # M times it
     )
 
 
@@ -192,7 +193,7 @@ def code_blocks(
     `project` takes Y to C. M is `synthesise` times `analyse`, or if that is empty the first alone.
     `synthesise` and `steps` have an entry for each iteration after the first; see `_plan`.
     """
-    padded, patches, weights, projected, x, new_x, w, mixed, delta = scratch
+    padded, patches, weights, projected, x, new_x, w, mixed, thin, delta = scratch
     across = -(-grey.shape[1] // BLOCK)
     for block in range(first, stop):
         top, left = block // across * BLOCK, block % across * BLOCK
@@ -208,9 +209,12 @@ def code_blocks(
             for row in range(rows):
                 if step > 0:
                     for k in range(len(project)):
-                        store(mixed, (0, k), load(w, (row, k)) - share * load(projected, (row, k)))
-                    _multiply(analyse, mixed[0], mixed[1])
-                    _multiply(matrix, mixed[min(len(analyse), 1)], delta[0])
+                        store(mixed, (k,), load(w, (row, k)) - share * load(projected, (row, k)))
+                    if len(analyse):
+                        _multiply(analyse, mixed, thin)
+                        _multiply(matrix, thin, delta)
+                    else:
+                        _multiply(matrix, mixed, delta)
                 _update_row(row, step, steps, weights, projected, delta, x, new_x, w)
             x, new_x = new_x, x
         for row in range(rows):
@@ -218,9 +222,9 @@ def code_blocks(
             for atom in range(x.shape[1]):
                 code = load(x, (row + 1, atom))
                 total = multiply_add(code, code, total)
-            store(delta, (0, 0), total)
+            store(delta, (0,), total)
             for column in range(columns):
-                norms[top // PATCH + row, left // PATCH + column] = np.sqrt(delta[0, 0, column])
+                norms[top // PATCH + row, left // PATCH + column] = np.sqrt(delta[0, column])
 
 
 @kernel
@@ -366,7 +370,7 @@ def _update_row(
         change, code = load(projected, (row, atom)), zero
         if step > 0:  # before that, X and W are zero
             here, old = load(x, (row + 1, atom)), load(w, (row, atom))
-            change = share * change - load(product, (0, atom))
+            change = share * change - load(product, (atom,))
             around = _sum_neighbours(edges, load(x, (row, atom)), here, load(x, (row + 2, atom)))
             code = multiply_add(pull, old - here, here)
             code = multiply_add(smoothing, around - degree * here, code)

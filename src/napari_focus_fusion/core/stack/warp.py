@@ -20,8 +20,8 @@ _MARGIN = 4
 """Cubic interpolation reads two pixels to each side, and on a slanted line a little further."""
 _STEEPNESS = np.float32(0.75)
 """Keys' parameter, as OpenCV has it. It keeps more of the finest detail than his 0.5."""
-_GAP = 16
-"""A gap between needed pixels is resampled too if it is shorter than this."""
+_STRIDE = 16
+"""So many pixels of a row are resampled together if one of them is needed."""
 _COMPILED_TYPES = (np.uint8, np.uint16, np.float32, np.float64)
 
 
@@ -236,14 +236,19 @@ def _next_span(needed: Array, y: int, start: int, columns: int) -> tuple[int, in
     """The next stretch of row `y` that is needed. An empty mask stands for all pixels."""
     if not needed.size:
         return start, columns
-    while start < columns and not needed[y, np.uint64(start)]:
-        start += 1
-    stop = x = start
-    while x < min(stop + _GAP, columns):
-        x += 1
-        if needed[y, np.uint64(x - 1)]:
-            stop = x
-    return start, stop
+    first = x = start
+    while x < columns:
+        found = False
+        if x + _STRIDE <= columns:  # A loop of constant length becomes one vector instruction.
+            for n in range(_STRIDE):
+                found |= needed[y, np.uint64(x + n)]
+        else:
+            found = needed[y, x:].any()
+        if not found and first < x:
+            break
+        x += _STRIDE
+        first = first if found else x
+    return min(first, columns), min(x, columns)
 
 
 @kernel
