@@ -175,7 +175,7 @@ def _places(axes: str, shape: tuple[int, ...]) -> dict[str, dict[str, int]]:
 
 
 if TYPE_CHECKING:
-    from ..io.batch.running import BatchItem
+    from ..io.batch.summary import BatchItem
 
 _FORMATS = [suffix.removeprefix(".") for suffix in SUFFIXES]
 
@@ -234,7 +234,8 @@ def batch(
 
     FOLDER holds stack files, or folders of planes. Run it again to do only what is missing.
     """
-    from ..io.batch.running import SUMMARY, run_batch
+    from ..io.batch.running import run_batch
+    from ..io.batch.summary import SUMMARY
     from ..io.batch.watching import SETTLE_SECONDS, watch_batch
 
     if settle is not None and not watch:

@@ -14,7 +14,8 @@ from ..core.base.errors import FusionError, gathered_warnings
 from ..core.base.run import Progress
 from ..core.maps import MAPS
 from ..io.batch.discovery import Survey, survey
-from ..io.batch.running import BatchItem, run_batch
+from ..io.batch.running import run_batch
+from ..io.batch.summary import BatchItem
 from ..io.batch.watching import watch_batch
 from ..io.read_options import ReadOptions
 from .common.controls import button, choice, column, form, row, table

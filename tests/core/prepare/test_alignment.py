@@ -13,7 +13,8 @@ from napari_focus_fusion.core.base import budgets
 from napari_focus_fusion.core.base.run import Run
 from napari_focus_fusion.core.base.window import Window
 from napari_focus_fusion.core.compose.base import BLENDS
-from napari_focus_fusion.core.prepare.alignment import align_planes, common_window, into_window
+from napari_focus_fusion.core.prepare.alignment import align_planes
+from napari_focus_fusion.core.prepare.frame import common_window, into_window
 from napari_focus_fusion.core.prepare.grey import find_ranges
 from napari_focus_fusion.core.prepare.reduction import ReducedStack
 from napari_focus_fusion.core.stack.axes import Layout

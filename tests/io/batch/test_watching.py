@@ -14,7 +14,8 @@ from simulation.scans import cut_into_tiles, slope
 
 import napari_focus_fusion as ff
 from napari_focus_fusion.io.batch import discovery
-from napari_focus_fusion.io.batch.running import Batch, Summary, run_batch
+from napari_focus_fusion.io.batch.running import Batch, run_batch
+from napari_focus_fusion.io.batch.summary import Summary
 from napari_focus_fusion.io.batch.watching import Watcher, watch_batch
 
 SETTLE = 1000

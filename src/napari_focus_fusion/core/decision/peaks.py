@@ -58,9 +58,9 @@ class PeakTracker:
             self._bar.ravel(),
             z,
             previous_z,
-            *(values.ravel() for values in maps),
             tuple(plain_floats(values).ravel() for values in carried or (focus, focus)),
             self.carried.reshape(-1, focus.size),
+            *(values.ravel() for values in maps),
         )
         if self._prefer != "none":
             valley = (focus >= 0) & (focus < _VALLEY * self.best)
@@ -106,14 +106,14 @@ def _follow(
     bar: Array,
     z: int,
     previous_z: int,
+    offered: tuple[Array, ...],
+    carried: Array,
     index: Array,
     best: Array,
     before: Array,
     after: Array,
     total: Array,
     missing: Array,
-    offered: tuple[Array, ...],
-    carried: Array,
 ) -> None:
     # Short loops over a piece that stays in cache vectorise; one long loop does not. Most pieces
     # of most planes change few of the maps, and the others are not even loaded.

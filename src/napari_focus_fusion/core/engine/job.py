@@ -16,7 +16,7 @@ from ..base.window import BLOCK, Window
 from ..compose.base import Blend
 from ..compose.slab import Slab
 from ..maps import MAPS
-from ..prepare.alignment import common_window, into_window
+from ..prepare.frame import common_window, into_window
 from ..prepare.preparation import Preparation, prepare, summarise
 from ..result import FusionResult, Stages, completed
 from ..settings import FusionSettings

@@ -7,7 +7,7 @@ neighbouring planes more alike. Of the motions that pass, the simplest is applie
 """
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
@@ -15,18 +15,23 @@ from typing import NamedTuple
 import numpy as np
 
 from ..base.arrays import Array
-from ..base.errors import FusionError, Setting
 from ..base.run import Run
-from ..base.window import Window
 from ..filters import block_means, blur, gaussian
 from ..stack.planes import sample_planes
+from .adjustment import (
+    NEGLIGIBLE_PIXELS,
+    STANDARD_ERRORS,
+    Links,
+    Pair,
+    adjust,
+)
+from .cells import SMALLEST_SIDE
+from .frame import travel
 from .reduction import ReducedStack
 from .registration import (
     BETTER,
     IDENTITY,
-    REGIONS,
     SHIFTS,
-    SMALLEST_SIDE,
     Level,
     Link,
     Mismatch,
@@ -38,22 +43,13 @@ from .registration import (
     predict_step,
 )
 
-Pair = tuple[int, int]
-Links = Mapping[Pair, Link]
-
 _PARAMETERS = {"translation": SHIFTS, "similarity": 4, "affine": 6}
 _BATCH, _SKIP = 8, 3
 """Each plane is linked to its neighbour and to that `_SKIP` before it; some span a `_BATCH`."""
-_TETHER = 1e-5
-"""The information of a link that says: neighbours do not move. It decides only where no other
-link does, and then places a plane between its neighbours."""
-_REWEIGHTINGS = 4
-_STANDARD_ERRORS = 4.0
 _LEAST_SUPPORT = 0.5
 """The cells that must be alike in a usual link."""
 _BY_CHANCE = 3
 """As many may be alike by chance, for each plane that shows only specks and fails to link."""
-_NEGLIGIBLE_PIXELS = 0.3
 _HARMLESS_PIXELS = 2.0
 """Unasked, less motion than this is not worth changing any pixel, unless it is `_CLEAR`."""
 _CREEP, _HARMLESS_CREEP = 0.25, 8.0
@@ -78,7 +74,6 @@ _STEADY, _ABOVE_NOISE = 4.0, 4.0
 _FEWEST_FOR_DUST = 5
 _MOST_DUST = 0.25
 """More than this share of a level is not dust, but a specimen that keeps still."""
-_ROUNDING = 1e-6
 
 
 class Alignment(NamedTuple):
@@ -250,98 +245,6 @@ def _largest_group(links: Links, depth: int) -> Array:
     return groups == np.bincount(groups).argmax()
 
 
-class _Fit(NamedTuple):
-    """The quantities of a `Link`, carried along the stack to each plane."""
-
-    parameters: Array
-    """``(Z, P)``."""
-    defocus_motion: Array
-    """``(Z, P)``."""
-    influence: Array
-    """``(Z, P, regions)``."""
-
-    @property
-    def motion(self) -> Array:
-        """How much of the apparent motion appears depends on the optics: half is subtracted."""
-        return self.parameters - self.defocus_motion / 2
-
-    def evidence(self, linked: Array) -> Array:
-        """For each parameter: above 1 if some plane differs from the middle one beyond doubt.
-
-        The error is taken from how much the regions of the plane disagree, summed along the stack.
-        Unlike the links' own information, that counts errors which repeat from link to link. Any
-        share of the apparent motion may explain motion away.
-        """
-        change, apparent, influence = (
-            field[linked] - field[linked][linked.sum() // 2] for field in self
-        )
-        unexplained = np.abs(change - apparent / 2) - np.abs(apparent / 2)
-        error = np.sqrt((influence**2).sum(axis=2))
-        return (unexplained / (_NEGLIGIBLE_PIXELS / 2 + _STANDARD_ERRORS * error)).max(axis=0)
-
-
-def _adjust(links: Links, linked: Array, motion: Motion, free: int) -> _Fit:
-    """Robust least squares for the first `free` parameters of each plane.
-
-    A link `L` from plane `a` to plane `b` asks for ``T_b L = T_a``, which is linear in the
-    parameters. Those of the first linked plane are 0.
-    """
-    depth, size = len(linked), motion.size
-    tether = Link(IDENTITY, _TETHER * np.eye(size), np.zeros((size, REGIONS**2)), np.zeros(size))
-    edges = [*links.items(), *((pair, tether) for pair in pairwise(range(depth)))]
-    ends = np.array([pair for pair, _ in edges])
-    transforms, information, influence, apparent = (
-        np.array([link[field] for _, link in edges]) for field in range(4)
-    )
-    targets = motion.parameters((IDENTITY - transforms)[:, :2])
-    measured = np.dstack([targets, -apparent, -influence])
-    carried = motion.parameters(motion.generators @ transforms[:, None]).transpose(0, 2, 1)
-    design = np.stack([np.broadcast_to(-np.eye(size), carried.shape), carried], axis=1)[..., :free]
-    design[ends == linked.argmax()] = 0
-
-    # No link spans more than one group of planes, so the normal matrix is block tridiagonal.
-    span = int(np.ptp(ends, axis=1).max())
-    count, (group, place) = -(-depth // span), np.divmod(ends, span)
-    weights = np.ones(len(edges))
-    for _ in range(_REWEIGHTINGS):
-        weighted = design.swapaxes(2, 3) @ (information * weights[:, None, None])[:, None]
-        normal = np.zeros((count, 2, span, span, free, free))
-        right = np.zeros((count, span, free, measured.shape[2]))
-        np.add.at(right, (group, place), weighted @ measured[:, None])
-        for i, j in np.ndindex(2, 2):
-            upper = group[:, j] >= group[:, i]
-            at = (group[:, i], group[:, j] - group[:, i], place[:, i], place[:, j])
-            np.add.at(normal, tuple(n[upper] for n in at), (weighted[:, i] @ design[:, j])[upper])
-        blocks = normal.swapaxes(3, 4).reshape(count, 2, span * free, -1)
-        table = _solve_tridiagonal(
-            blocks[:, 0], blocks[:, 1], right.reshape(count, span * free, -1)
-        )
-        table = table.reshape(count * span, free, -1)[:depth]
-        residuals = np.einsum("nepq,neq->np", design, table[ends, :, 0]) - targets
-        misfit = np.einsum("np,npq,nq->n", residuals, information, residuals)
-        weights = 1 / (1 + misfit / (4 * max(np.median(misfit[: len(links)]), size)))
-    table = np.pad(table, [(0, 0), (0, size - free), (0, 0)])
-    return _Fit(table[..., 0], table[..., 1], table[..., 2:])
-
-
-def _solve_tridiagonal(diagonal: Array, upper: Array, right: Array) -> Array:
-    """Block elimination of a symmetric system, in place. Unknowns that it leaves open are 0.
-
-    SciPy's sparse solvers take longer to import than a stack takes to align.
-    """
-    side = diagonal.shape[1]
-    diagonal = diagonal + np.eye(side) * (diagonal.diagonal(0, 1, 2) == 0)[:, None]
-    for n in range(len(diagonal)):
-        solved = np.linalg.solve(diagonal[n], np.hstack([upper[n], right[n]]))
-        if n + 1 < len(diagonal):
-            diagonal[n + 1] -= upper[n].T @ solved[:, :side]
-            right[n + 1] -= upper[n].T @ solved[:, side:]
-        upper[n], right[n] = solved[:, :side], solved[:, side:]
-    for n in reversed(range(len(diagonal) - 1)):
-        right[n] -= upper[n] @ right[n + 1]
-    return right
-
-
 class _Check(NamedTuple):
     """The share of the mismatch between planes that one set of transforms leaves of another's."""
 
@@ -445,7 +348,7 @@ def _simplest(
         longest = np.abs(np.diff(change, axis=0)).max() / np.hypot(*motion.shape)
         needed = (_PROOF if auto else _PROOF_IF_ASKED) * min(1 + longest / _LONG_STEP, 5)
         # One displaced plane hardly changes the mismatch of a deep stack.
-        displaced = evidence > _STANDARD_ERRORS and check.steps.min() < _CLEAR**2
+        displaced = evidence > STANDARD_ERRORS and check.steps.min() < _CLEAR**2
         proven = (
             min(evidence, 1 + math.sqrt(support)) * -math.log(check.overall) > needed
             or check.overall < enough
@@ -453,9 +356,9 @@ def _simplest(
         return check if proven or displaced else None
 
     shifts = {pair: link.shift_only or link for pair, link in links.items()}
-    fit = _adjust(shifts, linked, motion, SHIFTS)
+    fit = adjust(shifts, linked, motion, SHIFTS)
     if motion.size > SHIFTS:
-        full = _adjust(links, linked, motion, motion.size)
+        full = adjust(links, linked, motion, motion.size)
         # Few objects leave the error itself uncertain. The more links rest on them, the more
         # evidence is asked for, and from half of the links on none is enough.
         solitary = np.mean([link.shift_only is not None for link in links.values()])
@@ -467,7 +370,7 @@ def _simplest(
             fit = full
     transforms = motion.matrix(fit.motion)
     distance = travel(transforms[linked], motion.shape)
-    if distance < _NEGLIGIBLE_PIXELS:
+    if distance < NEGLIGIBLE_PIXELS:
         return still
     check = checks_out(transforms, still, fit.evidence(linked).max())
     if not check or (auto and _is_harmless(fit.motion[linked], check.overall, motion)):
@@ -488,7 +391,7 @@ def _jumps_alone(parameters: Array, mismatches: Array) -> Array | None:
     steps = np.diff(parameters, axis=0)
     lengths = np.abs(steps).max(axis=1)
     usual = np.sort(lengths)[(len(lengths) - 1) // 2]
-    jumps = (lengths > max(2 * _NEGLIGIBLE_PIXELS, _JUMP * usual)) & (mismatches < 2 * _CLEAR)
+    jumps = (lengths > max(2 * NEGLIGIBLE_PIXELS, _JUMP * usual)) & (mismatches < 2 * _CLEAR)
     if not 0 < jumps.sum() <= max(2, len(steps) / 4):
         return None
     places = np.zeros_like(parameters)
@@ -496,7 +399,7 @@ def _jumps_alone(parameters: Array, mismatches: Array) -> Array | None:
         places[n + 1] = places[n]
         if jumps[n]:  # It may well return to where it was.
             misses = np.abs(places[: n + 1] - places[n] - step).max(axis=1)
-            returns = misses.min() < _NEGLIGIBLE_PIXELS + lengths[n] / 5
+            returns = misses.min() < NEGLIGIBLE_PIXELS + lengths[n] / 5
             places[n + 1] = places[misses.argmin()] if returns else places[n] + step
     return places
 
@@ -541,50 +444,3 @@ def _with_least_rim(
     candidates = np.append(frame, np.argsort(shares, kind="stable")[-_BATCH:])
     lost = rims(candidates) @ shares
     return int(candidates[lost.argmin()]) if lost[0] > max(_WIDE_RIM, 2 * lost.min()) else frame
-
-
-def describe_motion(stacks: Sequence[Array], shape: tuple[int, int]) -> str:
-    """Name the kinds and the extent of the motion in the (Z, 3, 3) transforms of some stacks."""
-    distance = max(travel(transforms, shape) for transforms in stacks)
-    linear = np.concatenate([each[:, :2, :2] @ np.linalg.inv(each[0, :2, :2]) for each in stacks])
-    a, b, c, d = linear.reshape(-1, 4).T
-    amounts = {
-        "magnification": np.ptp(np.sqrt(np.abs(a * d - b * c))),
-        "rotation": np.ptp(np.arctan2(c - b, a + d)),
-        "shear": np.hypot(a - d, b + c).max() / 2,
-    }
-    least = 0.05 * distance / (np.hypot(*shape) / 2)
-    *others, last = ["shift", *(name for name, amount in amounts.items() if amount > least)]
-    kinds = f"{', '.join(others)} and {last}" if others else last
-    return f"{kinds}, up to {distance:.{int(distance < 9.95)}f} px"
-
-
-def travel(transforms: Array, shape: tuple[int, int]) -> float:
-    """How far a corner of the output moves between the two planes that differ most."""
-    corners = np.array([(y, x, 1) for y in (0, shape[0]) for x in (0, shape[1])])
-    places = np.linalg.inv(transforms)[:, :2] @ corners.T
-    farthest = np.linalg.norm(places - places[0], axis=1).max(axis=1).argmax()
-    return float(np.linalg.norm(places - places[farthest], axis=1).max())
-
-
-def common_window(transforms: Array, shape: tuple[int, int]) -> Window:
-    """The rectangle of the frame that lies inside all planes, given (..., 3, 3) transforms."""
-    corners = np.array([(y - 0.5, x - 0.5, 1) for y in (0, shape[0]) for x in (0, shape[1])])
-    # Of a plane's four corners, the middle two along an axis bound what it covers from end to end.
-    places = np.sort(transforms.reshape(-1, 3, 3)[:, :2] @ corners.T)
-    start = np.maximum(np.ceil(places[..., 1].max(axis=0) + _ROUNDING), 0)
-    stop = np.minimum(np.ceil(places[..., 2].min(axis=0) - _ROUNDING), shape)
-    if (stop <= start).any():
-        raise FusionError(
-            "The planes drift so far that no part of the picture lies in all of them. Use ",
-            Setting("crop", False),
-            ", or fuse fewer planes.",
-        )
-    return Window(*map(int, (*start, *stop)))
-
-
-def into_window(transforms: Array, window: Window) -> Array:
-    """The same transforms, to an output that starts at the window's corner."""
-    moved = np.array(transforms)
-    moved[..., :2, 2] -= (window.top, window.left)
-    return moved

@@ -13,8 +13,9 @@ from ..base.errors import FusionWarning
 from ..base.run import Run
 from ..filters import block_means
 from ..stack.reading import Corrections, StoredStack
-from .alignment import align_planes, describe_motion
+from .alignment import align_planes
 from .exposure import match_exposures
+from .frame import describe_motion
 from .grey import ChannelRange, FocusPlanes, clearest, find_ranges
 from .reduction import ReducedStack
 from .sequence import find_order

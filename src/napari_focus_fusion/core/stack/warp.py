@@ -243,7 +243,7 @@ def _next_span(needed: Array, y: int, start: int, columns: int) -> tuple[int, in
             for n in range(_STRIDE):
                 found |= needed[y, np.uint64(x + n)]
         else:
-            found = needed[y, x:].any()
+            found = bool(needed[y, x:].any())
         if not found and first < x:
             break
         x += _STRIDE

@@ -1,20 +1,16 @@
 """Fuse every stack in a folder with one set of settings, and resume where a run stopped."""
 
-import csv
-import hashlib
-import io
 import json
 import math
 import os
-import re
 import time
 import zlib
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 from ...core.base.atomic import reserved
 from ...core.base.errors import (
@@ -39,46 +35,19 @@ from ..read_options import ReadOptions
 from ..reading import FileStack
 from ..record import Record
 from ..settings import other_version
-from ..sinks.targets import SUFFIXES, beside, check_paths
+from ..sinks.targets import SUFFIXES, beside
 from ..sources.base import reading
 from ..sources.detect import open_source
-from ..writing import ENCODING, fuse_to_files, stitching_note, write_csv
+from ..writing import fuse_to_files, stitching_note
 from .discovery import FoundStack, Survey, survey
+from .summary import BatchItem, Summary, details_of, hashed
 
-SUMMARY = "summary.csv"
-_FIRST_COLUMNS = ("name", "source", "output", "status", "seconds", "message")
-_COLUMNS = (*_FIRST_COLUMNS, "corrections", "plane", "focus at an end", "batch")
 _SAMPLES, _SAMPLE_BYTES = 4, 4096
 _FINGERPRINTED = (
     *("scale", "units", "translate", "names"),
     *("channel_names", "channel_colors", "z_positions", "position_names"),
 )
 _CHANGED = "its input has changed since"
-
-
-class BatchItem(NamedTuple):
-    """What became of one stack.
-
-    `status` is ``"done"``, ``"skipped"`` (its results were there already) or ``"failed"``.
-    `message` holds the error, or any warnings. `problems` holds the same as data. `details` are
-    further cells of its row in the summary, by column. `written` holds the files that were made.
-    """
-
-    name: str
-    source: Path
-    output: Path
-    status: str
-    seconds: float
-    message: str
-    problems: tuple[Problem, ...] = ()
-    details: Mapping[str, str] = {}
-    written: tuple[Path, ...] = ()
-
-    @property
-    def plane(self) -> str:
-        """The sharpest plane in a few words, if that was asked for."""
-        numbers, is_at_end = self.details.get("plane"), self.details.get("focus at an end") == "yes"
-        return f"plane {numbers}{' (at an end)' * is_at_end}" if numbers else ""
 
 
 def run_batch(
@@ -222,14 +191,14 @@ class Batch:
         return found._replace(stacks=stacks)
 
     @contextmanager
-    def started(self) -> Iterator["Summary"]:
+    def started(self) -> Iterator[Summary]:
         """Make the output folder, and keep other batches out of it."""
         try:
             self.target.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise FusionError(f"Cannot use the folder {self.target}: {error.strerror}.") from error
         with reserved(self.target):
-            summary = Summary(self)
+            summary = Summary(self.root, self.target, overwrite=self.overwrite)
             try:
                 yield summary
             finally:
@@ -243,7 +212,7 @@ class Batch:
     def attempt(
         self,
         found: FoundStack,
-        summary: "Summary",
+        summary: Summary,
         progress: Progress,
         is_own: Callable[[Path], bool] | None = None,
         on_open: Callable[[], None] = lambda: None,
@@ -293,7 +262,7 @@ class Batch:
         records = {kind: _record_in(path) for kind, path in outputs.items() if path.exists()}
         image = records.get("image")
         made = (image and image.provenance) or {}
-        details = _details(str(made.get("summary", "")))
+        details = details_of(str(made.get("summary", "")))
         may_replace = self.overwrite and (is_own is None or is_own(outputs["image"]))
         if image and other_version(made) and fingerprint.matches(image) and not may_replace:
             text = f"It was made by version {made['version']}, and this is version {__version__}."
@@ -338,7 +307,7 @@ class Batch:
             workers=self.workers,
             progress=progress,
         )
-        return tuple(due.values()), _details(result.summary)
+        return tuple(due.values()), details_of(result.summary)
 
     def _difference(self, record: Record | None, fingerprint: "_Fingerprint") -> str | None:
         """How a file differs from what this batch would write, if it does."""
@@ -392,18 +361,6 @@ def _is_scan(stack: FileStack, grid: str | None) -> bool:
     return True
 
 
-def _details(summary: str) -> dict[str, str]:
-    """The cells that a result's `summary` fills. A series has a plane for each of its stacks."""
-    corrections, *planes = re.split("; sharpest planes? ([^;]*)", summary)
-    if not planes:
-        return {"corrections": summary, "plane": "", "focus at an end": ""}
-    return {
-        "corrections": corrections + planes[1],
-        "plane": " ".join(re.findall(r"\d+", planes[0])),
-        "focus at an end": "yes" if "at an end" in planes[0] else "no",
-    }
-
-
 def _record_in(path: Path) -> Record | None:
     try:
         with gathered_warnings():
@@ -450,11 +407,6 @@ class _Fingerprint:
         return given["fingerprint"] in map(self.digest, calibrations)
 
 
-def hashed(facts: Any) -> str:
-    """A short digest of anything that JSON holds."""
-    return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:16]
-
-
 def _sampled(path: Path, size: int) -> int:
     """A checksum of a few stretches, which tells apart files that were given one size and time."""
     checksum = 0
@@ -463,103 +415,3 @@ def _sampled(path: Path, size: int) -> int:
             file.seek(max(size - _SAMPLE_BYTES, 0) * number // (_SAMPLES - 1))
             checksum = zlib.crc32(file.read(_SAMPLE_BYTES), checksum)
     return checksum
-
-
-class Summary:
-    """The table beside the results, with the rows of earlier batches and any columns of the user's.
-
-    It names files within the batch's two folders, and nothing above them. The column ``batch``
-    tells apart the folders from which stacks came.
-    """
-
-    def __init__(self, batch: Batch) -> None:
-        self._path, self._root = batch.target / SUMMARY, batch.root
-        self._batch = "#" + hashed(str(batch.root.resolve()))[:6]
-        folders = batch.target, batch.root if batch.root.is_dir() else batch.root.parent
-        spellings = {str(path) for f in folders for path in (f, f.absolute(), f.resolve())} - {"."}
-        names = "|".join(map(re.escape, sorted(spellings, key=len, reverse=True)))
-        absolute = "|".join(re.escape(s) for s in sorted(spellings, key=len) if Path(s).anchor)
-        self._folders = re.compile(rf"(?<![\w/\\])(?:(?:{names})[/\\]|({absolute})(?![\w/\\-]))")
-        self._columns, rows = _read_table(self._path)
-        is_ours = set(_FIRST_COLUMNS) <= set(self._columns)
-        check_paths([self._path], overwrite=True, inputs=())
-        if not is_ours and self._columns and not batch.overwrite:
-            raise FusionError(
-                f"{self._path} exists already, and its first row does not name the columns of a "
-                "summary. Move it away, or replace it with ",
-                Setting("overwrite", True),
-                ".",
-            )
-        if not is_ours:
-            self._columns, rows = [], []
-        self._columns += [column for column in _COLUMNS if column not in self._columns]
-        self._rows: dict[str, list[dict[str, Any]]] = {}
-        for row in rows:  # Earlier releases wrote the whole path of a result.
-            self._rows.setdefault(re.split(r"[/\\]", row["output"])[-1], []).append(row)
-        self._is_written = True
-
-    def row_of(self, output: Path) -> dict[str, str]:
-        """The row of the run that made a result, or nothing."""
-        return next(
-            (row for row in self._rows.get(output.name, ()) if row["status"] != "failed"), {}
-        )
-
-    def add(self, item: BatchItem) -> None:
-        """Put a stack's row in place of its earlier one. One that was skipped waits for `write`."""
-        row: dict[str, Any] = {name: getattr(item, name) for name in _FIRST_COLUMNS}
-        for name in ("source", "output", "message"):
-            row[name] = self._folders.sub(lambda found: "." if found[1] else "", str(row[name]))
-        row |= {**item.details, "output": item.output.name, "batch": self._batch}
-
-        kept = []
-        for old in self._rows.get(item.output.name, ()):
-            is_from_here = old.get("batch") == self._batch or old["source"] == str(item.source)
-            if is_from_here or "failed" not in (old["status"], item.status):
-                row |= {column: cell for column, cell in old.items() if column not in _COLUMNS}
-            else:
-                kept.append(old)
-        self._rows[item.output.name], self._is_written = [*kept, row], False
-        if item.status != "skipped":
-            self.write()
-
-    def remove(self, output: Path) -> None:
-        """Drop the row of a result that is gone."""
-        self._rows.pop(output.name, None)
-
-    def write(self) -> None:
-        """Bring the file up to date."""
-        if not self._is_written:
-            rows = (row for same_name in self._rows.values() for row in same_name)
-            cells = [[row.get(column) for column in self._columns] for row in rows]
-            write_csv(self._path, self._columns, cells, overwrite=True)
-            self._is_written = True
-
-
-def _read_table(path: Path) -> tuple[list[str], list[dict[str, Any]]]:
-    """A summary's columns and rows, also if a spreadsheet has saved it again in its own way."""
-    try:
-        data = path.read_bytes() if path.is_file() else b""
-    except OSError as error:
-        raise FusionError(f"Cannot use {path}: {error.strerror}.") from error
-    try:
-        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else ENCODING)
-    except UnicodeDecodeError:
-        text = data.decode("cp1252", "replace")
-    text = re.sub(r"\Asep=.", "", text).lstrip()
-    separator = max(",;\t", key=text.partition("\n")[0].count)
-    table = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
-    try:
-        header, *lines = [line for line in table if "".join(line).strip()] or [[]]
-    except csv.Error:  # It is no table, and so not ours.
-        return [text], []
-    names = map(str.strip, header)
-    columns = [name.lower() if name.lower() in _COLUMNS else name for name in names]
-    rows = []
-    for line in lines:
-        # Text that looks like a formula was given an apostrophe.
-        cells = [re.sub(r"\A'(?=\s*[=+\-@＝＋－＠])", "", cell) for cell in line]
-        row: dict[str, Any] = dict.fromkeys(columns, "") | dict(zip(columns, cells, strict=False))
-        with suppress(KeyError, ValueError):
-            row["seconds"] = float(row["seconds"].replace(",", "."))
-        rows.append(row)
-    return columns, rows

@@ -36,7 +36,8 @@ from ..reading import FileStack
 from ..sources.base import changed
 from ..sources.detect import SUFFIXES, open_series
 from .discovery import FoundStack
-from .running import Batch, BatchItem, Summary, cancellable, hashed
+from .running import Batch, cancellable
+from .summary import BatchItem, Summary, hashed
 
 SETTLE_SECONDS = 5.0
 _LEDGER, _LEDGER_VERSION = ".watched.json", 1
