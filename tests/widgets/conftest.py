@@ -44,15 +44,21 @@ class User:
             self.wait()
 
     def wait(self, until=None):
-        from qtpy.QtWidgets import QApplication
+        """Until a condition holds or, without one, until all work is done and laid out."""
+        from qtpy.QtCore import QCoreApplication
 
+        from napari_focus_fusion.widgets.common.panel import finish_layouts
         from napari_focus_fusion.widgets.tasks import Task
 
         deadline = time.monotonic() + PATIENCE_SECONDS
-        while not (until() if until else not Task.running):
+        while True:
+            was_idle = not Task.running
+            QCoreApplication.processEvents()  # What was put off may start a task.
+            finish_layouts()
+            if until() if until else was_idle and not Task.running:
+                return
             assert time.monotonic() < deadline
-            QApplication.processEvents()
-            time.sleep(0.005)
+            time.sleep(0.002)
 
     def fuse(self, data=None, **keywords):
         """Add a layer if one is given, press Fuse, and return the widget."""
@@ -101,19 +107,28 @@ class User:
         """Press the mouse at the first (y, x) of the world, and release it at the last."""
         from qtpy.QtCore import QPoint, Qt
         from qtpy.QtTest import QTest
-        from qtpy.QtWidgets import QApplication, QWidget
+        from qtpy.QtWidgets import QWidget
 
-        QApplication.processEvents()
+        def follow(_, event):
+            while event.type != "mouse_release":
+                yield
+                moves.append(event.type)
+
+        moves = []
+        self.wait()
         window = next(iter(self.viewer.window.dock_widgets.values())).native.window()
         (canvas,) = (w for w in window.findChildren(QWidget) if w.inherits("QOpenGLWidget"))
         camera, middle = self.viewer.scene.camera, np.array([canvas.height(), canvas.width()]) / 2
         places = [middle + (np.array(point) - camera.center[-2:]) * camera.zoom for point in points]
         first, *rest = [QPoint(round(x), round(y)) for y, x in places]
+        self.viewer.mouse_drag_callbacks.append(follow)
         QTest.mousePress(canvas, Qt.MouseButton.LeftButton, pos=first)
+        self.viewer.mouse_drag_callbacks.remove(follow)
         for place in rest:
-            QTest.qWait(30)  # napari drops moves that come too fast.
+            moves.clear()
+            time.sleep(0.011)  # vispy drops a move within 10 ms of the last.
             QTest.mouseMove(canvas, place)
-            QTest.qWait(30)
+            self.wait(lambda: moves)  # napari passes it on from a timer.
         self.wait()
         self.before_release()
         QTest.mouseRelease(canvas, Qt.MouseButton.LeftButton, pos=[first, *rest][-1])
@@ -164,14 +179,15 @@ def window():
     viewer.window.resize(1280, 720)
     gc.freeze()  # napari collects garbage for each layer that it removes.
     yield viewer
-    gc.unfreeze()
     viewer.close()
+    gc.unfreeze()
 
 
 @pytest.fixture
 def user(window, monkeypatch, qtbot):
     from napari.utils.notifications import notification_manager
     from qtpy.QtCore import QCoreApplication, QEvent
+    from qtpy.QtWidgets import QApplication
 
     from napari_focus_fusion.widgets.common.forms import SHELF
     from napari_focus_fusion.widgets.common.panel import session_of
@@ -181,8 +197,13 @@ def user(window, monkeypatch, qtbot):
     monkeypatch.setattr(notification_manager, "dispatch", person.notifications.append)
     yield person
     gc.freeze()
+    frame = next(w for w in QApplication.topLevelWidgets() if w.inherits("QMainWindow"))
+    frame.setUpdatesEnabled(False)  # Without a graphics card, each frame takes 50 ms or more.
+    panels = [widget.native for widget in window.window.dock_widgets.values()]
     window.window.remove_dock_widget("all")
     person.wait()
+    for panel in panels:
+        panel.deleteLater()
     window.canvas.grid.enabled = False
     session, autosaver = session_of(window)
     for specimen in session.specimens:
@@ -195,6 +216,7 @@ def user(window, monkeypatch, qtbot):
     window.dims.ndisplay = 2
     # Outside its event loop Qt deletes nothing, and old layer controls would slow each test.
     QCoreApplication.sendPostedEvents(None, QEvent.Type.DeferredDelete)
+    frame.setUpdatesEnabled(True)
     SHELF.names.clear()
     SHELF.paths.clear()
     assert person.errors() == []
@@ -205,12 +227,17 @@ def viewer(user):
     return user.viewer
 
 
-@pytest.fixture
-def model():
-    from napari.components import ViewerModel
+@pytest.fixture(scope="session")
+def _plugins():
     from npe2 import PluginManager
 
     PluginManager.instance().discover()  # Which a window does when it opens.
+
+
+@pytest.fixture
+def model(_plugins):
+    from napari.components import ViewerModel
+
     return ViewerModel()
 
 

@@ -7,6 +7,7 @@ from scipy.ndimage import gaussian_filter
 import napari_focus_fusion as ff
 from napari_focus_fusion.core.metrics import quality_map
 from napari_focus_fusion.core.settings import BLENDS, METHODS
+from napari_focus_fusion.widgets import evaluate as scoring
 
 
 def bold(widget):
@@ -112,13 +113,16 @@ def test_an_aligned_result_is_scored_on_its_aligned_planes_and_so_is_a_saved_one
     assert from_file.values == aligned.values
 
 
-def test_compared_methods_are_all_aligned_alike(user, viewer, stack):
+def test_compared_methods_are_all_aligned_alike(user, viewer, stack, monkeypatch):
     drifting = np.stack([plane[:, 2 * z :][:, :88] for z, plane in enumerate(stack)])
     ff.fuse_layer(viewer.add_image(drifting, name="s"), align="translation", extras=["stages"])
     widget = user.open("Evaluate")
     own = widget.session.result
-    for _ in range(2):
+    with monkeypatch.context() as fewer:  # The first comparison has only to give way.
+        fewer.setattr(scoring, "METHODS", {"cnnsr": ff.CNNSR()})
+        fewer.setattr(scoring, "BLENDS", ["select"])
         user.press(widget.compare_button)
+    user.press(widget.compare_button)
     for fusion in widget.session.results:
         np.testing.assert_allclose(fusion.result.transforms, own.result.transforms)
     assert np.ptp(own.result.transforms[:, 1, 2]) > 3

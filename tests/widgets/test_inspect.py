@@ -45,6 +45,7 @@ def test_shares_show_the_planes_in_use_and_a_clicked_one_is_left_out(user, viewe
     assert widget.chosen_bars.opts["height"] == pytest.approx([0, 33, 33, 33, 0], abs=4)
 
     plot = widget.share_plot
+    plot.grab()  # Its range follows its data only when it is drawn.
     bar = plot.mapFromScene(plot.getViewBox().mapViewToScene(QPointF(2, 15)))
     QTest.mouseClick(plot.viewport(), Qt.MouseButton.LeftButton, pos=bar)
     assert widget.exclude.value == "2"

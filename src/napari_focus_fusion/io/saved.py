@@ -4,8 +4,8 @@ import math
 import operator
 import shutil
 import threading
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property, partial
@@ -34,6 +34,7 @@ from ..core.settings import NO_SLAB, FusionSettings
 from ..core.stack.axes import rearranged
 from ..core.stack.calibration import Calibration
 from ..core.stack.stack import Stack
+from .marks import MARKS, Marks, write_marks
 from .naming.listing import PathLike, as_path
 from .origin import (
     SOURCE_ENTRIES,
@@ -477,14 +478,39 @@ class SavedResult:
         )
 
 
+@dataclass(frozen=True)
+class SavedMarks:
+    """The folder of an autosave that holds `Marks`, and no result."""
+
+    path: Path
+
+    @property
+    def name(self) -> str:
+        """What to call it."""
+        return (self.path / _NAME).read_text("utf-8")
+
+    @property
+    def modified(self) -> datetime:
+        """When it was last written."""
+        return datetime.fromtimestamp((self.path / MARKS).stat().st_mtime)
+
+    def discard(self) -> None:
+        """Delete it."""
+        shutil.rmtree(self.path, ignore_errors=True)
+
+
+Saved = SavedResult | SavedMarks
+
+
 class Recovery:
-    """The autosave of one result, in a folder of the user's own that is locked while in use."""
+    """One autosave, in a folder of the user's own that is locked while in use."""
 
     def __init__(self) -> None:
         self._folder = recovery_folder() / uuid4().hex
         self._origin: dict[str, Any] | None = None
         self._copy: FileStack | None = None
         self._held, self._turn = ExitStack(), threading.Lock()
+        self._is_held = False
 
     def keep(
         self, work: Work, name: str, *, source: FileStack | None = None, stack: Stack | None = None
@@ -493,19 +519,37 @@ class Recovery:
 
         The result must be in memory. A `stack` that no files hold is kept too, if it is not large.
         """
+        with self._writing(name, None if source else stack):
+            result, source = work.result, source or self._copy
+            if self._origin is None:
+                self._origin = origin_of(result, source, stack, with_pixels=True)
+            if self._copy is not None:  # It is just the region, and needs no options.
+                result = replace(result, provenance=_without_source(result.provenance))
+            update_work(self._folder, work, record_of(result, self._origin))
+
+    def keep_marks(self, marks: Marks, name: str, source: FileStack | None, stack: Stack) -> None:
+        """Write marks in place of a result."""
+        with self._writing(name, None if source else stack):
+            if (source := source or self._copy) is None:
+                raise FusionError(
+                    f"The work on {name} cannot be kept against a crash: its stack is in no file, "
+                    "and is too large to copy. Fuse it, and save the result."
+                )
+            request = source.request | stack.calibration.steps(unlike=source.calibration)
+            write_marks(self._folder / MARKS, replace(marks, request=request))
+
+    @contextmanager
+    def _writing(self, name: str, to_copy: Stack | None) -> Iterator[None]:
         with self._turn:
             try:
-                if self._origin is None:
+                if not self._is_held:
                     self._folder.mkdir(0o700, parents=True, exist_ok=True)
                     self._held.enter_context(locket.lock_file(self._folder / _LOCK))
-                    self._copy = None if source or stack is None else self._copied(stack)
-                    source = source or self._copy
-                    self._origin = origin_of(work.result, source, stack, with_pixels=True)
+                    self._is_held = True
+                if self._copy is None and to_copy is not None:
+                    self._copy = self._copied(to_copy)
                 (self._folder / _NAME).write_text(name, "utf-8", "replace")
-                result = work.result
-                if self._copy is not None:  # It is just the region, and needs no options.
-                    result = replace(result, provenance=_without_source(result.provenance))
-                update_work(self._folder, work, record_of(result, self._origin))
+                yield
             except OSError as error:
                 raise FusionError(
                     f"Cannot keep unsaved work in {self._folder}: {error}."
@@ -522,7 +566,7 @@ class Recovery:
         """Leave what was kept to be `found`, as the end of the process does."""
         with self._turn:
             self._held.close()
-            self._origin = None
+            self._origin, self._copy, self._is_held = None, None, False
 
     def discard(self) -> None:
         """Delete what was kept, because the work is saved or is not wanted."""
@@ -530,15 +574,18 @@ class Recovery:
         shutil.rmtree(self._folder, ignore_errors=True)
 
     @staticmethod
-    def found() -> list[SavedResult]:
+    def found() -> list[Saved]:
         """The autosaves that nothing uses any more, newest first."""
-        found = []
-        for folder in (contents.parent for contents in recovery_folder().glob(f"*/{CONTENTS}")):
+        found: list[Saved] = []
+        for file in [f for name in (CONTENTS, MARKS) for f in recovery_folder().glob(f"*/{name}")]:
             with (
                 suppress(locket.LockError, OSError, FusionError),
-                locket.lock_file(folder / _LOCK, timeout=0),
+                locket.lock_file((folder := file.parent) / _LOCK, timeout=0),
             ):
-                found.append(SavedResult(folder, read_contents(folder).record))
+                if file.name == MARKS:
+                    found.append(SavedMarks(folder))
+                else:
+                    found.append(SavedResult(folder, read_contents(folder).record))
         return sorted(found, key=lambda saved: saved.modified, reverse=True)
 
 

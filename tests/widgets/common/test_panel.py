@@ -41,6 +41,7 @@ def test_the_tabs_of_six_widgets_can_be_read(user):
         return [bar for bar in window.findChildren(QTabBar) if bar.isVisible() and bar.count() == 6]
 
     user.wait(bars)
+    user.wait()
     (bar,), names[-1] = bars(), "Train"
     assert [bar.tabText(n) for n in range(6)] == names
     width = bar.fontMetrics().horizontalAdvance

@@ -94,8 +94,9 @@ def test_a_result_that_napari_has_opened_comes_back_on_the_stack_that_is_open(
     (plain,) = viewer.open(batch_result, plugin="napari")
     assert user.open("Fuse").offers.reopen_button.text == "Reopen the work on s.ome.tif"
     widget = user.open("Retouch")
-    user.wait(lambda: len(viewer.layers) == 3)
-    assert (viewer.layers[0], plain in viewer.layers) == (source, False)
+    user.wait(lambda: widget.fusion)
+    user.wait()
+    assert (len(viewer.layers), viewer.layers[0], plain in viewer.layers) == (3, source, False)
     equal(widget.fusion.result.image, plain.data)
 
 

@@ -9,6 +9,7 @@ from scipy.ndimage import gaussian_filter
 import napari_focus_fusion as ff
 from napari_focus_fusion.io.saved import Recovery
 from napari_focus_fusion.widgets.common.panel import QuitGuard
+from napari_focus_fusion.widgets.specimen.specimen import Teaching
 
 equal = np.testing.assert_array_equal
 
@@ -63,6 +64,16 @@ def test_every_dock_follows_to_the_next_specimen_and_no_setting_acts_unseen(
     assert (names(viewer)[0], retouch.plane.max, fuse.settings.value()) == ("deep", 4, first)
 
 
+def test_a_stack_from_the_console_is_shown_alone_once_it_is_fused(user, viewer, stack):
+    viewer.open_sample("napari-focus-fusion", "fluorescence")
+    fuse, first = user.fuse(), names(viewer)
+    user.fuse(stack, name="mine")
+    assert names(viewer) == ["mine", "mine fused", "mine index map"]
+    assert (viewer.dims.nsteps, viewer.scene.camera.center[-2:]) == (stack.shape, (31.5, 47.5))
+    fuse.specimen.native.setCurrentIndex(0)
+    assert names(viewer) == first
+
+
 def test_all_is_saved_at_once_closed_and_reopened_at_once(user, viewer, deep, pair, tmp_path):
     fuse, images = user.open("Fuse"), []
     for path in (deep, pair):
@@ -91,6 +102,16 @@ def test_all_is_saved_at_once_closed_and_reopened_at_once(user, viewer, deep, pa
         equal(fusion.layers("fused")[0].data, image)
 
 
+def lose_and_recover(user, fuse):
+    user.viewer.layers.clear()
+    assert "was not saved" in user.notifications.pop().message
+    user.wait()
+    assert fuse.offers.recover_button.text == "Recover unsaved work (1)…"
+    user.will_answer("Recover")
+    user.press(fuse.offers.recover_button)
+    assert not fuse.offers.recover_button.visible
+
+
 def test_the_user_is_told_of_unsaved_strokes_and_can_have_them_back(user, viewer, stack):
     fuse = user.fuse(stack)  # It is in no file.
     viewer.layers[2].paint((20, 50), 0)
@@ -103,13 +124,37 @@ def test_the_user_is_told_of_unsaved_strokes_and_can_have_them_back(user, viewer
     loop.exec()
     assert (closing.isAccepted(), "stack is not saved" in asked[0]) == (False, True)
 
-    viewer.layers.clear()
-    assert "stack was not saved" in user.notifications[-1].message
-    user.wait(lambda: fuse.offers.recover_button.visible)
-    user.will_answer("Recover")
-    user.press(fuse.offers.recover_button)
-    equal(viewer.layers["stack fused"].data, image)
-    assert (listed(fuse), fuse.offers.recover_button.visible) == (["• stack"], False)
+    for _ in range(2):  # The second autosave must not rest on the first one's copy of the stack.
+        lose_and_recover(user, fuse)
+        equal(viewer.layers["stack fused"].data, image)
+        assert listed(fuse) == ["• stack"]
+
+
+@pytest.mark.parametrize("source", ["file", "picture", "browsed series"])
+def test_work_that_no_result_holds_can_be_had_back(user, viewer, stack, deep, source):
+    fuse = user.open("Fuse")
+    if source == "file":
+        user.drop(fuse, deep)
+    elif source == "picture":
+        viewer.add_image(stack[2], name="micrometer")
+    else:
+        ff.fuse_layer(viewer.add_image(np.stack([stack] * 2), name="s"), axes="TZYX", browse=True)
+    lost, labels = fuse.session.current, np.zeros(stack.shape, np.uint8)
+    if source == "file":
+        fuse.session.teaching_layer(lost, Teaching(labels, {})).paint((1, 20, 20), 2)
+    lost.drawing = drawn = ff.Drawing(lines=[[(0, 0), (30, 40)]], z_down=True)
+    user.type(fuse.calibration.controls["pixel_size"], "0.5")
+
+    lose_and_recover(user, fuse)
+    found = fuse.session.current
+    assert (found.drawing, found.calibration.steps()) == (drawn, {"pixel_size": 0.5})
+    assert (found.axes, found.paths, listed(fuse)) == (lost.axes, lost.paths, [f"• {lost.name}"])
+    equal(found.layers[0].data, lost.layers[0].data)
+    if source == "file":
+        assert labels.any()
+        equal(found.teaching.labels, labels)
+    user.press(fuse.save_all_button)
+    assert "only be saved with a result" in fuse.status.value
 
 
 @pytest.mark.parametrize("fault", ["damaged", "foreign"])

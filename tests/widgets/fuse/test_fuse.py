@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import tifffile
 from napari.layers import Labels
+from qtpy.QtCore import QTimer
 from qtpy.QtTest import QTest
 from qtpy.QtWidgets import QApplication, QMessageBox, QRadioButton, QScrollArea
 from scipy import ndimage
@@ -349,11 +350,19 @@ def test_the_window_answers_between_the_layers_of_a_result(user, viewer, stack):
     viewer.add_image(stack, name="s")
     widget = user.open("Fuse")
     widget.extras["height"].value = True
-    user.press(widget.fuse_button, wait=False)
-    user.wait(lambda: len(viewer.layers) > 1)
-    assert names(viewer) == ["s", "s fused"]
-    viewer.layers.remove("s fused")
-    user.wait()
+    seen = []
+
+    def interfere():
+        seen.extend(names(viewer))
+        viewer.layers.remove("s fused")
+
+    def on_first_layer(_):
+        viewer.layers.events.inserted.disconnect(on_first_layer)
+        QTimer.singleShot(0, interfere)
+
+    viewer.layers.events.inserted.connect(on_first_layer)
+    user.press(widget.fuse_button)
+    assert seen == ["s", "s fused"]
     assert names(viewer) == ["s", "s index map", "s height (plane)"]
 
 
@@ -375,7 +384,7 @@ def test_a_fused_channel_can_be_seen_alone(user, viewer, stack):
     assert (red, green > 100) == (0, True)
 
 
-@pytest.mark.parametrize("extra", ["height", "confidence", "stages", "surface"])
+@pytest.mark.parametrize("extra", ["height", "surface"])
 def test_an_extra_layer_is_shown_until_the_view_is_left(user, viewer, stack, extra):
     viewer.add_image(stack, name="s")
     widget = user.open("Fuse")

@@ -14,7 +14,8 @@ def test_the_tick_appears_for_a_scan_and_gives_a_mosaic_to_measure_and_save(
     widget = user.fuse(stack)
     assert not widget.settings.stitch.visible
     viewer.open_sample("napari-focus-fusion", "tile_scan")
-    user.wait(lambda: widget.settings.stitch.visible)
+    user.wait()
+    assert widget.settings.stitch.visible
     user.notifications.clear()  # napari notes the two stacks' units before the first is put away.
     widget.settings.stitch.value = True
     user.press(widget.fuse_button)

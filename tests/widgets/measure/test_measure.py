@@ -10,7 +10,7 @@ import pypdf
 import pytest
 import tifffile
 from PIL import Image
-from qtpy.QtCore import QTimer
+from qtpy.QtCore import QCoreApplication, QTimer
 
 import napari_focus_fusion as ff
 from napari_focus_fusion.widgets.measure import calibration, export
@@ -115,8 +115,12 @@ def test_a_figure_has_the_layers_colours_and_the_menu_saves_the_widgets_mesh(
         "write_mesh",
         lambda *given, **more: alive.wait(30) and ff.write_mesh(*given, **more),
     )
-    QTimer.singleShot(0, alive.set)
-    viewer.layers["s in 3-D"].save(str(tmp_path / "menu.ply"))
+    process, left_out = QCoreApplication.processEvents, []
+    with monkeypatch.context() as spy:  # QTest's clicks would get past a flag that stops a user's.
+        spy.setattr(QCoreApplication, "processEvents", lambda *f: (left_out.extend(f), process(*f)))
+        QTimer.singleShot(0, alive.set)
+        viewer.layers["s in 3-D"].save(str(tmp_path / "menu.ply"))
+    assert left_out == []
     ours, menus = (meshio.read(tmp_path / name) for name in ("widget.ply", "menu.ply"))
     np.testing.assert_array_equal(ours.points, menus.points)
     assert np.ptp(menus.points, axis=0)[:2].tolist() == [190, 126]
@@ -203,6 +207,7 @@ def test_each_specimen_keeps_its_drawing_and_a_reopened_one_gives_the_same_numbe
     assert ff.measure(ff.read_result(tmp_path / "a.tif")).regions == [top]
 
     viewer.layers.remove("measurements")
+    widget._update()  # On a slow machine its timer comes before the session's.
     user.wait(lambda: widget.settled)
     assert widget.drawing == replace(drawn, base=(), regions=())
 

@@ -24,7 +24,7 @@ steps = [
 
 def step():
     steps.pop(0)()
-    QTimer.singleShot(500, step)
+    QTimer.singleShot(100, step)
 
 
 QTimer.singleShot(0, step)

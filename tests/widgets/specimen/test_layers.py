@@ -55,6 +55,15 @@ def test_a_large_stage_is_computed_beforehand_and_kept_on_disk(model, fuse, stac
     equal(counts, result.stages["spike_counts"])
 
 
+@pytest.mark.parametrize("extra", ["confidence", "stages"])
+def test_extra_maps_stand_beside_the_image_until_the_grid_is_left(model, fuse, stack, extra):
+    fuse(model.add_image(stack, name="s"), extras=[extra])
+    assert all(layer.visible for layer in model.layers[3:] or [None])
+    assert model.canvas.grid.enabled
+    model.canvas.grid.enabled = False
+    assert [layer.name for layer in model.layers if layer.visible] == ["s", "s fused"]
+
+
 def test_fuse_layer_refuses_bad_options(model, fuse, stack):
     layer = model.add_image(stack)
     for options, complaint in [

@@ -9,6 +9,7 @@ from qtpy.QtWidgets import QApplication, QScrollArea
 
 import napari_focus_fusion as ff
 from napari_focus_fusion.widgets.demo import PLUGIN, open_demo
+from napari_focus_fusion.widgets.specimen.saving import Snapshot
 
 
 def test_a_folder_opens_with_its_channels_through_a_pattern(user, viewer, make_stack, tmp_path):
@@ -40,7 +41,7 @@ def test_a_folder_opens_with_its_channels_through_a_pattern(user, viewer, make_s
 def test_each_sample_is_labelled_simulated_and_fuses_closer_to_its_truth(user, viewer, key):
     if key == "brightfield":
         widget = open_demo(viewer)
-        QApplication.processEvents()
+        user.wait()
         zoom = viewer.scene.camera.zoom
         viewer.reset_view()
         assert zoom == pytest.approx(viewer.scene.camera.zoom, rel=0.1)
@@ -63,8 +64,7 @@ def test_every_widget_is_in_a_menu_and_fits_a_laptop(user, viewer):
     for offer in offers.widgets:
         assert offer.command in in_menus
         native = user.open(offer.display_name).native
-        QApplication.processEvents()
-        QApplication.processEvents()
+        user.wait()
         assert native.window().height() <= 720
         assert native.minimumSizeHint().width() <= 400
         assert native.findChild(QScrollArea).horizontalScrollBar().maximum() == 0
@@ -112,32 +112,38 @@ def two_channels(make_stack, tmp_path):
     [("CZYX", "menu"), ("ZCYX", "menu"), ("ZCYX", "keyword"), ("CZYX", "menu, after fusing")],
 )
 def test_a_stack_that_napari_has_split_keeps_its_calibration(
-    user, viewer, two_channels, tmp_path, axes, how
+    model, session, fuse, two_channels, tmp_path, axes, how
 ):
     path, expected = two_channels(axes)
-    widget = user.open("Fuse")
+    session.docks = 1
     if how == "keyword":
-        viewer.open(path, plugin="napari", channel_axis=1)
+        model.open(path, plugin="napari", channel_axis=1)
     else:
-        (layer,) = viewer.open(path, plugin="napari")
+        (layer,) = model.open(path, plugin="napari")
         if "after fusing" in how:
-            user.fuse()
-            del viewer.layers[1:]
-        viewer.layers.selection.active = layer
-        _split_stack(viewer.layers)
-    assert steps_shown(widget) == ["0.25 µm", "2 µm"]
-    user.fuse()
-    for layer in viewer.layers:
+            fuse(layer)
+            del model.layers[1:]
+        model.layers.selection.active = layer
+        _split_stack(model.layers)
+    session.catch_up()
+    assert session.current.calibration.steps() == {"pixel_size": 0.25, "z_step": 2}
+    fuse(session.current.layers)
+    for layer in model.layers:
         assert (layer.scale[-1], str(layer.units[-1])) == (0.25, "micrometer")
 
-    user.will_choose(tmp_path / "out.ome.tif")
-    user.press(widget.save_button)
+    Snapshot.of(session.result).save(tmp_path / "out.ome.tif", True)
     saved = ff.read_stack(tmp_path / "out.ome.tif")
     np.testing.assert_array_equal(saved, expected)
     assert saved.calibration.scale == {"Z": 2, "Y": 0.25, "X": 0.25}
-    user.will_choose(path)
-    user.press(widget.save_button)
-    assert "among the files of this stack" in user.errors()[0]
+    with pytest.raises(ff.FusionError, match="among the files of this stack"):
+        Snapshot.of(session.result).save(path, True)
+
+
+def test_fuse_shows_the_steps_of_a_stack_that_napari_has_split(user, viewer, two_channels):
+    widget = user.open("Fuse")
+    viewer.open(two_channels("CZYX")[0], plugin="napari")
+    _split_stack(viewer.layers)
+    assert steps_shown(widget) == ["0.25 µm", "2 µm"]
 
 
 def test_no_calibration_is_made_up_for_a_stack_that_was_split_beforehand(model, fuse, two_channels):

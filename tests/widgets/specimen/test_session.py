@@ -3,6 +3,7 @@
 import gc
 import weakref
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from scipy.ndimage import gaussian_filter
 
 import napari_focus_fusion as ff
 from napari_focus_fusion.core.stack.calibration import Calibration
+from napari_focus_fusion.io.marks import read_marks
 from napari_focus_fusion.io.saved import Recovery, SavedResult
 from napari_focus_fusion.widgets.common.files import created, layers_of
 from napari_focus_fusion.widgets.common.panel import session_of
@@ -102,6 +104,43 @@ def test_a_stack_that_napari_opens_takes_the_place_of_others_only_beside_a_dock(
     assert [each.name for each in session.specimens] == ["bands", "pair"]
 
 
+def visible(viewer):
+    return [layer.name for layer in viewer.layers if layer.visible]
+
+
+def test_a_second_stack_that_is_fused_takes_the_place_of_the_first(model, fuse, session, stack):
+    session.docks = 1
+    model.add_points(name="before")
+    model.add_image(stack[:, :50], name="never fused")
+    fuse(model.add_image(np.tile(stack, (1, 2, 2)), name="a"))
+    first = session.current
+    model.add_points(name="on a")
+    second = model.add_image(stack, name="b", translate=(0, 0, 500))
+    model.add_points(name="on b")
+    fuse(second)
+    assert names(model) == ["before", "never fused", "b", "on b", "b fused", "b index map"]
+    assert (session.current.name, model.scene.camera.center[-2:]) == ("b", (31.5, 547.5))
+    session.switch(first)
+    assert names(model) == ["a", "a fused", "a index map", "on a"]
+
+
+def test_without_a_dock_the_first_stack_is_only_hidden(model, fuse, session, stack):
+    fuse(first := model.add_image(stack, name="a"))
+    model.add_points(name="mine")
+    fuse(model.add_image(stack[:, :50], name="b"))
+    assert (visible(model), len(model.layers)) == (["mine", "b", "b fused"], 7)
+    session.switch(session.specimen_of([first]))
+    assert visible(model) == ["a", "a fused", "mine"]
+
+
+@pytest.mark.parametrize("looks", [{"blending": "additive"}, {"translate": (0, 0, 96)}])
+def test_channels_or_tiles_that_are_fused_in_turn_stay_together(model, fuse, session, stack, looks):
+    session.docks = 1
+    fuse(model.add_image(stack, name="a"))
+    fuse(model.add_image(stack // 2, name="b", **looks))
+    assert visible(model) == ["a", "a fused", "b", "b fused"]
+
+
 def test_one_pair_of_pictures_after_another_are_two_specimens(
     model, fuse, session, stack, tmp_path
 ):
@@ -189,7 +228,7 @@ def test_channels_keep_their_colours_when_napari_has_opened_the_file(
 @pytest.mark.parametrize("ending", ["crash", "removal"])
 def test_unsaved_work_can_be_had_back(model, fuse, session, files, tmp_path, monkeypatch, ending):
     told = []
-    monkeypatch.setattr("napari_focus_fusion.widgets.specimen.saving.show_warning", told.append)
+    monkeypatch.setattr("napari_focus_fusion.widgets.specimen.autosave.show_warning", told.append)
     autosaver = session_of(model)[1]
     fuse(open_file(session, files["bands"]).layers)
     session.result.layers("index")[0].paint((30, 16), 4)
@@ -212,6 +251,43 @@ def test_unsaved_work_can_be_had_back(model, fuse, session, files, tmp_path, mon
     save(again, tmp_path / "a.ome.tif")
     autosaver.catch_up()
     assert list(saved.path.parent.iterdir()) == []
+
+
+def test_a_typed_step_or_the_direction_of_z_alone_is_kept(model, fuse, session, files):
+    autosaver, expected = session_of(model)[1], []
+    for edit in ("step", "direction"):
+        fuse((specimen := open_file(session, files["bands"])).layers)
+        assert specimen.at_risk == []
+        if edit == "step":
+            specimen.calibrate(specimen.calibration.with_steps(z_step=7))
+        else:
+            specimen.drawing = ff.Drawing(z_down=True)
+        expected.append(numbers(session.result))
+    autosaver.flush()
+    other, autosaver = session_of(_kept := ViewerModel())
+    found = [numbers(reopen(other, saved)) for saved in autosaver.found]
+    assert found in (expected, expected[::-1])
+    assert all(each.at_risk for each in other.specimens)
+
+
+def test_a_drawing_on_a_stack_that_is_not_fused_outlasts_the_next_stack(model, session, stack):
+    model.add_image(stack, name="a")
+    session.current.drawing = DRAWING
+    model.add_image(stack[:, :50], name="b")
+    assert [(each.name, each.marks_unsaved) for each in session.specimens] == [
+        ("a", True),
+        ("b", False),
+    ]
+
+
+def test_marks_of_the_first_version_open_and_damaged_ones_are_named(tmp_path):
+    marks = read_marks(kept := Path(__file__).with_name("marks-v1.npz"))
+    assert (marks.drawing, marks.teaching_at) == (DRAWING, {"T": 1})
+    assert marks.request == {"paths": ["cells.tif"], "z_step": 7}
+    equal(marks.teaching, [[[0, 1], [2, 0]]])
+    (tmp_path / "marks.npz").write_bytes(kept.read_bytes()[:300])
+    with pytest.raises(ff.FusionError, match=r"marks\.npz is damaged"):
+        read_marks(tmp_path / "marks.npz")
 
 
 def test_clearing_the_layers_after_saving_leaves_nothing_to_recover(

@@ -15,12 +15,13 @@ from qtpy.QtCore import QTimer
 from ...core.base.errors import FusionError
 from ...core.base.run import Progress
 from ...core.drawing import Drawing
+from ...io.marks import MARKS, Marks, read_marks
 from ...io.reading import FileStack, read_provenance
-from ...io.saved import SavedResult, WrongSource
+from ...io.saved import Saved, SavedMarks, SavedResult, WrongSource, recovery_folder
 from ...io.writing import saved_paths
 from ..specimen.reader import LayerData, channel_layers, loaded, name_of, read_dropped
-from ..specimen.recognition import DERIVED, guess_stack, originals, paths_of, shared_name
-from ..specimen.saving import IMAGE_FILES, Reopened, Snapshot, proposed_path
+from ..specimen.recognition import DERIVED, ORIGIN, guess_stack, originals, paths_of, shared_name
+from ..specimen.saving import IMAGE_FILES, Reopened, Snapshot, proposed_path, restore_teaching
 from ..specimen.specimen import Fusion, Specimen, State
 from ..tasks import notifying
 from .controls import button, distinct
@@ -54,7 +55,7 @@ def open_paths(panel: Panel, paths: Sequence[Path], read: Reader = read_dropped)
     Saved results come back whole, each with the stack that it was made of.
     """
     if saved := _saved_among(paths):
-        Reopening(panel, saved).begin()
+        reopen(panel, saved)
     else:
         work = partial(layers_of, paths, read=read)
         panel.start("Opening", work, lambda found: panel.session.open(created(found)))
@@ -75,12 +76,55 @@ def _goes_with(path: Path, saved: SavedResult) -> bool:
     return path.name.startswith(stem) and SavedResult.among([saved.path, path]) is not None
 
 
-class Reopening:
-    """Brings saved results back in turn. It looks for each stack in napari, on disk, then asks."""
+def reopen(panel: Panel, waiting: Sequence[Saved]) -> None:
+    """Bring saved work back in turn, in the background."""
+    if waiting:
+        saved, go_on = waiting[0], partial(reopen, panel, waiting[1:])
+        if isinstance(saved, SavedMarks):
+            _recover_marks(panel, saved, go_on)
+        else:
+            Reopening(panel, saved, go_on).begin()
 
-    def __init__(self, panel: Panel, waiting: Sequence[SavedResult]) -> None:
+
+def _recover_marks(panel: Panel, saved: SavedMarks, go_on: Callable[[], None]) -> None:
+    def read(progress: Progress) -> tuple[Marks, list[LayerData]] | FusionError:
+        try:
+            stack = (marks := read_marks(saved.path / MARKS)).open_stack()
+            return marks, channel_layers(stack, saved.name, loaded(stack, progress))
+        except FusionError as error:
+            return error
+
+    def show(outcome: tuple[Marks, list[LayerData]] | FusionError) -> None:
+        if isinstance(outcome, FusionError):
+            go_on()
+            raise FusionError(f"The work on {saved.name} waits for its stack. ", *outcome.parts)
+        marks, specimen = outcome[0], _specimen_of(outcome[1])
+        panel.session.open(specimen.layers, specimen)
+        restore_teaching(panel.session, specimen, marks)
+        specimen.drawing = marks.drawing
+        specimen.mark_recovered()
+        panel.say(f"Recovered {saved.name}. It is not saved yet.")
+        panel.autosaver.give_up([saved])
+        go_on()
+
+    panel.start(f"Opening {saved.name}", read, show)
+
+
+def _specimen_of(found: list[LayerData]) -> Specimen:
+    """The specimen of a stack that was reopened. An autosave's copy will go, so it is no source."""
+    layers = created(found)
+    for layer in layers:
+        if any(path.is_relative_to(recovery_folder()) for path in paths_of(layer)):
+            layer.metadata[ORIGIN]["paths"] = []
+    return Specimen(layers, "".join(layers[0].axis_labels) + "S" * layers[0].rgb)
+
+
+class Reopening:
+    """Brings a saved result back. It looks for the stack in napari, on disk, and then asks."""
+
+    def __init__(self, panel: Panel, saved: SavedResult, go_on: Callable[[], None]) -> None:
         self._panel, self._session = panel, panel.session
-        self._saved, *self._waiting = waiting
+        self._saved, self._go_on = saved, go_on
 
     def begin(self) -> None:
         """Start. The rest follows in the background."""
@@ -91,10 +135,6 @@ class Reopening:
             self._go_on()
         else:
             self._try(lambda _: self._saved.locate_source(), self._located)
-
-    def _go_on(self) -> None:
-        if self._waiting:
-            Reopening(self._panel, self._waiting).begin()
 
     def _try(self, work: Any, done: Any, wrong: Any = None) -> None:
         """Do a step. An error means another stack if `wrong` takes it, and else a damaged file."""
@@ -165,9 +205,8 @@ class Reopening:
                 raise WrongSource(*error.parts) from error
 
         def restore(found: list[LayerData]) -> None:
-            layers = created(found)
-            specimen = Specimen(layers, "".join(layers[0].axis_labels) + "S" * layers[0].rgb)
-            show = partial(self._show, layers=layers)
+            specimen = _specimen_of(found)
+            show = partial(self._show, layers=specimen.layers)
             self._try(partial(Reopened.read, saved, specimen), show, self._ask)
 
         self._try(read, restore, self._ask)
@@ -268,14 +307,14 @@ class Offers:
     def _begin(self) -> None:
         if self.saved is not None and isalive(self._panel.native):
             with notifying(self._panel.native):
-                Reopening(self._panel, [self.saved]).begin()
+                reopen(self._panel, [self.saved])
 
     def _recover(self) -> None:
         panel, found = self._panel, list(self._panel.autosaver.found)
         text = "This work was never saved:\n\n" + "\n".join(f"• {each.name}" for each in found)
         answer = ask_which(panel.native, "Unsaved work", text, ["Recover", "Delete"])
         if answer == 0:
-            Reopening(panel, found[::-1]).begin()
+            reopen(panel, found[::-1])
         elif answer == 1:
             panel.autosaver.give_up(found)
 
@@ -306,7 +345,7 @@ def save_all(
     """Save what is unsaved: over its own file, or else into a folder that is asked for once."""
     panel.session.catch_up()
     if not (unsaved := [fusion for specimen in specimens for fusion in specimen.unsaved]):
-        panel.say("Everything is saved.")
+        panel.say(_left_unsaved(specimens) or "Everything is saved.")
         return
     # A file that was opened twice can take only one of its results.
     owners = {fusion.saved_as.resolve(): fusion for fusion in unsaved if fusion.saved_as}
@@ -321,6 +360,11 @@ def save_all(
         if not panel.may_replace(p for f in new for p in saved_paths(paths[f], with_maps).values()):
             return
     _save(panel, paths, with_maps, then)
+
+
+def _left_unsaved(specimens: Sequence[Specimen]) -> str:
+    names = ", ".join(each.name for each in specimens if each.marks_unsaved and not each.results)
+    return f"The work on {names} can only be saved with a result. Fuse it first." * bool(names)
 
 
 def _is_foreign(path: Path) -> bool:
@@ -365,7 +409,8 @@ def _save(
             start()
             return
         then()
-        panel.say(f"Saved {path.name if len(paths) == 1 else f'{len(paths)} results'}.")
+        saved = path.name if len(paths) == 1 else f"{len(paths)} results"
+        panel.say(f"Saved {saved}. {_left_unsaved(panel.session.specimens)}".strip())
 
     start()
 
@@ -376,12 +421,11 @@ def close_specimen(panel: Panel, specimen: Specimen, *, with_maps: bool) -> None
     own = session.own_layers(specimen)
     others = [x for x in session.closing(specimen) if x not in own and DERIVED not in x.metadata]
     added = [layer.name for layer in others if not (layer.source.path or paths_of(layer))]
-    if not (specimen.unsaved or specimen.drawn_unsaved or added):
+    is_unsaved = bool(specimen.unsaved or specimen.marks_unsaved)
+    if not (is_unsaved or added):
         close()
         return
-    text = f"The work on {specimen.name} is not saved." * bool(
-        specimen.unsaved or specimen.drawn_unsaved
-    )
+    text = f"The work on {specimen.name} is not saved." * is_unsaved
     if added:
         text += f" These layers close with it, and Save does not write them: {', '.join(added)}."
     answers = ["Close without saving", *["Save and close"] * bool(specimen.unsaved)]

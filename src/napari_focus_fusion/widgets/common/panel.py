@@ -12,7 +12,7 @@ from napari.utils.history import get_open_history, update_open_history
 from napari.utils.theme import get_theme
 from npe2 import PluginManager
 from qtpy.compat import isalive
-from qtpy.QtCore import QEvent, QObject, Qt, QThread, QTimer
+from qtpy.QtCore import QCoreApplication, QEvent, QObject, Qt, QThread, QTimer
 from qtpy.QtWidgets import (
     QDockWidget,
     QFileDialog,
@@ -27,8 +27,8 @@ from qtpy.QtWidgets import (
 from ...core.base import jit
 from ...core.base.errors import FusionError, gathered_warnings
 from ...core.base.run import Progress
+from ..specimen.autosave import Autosaver
 from ..specimen.canvas import guard_removals, unbox_brush
-from ..specimen.saving import Autosaver
 from ..specimen.session import Session
 from ..tasks import Background, Task, Work, notifying, worded
 from .controls import button, column, note, row
@@ -38,7 +38,7 @@ PLUGIN = "napari-focus-fusion"
 _TABBED = "focus_fusion_tab"
 
 _BAR_STEPS = 1000
-_LAYOUT_MILLISECONDS = 50
+_LAYOUT_DEPTH = 12
 _SESSIONS: "WeakKeyDictionary[Any, tuple[Session, Autosaver]]" = WeakKeyDictionary()
 
 
@@ -66,8 +66,9 @@ class QuitGuard(QObject):
             return False
         self._autosaver.flush()
         specimens, thread = self._session.specimens, QThread.currentThread()
-        own = [each for each in specimens if each.at_risk or not each.layers[0].source.sample]
-        names = ", ".join(each.name for each in own if each.unsaved or each.drawn_unsaved)
+        by_hand = [each for each in specimens if each.at_risk or each.marks_unsaved]
+        fused = [each for each in specimens if each.unsaved and not each.layers[0].source.sample]
+        names = ", ".join(each.name for each in specimens if each in by_hand + fused)
         # A script has nobody to answer. Its `viewer.close()` has removed the layers by now.
         by_user = event.spontaneous() or (
             thread and thread.loopLevel() and self._session.viewer.layers
@@ -75,7 +76,7 @@ class QuitGuard(QObject):
         if not (names and by_user):
             return False
         text = f"The work on {names} is not saved."
-        if any(each.at_risk for each in specimens):
+        if by_hand:
             text += " If you quit, Fuse will offer to recover the strokes and drawings."
         if ask_which(self._window, "Unsaved work", text, ["Quit without saving"]) is None:
             event.ignore()
@@ -95,6 +96,12 @@ def ask_which(parent: QWidget, title: str, text: str, answers: Sequence[str]) ->
     pressed = box.clickedButton()
     box.deleteLater()
     return next((n for n, each in enumerate(buttons) if each is pressed), None)
+
+
+def finish_layouts() -> None:
+    """Give all widgets their places now. Qt lays out one level of them in each turn of its loop."""
+    for _ in range(_LAYOUT_DEPTH):
+        QCoreApplication.sendPostedEvents(None, QEvent.Type.LayoutRequest)
 
 
 def join_tabs(widget: QWidget) -> None:
@@ -312,10 +319,11 @@ class Panel(Container[Widget]):
 
     def _scroll_to(self, message: Widget) -> None:
         def scroll() -> None:
+            finish_layouts()
             if isalive(self._area):
                 self._area.ensureWidgetVisible(message.native, 0, 0)
 
-        QTimer.singleShot(_LAYOUT_MILLISECONDS, scroll)  # It is not laid out yet.
+        QTimer.singleShot(0, scroll)  # The status may change too, and take some of the room.
 
     def _show_busy(self, busy: bool) -> None:
         self._progress.visible = busy

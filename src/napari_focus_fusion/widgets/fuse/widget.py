@@ -151,7 +151,7 @@ class FuseWidget(Panel):
         """Show the current specimen, and lead on once it has a result."""
         specimens, specimen = self.session.specimens, self.session.current
         names = distinct(each.name for each in specimens)
-        marks = [UNSAVED * bool(each.unsaved or each.drawn_unsaved) for each in specimens]
+        marks = [UNSAVED * bool(each.unsaved or each.marks_unsaved) for each in specimens]
         choices = [(m + name, each) for m, name, each in zip(marks, names, specimens, strict=True)]
         offer(self.specimen, [("Choose a specimen", "")] * (specimen is None) + choices)
         with self.specimen.changed.blocked():

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 from napari import current_viewer
-from qtpy.QtCore import QCoreApplication, QEventLoop
+from qtpy.QtCore import QCoreApplication
 
 from ...core.base.errors import FusionError
 from ...core.topography.surface import in_micrometres
@@ -23,15 +23,15 @@ _FRAME_SECONDS = 0.02
 def write_surface_layer(path: str, data: Any, attributes: Mapping[str, Any]) -> list[str]:
     """Save a Surface layer. A result's own gives the mesh that Measure exports.
 
-    napari calls this on the main thread and expects the file when it returns, so the window is
-    kept drawing while another thread writes.
+    napari calls this on the main thread and expects the file when it returns, so the window's
+    events are handled here while another thread writes.
     """
     shown = _result_of(data[0])
     work = partial(_write_result, shown) if shown else partial(_write_layer, data, attributes)
     with ThreadPoolExecutor(1, "focus-fusion-mesh") as pool:
         writing = pool.submit(work, Path(path))
         while wait([writing], _FRAME_SECONDS).not_done:
-            QCoreApplication.processEvents(QEventLoop.ProcessEventsFlag.ExcludeUserInputEvents)
+            QCoreApplication.processEvents()
     writing.result()
     return [path]
 

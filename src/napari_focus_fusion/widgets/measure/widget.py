@@ -314,6 +314,7 @@ class MeasureWidget(ResultPanel):
 
     def _update(self) -> None:
         """Measure in the background, if anything has changed that the numbers depend on."""
+        self.session.catch_up()  # Or a layer that was just deleted would be drawn again.
         specimen, fusion, drawing = self.session.current, self.fusion, self.drawing
         self.parallel.enabled = self.level.value
         if specimen is None:

@@ -1,15 +1,12 @@
-"""A specimen's work to files and back, and its autosaves while it is in none."""
+"""A specimen's work to files and back."""
 
 from collections.abc import Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
 from napari.utils.colormaps import AVAILABLE_COLORMAPS, Colormap
-from napari.utils.notifications import show_warning
-from psygnal import Signal
 
 from ...core.api import fuse
 from ...core.base.errors import FusionError, gathered_warnings
@@ -19,6 +16,7 @@ from ...core.compose.slab import Slab
 from ...core.result import FusionResult
 from ...core.settings import FusionSettings
 from ...core.stack.calibration import STEP_AXES
+from ...io.marks import Marks
 from ...io.read_options import ReadOptions
 from ...io.reading import FileStack, read_stack
 from ...io.saved import Recovery, SavedResult, WrongSource
@@ -35,7 +33,6 @@ STACK_FILES = "OME-TIFF (*.ome.tif);;ImageJ TIFF (*.tif);;OME-Zarr (*.ome.zarr)"
 IMAGE_FILES = f"{STACK_FILES};;PNG (*.png);;JPEG (*.jpg)"
 
 _SAVED_MAPS = ("height", "confidence")
-_AUTOSAVE_SECONDS = 2
 
 
 def source_files(specimen: Specimen) -> FileStack | None:
@@ -43,7 +40,7 @@ def source_files(specimen: Specimen) -> FileStack | None:
 
     Their `request` has the pixel size and the Z step in which the specimen differs from them.
     """
-    whole, paths, axes = specimen.stack(), specimen.paths, specimen.axes
+    whole, paths, axes = specimen.pixels(), specimen.paths, specimen.axes
     origins = [layer.metadata.get(ORIGIN, {}) for layer in specimen.layers]
     origin: dict[str, Any] = origins[0]
     if origin and specimen.across != "Z":
@@ -152,8 +149,7 @@ class Snapshot:
             if self.slab:
                 work = replace(work, result=traced(fusion.project(self.slab)), fused=fused)
             if teaching := fusion.specimen.teaching:
-                at = {letter: span.start for letter, span in teaching.region.items()}
-                work = replace(work, teaching=teaching.labels, teaching_at=at)
+                work = replace(work, teaching=teaching.labels, teaching_at=teaching.at)
             yield work, self.state._replace(strokes=fusion.retouch.revision)
 
 
@@ -205,19 +201,26 @@ class Reopened:
             specimen.layers[0].name = name
         if self.saved.settings.slab is None:
             reveal(session.viewer, fusion)
-        region = {letter: range(n, n + 1) for letter, n in work.teaching_at.items()}
-        shape = tuple(specimen.geometry()[letter].length for letter in "ZYX")
-        if work.teaching is not None and work.teaching.shape == shape and not specimen.teaching:
-            active = session.viewer.layers.selection.active
-            session.teaching_layer(specimen, Teaching(work.teaching.copy(), region)).visible = False
-            session.viewer.layers.selection.active = active
+        active = session.viewer.layers.selection.active
+        if (strokes := restore_teaching(session, specimen, work)) is not None:
+            strokes.visible, session.viewer.layers.selection.active = False, active
         fusion.drawing = work.result.drawing
         specimen.use(fusion.settings)
         if self.saved.is_autosave:
             fusion.painted = fusion.retouch.edited
-            specimen.touch(by_hand=True)
+            specimen.mark_recovered()
         else:
             specimen.mark_saved(fusion, fusion.state, self.saved.path)
+
+
+def restore_teaching(session: Session, specimen: Specimen, saved: Work | Marks) -> Any:
+    """Give a specimen without teaching strokes those that were saved, and return their layer."""
+    if saved.teaching is None or specimen.teaching:
+        return None
+    if saved.teaching.shape != tuple(specimen.geometry()[letter].length for letter in "ZYX"):
+        return None
+    region = {letter: range(n, n + 1) for letter, n in saved.teaching_at.items()}
+    return session.teaching_layer(specimen, Teaching(saved.teaching.copy(), region))
 
 
 def _saved_layers(fusion: Fusion) -> dict[str, Any]:
@@ -256,88 +259,3 @@ def _give_looks(layer: Any, looks: Mapping[str, Any]) -> None:
 
 def _entry(view: Mapping[str, Any], key: str) -> Mapping[str, Any]:
     return found if isinstance(found := view.get(key), Mapping) else {}
-
-
-class Autosaver:
-    """Keeps a copy of all work that is at risk, until it is saved or abandoned.
-
-    Attributes
-    ----------
-    found
-        The autosaves that wait to be recovered: of removed results, and of earlier sessions.
-    """
-
-    changed = Signal()
-
-    def __init__(self, session: Session) -> None:
-        self._session = session
-        self._kept: dict[Fusion, tuple[Recovery, State | None]] = {}
-        self._writer = ThreadPoolExecutor(1, "focus-fusion-autosave")  # One, to keep the order.
-        self._due = False
-        self.found = Recovery.found()
-        session.changed.connect(self._on_change)
-        session.leaving.connect(self._on_leaving)
-
-    def catch_up(self) -> None:
-        """Write what has changed, and delete what is no longer needed."""
-        self._due = False
-        specimens = self._session.specimens
-        at_risk = [fusion for specimen in specimens for fusion in specimen.at_risk]
-        for fusion in at_risk:
-            self._keep(fusion)
-        for fusion in self._kept.keys() - at_risk:
-            self._run(self._kept.pop(fusion)[0].discard)
-
-    def flush(self) -> None:
-        """Return when all is written, and can be found by the next window: this one closes."""
-        self.catch_up()
-        for recovery, _ in self._kept.values():
-            self._writer.submit(recovery.release)
-        self._writer.submit(lambda: None).result()
-
-    def give_up(self, autosaves: list[SavedResult]) -> None:
-        """Delete some of those that were `found`, once any that was recovered is kept anew."""
-        self.catch_up()
-        self.found = [saved for saved in self.found if saved not in autosaves]
-        for saved in autosaves:
-            self._run(saved.discard)
-        self.changed.emit()
-
-    def _on_change(self) -> None:
-        if not self._due and (self._kept or any(s.at_risk for s in self._session.specimens)):
-            self._due = True
-            self._session.scheduler.later(self.catch_up, _AUTOSAVE_SECONDS)
-
-    def _on_leaving(self, fusion: Fusion) -> None:
-        specimen = fusion.specimen
-        stays = specimen in self._session.specimens and len(specimen.results) > 1
-        if (fusion.painted or (fusion in specimen.at_risk and not stays)) and self._keep(
-            fusion, again=True
-        ):
-            self._run(self._kept.pop(fusion)[0].release, then_look=True)
-            show_warning(f"The work on {specimen.name} was not saved. Fuse can recover it.")
-        elif fusion in self._kept:
-            self._run(self._kept.pop(fusion)[0].discard)
-
-    def _keep(self, fusion: Fusion, *, again: bool = False) -> bool:
-        if fusion.browsed or fusion.coarse:
-            return False
-        recovery, state = self._kept.get(fusion) or (Recovery(), None)
-        if again or state != fusion.state:
-            snapshot = Snapshot.of(fusion)
-            self._kept[fusion] = recovery, snapshot.state
-            self._run(lambda: snapshot.keep(recovery))
-        return True
-
-    def _run(self, work: Any, *, then_look: bool = False) -> None:
-        future = self._writer.submit(work)
-
-        def wait(_: Progress) -> list[SavedResult]:
-            future.result()
-            return Recovery.found() if then_look else []
-
-        self._session.scheduler.start(wait, self._show if then_look else lambda _: None)
-
-    def _show(self, found: list[SavedResult]) -> None:
-        self.found = found
-        self.changed.emit()

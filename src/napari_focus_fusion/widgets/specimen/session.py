@@ -8,6 +8,7 @@ import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
+from itertools import takewhile
 from typing import Any
 
 from napari.layers import Layer
@@ -18,7 +19,7 @@ from ...core.base.errors import FusionError
 from ...core.compose.slab import Slab
 from ...core.differences import differences
 from ...core.result import FusionResult
-from .canvas import keeping_view, one_view
+from .canvas import is_side_by_side, keeping_view, one_view
 from .drawing import show_drawing
 from .following import (
     PaintFollower,
@@ -45,6 +46,7 @@ from .specimen import PICTURES, Fusion, Role, Specimen, Teaching
 from .view import bring_out
 
 _BRUSH_PIXELS = 24
+_TRUTH = {"truth": True}
 _SAVED_LOOKS = ("name", "colormap", "contrast_limits", "gamma")
 _LISTED = ("inserted", "removed", "reordered", "name")
 _NOTICED = ("scale", "units", "translate", "affine", "rotate", "shear", "visible", *_LISTED)
@@ -77,8 +79,8 @@ class Session:
 
     changed = Signal()
     """The specimens, the current one, its results or what is unsaved have changed."""
-    leaving = Signal(Fusion)
-    """A result is about to be given up, because its layers are gone."""
+    leaving = Signal(object)
+    """A result or a specimen is about to be given up, because its layers are gone."""
 
     def __init__(self, viewer: Any, scheduler: Scheduler | None = None) -> None:
         self._viewer, self.scheduler = weakref.ref(viewer), scheduler or Scheduler()
@@ -87,6 +89,7 @@ class Session:
         self.docks = 0
         self.donor: Fusion | None = None
         self._shelves: dict[Specimen, _Shelf] = {}
+        self._hidden: dict[Specimen, list[Any]] = {}
         self._followers: dict[Fusion, PaintFollower | SeriesBrowser] = {}
         self._arrivals: list[Any] = []
         self._erased: list[tuple[Specimen, str]] = []
@@ -158,7 +161,7 @@ class Session:
             specimen.calibrated.connect(self._on_calibrated)
             specimen.drawn.connect(self._on_drawn)
         last, self.current = self.current, specimen
-        idle = last is not None and not (last.results or last.teaching or last in self._shelves)
+        idle = last is not None and not (last.results or last.annotations or last in self._shelves)
         if idle and last is not specimen and last in self.specimens:
             self.specimens.remove(last)  # It was only a choice of layers, which are still there.
         self._on_specimen()
@@ -167,9 +170,8 @@ class Session:
         """Work on a specimen, with no other in view."""
         with self._arranging():
             self.choose(specimen)
-            for other in self._in_view():
-                if other not in self._shelves and not set(other.layers) & set(specimen.layers):
-                    self._shelve(self.own_layers(other))
+            if self._make_room(specimen, shelve=True):
+                self.viewer.fit_to_view(layers=self.own_layers(specimen) or None)
 
     def select(self, fusion: Fusion) -> None:
         """Work on a result, and show it."""
@@ -213,6 +215,9 @@ class Session:
                 self.relief.leave()
                 one_view(viewer)
                 self.choose(specimen)
+                # Without a dock, nothing would lead back to a shelf.
+                if self._make_room(specimen, shelve=self.docks > 0) and not trial:
+                    viewer.fit_to_view(layers=self.own_layers(specimen) or None)
             if trial != "comparison":
                 self.clear_trials(specimen)
             _tell_apart(fusion, specs)
@@ -519,11 +524,44 @@ class Session:
         for fusion in specimen.results:
             self.leaving.emit(fusion)
             del self._followers[fusion]
+        self.leaving.emit(specimen)
         self._shelves.pop(specimen, None)
+        self._hidden.pop(specimen, None)
         self.current = None if self.current is specimen else self.current
         self.donor = self._before = None
         self._arrivals = []
         self._on_specimen()
+
+    def _make_room(self, specimen: Specimen, *, shelve: bool) -> bool:
+        """Shelve or hide the other specimens in view, and return whether there were any."""
+        grid = self.viewer.canvas.grid.enabled and not is_side_by_side(self.viewer)
+        others = [each for each in self._in_view() if not (grid or _one_scene(each, specimen))]
+        for other in others:
+            if other in self._shelves:  # It shares layers with one that has just gone.
+                continue
+            if shelve:
+                self._shelve(self._with_additions(other))
+            else:
+                shown = [layer for layer in self.own_layers(other) if layer.visible]
+                self._hidden.setdefault(other, []).extend(shown)
+                for layer in shown:
+                    layer.visible = False
+        for layer in self._hidden.pop(specimen, ()):
+            layer.visible = True
+        return bool(others)
+
+    def _with_additions(self, specimen: Specimen) -> list[Any]:
+        """Its own layers, a sample's truth, and what was drawn on it before another stack came."""
+        layers, own = list(self.viewer.layers), self.own_layers(specimen)
+        if not own:
+            return []
+        start, taken = layers.index(own[0]), {*originals(layers)}
+        taken.update(x for each in self._in_view() for x in self.own_layers(each))
+        below = takewhile(lambda x: x.metadata.get(DERIVED) == _TRUTH, reversed(layers[:start]))
+        later = [n for n in range(start, len(layers)) if layers[n] in taken - set(own)]
+        above = layers[start : later[0]] if later else []
+        added = {*below, *(x for x in above if x.metadata.get(DERIVED) != _TRUTH)}
+        return [layer for layer in layers if layer in own or layer in added]
 
     def _shelve(self, layers: list[Any]) -> None:
         """Take layers out of the viewer, for the specimens that they show."""
@@ -586,6 +624,18 @@ def _belongs(layer: Any, specimen: Specimen) -> bool:
         return alike and not specimen.results and not layer.source.sample
     own_result = layer.metadata.get(ORIGIN, {}).get("provenance")
     return bool(specimen.across != "Z" or not specimen.results or own_result)
+
+
+def _one_scene(one: Specimen, other: Specimen) -> bool:
+    """Whether two specimens share layers, or are laid out as channels or tiles of one picture."""
+    if set(one.layers) & set(other.layers):
+        return True
+    a, b = one.layers[0], other.layers[0]
+    if picture_size(a) != picture_size(b) or any(a.scale[-2:] != b.scale[-2:]):
+        return False
+    overlaid = "additive" in (a.blending, b.blending)
+    placed = not (one.paths or other.paths) and any(a.translate[-2:] != b.translate[-2:])
+    return overlaid or placed
 
 
 def _tell_apart(fusion: Fusion, specs: list[LayerSpec]) -> None:

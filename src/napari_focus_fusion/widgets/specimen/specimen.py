@@ -97,6 +97,11 @@ class Teaching(NamedTuple):
     labels: Array
     region: Region
 
+    @property
+    def at(self) -> dict[str, int]:
+        """The index of that stack on each axis of the series."""
+        return {letter: span.start for letter, span in self.region.items()}
+
 
 class Specimen:
     """A stack, and all that the user has done to it.
@@ -150,7 +155,7 @@ class Specimen:
         self.annotations: dict[str, Any] = {}
         self.revision = 0
         self._drawing = Drawing()
-        self._drawn_at = self._saved_at = 0
+        self._drawn_at = self._calibrated_at = self._saved_at = 0
 
     def is_of(self, layers: Sequence[Any], axes: str | None = None) -> bool:
         """Whether it is made of just these layers, with the pixels that they hold now."""
@@ -236,6 +241,11 @@ class Specimen:
         arrays = [levels[self.steps[step]] for levels in self._levels]
         return LayerStack(arrays, self.axes, self.calibration_of(region), spans)
 
+    def pixels(self) -> LayerStack:
+        """All of them, even if they are one picture."""
+        arrays = [levels[0] for levels in self._levels]
+        return LayerStack(arrays, self.axes, self.calibration_of(WHOLE), WHOLE)
+
     def calibration_of(self, region: Region) -> Calibration:
         """The calibration of a region, with the colours that channel layers have now."""
         known = self.calibration
@@ -269,6 +279,9 @@ class Specimen:
 
     def calibrate(self, calibration: Calibration) -> None:
         """Give the stack and all its results another calibration."""
+        if calibration != self.calibration:
+            is_new = self._saved_at or calibration.steps(unlike=self.recorded)
+            self._calibrated_at = self.revision + 1 if is_new else 0
         self.calibration = calibration
         self.calibrated.emit(self)
         self.touch()
@@ -335,13 +348,19 @@ class Specimen:
     @property
     def at_risk(self) -> list["Fusion"]:
         """The results with unsaved work that no button would make again."""
-        bearer = self.main_result if self.drawn_unsaved else None
+        bearer = self.main_result if self.marks_unsaved else None
         return [each for each in self.results if each.painted or each is bearer]
 
     @property
-    def drawn_unsaved(self) -> bool:
-        """Whether there is a drawing, or teaching, that no result was saved with."""
-        return self._drawn_at > self._saved_at and bool(self.teaching or self._drawing != Drawing())
+    def marks_unsaved(self) -> bool:
+        """Whether there is a drawing, teaching or a typed step that no result was saved with."""
+        drawn = self._drawn_at if self.teaching or self._drawing != Drawing() else 0
+        return max(drawn, self._calibrated_at) > self._saved_at
+
+    def mark_recovered(self) -> None:
+        """Note that its work has come from an autosave, and so is in no file of the user's."""
+        self._calibrated_at = self.revision + 1
+        self.touch(by_hand=True)
 
     def mark_saved(self, fusion: "Fusion", state: "State", path: Path) -> None:
         """Note that one of the results was saved, or opened, in some state."""
@@ -358,7 +377,7 @@ class Specimen:
 
     def abandon(self) -> None:
         """Note that the user does not want the unsaved work."""
-        self._drawn_at = 0
+        self._drawn_at = self._calibrated_at = 0
         for fusion in self.results:
             fusion.painted = False
 
