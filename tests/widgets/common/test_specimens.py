@@ -70,6 +70,7 @@ def test_a_stack_from_the_console_is_shown_alone_once_it_is_fused(user, viewer, 
     user.fuse(stack, name="mine")
     assert names(viewer) == ["mine", "mine fused", "mine index map"]
     assert (viewer.dims.nsteps, viewer.scene.camera.center[-2:]) == (stack.shape, (31.5, 47.5))
+    assert viewer.dims.current_step[0] == 2
     fuse.specimen.native.setCurrentIndex(0)
     assert names(viewer) == first
 

@@ -16,6 +16,7 @@ def test_the_tick_appears_for_a_scan_and_gives_a_mosaic_to_measure_and_save(
     viewer.open_sample("napari-focus-fusion", "tile_scan")
     user.wait()
     assert widget.settings.stitch.visible
+    assert (widget.series.label, viewer.layers.selection.active) == ("Positions", viewer.layers[0])
     user.notifications.clear()  # napari notes the two stacks' units before the first is put away.
     widget.settings.stitch.value = True
     user.press(widget.fuse_button)

@@ -11,6 +11,7 @@ import pytest
 import tifffile
 from PIL import Image
 from qtpy.QtCore import QCoreApplication, QTimer
+from scipy.ndimage import gaussian_filter
 
 import napari_focus_fusion as ff
 from napari_focus_fusion.widgets.measure import calibration, export
@@ -133,6 +134,18 @@ def test_any_surface_layer_is_saved_in_micrometres(user, viewer, tmp_path):
 
 
 STEP = {"base": [[(5, 5), (55, 25)]], "regions": [[(5, 70), (55, 90)]]}
+
+
+def test_a_base_that_lies_across_a_step_is_called_uneven(user, viewer, make_stack):
+    sharp, focus = make_stack()[1], np.repeat([2, 9, 9], 32)
+    planes = [gaussian_filter(sharp, 0.5 * steps) for steps in range(12)]
+    deep = np.stack([np.choose(abs(focus - z), planes) for z in range(12)])
+    ff.fuse_layer(viewer.add_image(deep))
+    widget = user.open("Measure")
+    give(user, widget, **STEP)
+    assert "uneven" not in widget.steps.value
+    give(user, widget, base=[[(5, 5), (55, 58)]], regions=STEP["regions"])
+    assert widget.steps.value.endswith("planes (uneven base)")
 
 
 def test_cursors_and_the_depth_factor_give_a_distance_a_height_and_an_angle(user, widget):

@@ -123,15 +123,21 @@ def column(*widgets: Widget, label: str = "") -> Container[Widget]:
     return made
 
 
-def form(*widgets: Widget, label_width: int = 12) -> Container[Widget]:
+def form(*widgets: Widget, label_width: int = 13) -> Container[Widget]:
     """Widgets above each other, each beside a label that has room for so many letters."""
     made = Container(widgets=widgets)
     made.margins = (0, 0, 0, 0)
     layout = made.native.layout()
     layout.setSpacing(4)
-    for number in range(layout.count()):
-        if (label := layout.itemAt(number).widget().findChild(QLabel)) is not None:
+    found = [layout.itemAt(n).widget().findChild(QLabel) for n in range(layout.count())]
+
+    def widen() -> None:
+        for label in filter(None, found):
             label.setStyleSheet(f"min-width: {label_width}ex")
+
+    widen()
+    for widget in widgets:
+        widget.label_changed.connect(widen)  # magicgui has just set widths of its own.
     return made
 
 

@@ -38,6 +38,7 @@ ALL, BROWSE, IN_VIEW = "fuse all now", "fuse as I browse", "only the one in view
 VISIBLE, RECTANGLE = "visible region", "drawn rectangle"
 
 _LONG_SERIES_SAMPLES = 10**9
+_SERIES = "Time points"
 _KEPT = ("align", "blend")
 _EXTRAS = {
     "height": "The height of best focus, in the units of Z.",
@@ -84,7 +85,7 @@ class FuseWidget(Panel):
             button("Open folder…", self._open_folder, "A folder of planes, or a Zarr image."),
         ]
         self.series = choice(
-            "Time points",
+            _SERIES,
             "A long series can be fused one time point at a time, as the slider reaches it.",
             (ALL, BROWSE, IN_VIEW),
         )
@@ -190,6 +191,7 @@ class FuseWidget(Panel):
         self.settings.list_channels(specimen.channel_names if specimen else ())
         self._is_tile_scan = bool(specimen and is_tile_scan(specimen))
         self.series.visible = series = bool(specimen and specimen.series_axes)
+        self.series.label = "Positions" if specimen and specimen.series_axes == "P" else _SERIES
         sizes = [axis.length for axis in specimen.geometry().axes] if specimen else []
         self.series.value = BROWSE if series and math.prod(sizes) > _LONG_SERIES_SAMPLES else ALL
 

@@ -365,10 +365,12 @@ class MeasureWidget(ResultPanel):
     def _show(self, surface: Any, outcome: tuple[Measurement, str]) -> None:
         (found, obstacle), self._surface = outcome, surface
         self.found, regions = found, found.base + found.regions
+        uneven_base = any(tables.is_uneven(part, found, surface) for part in found.base)
         self.steps.value = "\n".join(
             f"Step to {region.name}: {tables.with_interval(region.step, region.uncertainty, '+')} "
             + found.height_unit
             + " (uneven)" * tables.is_uneven(region, found, surface)
+            + " (uneven base)" * uneven_base
             for region in found.regions
             if not math.isnan(region.step)
         )

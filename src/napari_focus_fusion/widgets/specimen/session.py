@@ -217,6 +217,8 @@ class Session:
                 self.choose(specimen)
                 # Without a dock, nothing would lead back to a shelf.
                 if self._make_room(specimen, shelve=self.docks > 0) and not trial:
+                    if self.docks and not specimen.series_axes:
+                        self._fit()
                     viewer.fit_to_view(layers=self.own_layers(specimen) or None)
             if trial != "comparison":
                 self.clear_trials(specimen)
@@ -515,9 +517,11 @@ class Session:
         shown, gone = self.viewer.layers, set(layers)
         if gone := gone & set(shown):
             with self._arranging(), shown.batched_update():  # Or napari collects garbage for each.
+                staying = set(shown.selection) - gone
                 shown.selection.clear()
                 for layer in [layer for layer in reversed(shown) if layer in gone]:
                     shown.remove(layer)
+                shown.selection.update(staying)
 
     def _drop(self, specimen: Specimen) -> None:
         self.specimens.remove(specimen)
