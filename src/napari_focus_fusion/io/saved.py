@@ -34,7 +34,7 @@ from ..core.settings import NO_SLAB, FusionSettings
 from ..core.stack.axes import rearranged
 from ..core.stack.calibration import Calibration
 from ..core.stack.stack import Stack
-from .marks import MARKS, Marks, write_marks
+from .marks import MARKS, Marks, sizes_of, write_marks
 from .naming.listing import PathLike, as_path
 from .origin import (
     SOURCE_ENTRIES,
@@ -530,13 +530,12 @@ class Recovery:
     def keep_marks(self, marks: Marks, name: str, source: FileStack | None, stack: Stack) -> None:
         """Write marks in place of a result."""
         with self._writing(name, None if source else stack):
-            if (source := source or self._copy) is None:
-                raise FusionError(
-                    f"The work on {name} cannot be kept against a crash: its stack is in no file, "
-                    "and is too large to copy. Fuse it, and save the result."
-                )
-            request = source.request | stack.calibration.steps(unlike=source.calibration)
-            write_marks(self._folder / MARKS, replace(marks, request=request))
+            source = source or self._copy
+            steps = stack.calibration.steps(unlike=source.calibration if source else None)
+            request = (source.request if source else {}) | steps
+            write_marks(
+                self._folder / MARKS, replace(marks, request=request, sizes=sizes_of(stack))
+            )
 
     @contextmanager
     def _writing(self, name: str, to_copy: Stack | None) -> Iterator[None]:

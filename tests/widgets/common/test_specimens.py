@@ -158,6 +158,23 @@ def test_work_that_no_result_holds_can_be_had_back(user, viewer, stack, deep, so
     assert "only be saved with a result" in fuse.status.value
 
 
+def test_work_whose_stack_has_moved_waits_until_the_user_opens_it(user, viewer, deep):
+    fuse = user.open("Fuse")
+    user.drop(fuse, deep)
+    fuse.session.current.drawing = drawn = ff.Drawing(lines=[[(0, 0), (30, 40)]])
+    user.type(fuse.calibration.controls["z_step"], "7")
+    viewer.layers.clear()
+    user.wait()
+    moved = deep.rename(deep.with_name("moved.tif"))
+    asked = user.will_answer("Recover", "Cancel", "Recover", "Put the work on moved")
+    user.press(fuse.offers.recover_button)
+    assert ("cannot be opened" in asked[1], fuse.offers.recover_button.visible) == (True, True)
+    user.drop(fuse, moved)
+    user.press(fuse.offers.recover_button)
+    found = fuse.session.current
+    assert (found.drawing, found.calibration.steps()) == (drawn, {"z_step": 7})
+
+
 @pytest.mark.parametrize("fault", ["damaged", "foreign"])
 def test_a_bad_work_file_is_named_and_the_image_still_opens(user, viewer, deep, fault):
     for name, blend in [("a.tif", "select"), ("b.tif", "smooth")]:

@@ -283,6 +283,7 @@ def test_a_drawing_on_a_stack_that_is_not_fused_outlasts_the_next_stack(model, s
 def test_marks_of_the_first_version_open_and_damaged_ones_are_named(tmp_path):
     marks = read_marks(kept := Path(__file__).with_name("marks-v1.npz"))
     assert (marks.drawing, marks.teaching_at) == (DRAWING, {"T": 1})
+    assert marks.sizes == {"T": 2, "Y": 2, "X": 2}
     assert marks.request == {"paths": ["cells.tif"], "z_step": 7}
     equal(marks.teaching, [[[0, 1], [2, 0]]])
     (tmp_path / "marks.npz").write_bytes(kept.read_bytes()[:300])

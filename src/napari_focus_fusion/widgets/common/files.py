@@ -87,20 +87,36 @@ def reopen(panel: Panel, waiting: Sequence[Saved]) -> None:
 
 
 def _recover_marks(panel: Panel, saved: SavedMarks, go_on: Callable[[], None]) -> None:
-    def read(progress: Progress) -> tuple[Marks, list[LayerData]] | FusionError:
+    """Put them on their own stack or, if that is gone, on the one that the user has opened."""
+    session = panel.session
+
+    def read(progress: Progress) -> tuple[Marks, list[LayerData] | FusionError]:
+        marks = read_marks(saved.path / MARKS)
         try:
-            stack = (marks := read_marks(saved.path / MARKS)).open_stack()
+            stack = marks.open_stack()
             return marks, channel_layers(stack, saved.name, loaded(stack, progress))
         except FusionError as error:
-            return error
+            return marks, error
 
-    def show(outcome: tuple[Marks, list[LayerData]] | FusionError) -> None:
-        if isinstance(outcome, FusionError):
+    def stand_in(marks: Marks, error: FusionError) -> Specimen | None:
+        text = f"The stack of {saved.name} cannot be opened. {error}\n\n"
+        text += "Open it yourself, and recover the work again."
+        now = session.current
+        is_free = now and not (now.teaching or now.drawing.shapes) and marks.fit(now.pixels())
+        answers = [f"Put the work on {now.name}"] if now and is_free else []
+        return now if ask_which(panel.native, "Where is the stack?", text, answers) == 0 else None
+
+    def show(outcome: tuple[Marks, list[LayerData] | FusionError]) -> None:
+        marks, found = outcome
+        if not isinstance(found, FusionError):
+            specimen = _specimen_of(found)
+            session.open(specimen.layers, specimen)
+        elif (other := stand_in(marks, found)) is not None:
+            (specimen := other).calibrate(other.calibration.with_steps(**marks.steps))
+        else:
             go_on()
-            raise FusionError(f"The work on {saved.name} waits for its stack. ", *outcome.parts)
-        marks, specimen = outcome[0], _specimen_of(outcome[1])
-        panel.session.open(specimen.layers, specimen)
-        restore_teaching(panel.session, specimen, marks)
+            return
+        restore_teaching(session, specimen, marks)
         specimen.drawing = marks.drawing
         specimen.mark_recovered()
         panel.say(f"Recovered {saved.name}. It is not saved yet.")

@@ -16,7 +16,7 @@ from ...core.compose.slab import Slab
 from ...core.result import FusionResult
 from ...core.settings import FusionSettings
 from ...core.stack.calibration import STEP_AXES
-from ...io.marks import Marks
+from ...io.marks import Marks, sizes_of
 from ...io.read_options import ReadOptions
 from ...io.reading import FileStack, read_stack
 from ...io.saved import Recovery, SavedResult, WrongSource
@@ -62,11 +62,7 @@ def source_files(specimen: Specimen) -> FileStack | None:
         return None
     stack.request |= specimen.calibration.steps(unlike=stack.calibration)
     in_order = specimen.across != "Z" or list(stack.paths) == paths
-    return stack if in_order and _sizes(stack) == _sizes(whole) else None
-
-
-def _sizes(stack: Any) -> dict[str, int]:
-    return {a: n for a, n in zip(stack.axes, stack.shape, strict=True) if n > 1}
+    return stack if in_order and sizes_of(stack) == sizes_of(whole) else None
 
 
 def proposed_path(fusion: Fusion, ending: str) -> Path:
