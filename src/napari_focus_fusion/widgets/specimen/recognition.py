@@ -12,6 +12,7 @@ from napari.layers import Image
 
 from ...core.base.errors import FusionError
 from ...core.heights import mean_z_step
+from ...core.stack.axes import resolve_axes
 from ...core.stack.calibration import Calibration
 from ...io.naming.patterns import is_text_order, natural_order
 from ...io.reading import read_metadata
@@ -287,3 +288,44 @@ def guess_axes(layers: Sequence[Any]) -> str:
         focus = None
     are_channels = len(layers) > 1 and focus is not None
     return spell_axes(layers[0], focus, None if are_channels else guess_channels(layers[0], focus))
+
+
+def checked_axes(layers: Sequence[Any], axes: str | None) -> tuple[str, str]:
+    """The axes of each layer, and the one across the layers."""
+    _check_layers(layers)
+    first = layers[0]
+    axes = guess_axes(layers) if axes is None else str(axes).upper()
+    across = "" if len(layers) == 1 else "C" if "Z" in axes else "Z"
+    if across == "C" and "C" in axes:
+        raise FusionError(
+            "Several stacks are fused as channels, but these have a channel axis of their own. "
+            "Fuse them one at a time."
+        )
+    lead = "Z" * ("Z" not in across + axes) + across  # One picture is refused when it is fused.
+    resolve_axes((max(len(layers), 2),) * len(lead) + tuple(first.data.shape), lead + axes)
+    if ("S" in axes) != first.rgb or "S" in axes[:-1]:
+        raise FusionError(
+            f"axes={axes!r} does not fit layer {first.name!r}: the axes of an RGB layer end in S, "
+            "and no others have an S."
+        )
+    return axes, across
+
+
+def _check_layers(layers: Sequence[Any]) -> None:
+    if not layers:
+        raise FusionError("No layer is selected. Open a stack, and select it in the list.")
+    first = layers[0]
+    for layer in layers:
+        if not isinstance(layer, Image):
+            name = getattr(layer, "name", type(layer).__name__)
+            raise FusionError(f"{name!r} is not an Image layer. Select Image layers.")
+        if tuple(layer.data.shape) != tuple(first.data.shape) or layer.rgb != first.rgb:
+            raise FusionError(
+                f"Layer {layer.name!r} has shape {tuple(layer.data.shape)}, but {first.name!r} "
+                f"has {tuple(first.data.shape)}. Select layers of one size and one kind."
+            )
+        if layer.dtype != first.dtype:
+            raise FusionError(
+                f"Layer {layer.name!r} is {layer.dtype}, but {first.name!r} is {first.dtype}. "
+                "Convert them to one data type, in the layer list's context menu."
+            )

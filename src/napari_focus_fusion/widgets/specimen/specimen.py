@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from napari.layers import Image
 from psygnal import Signal
 
 from ...core.api import compose_job, fuse
@@ -27,12 +26,12 @@ from ...core.engine.retouch import Retouch
 from ...core.methods.cnnsr.explanation import PatchCode
 from ...core.result import FusionResult
 from ...core.settings import FusionSettings
-from ...core.stack.axes import Layout, Position, resolve_axes
+from ...core.stack.axes import Layout, Position
 from ...core.stack.blocks import DaskBlocks
 from ...core.stack.calibration import Calibration
 from ...core.stack.stack import Stack, as_array, chunk_shape, is_masked
 from .geometry import Axis, Geometry
-from .recognition import calibration_of, colour_of, guess_axes, paths_of, shared_name
+from .recognition import calibration_of, checked_axes, colour_of, paths_of, shared_name
 
 Region = Mapping[str, range]
 """A part of a stack, by axis letter. Steps along Y and X stand for a level of a pyramid."""
@@ -140,7 +139,7 @@ class Specimen:
     """Follows the other two, and any change to the results or to what is unsaved."""
 
     def __init__(self, layers: Sequence[Any], axes: str | None = None) -> None:
-        self.layer_axes, self.across = _checked_axes(layers, axes)
+        self.layer_axes, self.across = checked_axes(layers, axes)
         self.layers = tuple(layers)
         self._data = [layer.data for layer in layers]
         self._levels = [
@@ -614,44 +613,3 @@ class Fusion:
     def side_view(self, position: Position, row: int, progress: Progress) -> Array:
         """The (Z, X, C, S) pixels of one row, as they are aligned."""
         return side_view(self.retouch.job, position, row, progress)
-
-
-def _checked_axes(layers: Sequence[Any], axes: str | None) -> tuple[str, str]:
-    """The axes of each layer, and the one across the layers."""
-    _check_layers(layers)
-    first = layers[0]
-    axes = guess_axes(layers) if axes is None else str(axes).upper()
-    across = "" if len(layers) == 1 else "C" if "Z" in axes else "Z"
-    if across == "C" and "C" in axes:
-        raise FusionError(
-            "Several stacks are fused as channels, but these have a channel axis of their own. "
-            "Fuse them one at a time."
-        )
-    lead = "Z" * ("Z" not in across + axes) + across  # One picture is refused when it is fused.
-    resolve_axes((max(len(layers), 2),) * len(lead) + tuple(first.data.shape), lead + axes)
-    if ("S" in axes) != first.rgb or "S" in axes[:-1]:
-        raise FusionError(
-            f"axes={axes!r} does not fit layer {first.name!r}: the axes of an RGB layer end in S, "
-            "and no others have an S."
-        )
-    return axes, across
-
-
-def _check_layers(layers: Sequence[Any]) -> None:
-    if not layers:
-        raise FusionError("No layer is selected. Open a stack, and select it in the list.")
-    first = layers[0]
-    for layer in layers:
-        if not isinstance(layer, Image):
-            name = getattr(layer, "name", type(layer).__name__)
-            raise FusionError(f"{name!r} is not an Image layer. Select Image layers.")
-        if tuple(layer.data.shape) != tuple(first.data.shape) or layer.rgb != first.rgb:
-            raise FusionError(
-                f"Layer {layer.name!r} has shape {tuple(layer.data.shape)}, but {first.name!r} "
-                f"has {tuple(first.data.shape)}. Select layers of one size and one kind."
-            )
-        if layer.dtype != first.dtype:
-            raise FusionError(
-                f"Layer {layer.name!r} is {layer.dtype}, but {first.name!r} is {first.dtype}. "
-                "Convert them to one data type, in the layer list's context menu."
-            )
