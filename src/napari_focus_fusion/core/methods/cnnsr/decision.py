@@ -9,10 +9,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import ClassVar
 
 import numpy as np
 
+from ...base import budgets
 from ...base.arrays import Array
 from ...base.run import Run
 from ...base.window import BLOCK, PATCH, Window, bounding_box
@@ -184,9 +186,9 @@ class EnergyRules(Strategy):
         else:
             focus, unstained = preferred_curves(focus, prefer), np.zeros_like(top)
             held = (focus.max(axis=2) < top).astype(np.float32)
-        # Three planes may be in any order, and then a dip means nothing.
-        fringe = fringes(focus, noise) * (planes.ordered and depth > 3)
-        chosen = best_planes(focus + significance(focus, noise), grey, fringe, side, noise, run)
+        bonus, fringe = run.map(lambda measure: measure(focus, noise), [significance, fringes])
+        fringe *= planes.ordered and depth > 3  # In any other order, a dip means nothing.
+        chosen = best_planes(focus + bonus, grey, fringe, side, noise, run)
 
         change = np.abs(own_grey - np.take_along_axis(grey, chosen[..., None], 2))[..., 0]
         # In a larger patch, more of the change cancels.
@@ -211,43 +213,27 @@ class EnergyRules(Strategy):
         run: Run,
     ) -> Decision:
         """Let pixels leave their patches' planes, and give them heights and confidence."""
-        gathering, comparing, judging, quieting = run.split(4, 1, 1, 2)
-        side, own, noise = self.patch_side(planes), scan.own, survey.typical**0.5
+        gathering, deciding, quieting = run.split(4, 2, 2)
+        side = self.patch_side(planes)
         patches = interpolate_labels(solution.planes, window, side)
-        price = interpolate_blocks(solution.leave_price, window, side)
         picture = _gathered(planes, patches, window, gathering)
-        leaves, clearly, band = _leaving(scan, picture, price, noise, comparing)
-        index = np.where(leaves, own.index, patches)
-        grey = np.where(leaves, scan.grey, picture.values)
 
-        def fitted_height() -> Array:
-            around, stained = (
-                interpolate_blocks(values, window, side)
-                for values in (solution.heights, 1 - solution.unstained)
-            )
-            weight = reliability(own.confidence) * stained
-            plane = planes.positions.take(patches)
-            return heights.pixel_heights(around, plane, own.height, weight, clearly, solution.unit)
+        def decide(strip: Window) -> list[Array]:
+            """A strip is decided as a tile is, with the margin that its filters need."""
+            around = strip.grown(self.margin, window.shape, snap=side)
+            rows, in_plane = around.slices, around.shifted(window.top, window.left)
+            part = _Pixels(scan, picture, patches, rows)
+            maps = _decide_pixels(part, solution, survey, planes.positions, in_plane, side)
+            return [values[strip.within(around)] for values in maps]
 
-        def evidence() -> tuple[Array, Array, Array]:
-            energy = heights.coarse(np.square(np.where(leaves, scan.detail, band)))
-            prominence, second_peak = (
-                heights.coarse_from_patches(values, window, side)
-                for values in (solution.peaks.prominence, solution.peaks.second_peak)
-            )
-            prominence = np.maximum(prominence, heights.coarse(own.confidence))
-            signal = heights.signal_share(heights.coarse(grey), energy, survey.band)
-            return signal * np.minimum(prominence / CLEAR_PROMINENCE, 1), energy, second_peak
-
-        height, (signal, energy, second_peak) = judging.together(fitted_height, evidence)
-        unit = np.float32(solution.unit)
-        consistent = heights.consistency(height / unit, own.height / unit, energy, second_peak)
+        strips = deciding.map(decide, _strips(window.shape, run.workers))
+        index, height, confidence, specimen = map(np.concatenate, zip(*strips, strict=True))
         if self.quiet and survey.pixel.variances.max() >= HEAVY_NOISE**2:
-            specimen = heights.at_pixels(signal, window.shape) > QUIET_SIGNAL
+            grey = np.where(index == patches, picture.values, scan.grey)
             index = _quietest(planes, index, grey, specimen, survey.pixel, window, quieting)
         initial = repeat_blocks(scan.initial, Window.whole(window.shape))
-        stages = {"initial": initial, "pixels": own.index, "patches": patches}
-        return Decision(index, height, heights.at_pixels(signal * consistent, window.shape), stages)
+        stages = {"initial": initial, "pixels": scan.own.index, "patches": patches}
+        return Decision(index, height, confidence, stages)
 
     def _measured(
         self, planes: Planes, noise: NoiseProfile, z: int, window: Window, run: Run
@@ -258,33 +244,82 @@ class EnergyRules(Strategy):
         return weighted_by_teaching(plain, planes, z, window, self.teacher, noise.typical)
 
 
-def _leaving(
-    scan: Scan, picture: GreyPlane, price: Array, noise: float, run: Run
-) -> tuple[Array, Array, Array]:
-    """Which pixels leave the patches' `picture`, which do so clearly, and that picture's detail."""
-    band, shown = run.map(detail, [picture.values, scan.grey])
-    claimed, shown, lost = run.map(_strength, [scan.detail, shown, band])
+class _Pixels:
+    """Each pixel's two candidates in a strip: its own plane, and its patch's."""
+
+    def __init__(
+        self, scan: Scan, picture: GreyPlane, patches: Array, strip: tuple[slice, slice]
+    ) -> None:
+        own = scan.own
+        self.own = Decision(own.index[strip], own.height[strip], own.confidence[strip])
+        self.own_grey, self.own_detail = scan.grey[strip], scan.detail[strip]
+        self.preferred = scan.preferred[strip]
+        self.patches, self.patch_grey = patches[strip], picture.values[strip]
+        self.valid = None if picture.valid is None else picture.valid[strip]
+
+
+def _strips(shape: tuple[int, int], workers: int) -> list[Window]:
+    """Bands of rows, one for each worker, unless they would be mostly margin."""
+    count = max(min(workers, shape[0] // budgets.LEAST_BLOCK), 1)
+    edges = [shape[0] * n // count for n in range(count + 1)]
+    return [Window(top, 0, bottom, shape[1]) for top, bottom in pairwise(edges)]
+
+
+def _decide_pixels(
+    pixels: _Pixels,
+    solution: PatchPlanes,
+    noise: NoiseProfile,
+    positions: Array,
+    window: Window,
+    side: int,
+) -> tuple[Array, Array, Array, Array]:
+    """The plane, height and confidence of each pixel, and whether it shows any specimen."""
+    own, unit = pixels.own, np.float32(solution.unit)
+    price, around, stained = (
+        interpolate_blocks(values, window, side)
+        for values in (solution.leave_price, solution.heights, 1 - solution.unstained)
+    )
+    leaves, clearly, band = _leaving(pixels, price, noise.typical**0.5)
+    weight, plane = reliability(own.confidence) * stained, positions.take(pixels.patches)
+    height = heights.pixel_heights(around, plane, own.height, weight, clearly, solution.unit)
+
+    grey = heights.coarse(np.where(leaves, pixels.own_grey, pixels.patch_grey))
+    energy = heights.coarse(np.square(np.where(leaves, pixels.own_detail, band)))
+    prominence, second_peak = (
+        heights.coarse_from_patches(values, window, side)
+        for values in (solution.peaks.prominence, solution.peaks.second_peak)
+    )
+    prominence = np.maximum(prominence, heights.coarse(own.confidence))
+    signal = heights.signal_share(grey, energy, noise.band)
+    signal *= np.minimum(prominence / CLEAR_PROMINENCE, 1)
+    consistent = heights.consistency(height / unit, own.height / unit, energy, second_peak)
+    return (
+        np.where(leaves, own.index, pixels.patches),
+        height,
+        heights.at_pixels(signal * consistent, window.shape),
+        heights.at_pixels(signal, window.shape) > QUIET_SIGNAL,
+    )
+
+
+def _leaving(pixels: _Pixels, price: Array, noise: float) -> tuple[Array, Array, Array]:
+    """Which pixels leave the patches' picture, which do so clearly, and that picture's detail."""
+    band = detail(pixels.patch_grey)
+    claimed, shown, lost = map(_strength, [pixels.own_detail, detail(pixels.own_grey), band])
     # Just outside a blur disc, a plane has detail of which the picture would show nothing.
     gained = np.minimum(claimed, shown) * (shown > LEAST_SHOWN * claimed)
     gain = gaussian(gained - lost, LEAVE_SIGMAS[0])
-
-    def paying() -> Array:
-        # Inside a smooth bright object a blurred plane has some detail, but far more brightness.
-        sharp = claimed > np.float32(LEAST_DETAIL) * np.abs(scan.grey - picture.values)
-        sharp |= claimed > np.float32(LIKE_THE_EDGES[0]) * gaussian(lost, LIKE_THE_EDGES[1])
-        pays = (gain > price) & (scan.own.confidence > LEAST_PROMINENCE)
-        around = gaussian(pays & sharp, SPECK[0])
-        return pays & ((sharp & (around > SPECK[1])) | (around > PINHOLE))
-
-    def clear() -> Array:
-        return gaussian(gain, CLEAR_GAIN[1]) > CLEAR_GAIN[0] * (lost + np.float32(noise))
-
-    leaves, clearly = run.together(paying, clear)
-    if scan.preferred.any():  # A speck that is preferred alone is noise.
-        preferred = scan.preferred & (gaussian(scan.preferred, PREFERRED_SIGMA) > 0.5)
+    # Inside a smooth bright object a blurred plane has some detail, but far more brightness.
+    sharp = claimed > np.float32(LEAST_DETAIL) * np.abs(pixels.own_grey - pixels.patch_grey)
+    sharp |= claimed > np.float32(LIKE_THE_EDGES[0]) * gaussian(lost, LIKE_THE_EDGES[1])
+    pays = (gain > price) & (pixels.own.confidence > LEAST_PROMINENCE)
+    around = gaussian(pays & sharp, SPECK[0])
+    leaves = pays & ((sharp & (around > SPECK[1])) | (around > PINHOLE))
+    clearly = gaussian(gain, CLEAR_GAIN[1]) > CLEAR_GAIN[0] * (lost + np.float32(noise))
+    if pixels.preferred.any():  # A speck that is preferred alone is noise.
+        preferred = pixels.preferred & (gaussian(pixels.preferred, PREFERRED_SIGMA) > 0.5)
         leaves, clearly = leaves | preferred, clearly | preferred
-    if picture.valid is not None:  # There the nearest plane stands in; the sharpest is chance.
-        leaves &= picture.valid
+    if pixels.valid is not None:  # There the nearest plane stands in; the sharpest is chance.
+        leaves &= pixels.valid
     return leaves, leaves & clearly, band
 
 

@@ -58,20 +58,24 @@ def best_planes(
     levels = [[focus, grey, fringe[..., None]]]
     for _ in range(LEVELS - 1):
         levels.append([_halved(table) for table in levels[-1]])
-    # The message on the edge to each patch's right, and on the edge below it.
-    messages = np.zeros((2, *levels[-1][0].shape), np.float32)
-    for level, (focus, grey, fringe) in reversed(list(enumerate(levels))):
-        rows, columns = focus.shape[:2]
-        if level < LEVELS - 1:
-            messages = messages.take(np.arange(rows) // 2, 1).take(np.arange(columns) // 2, 2)
-            messages[_ACROSS, :, -1] = messages[_DOWN, -1] = 0
-        cost = focus * np.float32(-side * 2**level)
+
+    def terms(level: int) -> tuple[Array, Array, Array, Array]:
+        focus, grey, fringe = levels[level]
         switch = SWITCH_PRICE[0] * noise + SWITCH_PRICE[1] * gaussian(focus.max(axis=2), 1.0)
         prices = np.dstack([switch, switch + FRINGE_PRICE * gaussian(fringe[..., 0], 1.0)])
-        seams = np.zeros_like(messages)
+        seams = np.zeros((2, *grey.shape), np.float32)
         seams[_ACROSS, :, :-1], seams[_DOWN, :-1] = grey[:, 1:] + grey[:, :-1], grey[1:] + grey[:-1]
         seams *= np.float32(SEAM_PRICE / 2)
-        order = np.stack(list(run.map(lambda edges: edges.argsort().astype(np.uint16), [*seams])))
+        order = np.stack([edges.argsort().astype(np.uint16) for edges in seams])
+        return focus * np.float32(-side * 2**level), seams, order, prices
+
+    # The message on the edge to each patch's right, and on the edge below it.
+    messages = np.zeros((2, *levels[-1][0].shape), np.float32)
+    for cost, seams, order, prices in run.map(terms, range(LEVELS)[::-1]):
+        if messages.shape != seams.shape:
+            rows, columns = (np.arange(size) // 2 for size in cost.shape[:2])
+            messages = messages.take(rows, 1).take(columns, 2)
+            messages[_ACROSS, :, -1] = messages[_DOWN, -1] = 0
         for backwards in (False, True) * SWEEPS:
             run.check()
             _sweep(cost, seams, order, prices, backwards, messages)
