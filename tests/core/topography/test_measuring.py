@@ -1,5 +1,6 @@
 from dataclasses import replace
 
+import dask.array
 import numpy as np
 import pytest
 from scipy import ndimage
@@ -186,3 +187,18 @@ def test_a_mesh_loses_doubtful_spikes_and_keeps_walls_and_trusted_peaks():
     mesh = View(np.zeros((60, 80, 3), np.uint8), surface, []).mesh(10_000)
     np.testing.assert_array_equal(mesh.vertices[:, 2], truth.ravel())
     assert planes.max() == 60
+
+
+def test_one_time_point_of_a_lazy_series_is_measured_without_reading_the_others():
+    rng, read = np.random.default_rng(0), set()
+    stack = photograph([Surface(rng.random(X.shape), 2 + X / 50)], depth=8, rng=rng).stack
+
+    def noted(block, block_id):
+        read.add(block_id[0])
+        return block
+
+    series = dask.array.stack([stack] * 3).map_blocks(noted, meta=stack[None, :0])
+    drawing = ff.Drawing(regions=[box(5, 5, 30, 30)])
+    lazy = ff.measure(ff.fuse(series, axes="TZYX"), drawing, at={"T": 1})
+    assert read == {1}
+    assert lazy.regions[0].mean == ff.measure(ff.fuse(stack), drawing).regions[0].mean

@@ -9,6 +9,7 @@ import numpy as np
 
 from ..base.arrays import Array, is_dask, to_numpy
 from ..base.errors import FusionError, Setting, check_number
+from ..base.run import Run
 from ..drawing import TRUSTED, Drawing
 from ..heights import physical_height
 from ..result import FusionResult
@@ -61,7 +62,7 @@ class Topography:
         return cls(
             planes,
             confidence,
-            _fused_heights(result),
+            _fused_heights(result, at),
             result.calibration.at(at.get("P", 0)),
             drawing.threshold,
             drawing.z_down,
@@ -155,11 +156,15 @@ def in_micrometres(unit: str) -> float:
     return LENGTHS[unit][1] / 1e-6 if unit in LENGTHS else 1.0
 
 
-def _fused_heights(result: FusionResult) -> Sequence[float]:
-    """A mosaic counts along planes of its own, to which its tiles' numbers do not apply."""
+def _fused_heights(result: FusionResult, at: Mapping[str, int]) -> Sequence[float]:
+    """Those that all stacks have or, in a lazy series, those of the one stack that is measured."""
+    if (job := result.job) and hasattr(result.pending, "dask"):
+        with Run() as run:
+            stack = tuple(at.get(axis, 0) for axis in job.layout.stack_axes)
+            return list(job.prepare(stack, run).heights)
+    # A mosaic counts along planes of its own, to which its tiles' numbers do not apply.
     record = {} if "mosaic" in result.provenance else result.provenance
-    pending = result.pending.compute() if hasattr(result.pending, "dask") else result.pending
-    source = {**record.get("input", {}), **(pending or {})}
+    source = {**record.get("input", {}), **(result.pending or {})}
     left_out = {*record.get("exclude", ()), *source.get("out_of_sequence", ())}  # as 0.1.0 saved
     kept = [z for z in range(result.transforms.shape[-3]) if z not in left_out]
     return heights if len(heights := source.get("plane_heights", ())) > 1 else kept
