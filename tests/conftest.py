@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 from uuid import uuid4
@@ -6,6 +7,8 @@ import pytest
 
 # TBB would hide a crash that numba's fallback layer has with concurrent kernels.
 os.environ.setdefault("NUMBA_THREADING_LAYER", "workqueue")
+# napari and numba leave so many objects that frequent collecting slows every test.
+gc.set_threshold(100_000)
 
 
 @pytest.hookimpl(tryfirst=True)
