@@ -24,7 +24,8 @@ from napari_focus_fusion.core.engine.retouch import Retouch
 from napari_focus_fusion.core.stack.calibration import Calibration
 from napari_focus_fusion.core.stack.stack import ArrayStack
 from napari_focus_fusion.io.record import KEY
-from napari_focus_fusion.io.saved import Recovery, SavedResult, WrongSource, read_result
+from napari_focus_fusion.io.recovery import Recovery
+from napari_focus_fusion.io.saved import SavedResult, WrongSource, read_result
 from napari_focus_fusion.io.work import Work
 from napari_focus_fusion.io.writing import save_work
 

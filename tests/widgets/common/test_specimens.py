@@ -7,7 +7,7 @@ from qtpy.QtGui import QCloseEvent
 from scipy.ndimage import gaussian_filter
 
 import napari_focus_fusion as ff
-from napari_focus_fusion.io.saved import Recovery
+from napari_focus_fusion.io.recovery import Recovery
 from napari_focus_fusion.widgets.common.panel import QuitGuard
 from napari_focus_fusion.widgets.specimen.specimen import Teaching
 

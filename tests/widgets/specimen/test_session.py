@@ -13,7 +13,8 @@ from scipy.ndimage import gaussian_filter
 import napari_focus_fusion as ff
 from napari_focus_fusion.core.stack.calibration import Calibration
 from napari_focus_fusion.io.marks import read_marks
-from napari_focus_fusion.io.saved import Recovery, SavedResult
+from napari_focus_fusion.io.recovery import Recovery
+from napari_focus_fusion.io.saved import SavedResult
 from napari_focus_fusion.widgets.common.files import created, layers_of
 from napari_focus_fusion.widgets.common.panel import session_of
 from napari_focus_fusion.widgets.specimen.reader import channel_layers

@@ -17,7 +17,8 @@ from ...core.base.run import Progress
 from ...core.drawing import Drawing
 from ...io.marks import MARKS, Marks, read_marks
 from ...io.reading import FileStack, read_provenance
-from ...io.saved import Saved, SavedMarks, SavedResult, WrongSource, recovery_folder
+from ...io.recovery import Saved, SavedMarks
+from ...io.saved import SavedResult, WrongSource, recovery_folder
 from ...io.writing import saved_paths
 from ..specimen.reader import LayerData, channel_layers, loaded, name_of, read_dropped
 from ..specimen.recognition import DERIVED, ORIGIN, guess_stack, originals, paths_of, shared_name

@@ -11,7 +11,7 @@ from psygnal import Signal
 
 from ...core.base.run import Progress
 from ...io.marks import Marks
-from ...io.saved import Recovery, Saved
+from ...io.recovery import Recovery, Saved
 from .saving import Snapshot, source_files
 from .session import Session
 from .specimen import Fusion, Specimen

@@ -19,7 +19,8 @@ from ...core.stack.calibration import STEP_AXES
 from ...io.marks import Marks, sizes_of
 from ...io.read_options import ReadOptions
 from ...io.reading import FileStack, read_stack
-from ...io.saved import Recovery, SavedResult, WrongSource
+from ...io.recovery import Recovery
+from ...io.saved import SavedResult, WrongSource
 from ...io.work import Work
 from ...io.writing import save_work, saved_paths
 from .layers import Outcome, extra_specs, main_specs
