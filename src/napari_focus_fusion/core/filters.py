@@ -7,6 +7,7 @@ from functools import cache
 
 import numpy as np
 
+from .base import buffers
 from .base.arrays import Array, plain_floats
 from .base.jit import kernel
 from .base.simd import LANES, load, splat, store
@@ -145,7 +146,7 @@ def widened(grids: Array, window: Window, side: int = PATCH) -> Array:
     """Interpolate along the last axis alone, at the columns of `window`."""
     before, after, share = neighbour_cells(window.left, window.right, side, grids.shape[-1])
     rows = plain_floats(grids).reshape(-1, grids.shape[-1])
-    wide = np.empty((len(rows), len(share)), np.float32)
+    wide = buffers.empty((len(rows), len(share)))
     _widen(rows, before.astype(np.uint32), after.astype(np.uint32), share, wide)
     return wide.reshape(*grids.shape[:-1], -1)
 

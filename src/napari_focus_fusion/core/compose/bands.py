@@ -20,7 +20,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from ..base import budgets
+from ..base import budgets, buffers
 from ..base.arrays import Array, cast_like
 from ..base.run import Run
 from ..base.window import Window
@@ -71,7 +71,8 @@ class BandBlend(Blend):
         wanted = selection.wanted.shifted(-selection.window.top, -selection.window.left)
         parts = _even_parts(wanted.grown(0, index.shape, snap=self.grid), self.grid, run.workers)
         blocks = list(starting.limited(len(parts)).map(start, parts))
-        _stream(partial(stack.read, window=selection.window), stack.depth, blocks, merging)
+        with buffers.recycling():
+            _stream(partial(stack.read, window=selection.window), stack.depth, blocks, merging)
         pictures = ending.limited(len(parts)).map(_Block.picture, blocks)
         for block, pixels in zip(blocks, pictures, strict=True):
             image[block.part.slices] = pixels
@@ -165,7 +166,7 @@ class _Block:
         nearness, shares = self._nearness(z), None
         room = [nearness.take(index) for index in self._coarse_indexes]
         if z in self._chosen:
-            share, half = np.empty(self._index.shape, np.float32), np.empty_like(room[0])
+            share, half = buffers.empty(self._index.shape), np.empty_like(room[0])
             find_shares(self._index, z, share, half)
             shares = [share, *smoothed(half, self._blend.levels - 1)]
             room = [near * (1 - share) for near, share in zip(room, shares[1:], strict=False)]

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ..base import buffers
 from ..base.arrays import Array
 from ..base.jit import kernel
 from ..base.simd import LANES, evens, first_pairs, last_pairs, load, odds, splat, store
@@ -19,7 +20,7 @@ WHITE_NOISE = (0.891, 0.0531, 0.0101, 0.0024)
 def halved(image: Array) -> Array:
     """The next coarser level of a contiguous float32 array (..., Y, X)."""
     *others, rows, columns = image.shape
-    coarse = np.empty((*others, (rows + 1) // 2, (columns + 1) // 2), np.float32)
+    coarse = buffers.empty((*others, (rows + 1) // 2, (columns + 1) // 2))
     _halve(_as_stack(image), _as_stack(coarse))
     return coarse
 

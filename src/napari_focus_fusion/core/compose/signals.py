@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
+from ..base import buffers
 from ..base.arrays import Array, working_dtype
 from ..base.jit import kernel
 from ..base.run import Run
@@ -57,7 +58,7 @@ class Signal:
 def _scaled_integers(pixels: Array, origin: Array, scale: np.floating[Any]) -> Array:
     """The usual case of `Signal.scaled`, several times faster."""
     rows, columns, count = pixels.shape
-    values = np.empty((count, rows, columns), np.float32)
+    values = buffers.empty((count, rows, columns))
     _subtract(*_in_rows(pixels), *_in_rows(origin), np.float32(1 / scale), values)
     return values
 

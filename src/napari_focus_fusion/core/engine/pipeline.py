@@ -17,7 +17,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from ..base import budgets
+from ..base import budgets, buffers
 from ..base.arrays import Array, cast_like, to_numpy
 from ..base.errors import FusionError, FusionWarning
 from ..base.run import Run
@@ -128,7 +128,8 @@ class Pipeline:
         """Stream the planes past the bins of a tile, and the margin that `finish` needs."""
         planes, window = self._with_margin(survey, tile)
         prefer = self._settings.prefer
-        return self._strategy.scan(planes, survey.findings, window, prefer, _bounded(run, tile))
+        with buffers.recycling():
+            return self._strategy.scan(planes, survey.findings, window, prefer, _bounded(run, tile))
 
     def tabulate(self, survey: Survey, scan: Any, tile: Window, run: Run) -> Array:
         """Reduce a tile's scan to what `solve` needs."""

@@ -9,6 +9,7 @@ from functools import partial, reduce
 
 import numpy as np
 
+from ..base import buffers
 from ..base.arrays import Array, read_only, working_dtype
 from ..base.jit import kernel
 from ..base.run import Run
@@ -250,11 +251,12 @@ def _scaled(
         low, span = limits.high * count, -span
     low, gain = low - float(offset.sum()), gain.astype(work)
     if count == 3 and pixels.dtype == np.uint8:
-        grey = np.empty(pixels.shape[:2], np.float32)
+        grey = buffers.empty(pixels.shape[:2])
         _scale_rgb(read_only(pixels).ravel(), gain, np.float32(low), np.float32(span), grey.ravel())
         return grey
     with np.errstate(invalid="ignore", over="ignore"):
-        total = np.multiply(pixels[:, :, 0], gain[0], dtype=work, order="C")
+        total = buffers.empty(pixels.shape[:2], work)
+        np.multiply(pixels[:, :, 0], gain[0], out=total, dtype=work)
         for sample in range(1, count):
             total += pixels[:, :, sample] * gain[sample]
         total -= low

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from ..base import buffers
 from ..base.arrays import Array, cast_like, read_only, working_dtype
 from ..base.jit import kernel
 from ..base.simd import LANES, load, splat, store
@@ -87,7 +88,8 @@ def resample(
     if abs(to_plane[0, 1]) > abs(to_plane[1, 1]):  # Rows of the output run down the plane.
         source, to_plane, corner = source.swapaxes(0, 1), to_plane[1::-1], corner[::-1]
     rows = read_only(source.reshape(*source.shape[:2], -1))
-    pixels = np.zeros((*window.shape, rows.shape[2]), source.dtype)
+    allocate = buffers.empty if needed is None else np.zeros
+    pixels = allocate((*window.shape, rows.shape[2]), source.dtype)
     to_plane, ceiling = np.array(to_plane[:2], np.float64, order="C"), _ceiling(source.dtype)
     ends = _corners(to_plane, window)[1]
     lowest, highest = int(ends.min()) - _MARGIN, int(ends.max()) + 2 * _MARGIN

@@ -18,6 +18,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ...base import buffers
 from ...base.arrays import Array, plain_floats
 from ...base.jit import kernel
 from ...base.window import BLOCK, PATCH, Window
@@ -100,7 +101,7 @@ def measure_focus(
     support = pooled[0] / (pooled[0] + variance)
 
     inner = window.shifted(-coded.top, -coded.left)
-    focus = np.empty(window.shape, np.float32)
+    focus = buffers.empty(window.shape)
     _combine(
         band,
         gaussian_taps(PIXEL_SIGMA),

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ...base import buffers
 from ...base.arrays import Array, plain_floats
 from ...base.jit import kernel
 from ...base.run import Run
@@ -77,7 +78,7 @@ class NoiseProfile:
 
 def detail(grey: Array) -> Array:
     """The magnitude of a difference of Gaussians, scaled to keep the variance of white noise."""
-    band = np.empty(grey.shape, np.float32)
+    band = buffers.empty(grey.shape)
     narrow, wide = map(gaussian_taps, BAND_SIGMAS)
     _detail(plain_floats(grey), narrow, wide, _band_gain(), band)
     return band
