@@ -29,7 +29,7 @@ SPILLED_PIXELS = 100 * _MIB
 """Those about a plane that is larger still are not kept, but made twice."""
 CACHE_BYTES = 192 * _MIB
 """For decoded planes and chunks, which the next pass or tile will need."""
-BLENDING_BYTES = 80 * _MIB
+BLENDING_BYTES = 96 * _MIB
 """What the cache leaves to a blend that combines planes, for its sums."""
 LARGE_CACHE_BYTES = 320 * _MIB
 """The cache grows up to this for large planes, whose working arrays are large anyway."""

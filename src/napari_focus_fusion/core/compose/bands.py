@@ -107,15 +107,16 @@ def _stream(
 
 
 def _even_parts(window: Window, grid: int, workers: int) -> list[Window]:
-    """Cut a window into equal parts that start on the grid: one for each worker, if that pays."""
-    if (pixels := math.prod(window.shape)) <= budgets.LEAST_BLOCK**2:
-        return [window]
-    area = min(pixels / workers, budgets.BLOCK_PIXELS)
-    side = max(math.sqrt(area), budgets.LEAST_BLOCK)
+    """Cut a window into equal parts that start on the grid, as many for each worker as pays."""
+    pixels, (height, width) = math.prod(window.shape), window.shape
+    rounds = math.ceil(pixels / workers / budgets.BLOCK_PIXELS)
+    count = max(min(rounds * workers, pixels // budgets.LEAST_BLOCK**2), 1)
+    # The shortest cuts make the least margin.
+    grids = [(n, count // n) for n in range(1, count + 1) if count % n == 0]
+    counts = min(grids, key=lambda each: each[0] * width + each[1] * height)
     rows, columns = (
-        [start + size * n // count // grid * grid for n in range(count)] + [start + size]
-        for start, size in zip(window[:2], window.shape, strict=True)
-        for count in [max(round(size / side), 1)]
+        sorted({start + size * n // parts // grid * grid for n in range(parts)} | {start + size})
+        for start, size, parts in zip(window[:2], window.shape, counts, strict=True)
     )
     return [
         Window(top, left, bottom, right)
