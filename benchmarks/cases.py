@@ -25,7 +25,8 @@ class Case:
     def psnr(self, image: np.ndarray) -> float:
         """In dB over 255 for an 8-bit stack, and otherwise over the truth's range."""
         peak = 255 if self.stack.dtype == np.uint8 else np.ptp(self.truth)
-        return 10 * np.log10(float(peak) ** 2 / np.mean((image.astype(float) - self.truth) ** 2))
+        error = np.mean((image.astype(float) - self.truth) ** 2)
+        return 10 * np.log10(float(peak) ** 2 / error) if error else np.inf
 
     def faults(self, image: np.ndarray) -> str:
         """False edges, halos and blurred area."""
