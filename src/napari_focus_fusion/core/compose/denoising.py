@@ -81,7 +81,7 @@ def _add_noise(values: Array, precision: Array, cosines: Array, found: Array) ->
 
 @kernel
 def _transform(block: Array, cosines: Array, turned: Array) -> None:
-    """The DCT of the columns of a block, written as rows. Even cosines are symmetric, odd anti."""
+    """The DCT of the columns of a block, written as rows. Mirrored pixels share their weights."""
     for x in range(SIDE):
         for parity in range(2):
             sign = splat(np.float32(1 - 2 * parity))
@@ -97,14 +97,13 @@ def _transform(block: Array, cosines: Array, turned: Array) -> None:
 @kernel
 def _transform_back(block: Array, cosines: Array, turned: Array) -> None:
     for x in range(SIDE):
-        for parity in range(2):
-            a, b = load(block, (parity, x)), load(block, (parity + 2, x))
-            c, d = load(block, (parity + 4, x)), load(block, (parity + 6, x))
+        for k in range(2):  # The even cosines, and then the odd ones.
+            a, b = load(block, (k, x)), load(block, (k + 2, x))
+            c, d = load(block, (k + 4, x)), load(block, (k + 6, x))
             for y in range(SIDE // 2):
-                k = parity
                 weights = cosines[k, y], cosines[k + 2, y], cosines[k + 4, y], cosines[k + 6, y]
                 part = _weighted_sum(weights, a, b, c, d)
-                if parity:
+                if k:
                     even = load(turned, (x, y))
                     store(turned, (x, SIDE - 1 - y), even - part)
                     part = even + part

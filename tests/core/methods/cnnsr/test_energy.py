@@ -5,6 +5,7 @@ import pytest
 from scipy import ndimage
 
 import napari_focus_fusion as ff
+from napari_focus_fusion.core.base import budgets
 from napari_focus_fusion.core.base.run import Run
 from napari_focus_fusion.core.filters import gaussian
 from napari_focus_fusion.core.methods.cnnsr.constants import FRINGE_PRICE, SEAM_PRICE, SWITCH_PRICE
@@ -45,3 +46,16 @@ def test_the_glow_of_a_blurred_edge_stays_off_the_smooth_ground():
     stack = np.stack([ndimage.gaussian_filter(letters, 5 * abs(z - 2)) for z in range(6)])
     stack += np.random.default_rng(0).normal(0, 1, stack.shape)
     assert np.abs(ff.fuse(stack).image - letters).max() < 8
+
+
+def test_workers_that_share_a_tile_in_strips_change_nothing(monkeypatch):
+    rng = np.random.default_rng(0)
+    sharp = ndimage.gaussian_filter(rng.random((420, 90)), 0.7)
+    blurs = np.stack([ndimage.gaussian_filter(sharp, 1.2 * steps) for steps in range(5)])
+    focus = np.indices(sharp.shape).sum(axis=0) // 23 % 5
+    stack = np.take_along_axis(blurs, abs(focus - np.arange(5)[:, None, None]), 0)
+    stack += rng.normal(0, 0.005, stack.shape)
+    monkeypatch.setattr(budgets, "LEAST_BLOCK", 100)
+    whole, in_strips = (ff.fuse(stack, blend="smooth", workers=count) for count in (1, 4))
+    for name in ("image", "index_map", "height", "confidence"):
+        np.testing.assert_array_equal(getattr(in_strips, name), getattr(whole, name))
